@@ -1,0 +1,31 @@
+"""The `stream-agent` program.
+
+Each command imports its machinery when it runs, so that `--help` and `pipe` never load Faust.
+"""
+
+import sys
+
+import typer
+
+from stream_agent.errors import UserError
+
+app = typer.Typer(
+    help="Learn one repeated choice from rewards on Kafka.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+@app.callback()
+def _commands() -> None:
+    pass
+
+
+def main() -> None:
+    """Run the command line. A user's mistake ends in one line on stderr."""
+    try:
+        app()
+    except UserError as error:
+        sys.exit(f"stream-agent: {error}")

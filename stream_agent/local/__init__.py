@@ -1,0 +1,1 @@
+"""A local Apache Kafka, and the demo that runs on it."""

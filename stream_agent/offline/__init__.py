@@ -1,0 +1,1 @@
+"""Policies without Kafka: scenarios, simulate, replay and their report."""

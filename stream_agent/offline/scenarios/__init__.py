@@ -1,0 +1,1 @@
+"""Simulated environments whose best arm is known."""

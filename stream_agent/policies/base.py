@@ -1,0 +1,122 @@
+"""What the engine asks of a policy, and what a policy answers."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Set
+from typing import ClassVar, Generic, Literal, TypeAlias, TypeVar
+
+from msgspec import Struct
+
+from stream_agent.policies.spaces import Arm, Arms, Box, Setting
+
+Reason: TypeAlias = Literal["explore", "waiting", "exploit", "pinned"]
+
+
+class Choice(Struct, frozen=True, array_like=True, gc=False):
+    """One pick. It comes back in exactly one `learn` or `abandon`, maybe after a restore.
+
+    `ticket` is the policy's own note of where the reward belongs: a slot, a node, a time.
+    """
+
+    arm: Arm
+    reason: Reason
+    probability: float = 1.0
+    ticket: int = 0
+
+
+class Estimate(Struct, frozen=True, kw_only=True):
+    """What is known of a mean reward. `pulls` counts the choices that ended in `learn`."""
+
+    pulls: int
+    mean: float | None
+    low: float = 0.0
+    high: float = 1.0
+
+
+class ArmEstimate(Estimate, frozen=True, kw_only=True):
+    """`effective_samples` is how many independent rewards would tell as much as the pulls do."""
+
+    effective_samples: float | None = None
+    eliminated: bool = False
+
+
+class Leaf(Estimate, frozen=True, kw_only=True):
+    """A cell of the search tree: the setting played there, and each parameter's range in it."""
+
+    arm: Setting
+    cell: dict[str, tuple[float, float]]
+    depth: int
+
+
+class ArmsReport(Struct, frozen=True, kw_only=True):
+    """`winner` is the verdict: None until the evidence names one arm."""
+
+    arms: dict[str, ArmEstimate]
+    winner: str | None = None
+    waiting_arm: str | None = None
+    epoch: int | None = None
+
+
+class TreeReport(Struct, frozen=True, kw_only=True):
+    """The size of the search tree, and its leaves."""
+
+    nodes: int
+    depth: int
+    leaves: list[Leaf]
+
+
+class NoOptions(Struct, frozen=True, forbid_unknown_fields=True):
+    """The options of a policy with nothing to tune."""
+
+
+SpaceT = TypeVar("SpaceT", Arms, Box)
+OptionsT = TypeVar("OptionsT", bound=Struct)
+
+
+class Policy(ABC, Generic[SpaceT, OptionsT]):
+    """A learner. Its rewards lie in [0, 1], and more is better.
+
+    It reads no clock and no global random state. Thousands of its choices may be open at once, and
+    they come back in any order. Its state stays bounded and holds no history of rewards.
+    """
+
+    space_type: ClassVar[type[Arms] | type[Box]]
+    options_type: ClassVar[type[Struct]] = NoOptions
+    fixed_schedule: ClassVar[bool] = False
+    """True if its guarantee rests on when each arm is pulled, which rules out requests and shares."""
+
+    @abstractmethod
+    def __init__(self, space: SpaceT, options: OptionsT, seed: int, state: bytes | None) -> None:
+        """Start afresh, or go on from `state`, the result of `snapshot`.
+
+        Named arms may have been added, removed or reordered since the snapshot. Those that stay
+        keep what was learned, and their open choices still come back; no other choice does.
+        Raises ValueError if the options do not fit the space.
+        """
+
+    @abstractmethod
+    def choose(self, eligible: Set[str] | None = None) -> Choice:
+        """Pick an arm. `eligible`, only ever given for named arms, is a non-empty set of them."""
+
+    @abstractmethod
+    def learn(self, choice: Choice, reward: float) -> None:
+        """Take the reward of an open choice."""
+
+    @abstractmethod
+    def abandon(self, choice: Choice) -> None:
+        """Close a choice that will get no reward."""
+
+    @abstractmethod
+    def best(self) -> Arm:
+        """The best arm so far. Every decision asks, so it must be cheap. Changes no state."""
+
+    @abstractmethod
+    def report(self) -> ArmsReport | TreeReport:
+        """What was learned, in finite numbers. Changes no state."""
+
+    @abstractmethod
+    def snapshot(self) -> bytes:
+        """All that is needed to go on with exactly the same choices. Changes no state."""
+
+    def describe(self) -> list[str]:
+        """Plain sentences for `stream-agent check`: what it will do, and in how many steps."""
+        return []

@@ -1,0 +1,68 @@
+"""What a policy chooses from: named arms, or a box of numeric parameters."""
+
+import math
+from collections.abc import Sequence
+from typing import Literal, TypeAlias
+
+from msgspec import Struct
+
+Setting: TypeAlias = dict[str, float]
+"""A value for each parameter, in the user's units. Never changed once it is made."""
+
+Arm: TypeAlias = str | Setting
+
+
+class Arms(Struct, frozen=True):
+    """Named arms, in the order of the configuration."""
+
+    names: tuple[str, ...]
+
+
+class Parameter(Struct, frozen=True, forbid_unknown_fields=True):
+    """A numeric range. With `step`, its values are min, min + step, ... up to max."""
+
+    min: float
+    max: float
+    scale: Literal["linear", "log"] = "linear"
+    step: float | None = None
+
+    def __post_init__(self) -> None:
+        if not (self.min < self.max and math.isfinite(self.max - self.min)):
+            raise ValueError("`min` must be below `max`, and both finite")
+        if self.scale == "log" and self.min <= 0:
+            raise ValueError('`min` must be above 0 with scale = "log"')
+        if self.step is not None and not 0 < self.step <= self.max - self.min:
+            raise ValueError("`step` must be above 0 and at most `max` - `min`")
+
+    def at(self, position: float) -> float:
+        """The value at a position in [0, 1]. It is always in range, and on a step.
+
+        >>> Parameter(min=1, max=100, scale="log", step=1).at(0.5)
+        10
+        """
+        if self.scale == "log":
+            value = math.exp((1 - position) * math.log(self.min) + position * math.log(self.max))
+        else:
+            value = self.min + position * (self.max - self.min)
+        if self.step is not None:
+            last = math.floor((self.max - self.min) / self.step + 1e-9)
+            value = self.min + self.step * min(last, round((value - self.min) / self.step))
+        # Twelve digits survive any JSON library, so a reward can name its setting exactly.
+        value = min(self.max, max(self.min, float(f"{value:.12g}")))
+        # A batch size is 32, not 32.0.
+        whole = self.step is not None and self.step % 1 == 0 and self.min % 1 == 0
+        return int(value) if whole and abs(value) < 2**53 else value
+
+
+class Box(Struct, frozen=True):
+    """One to five parameters. A policy searches the unit cube, which `at` maps onto them."""
+
+    parameters: dict[str, Parameter]
+
+    def at(self, point: Sequence[float]) -> Setting:
+        """The setting at a point of the unit cube."""
+        axes = zip(self.parameters.items(), point, strict=True)
+        return {name: parameter.at(position) for (name, parameter), position in axes}
+
+
+Space: TypeAlias = Arms | Box

@@ -1,0 +1,1 @@
+"""The Faust worker: consumer group, transactions, recovery, metrics and views."""
