@@ -7,6 +7,7 @@ import sys
 
 import typer
 
+from stream_agent.cli import local
 from stream_agent.errors import UserError
 
 app = typer.Typer(
@@ -21,6 +22,9 @@ app = typer.Typer(
 @app.callback()
 def _commands() -> None:
     pass
+
+
+app.command()(local.broker)
 
 
 def main() -> None:
