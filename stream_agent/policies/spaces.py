@@ -49,9 +49,13 @@ class Parameter(Struct, frozen=True, forbid_unknown_fields=True):
             value = self.min + self.step * min(last, round((value - self.min) / self.step))
         # Twelve digits survive any JSON library, so a reward can name its setting exactly.
         value = min(self.max, max(self.min, float(f"{value:.12g}")))
-        # A batch size is 32, not 32.0.
-        whole = self.step is not None and self.step % 1 == 0 and self.min % 1 == 0
-        return int(value) if whole and abs(value) < 2**53 else value
+        return int(value) if self.is_whole else value
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether its values are integers, and are written so: a batch size is 32, not 32.0."""
+        on_integers = self.step is not None and self.step % 1 == 0 and self.min % 1 == 0
+        return on_integers and max(abs(self.min), abs(self.max)) < 2**53
 
 
 class Box(Struct, frozen=True):

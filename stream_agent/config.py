@@ -1,0 +1,177 @@
+"""The configuration file, and the environment variables that override it."""
+
+import re
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar
+
+import msgspec
+from msgspec import Meta, Struct, field
+
+from stream_agent.engine.catalog import is_pattern
+from stream_agent.engine.spec import Spec, name_fault
+from stream_agent.errors import ConfigError
+
+ENV_PREFIX = "STREAM_AGENT_"
+_SECRETS = ("sasl_password", "ssl_key_password")
+
+TopicName = Annotated[str, Meta(pattern=r"^[A-Za-z0-9._-]{1,249}\Z")]
+T = TypeVar("T")
+
+
+class KafkaConfig(Struct, frozen=True, forbid_unknown_fields=True):
+    """`[kafka]`: the cluster, the topics and the credentials."""
+
+    bootstrap_servers: str | list[str] = "localhost:9092"
+    app_id: Annotated[str, Meta(pattern=r"^[A-Za-z0-9._-]{1,200}\Z")] = "stream-agent"
+    partitions: Annotated[int, Meta(ge=1, le=256)] = 4
+    replication_factor: Annotated[int, Meta(ge=1, le=15)] | None = None
+    reward_topics: list[TopicName] = []
+    session_timeout_seconds: Annotated[float, Meta(ge=1, le=300)] = 10.0
+    security_protocol: Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"] = "PLAINTEXT"
+    sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] = "PLAIN"
+    sasl_username: str | None = None
+    sasl_password: str | None = None
+    ssl_ca_file: str | None = None
+    ssl_cert_file: str | None = None
+    ssl_key_file: str | None = None
+    ssl_key_password: str | None = None
+
+    def __post_init__(self) -> None:
+        if not self.servers or not all(re.fullmatch(r"[^\s/@]+", host) for host in self.servers):
+            raise ValueError(
+                "`bootstrap_servers` must be host:port, or several with commas between"
+            )
+        has_login = bool(self.sasl_username and self.sasl_password)
+        if self.security_protocol.startswith("SASL") and not has_login:
+            raise ValueError(f"{self.security_protocol} needs `sasl_username` and `sasl_password`")
+        if self.sasl_username and not self.security_protocol.startswith("SASL"):
+            raise ValueError("`sasl_username` needs `security_protocol` SASL_SSL or SASL_PLAINTEXT")
+        if (self.ssl_ca_file or self.ssl_cert_file) and not self.security_protocol.endswith("SSL"):
+            raise ValueError("the `ssl_` files need `security_protocol` SSL or SASL_SSL")
+        if self.ssl_key_file and not self.ssl_cert_file:
+            raise ValueError("`ssl_key_file` needs `ssl_cert_file`")
+        own = "rewards requests control decisions rejected audit forwarded journal state layout"
+        for topic in set(self.reward_topics) & {f"{self.app_id}.{role}" for role in own.split()}:
+            raise ValueError(f"`reward_topics` lists {topic}, which is one of the agent's own")
+
+    def __repr__(self) -> str:
+        shown = (name for name in self.__struct_fields__ if name not in _SECRETS)
+        return f"KafkaConfig({', '.join(f'{name}={getattr(self, name)!r}' for name in shown)})"
+
+    @property
+    def servers(self) -> list[str]:
+        given = self.bootstrap_servers
+        return [host.strip() for host in (given.split(",") if isinstance(given, str) else given)]
+
+
+class HttpConfig(Struct, frozen=True, forbid_unknown_fields=True):
+    """`[http]`: where the metrics and the views are served."""
+
+    bind: str = "127.0.0.1"
+    port: Annotated[int, Meta(ge=0, le=65535)] = 6066
+
+
+class LogConfig(Struct, frozen=True, forbid_unknown_fields=True):
+    """`[log]`: what the worker writes to stderr."""
+
+    level: Literal["debug", "info", "warning", "error"] = "info"
+    format: Literal["text", "json"] = "text"
+
+
+class LimitsConfig(Struct, frozen=True, forbid_unknown_fields=True):
+    """`[limits]`: the caps on experiments per partition, and on labelled series per worker."""
+
+    experiments: Annotated[int, Meta(ge=1, le=1_000_000)] = 20_000
+    metric_series: Annotated[int, Meta(ge=0, le=1_000_000)] = 8_000
+
+
+class Config(Struct, frozen=True, forbid_unknown_fields=True):
+    """The whole file."""
+
+    kafka: KafkaConfig = field(default_factory=KafkaConfig)
+    http: HttpConfig = HttpConfig()
+    log: LogConfig = LogConfig()
+    limits: LimitsConfig = LimitsConfig()
+    experiments: dict[str, Spec] = {}
+
+
+def load_config(path: Path, environ: Mapping[str, str]) -> Config:
+    """Read and validate a file. Raises ConfigError, which names the key at fault."""
+    try:
+        return parse_config(path.read_text(encoding="utf-8-sig"), environ)
+    except OSError as error:
+        raise ConfigError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise ConfigError(f"{path} is not UTF-8 text, which TOML must be") from None
+    except ConfigError as error:
+        raise ConfigError(f"{path}: {error}") from None
+
+
+def parse_config(text: str, environ: Mapping[str, str]) -> Config:
+    """Validate a file's text. Raises ConfigError."""
+    try:
+        tables = tomllib.loads(text)
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise ConfigError(f"not valid TOML: {error}") from None
+    _override(tables, environ)
+    experiments = _convert(tables.pop("experiments", {}), dict[str, Any], "experiments")
+    config = _convert(tables, Config, "")
+    if not experiments:
+        raise ConfigError("no experiment is configured; add a table such as [experiments.gateway]")
+    specs = {name: _spec(name, table) for name, table in experiments.items()}
+    return msgspec.structs.replace(config, experiments=specs)
+
+
+def kafka_config(settings: Mapping[str, Any], environ: Mapping[str, str]) -> KafkaConfig:
+    """The `[kafka]` table alone: the environment's values, with `settings` over them."""
+    tables: dict[str, Any] = {}
+    _override(tables, {k: v for k, v in environ.items() if k.startswith(f"{ENV_PREFIX}KAFKA__")})
+    return _convert(tables.get("kafka", {}) | dict(settings), KafkaConfig, "kafka")
+
+
+def _spec(name: str, table: object) -> Spec:
+    key = f"experiments.{name}" if re.fullmatch(r"[\w-]+", name) else f"experiments.{name!r}"
+    if fault := name_fault(name):
+        raise ConfigError(f"experiments: {fault}")
+    spec = _convert(table, Spec, key)
+    try:
+        spec.validate()
+        if spec.idle_seconds is not None and not is_pattern(name):
+            raise ValueError(
+                "`idle_seconds` is for patterns; remove a fixed experiment to retire it"
+            )
+    except ValueError as error:
+        raise ConfigError(f"{key}: {error}") from None
+    return spec
+
+
+def _convert(value: object, kind: type[T], key: str) -> T:
+    try:
+        # Not strict, because a value from the environment is text whatever its key's type.
+        return msgspec.convert(value, kind, strict=False)
+    except msgspec.ValidationError as error:
+        problem, _, path = str(error).partition(" - at `$")
+        problem = problem.replace("Object contains unknown field", "unknown key")
+        where = (key + path.removesuffix("`")).removeprefix(".")
+        raise ConfigError(f"{where}: {problem}" if where else problem) from None
+
+
+def _override(tables: dict[str, Any], environ: Mapping[str, str]) -> None:
+    """Set the key a.b from STREAM_AGENT_A__B. A list is written as in JSON, or with commas."""
+    for variable, text in sorted(environ.items()):
+        # Kubernetes sets STREAM_AGENT_PORT and the like for a service; those have no `__`.
+        if not variable.startswith(ENV_PREFIX) or "__" not in variable:
+            continue
+        *parents, key = variable.removeprefix(ENV_PREFIX).lower().split("__")
+        table = tables
+        for parent in parents:
+            spelled = next((name for name in table if name.lower() == parent), parent)
+            table = table.setdefault(spelled, {})
+            if not isinstance(table, dict):
+                raise ConfigError(f"{variable}: `{parent}` is not a table")
+        if key in ("reward_topics", "arms"):
+            table[key] = [item.strip(" \"'") for item in text.strip("[] ").split(",") if item]
+        else:
+            table[key] = text

@@ -1,0 +1,110 @@
+"""What an operator has overruled: a pin, and paused arms."""
+
+from collections.abc import Set
+
+from msgspec import Struct
+
+from stream_agent.engine.events import Cause, Command, Rejected, quoted
+from stream_agent.engine.spec import Spec, millis
+from stream_agent.policies.spaces import Arm
+
+
+class Order(Struct, frozen=True):
+    """A pin or a pause, with who gave it and why."""
+
+    arm: Arm
+    since: int
+    until: int | None = None
+    by: str | None = None
+    why: str | None = None
+
+
+def check_arm(spec: Spec, arm: Arm) -> None:
+    """Raise Rejected unless the experiment has this arm, or this is a setting of its parameters."""
+    if spec.parameters is None:
+        if not isinstance(arm, str) or arm not in spec.arm_names:
+            raise Rejected(Cause.UNKNOWN_ARM, f"there is no arm {quoted(arm)}")
+    elif isinstance(arm, str) or arm.keys() != spec.parameters.keys():
+        raise Rejected(
+            Cause.UNKNOWN_ARM,
+            f"the arm {quoted(arm)} is not a value for each of {', '.join(spec.parameters)}",
+        )
+
+
+def _refuse(message: str) -> Rejected:
+    return Rejected(Cause.REFUSED, message)
+
+
+def _checked_setting(spec: Spec, arm: Arm) -> Arm:
+    if spec.parameters is None or isinstance(arm, str):
+        return arm
+    setting = {}
+    for name, parameter in spec.parameters.items():
+        value = arm[name]
+        if not parameter.min <= value <= parameter.max:
+            raise _refuse(f"{name} = {value:g} is outside [{parameter.min:g}, {parameter.max:g}]")
+        setting[name] = int(value) if parameter.is_whole and value % 1 == 0 else value
+    return setting
+
+
+class Controls(Struct):
+    """Invariants: some arm is not paused, and the pinned arm is not."""
+
+    pin: Order | None = None
+    paused: dict[str, Order] = {}
+
+    def obey(self, spec: Spec, command: Command, now: int) -> None:
+        """Apply a pin, unpin, pause or resume, or raise Rejected."""
+        if command.action == "unpin":
+            self.pin = None
+            return
+        if command.arm is None:
+            raise _refuse(f"{command.action} needs an `arm`")
+        if command.action != "pin" and spec.arms is None:
+            raise _refuse(f"{command.action} needs named arms; pin a setting instead")
+        check_arm(spec, command.arm)
+        arm = _checked_setting(spec, command.arm)
+        until = None if command.seconds is None else now + millis(command.seconds)
+        order = Order(arm, now, until, command.by, command.why)
+        if command.action == "pin":
+            if isinstance(arm, str) and arm in self.paused:
+                raise _refuse(f"{quoted(arm)} is paused; resume it first")
+            self.pin = order
+        elif command.action == "pause":
+            self._pause(spec, str(arm), order)
+        else:
+            self.paused.pop(str(arm), None)
+
+    def _pause(self, spec: Spec, arm: str, order: Order) -> None:
+        if order.until is not None:
+            raise _refuse("a pause lasts until `resume`, so it takes no `seconds`")
+        if self.pin is not None and self.pin.arm == arm:
+            raise _refuse(f"{quoted(arm)} is pinned; unpin it, or pin another arm, first")
+        if spec.arm_names - self.paused.keys() == {arm}:
+            raise _refuse(f"{quoted(arm)} is the last arm that is not paused")
+        self.paused[arm] = order
+
+    def expire_pin(self, now: int) -> bool:
+        """Drop the pin if its time is up. True if it was."""
+        if self.pin is None or self.pin.until is None or now < self.pin.until:
+            return False
+        self.pin = None
+        return True
+
+    def playable(self, spec: Spec, eligible: Set[str] | None) -> Set[str] | None:
+        """The eligible arms that are not paused. None stands for every arm."""
+        if not self.paused:
+            return eligible
+        return (spec.arm_names if eligible is None else eligible) - self.paused.keys()
+
+    def fit(self, spec: Spec) -> None:
+        """Drop the orders that a changed configuration leaves without meaning."""
+        self.paused = {arm: order for arm, order in self.paused.items() if arm in spec.arm_names}
+        if len(self.paused) == len(spec.arm_names):
+            self.paused = {}
+        if self.pin is not None:
+            try:
+                check_arm(spec, self.pin.arm)
+                _checked_setting(spec, self.pin.arm)
+            except Rejected:
+                self.pin = None

@@ -1,0 +1,12 @@
+"""Limits that no configuration raises. docs/limits.md states each one."""
+
+RECORD_BYTES = 256 * 1024
+NESTING = 64
+NAME_LENGTH = 200
+ID_LENGTH = 256
+NOTE_LENGTH = 1000
+ARMS = 1000
+PARAMETERS = 5
+OPEN_STEPS = 100_000
+REMEMBERED_IDS = 1_000_000
+SECONDS = 366 * 86_400

@@ -1,0 +1,210 @@
+"""How one experiment is configured. A snapshot stores the spec under which it was taken."""
+
+import math
+from collections import Counter
+from functools import cached_property
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct
+
+from stream_agent.engine import limits
+from stream_agent.policies.base import Policy
+from stream_agent.policies.registry import build_policy, policy_class
+from stream_agent.policies.spaces import Arms, Box, Parameter, Space
+
+Seconds = Annotated[float, Meta(ge=0, le=limits.SECONDS)]
+Duration = Annotated[float, Meta(ge=0.001, le=limits.SECONDS)]
+Share = Annotated[float, Meta(ge=0, le=1)]
+
+_REQUEST_GRACE_SECONDS = 300
+
+
+def millis(seconds: float) -> int:
+    """The engine counts time in whole milliseconds, as Kafka does."""
+    return round(seconds * 1000)
+
+
+def name_fault(name: str) -> str | None:
+    """Why this cannot name an experiment, an arm or a parameter, if it cannot."""
+    if not 0 < len(name) <= limits.NAME_LENGTH:
+        return f"a name has 1 to {limits.NAME_LENGTH} characters, not {len(name)}"
+    if not name.isprintable():
+        return f"the name {name!r} has a character that cannot be printed"
+    return None
+
+
+class RewardSpec(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
+    """The rewards' range and direction, in the user's units."""
+
+    min: float = 0.0
+    max: float = 1.0
+    goal: Literal["maximize", "minimize"] = "maximize"
+    out_of_range: Literal["reject", "clip"] = "reject"
+    missing: float | None = None
+
+    def __post_init__(self) -> None:
+        if not (self.min < self.max and max(abs(self.min), abs(self.max)) <= 1e100):
+            raise ValueError("`min` must be below `max`, and both within ±1e100")
+        if self.missing is not None and not self.min <= self.missing <= self.max:
+            raise ValueError("`missing` must lie between `min` and `max`")
+
+    def to_unit(self, reward: float) -> float:
+        """A reward as a policy takes it: in [0, 1], and more is better."""
+        position = (reward - self.min) / (self.max - self.min)
+        # The mean of rewards at the range's edge can round past it.
+        position = 0.0 if position < 0.0 else 1.0 if position > 1.0 else position
+        return position if self.goal == "maximize" else 1.0 - position
+
+    def from_unit(self, value: float) -> float:
+        """The inverse of `to_unit`."""
+        position = value if self.goal == "maximize" else 1.0 - value
+        return self.min + position * (self.max - self.min)
+
+
+class StepSpec(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
+    """When a step ends, and how long it then waits for rewards."""
+
+    rewards: Annotated[int, Meta(ge=1, le=10**12)] | None = None
+    seconds: Duration | None = None
+    grace_seconds: Seconds | None = None
+    on_request: bool = False
+    max_open: Annotated[int, Meta(ge=1, le=limits.OPEN_STEPS)] = 10_000
+
+    def __post_init__(self) -> None:
+        if self.on_request and self.seconds is not None:
+            raise ValueError("`seconds` does not go with `on_request`; set `grace_seconds`")
+        if self.on_request and self.grace_seconds == 0:
+            raise ValueError("`grace_seconds` must be above 0 with `on_request`")
+
+    @cached_property
+    def quota(self) -> float:
+        """The rewards that complete a step."""
+        return self.rewards or (1 if self.seconds is None else math.inf)
+
+    @cached_property
+    def grace(self) -> int:
+        """Milliseconds from a step's end until it settles."""
+        if self.grace_seconds is not None:
+            return millis(self.grace_seconds)
+        return millis(_REQUEST_GRACE_SECONDS if self.on_request else self.seconds or 0)
+
+
+class GuardSpec(Struct, frozen=True, forbid_unknown_fields=True):
+    """Bounds on what the policy may do. A share is one number for all arms, or a table by arm."""
+
+    min_share: Share | dict[str, Share] = 0.0
+    max_share: Share | dict[str, Share] = 1.0
+    min_seconds: Seconds = 0.0
+
+    @property
+    def bounds_shares(self) -> bool:
+        return self.min_share != 0 or self.max_share != 1
+
+    def shares(self, arm: str) -> tuple[float, float]:
+        """The least and the greatest share of steps that an arm gets."""
+        least, most = self.min_share, self.max_share
+        return (
+            least.get(arm, 0.0) if isinstance(least, dict) else least,
+            most.get(arm, 1.0) if isinstance(most, dict) else most,
+        )
+
+
+class Spec(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
+    """One table under `[experiments]`."""
+
+    arms: Annotated[tuple[str, ...], Meta(min_length=1, max_length=limits.ARMS)] | None = None
+    parameters: (
+        Annotated[dict[str, Parameter], Meta(min_length=1, max_length=limits.PARAMETERS)] | None
+    ) = None
+    policy: str | None = None
+    options: dict[str, Any] = {}
+    reward: RewardSpec = RewardSpec()
+    step: StepSpec = StepSpec()
+    guard: GuardSpec = GuardSpec()
+    seed: Annotated[int, Meta(ge=0, le=2**63 - 1)] = 0
+    revision: Annotated[int, Meta(ge=1, le=2**31)] = 1
+    remember_ids: Annotated[int, Meta(ge=100, le=limits.REMEMBERED_IDS)] = 10_000
+    idle_seconds: Duration | None = None
+
+    @cached_property
+    def space(self) -> Space:
+        return Arms(self.arms) if self.arms else Box(self.parameters or {})
+
+    @cached_property
+    def arm_names(self) -> frozenset[str]:
+        return frozenset(self.arms or ())
+
+    @property
+    def policy_name(self) -> str:
+        return self.policy or ("remix-auto" if self.arms else "hct-auto")
+
+    def validate(self) -> None:
+        """Raise ValueError unless the keys fit each other and the policy."""
+        if (self.arms is None) == (self.parameters is None):
+            raise ValueError("give either `arms` or `parameters`")
+        for name, count in Counter(self.arms or list(self.parameters or ())).items():
+            if fault := name_fault(name):
+                raise ValueError(fault)
+            if count > 1:
+                raise ValueError(f"`arms` lists {name!r} twice")
+        self._validate_guard()
+        try:
+            kind = policy_class(self.policy_name)
+        except ValueError as error:
+            raise ValueError(f"`policy`: {error}") from None
+        self._validate_policy(kind)
+
+    def _validate_guard(self) -> None:
+        guard = self.guard
+        if guard.min_seconds and self.step.on_request:
+            raise ValueError("`guard.min_seconds` does not go with `step.on_request`")
+        if not guard.bounds_shares:
+            return
+        if self.arms is None:
+            raise ValueError("`guard.min_share` and `guard.max_share` need named arms")
+        for key, table in ("min_share", guard.min_share), ("max_share", guard.max_share):
+            if isinstance(table, dict) and (unknown := table.keys() - self.arm_names):
+                raise ValueError(f"`guard.{key}` names {min(unknown)!r}, which is not an arm")
+        bounds = [guard.shares(arm) for arm in self.arms]
+        if any(least > most for least, most in bounds):
+            raise ValueError("an arm's `guard.min_share` is above its `guard.max_share`")
+        if sum(least for least, _ in bounds) > 1 + 1e-9:
+            raise ValueError("the arms' `guard.min_share` add up to more than 1")
+        if sum(most for _, most in bounds) < 1 - 1e-9:
+            raise ValueError("the arms' `guard.max_share` add up to less than 1")
+
+    def _validate_policy(self, kind: type[Policy[Any, Any]]) -> None:
+        policy = f"`policy` {self.policy_name}"
+        instead = "use remix-auto or tracker" if self.arms else "use hct-auto"
+        if not isinstance(self.space, kind.space_type):
+            raise ValueError(
+                f"{policy} takes no {'arms' if self.arms else 'parameters'}; {instead}"
+            )
+        if kind.fixed_schedule and self.arms and self.step.on_request:
+            raise ValueError(
+                f"{policy} keeps a fixed schedule, so it cannot honour the eligible arms of "
+                f"`step.on_request`; {instead}"
+            )
+        if kind.fixed_schedule and self.guard.bounds_shares:
+            raise ValueError(
+                f"{policy} keeps a fixed schedule, so it cannot honour `guard` shares; {instead}"
+            )
+        try:
+            build_policy(kind, self.space, self.options, self.seed)
+        except ValueError as error:
+            raise ValueError(f"`options` of {self.policy_name}: {error}") from None
+
+    def conflict(self, earlier: "Spec") -> str | None:
+        """The key, if any, whose change makes what was learned under `earlier` meaningless."""
+        meanings = {
+            "policy": (earlier.policy_name, self.policy_name),
+            "options": (earlier.options, self.options),
+            "parameters": (
+                list((earlier.parameters or {}).items()),
+                list((self.parameters or {}).items()),
+            ),
+            "reward.min": (earlier.reward.min, self.reward.min),
+            "reward.max": (earlier.reward.max, self.reward.max),
+            "reward.goal": (earlier.reward.goal, self.reward.goal),
+        }
+        return next((key for key, (old, new) in meanings.items() if old != new), None)
