@@ -120,3 +120,10 @@ def _progress() -> Progress:
         transient=True,
         disable=not sys.stderr.isatty(),
     )
+
+
+if __name__ == "__main__":
+    try:
+        print(f"Apache Kafka: {classpath()}\nJava: {java()}")
+    except UserError as error:
+        sys.exit(f"stream-agent: {error}")

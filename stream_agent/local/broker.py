@@ -38,6 +38,9 @@ _JVM_FLAGS = (
 )
 
 _SMALL_NODE = {
+    # A killed node rejoins, or another takes over its partitions, only when its session ends.
+    "broker.session.timeout.ms": 4000,
+    "broker.heartbeat.interval.ms": 500,
     "group.initial.rebalance.delay.ms": 0,
     "offsets.topic.num.partitions": 1,
     "transaction.state.log.num.partitions": 1,

@@ -1,0 +1,42 @@
+# Every target sets up what it needs in .venv. Choose the interpreter with `make PYTHON=python3.12`.
+PYTHON ?= python3
+BIN := .venv/bin
+PIP_INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+
+.PHONY: help demo test lint kafka constraints
+
+help:
+	@echo "make demo         watch the worker learn, on a local Apache Kafka"
+	@echo "make test         run the tests; ARGS='tests/local -x' goes to pytest"
+	@echo "make lint         check style, formatting, types and the layers of imports"
+	@echo "make constraints  lock the dependencies again; ARGS=--upgrade takes newer versions"
+
+demo: .venv/demo.installed
+	$(BIN)/stream-agent demo $(ARGS)
+
+test: kafka
+	$(BIN)/python -m pytest $(ARGS)
+
+lint: .venv/dev.installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict stream_agent
+	$(BIN)/lint-imports
+
+# Ahead of the tests, so that a slow download does not count against a test's time limit.
+kafka: .venv/dev.installed
+	@$(BIN)/python -m stream_agent.local.artifacts
+
+constraints: | $(BIN)/pip
+	$(PIP_INSTALL) uv
+	$(BIN)/uv pip compile pyproject.toml --extra dev --universal --python-version 3.11 --quiet \
+		--no-annotate --custom-compile-command "make constraints" -o constraints.txt $(ARGS)
+
+.venv/demo.installed .venv/dev.installed: .venv/%.installed: pyproject.toml constraints.txt | $(BIN)/pip
+	@echo "Installing stream-agent[$*] into .venv"
+	@$(PIP_INSTALL) --constraint constraints.txt --editable ".[$*]"
+	@touch $@
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or newer is needed: name one, as in make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
