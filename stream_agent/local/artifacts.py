@@ -27,6 +27,8 @@ def java() -> Path:
     from cjdk import CjdkError
     from jgo.util.java import JavaLocator
 
+    if not sys.stderr.isatty():
+        os.environ.setdefault("CJDK_HIDE_PROGRESS_BARS", "1")
     try:
         return JavaLocator().locate(min_version=OLDEST_JAVA).absolute()
     except (RuntimeError, CjdkError) as error:

@@ -36,6 +36,7 @@ def tethered(command: Sequence[str], **options: Any) -> Iterator[subprocess.Pope
             yield process
         finally:
             process.kill()
+            process.wait()  # Leaving the block would not, after a KeyboardInterrupt.
 
 
 def free_port() -> int:
