@@ -1,0 +1,145 @@
+"""A Gaussian process over the unit cube that learns how smooth the curve is.
+
+The curve is a smooth part (Matérn 5/2) plus a rough part (Matérn 1/2). A `shape` holds the
+logarithms of the smooth part's height, the rough part's height, the rough part's reach as a share
+of the smooth part's, and the smooth part's reach along each axis. Heights are in units of the
+spread of the rewards, so nothing here depends on their scale.
+"""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from stream_agent.policies.hct_auto.cube import Floats
+
+# The mean and standard deviation of each logarithm, before any reward.
+_SMOOTH_HEIGHT = (0.4, 0.7)
+_ROUGH_HEIGHT = (-1.5, 1.2)
+_ROUGH_REACH = (-1.0, 1.0)
+_REACH = (-1.2, 0.7)
+MAX_MOVE = 0.7
+
+
+def _prior(dimensions: int) -> Floats:
+    reach = (_REACH[0] + math.log(dimensions) / 2, _REACH[1])
+    return np.array([_SMOOTH_HEIGHT, _ROUGH_HEIGHT, _ROUGH_REACH, *[reach] * dimensions]).T
+
+
+class Surface:
+    """The curve, given comparisons between sites that are scaled to a noise variance of 1."""
+
+    def __init__(self, sites: Floats, weights: Floats, scores: Floats, shape: Sequence[float]):
+        """Fit to the comparisons, from the `shape` of the last fit if there was one."""
+        self.sites = sites
+        self._weights = weights
+        self._known = np.column_stack([weights, scores])
+        self._centre, self._width = _prior(sites.shape[1])
+        self.shape: Floats = np.array(shape) if shape else self._centre
+        self._improve_shape()
+        self.precision, self.pull = self._solve(self.covariance(sites, sites))
+
+    def covariance(self, left: Floats, right: Floats) -> Floats:
+        """The prior covariance between the heights at two lists of points."""
+        distance = np.sqrt(self._squared_offsets(left, right).sum(axis=0))
+        smooth, rough, _ = self._parts(distance)
+        return smooth + rough
+
+    def _squared_offsets(self, left: Floats, right: Floats) -> Floats:
+        reach = np.exp(self.shape[3:, None])
+        offsets: Floats = (left.T / reach)[:, :, None] - (right.T / reach)[:, None, :]
+        return np.square(offsets, out=offsets)
+
+    def _parts(self, distance: Floats) -> tuple[Floats, Floats, Floats]:
+        smooth_height, rough_height, rough_reach = self.shape[:3].tolist()
+        decay = np.exp(2 * smooth_height - distance)
+        smooth = decay * (1 + distance * (1 + distance / 3))
+        rough = np.exp(2 * rough_height - distance * math.exp(-rough_reach))
+        return smooth, rough, decay
+
+    def _solve(self, covariance: Floats) -> tuple[Floats, Floats]:
+        # (K + J⁻¹)⁻¹ = (I + JK)⁻¹J, which holds though J has no inverse.
+        system = self._weights @ covariance + np.eye(len(covariance))
+        solved = np.linalg.solve(system, self._known).astype(float, copy=False)
+        return solved[:, :-1], solved[:, -1]
+
+    def _improve_shape(self) -> None:
+        """Take one step of Fisher scoring towards the most probable shape."""
+        offsets = self._squared_offsets(self.sites, self.sites)
+        distance = np.sqrt(offsets.sum(axis=0))
+        smooth, rough, decay = self._parts(distance)
+        precision, pull = self._solve(smooth + rough)
+        steepness = rough * math.exp(-self.shape[2])
+        stretch = decay * (1 + distance) / 3 + steepness / np.maximum(distance, 1e-100)
+        slopes = np.stack([2 * smooth, 2 * rough, steepness * distance, *(stretch * offsets)])
+        count = len(slopes)
+        gradient = slopes.reshape(count, -1) @ (np.outer(pull, pull) - precision).ravel() / 2
+        gradient -= (self.shape - self._centre) / self._width**2
+        products = precision @ slopes
+        fisher = products.reshape(count, -1) @ products.transpose(0, 2, 1).reshape(count, -1).T / 2
+        move = np.linalg.solve(fisher + np.diag(self._width**-2), gradient)
+        move /= max(1, np.abs(move).max() / MAX_MOVE)
+        limit = 4 * self._width
+        # Rounded, so that a difference in the last bit between two machines does not live on.
+        self.shape = (self.shape + move).clip(self._centre - limit, self._centre + limit).round(3)
+
+
+class Contest:
+    """How much better than the leader each of some points may be. The sites come first."""
+
+    def __init__(self, surface: Surface, points: Floats, leader: int) -> None:
+        self._surface = surface
+        self._points = points
+        self._to_sites = surface.covariance(points, surface.sites)
+        self._heights = self._to_sites @ surface.pull
+        self.follow(leader)
+
+    def follow(self, leader: int) -> None:
+        """Measure from another leader."""
+        self.leader = leader
+        self.gain: Floats = self._heights - self._heights[leader]
+        to_leader = self._prior_with(leader)
+        self._apart = to_leader[leader] - to_leader
+        self._contrast = self._to_sites - self._to_sites[leader]
+        self._influence = self._contrast @ self._surface.precision
+        explained = np.einsum("ij,ij->i", self._influence, self._contrast)
+        self.variance: Floats = np.maximum(2 * self._apart - explained, 0)
+        self._expected: list[Floats] = []
+
+    def bound(self, deviations: float) -> Floats:
+        """Each point's gain over the leader, plus so many standard deviations."""
+        return self.gain + deviations * np.sqrt(self.variance)
+
+    def expect(self, point: int, noise: float) -> None:
+        """Narrow the bounds as a probe will, whatever it finds, so that the next goes elsewhere."""
+        prior = self._prior_with(point)
+        shared = prior - prior[self.leader] + self._apart - self._influence @ self._contrast[point]
+        for earlier in self._expected:
+            shared -= earlier * earlier[point]
+        shared /= math.sqrt(max(abs(shared[point]), self.variance[point]) + noise)
+        self._expected.append(shared)
+        self.variance = np.maximum(self.variance - shared**2, 0)
+
+    def dispensable(self, keep: set[int], count: int) -> list[int]:
+        """Up to `count` sites, outside `keep`, whose loss would least unsettle the contest."""
+        precision = self._surface.precision.copy()
+        stakes = np.sqrt(self.gain**2 + self.variance + 1e-12)
+        influence = self._influence / stakes[:, None]
+        barred = np.zeros(len(precision))
+        barred[list(keep)] = np.inf
+        found = []
+        for _ in range(min(count, len(precision) - len(keep))):
+            own = np.maximum(precision.diagonal(), 1e-9)
+            site = int((np.einsum("ij,ij->j", influence, influence) / own + barred).argmin())
+            found.append(site)
+            barred[site] = np.inf
+            # Of two sites that stand in for each other, only one can go.
+            share = precision[site] / own[site]
+            influence -= influence[:, site, None] * share
+            precision -= precision[:, site, None] * share
+        return found
+
+    def _prior_with(self, point: int) -> Floats:
+        if point < len(self._surface.sites):
+            return self._to_sites[:, point]
+        return self._surface.covariance(self._points, self._points[point : point + 1])[:, 0]
