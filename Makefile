@@ -1,7 +1,7 @@
 # Every target sets up what it needs in .venv. Choose the interpreter with `make PYTHON=python3.12`.
 PYTHON ?= python3
 BIN := .venv/bin
-PIP_INSTALL := $(BIN)/python -m pip install --quiet --no-compile --disable-pip-version-check
+PIP_INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
 .PHONY: help demo test lint kafka constraints
 
