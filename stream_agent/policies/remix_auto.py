@@ -2,94 +2,115 @@
 
 Like Remix-UCB (Audiffren and Ralaivola, 2015) it spaces out its probes and plays a waiting arm in
 between. It measures how long rewards stay correlated, where the paper asks for a mixing rate.
+
+Steps come in slots, each a tenth as long as all before it. Within a slot the shares are fixed, so
+a step costs next to nothing and every arm meets the same conditions. Between slots, `slot_model`
+compares the arms and `shares` deals the next slot. `verdict` runs only for a report.
 """
 
 import math
 from bisect import bisect_right
 from collections.abc import Sequence, Set
 from itertools import accumulate
+from typing import NamedTuple
 
 from msgspec import Struct, msgpack
 
+from stream_agent.policies import verdict
 from stream_agent.policies.base import ArmsReport, Choice, NoOptions, Policy
 from stream_agent.policies.rng import Rng
+from stream_agent.policies.shares import Ranking, rank
 from stream_agent.policies.slot_model import SlotModel
 from stream_agent.policies.slots import MAX_SLOTS, SavedSlots, Slots
-from stream_agent.policies.spaces import Arms
-from stream_agent.policies.verdict import assess
+from stream_agent.policies.spaces import Arm, Arms
 
 _GOLDEN = (math.sqrt(5) - 1) / 2
 
 
-class _Standing(Struct, array_like=True, gc=False):
-    """An arm at the start of the slot. The slot ends early if its pulls reach `limit`."""
+class _Wheel(NamedTuple):
+    """The unit circle, cut at `bounds` into one arc for each choice."""
 
-    mean: float
-    variance: float
-    limit: int
+    waiting: int
+    choices: list[Choice]
+    bounds: list[float]
 
 
 class _Saved(Struct, array_like=True):
     names: tuple[str, ...]
     slots: SavedSlots
-    standings: list[_Standing]
-    memory: float
-    due: int
+    ranking: Ranking
+    measure_at: int
     step: int
     phase: float
     rng: Rng
 
 
 class RemixAuto(Policy[Arms, NoOptions]):
-    """The default policy for named arms."""
+    """The default policy for named arms.
+
+    >>> policy = RemixAuto(Arms(("slow", "fast")), NoOptions(), seed=0, state=None)
+    >>> for _ in range(20):
+    ...     choice = policy.choose()
+    ...     policy.learn(choice, 0.99 if choice.arm == "fast" else 0.98)
+    >>> policy.best()
+    'fast'
+    """
 
     space_type = Arms
+    _phase: float
+    _wheel: _Wheel
+    _eligible: Set[str] | None
 
     def __init__(self, space: Arms, options: NoOptions, seed: int, state: bytes | None) -> None:
         self._names = names = space.names
-        self._places = {name: place for place, name in enumerate(names)}
+        self._places: dict[Arm, int] = {name: place for place, name in enumerate(names)}
+        self._shortest_slot = len(names) + 5
         if state is None:
-            self._slots = Slots(len(names))
-            self._memory, self._step, self._rng = 0.0, 0, Rng(seed)
-            self._begin_slot()
+            self._slots, self._step, self._rng = Slots(len(names)), 0, Rng(seed)
+            self._measure_at = 10 * self._shortest_slot
+            self._begin_slot(memory=0.0)
             return
         saved = msgpack.decode(state, type=_Saved)
-        self._slots = Slots.restore(saved.slots)
-        self._memory, self._step, self._rng = saved.memory, saved.step, saved.rng
+        self._slots, self._step, self._rng = Slots.restore(saved.slots), saved.step, saved.rng
+        self._measure_at = saved.measure_at
         if saved.names == names:
-            self._standings, self._due, self._phase = saved.standings, saved.due, saved.phase
-            self._deal()
+            self._follow(saved.ranking, saved.phase)
         else:
             before = {name: place for place, name in enumerate(saved.names)}
             self._slots.rearrange([before.get(name) for name in names])
-            self._begin_slot()
+            self._measure_at = self._slots.pulls
+            self._begin_slot(saved.ranking.memory)
 
     def choose(self, eligible: Set[str] | None = None) -> Choice:
+        # Turning by the golden ratio spaces each arm's steps evenly, in step with no period of the
+        # rewards. The first round visits every arm once instead.
         arms = len(self._names)
-        self._phase = phase = (self._phase + (_GOLDEN if self._step >= arms else 1 / arms)) % 1
+        self._phase = (self._phase + (_GOLDEN if self._step >= arms else 1 / arms)) % 1
         self._step += 1
-        if eligible is None or len(eligible) == arms:
-            return self._choices[bisect_right(self._bounds, phase)]
-        _, choices, bounds = self._share(sorted(self._places[name] for name in eligible))
-        return choices[bisect_right(bounds, phase)]
+        wheel = self._wheel
+        if eligible is not None and len(eligible) < arms:
+            if eligible != self._eligible:
+                self._eligible = frozenset(eligible)
+                self._narrow_wheel = self._cut(sorted([self._places[name] for name in eligible]))
+            wheel = self._narrow_wheel
+        return wheel.choices[bisect_right(wheel.bounds, self._phase)]
 
     def learn(self, choice: Choice, reward: float) -> None:
-        arm = self._places[choice.arm]  # type: ignore[index]
+        arm = self._places[choice.arm]
         pulls = self._slots.add(choice.ticket, arm, reward)
-        if pulls >= self._standings[arm].limit or self._slots.pulls >= self._due:
-            self._begin_slot()
+        if self._slots.pulls >= self._due or pulls >= self._limits[arm]:
+            self._begin_slot(self._ranking.memory)
 
     def abandon(self, choice: Choice) -> None:
-        self._slots.totals[self._places[choice.arm]].lost += 1  # type: ignore[index]
+        self._slots.totals[self._places[choice.arm]].lost += 1
 
     def best(self) -> str:
-        return self._names[self._leader]
+        return self._names[self._wheel.waiting]
 
     def report(self) -> ArmsReport:
-        estimates, won = assess(self._slots, self._memory, self._leader)
         return ArmsReport(
-            arms=dict(zip(self._names, estimates, strict=True)),
-            winner=self.best() if won else None,
+            arms=dict(zip(self._names, verdict.estimate(self._slots), strict=True)),
+            winner=self.best() if verdict.has_won(self._slots, self._wheel.waiting) else None,
             waiting_arm=self.best(),
         )
 
@@ -98,55 +119,53 @@ class RemixAuto(Policy[Arms, NoOptions]):
             _Saved(
                 self._names,
                 self._slots.save(),
-                self._standings,
-                self._memory,
-                self._due,
+                self._ranking,
+                self._measure_at,
                 self._step,
                 self._phase,
                 self._rng,
             )
         )
 
-    def _begin_slot(self) -> None:
-        slots = self._slots
-        shortest = len(self._names) + 5
-        self._standings = [_Standing(-9.0, 1e9, 2 * arm.pulls + shortest) for arm in slots.totals]
-        if slots.highest > slots.lowest or len(slots.tickets) >= MAX_SLOTS:
-            model = SlotModel(slots, self._memory)
-            if len(slots.tickets) > 6:
-                self._memory = model.measure_memory(1)
-            fitted = zip(model.means.tolist(), model.variances.tolist(), strict=True)
-            for standing, totals, (mean, variance) in zip(
-                self._standings, slots.totals, fitted, strict=True
-            ):
-                if totals.pulls:
-                    standing.mean, standing.variance = round(mean, 9), variance
+    def describe(self) -> list[str]:
+        return [
+            f"It plays the arms evenly until it has {self._shortest_slot} rewards. Then it plays "
+            "the best so far, and probes the others as often as they are in doubt.",
+            "It measures how long streaks last, and spaces its probes to match.",
+            f"It names a winner once that has a clear lead and {verdict.LEAST_PULLS} rewards "
+            f"({verdict.LEAST_PULLS_IF_CONSTANT:,} if they are all equal). No arm is ever dropped.",
+        ]
+
+    def _begin_slot(self, memory: float) -> None:
+        slots, model = self._slots, None
+        if self._step:
+            model = SlotModel(slots, memory)
+            if slots.pulls >= self._measure_at:
+                self._measure_at = slots.pulls + slots.pulls // 5
+                slot_scatter, block_scatter = model.scatter()
+                found = max(slot_scatter.memory(doubt=1), block_scatter.memory(doubt=2))
+                memory = min(found, float(slots.pulls))
             if len(slots.tickets) >= MAX_SLOTS:
-                slots.compact(model.levels * model.spread)
+                slots.compact(model.levels * slots.spread)
         slots.open(self._step)
-        self._due = slots.pulls + shortest + slots.pulls // 8
-        self._phase = self._rng.uniform()
-        self._deal()
+        length = self._shortest_slot + slots.pulls // 10
+        # A fresh random phase makes each share the exact probability of its choice.
+        self._follow(rank(slots, model, memory, length), self._rng.uniform())
 
-    def _deal(self) -> None:
-        self._leader, self._choices, self._bounds = self._share(range(len(self._names)))
+    def _follow(self, ranking: Ranking, phase: float) -> None:
+        self._ranking, self._phase = ranking, phase
+        pulls = [standing.pulls for standing in ranking.standings]
+        self._due = sum(pulls) + ranking.length
+        # A slot ends early once an arm has doubled its pulls, so a new arm is judged promptly.
+        self._limits = [2 * count + self._shortest_slot for count in pulls]
+        self._wheel = self._narrow_wheel = self._cut(range(len(pulls)))
+        self._eligible = None
 
-    def _share(self, arms: Sequence[int]) -> tuple[int, list[Choice], list[float]]:
-        standings = self._standings
-        waiting = max(arms, key=lambda arm: standings[arm].mean)
-        top = standings[waiting]
-        weights = []
-        for arm in arms:
-            gap = top.mean - standings[arm].mean
-            chance = math.erfc(gap / math.sqrt(2 * (top.variance + standings[arm].variance))) / 2
-            odds = chance / (1 - chance)
-            odds = max(odds / (1 + odds * self._memory / 4), min(1, 9 / self._due))
-            weights.append(1.0 if arm == waiting else odds)
-        total = sum(weights)
-        shares = [weight / total for weight in weights]
+    def _cut(self, arms: Sequence[int]) -> _Wheel:
+        waiting, shares = self._ranking.shares(arms)
         ticket = self._slots.tickets[-1]
         choices = [
             Choice(self._names[arm], "waiting" if arm == waiting else "explore", share, ticket)
             for arm, share in zip(arms, shares, strict=True)
         ]
-        return waiting, choices, list(accumulate(shares[:-1]))
+        return _Wheel(waiting, choices, list(accumulate(shares[:-1])))

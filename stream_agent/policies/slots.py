@@ -22,6 +22,10 @@ class Totals(Struct, array_like=True, gc=False):
     sum: float = 0.0
     squares: float = 0.0
 
+    def scatter(self) -> float:
+        """The sum of squared distances from the mean."""
+        return max(0.0, self.squares - self.sum**2 / self.pulls) if self.pulls else 0.0
+
 
 class SavedSlots(Struct, array_like=True):
     """`cells` holds little-endian doubles: a count and a sum, for each arm of each slot."""
@@ -49,6 +53,12 @@ class Slots:
         self.pulls = 0
         self.origin, self.lowest, self.highest = 0.0, 1.0, 0.0
         self._cells = array("d", bytes(16 * arms))
+
+    @property
+    def spread(self) -> float:
+        """The range of the rewards seen, or 1 while they are all equal."""
+        spread = self.highest - self.lowest
+        return spread if spread > 1e-15 else 1.0
 
     def add(self, ticket: int, arm: int, reward: float) -> int:
         """Credit a reward to the slot of its choice, and return the arm's pulls."""
@@ -84,13 +94,13 @@ class Slots:
         Their shares differ, so each first sheds its level, the shock common to its arms. Otherwise
         an arm that was played more in the better slot would look better for ever.
         """
-        counts, sums = self.table()
-        lengths = counts.sum(1)
-        first = int((lengths[:-2] + lengths[1:-1]).argmin())
-        pair = slice(first, first + 2)
-        level = lengths[pair] @ levels[pair] / max(lengths[pair].sum(), 1)
-        self._view()[first, :, 0] = counts[pair].sum(0)
-        self._view()[first, :, 1] = sums[pair].sum(0) + (level - levels[pair]) @ counts[pair]
+        spans = [end - start for start, end in zip(self.tickets, self.tickets[2:], strict=False)]
+        first = spans.index(min(spans))
+        counts, sums = self._view()[first : first + 2].transpose(2, 0, 1).copy()
+        lengths, levels = counts.sum(1), levels[first : first + 2]
+        level = lengths.dot(levels) / max(lengths.sum(), 1)
+        self._view()[first, :, 0] = counts.sum(0)
+        self._view()[first, :, 1] = sums.sum(0) + (level - levels).dot(counts)
         width = 2 * len(self.totals)
         del self._cells[(first + 1) * width : (first + 2) * width], self.tickets[first + 1]
 

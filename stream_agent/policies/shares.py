@@ -1,0 +1,102 @@
+"""Divides a slot's steps between the waiting arm and probes of its rivals.
+
+The constants were tuned on simulated arms. Regret changes little when they are halved or doubled,
+except for _BOLDNESS.
+"""
+
+import math
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from stream_agent.policies.slot_model import SlotModel
+from stream_agent.policies.slots import Slots
+from stream_agent.policies.verdict import WINNING_LEAD
+
+_BOLDNESS = 1.2
+"""Thompson sampling would have 1. The least probes make up for the luck that this overtrusts."""
+
+_LEAST_PROBES = 2.0
+_LEAST_PROBES_IF_HOPELESS = 0.25
+_PROOF_LEAD = WINNING_LEAD + 0.5
+_PROOF_BUDGET = 3.0
+"""A verdict that needs at most this many times √t more probes is worth their cost."""
+
+
+class Standing(Struct, array_like=True, gc=False):
+    """An arm as it stood when the slot began, in the units of the SlotModel.
+
+    `answered` is the fraction of its choices that got a reward.
+    """
+
+    pulls: int
+    answered: float
+    mean: float
+    variance: float
+    noise: float
+
+
+class Ranking(Struct, array_like=True):
+    """All that fixes the shares of a slot of about `length` rewards, whichever arms may play."""
+
+    standings: list[Standing]
+    memory: float
+    length: int
+    proving: bool = False
+
+    def shares(self, arms: Sequence[int]) -> tuple[int, list[float]]:
+        """The waiting arm among `arms`, and the share of each. No rival gets more than it does."""
+        waiting = self._leader(arms)
+        top = self.standings[waiting]
+        odds = [1.0 if arm == waiting else self._odds(self.standings[arm], top) for arm in arms]
+        total = sum(odds)
+        return waiting, [each / total for each in odds]
+
+    def proof_cost(self) -> float:
+        """The probes that a verdict still needs, if the gaps stay as they are."""
+        top = self.standings[self._leader(range(len(self.standings)))]
+        cost = 0.0
+        for rival in self.standings:
+            if rival is not top:
+                lead = (top.mean - rival.mean) ** 2 / (top.variance + rival.variance)
+                cost += (rival.pulls + 1) * max(0.0, _PROOF_LEAD**2 / (lead + 1e-9) - 1)
+        return cost
+
+    def _leader(self, arms: Sequence[int]) -> int:
+        means = [self.standings[arm].mean for arm in arms]
+        return arms[means.index(max(means))]
+
+    def _odds(self, rival: Standing, top: Standing) -> float:
+        """How often to probe `rival`, for each step of the waiting arm."""
+        gap, error = top.mean - rival.mean, math.sqrt(top.variance + rival.variance)
+        chance = math.erfc(_BOLDNESS * gap / error / math.sqrt(2)) / 2
+        odds = chance / (1 - chance)
+        if self.proving and gap < _PROOF_LEAD * error:
+            odds = max(odds, min(rival.pulls / self.length, 1) / 4)
+        # Probes of an arm whose rewards get lost would never settle the doubt about it.
+        if rival.answered < top.answered:
+            odds *= rival.answered / top.answered
+        probes = _LEAST_PROBES
+        if self.memory:
+            # Probes closer than the memory repeat each other. A new arm is spared the wait.
+            odds /= 1 + odds * min(self.memory, (rival.pulls / 4) ** 2)
+        elif gap > 2 * error:
+            probes /= 1 + 30 * (gap - 2 * error) ** 2 / rival.noise
+        return max(odds, max(probes, _LEAST_PROBES_IF_HOPELESS) / self.length)
+
+
+def rank(slots: Slots, model: SlotModel | None, memory: float, length: int) -> Ranking:
+    """The ranking for the next slot. An arm that has had no reward is last, and all in doubt."""
+    standings = [
+        Standing(arm.pulls, (arm.pulls + 4) / (arm.pulls + arm.lost + 4), -10.0, 1e12, 1.0)
+        for arm in slots.totals
+    ]
+    ranking = Ranking(standings, memory, length)
+    if model is not None:
+        # Rounded, so that a tie falls the same way whichever BLAS did the sums.
+        fits = model.means.round(9).tolist(), model.variances.tolist(), model.noise.tolist()
+        for standing, *fit in zip(standings, *fits, strict=True):
+            if standing.pulls:
+                standing.mean, standing.variance, standing.noise = fit
+        ranking.proving = ranking.proof_cost() < _PROOF_BUDGET * math.sqrt(slots.pulls)
+    return ranking
