@@ -1,0 +1,115 @@
+"""Which policy suits a table of rewards, and what in the table makes it so."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+from msgspec import Struct
+
+from stream_agent.engine.spec import RewardSpec
+from stream_agent.offline.baselines import BASELINES
+from stream_agent.offline.comparison import direction
+from stream_agent.offline.runner import Run, Series
+
+_BLOCKS = 20
+_STUDENT_95 = 2.093  # with _BLOCKS - 1 degrees of freedom
+_FEWEST_STEPS = 10 * _BLOCKS
+
+
+class Advice(Struct, frozen=True):
+    """A policy's name, and the sentences that argue for it."""
+
+    policy: str
+    reasons: list[str]
+
+
+class Lead(Struct, frozen=True):
+    """How much better one series is than another per step, and the 95% margin of that."""
+
+    size: float
+    margin: float
+
+    @property
+    def is_clear(self) -> bool:
+        return self.size > self.margin
+
+
+def lead(ours: Series, theirs: Series, reward: RewardSpec) -> Lead:
+    """Neighbouring steps are not independent, so the margin comes from the means of long blocks."""
+    differences = direction(reward) * (ours - theirs)
+    differences = differences[~np.isnan(differences)]
+    if len(differences) < _BLOCKS:
+        return Lead(float(differences.mean()) if len(differences) else math.nan, math.inf)
+    blocks = [block.mean() for block in np.array_split(differences, _BLOCKS)]
+    error = float(np.std(blocks, ddof=1)) / math.sqrt(_BLOCKS)
+    return Lead(float(differences.mean()), _STUDENT_95 * error)
+
+
+def persistence(rewards: Series, lag: int) -> float | None:
+    """The correlation of an arm's standing among the others with its standing `lag` steps on.
+
+    What moves all arms alike is taken out, as it is no reason to switch. None if it is within
+    what chance would give.
+    """
+    known = ~np.isnan(rewards)
+    deviations = np.where(known, rewards - np.nanmean(rewards, axis=0), 0.0)
+    common = deviations.sum(axis=1) / np.maximum(1, known.sum(axis=1))
+    standing = np.where(known, deviations - common[:, None], 0.0)
+    pairs = (known[lag:] & known[:-lag]).sum()
+    variance = (standing**2).sum() / known.sum()
+    if not pairs or variance <= 1e-18 * np.nanmean(rewards**2):
+        return None
+    correlation = float((standing[lag:] * standing[:-lag]).sum() / pairs / variance)
+    chance = 3 / math.sqrt(pairs / rewards.shape[1])
+    return min(1.0, correlation) if correlation > chance else None
+
+
+def advise(
+    rewards: Series, runs: Mapping[str, Run], reward: RewardSpec, delay: int, style: str
+) -> Advice:
+    """`tracker` if it clearly did better; else `remix-auto`, which also gives a verdict."""
+
+    def compare(ours: str, theirs: str) -> Lead:
+        return lead(runs[ours].rewards, runs[theirs].rewards, reward)
+
+    def amount(found: Lead) -> str:
+        return f"{abs(found.size):{style}} ± {found.margin:{style}} a step"
+
+    edge = compare("tracker", "remix-auto")
+    if len(rewards) < _FEWEST_STEPS or math.isinf(edge.margin) or rewards.shape[1] == 1:
+        need = f"Telling policies apart takes two arms and {_FEWEST_STEPS} rows or more."
+        return Advice("remix-auto", [f"It is the default. {need}"])
+    policy = "tracker" if edge.is_clear else "remix-auto"
+    if edge.is_clear:
+        reasons = [f"It did better than remix-auto by {amount(edge)}."]
+    elif compare("remix-auto", "tracker").is_clear:
+        reasons = [f"It did better than tracker by {amount(edge)}."]
+    else:
+        ahead = "tracker" if edge.size > 0 else "remix-auto"
+        reasons = [
+            f"Neither it nor tracker did clearly better ({ahead} by {amount(edge)}), and "
+            "remix-auto is the one built to name a long-run winner."
+        ]
+    reasons.append(_explain_streaks(rewards, delay))
+
+    if compare(policy, "best-fixed").is_clear:
+        reasons.append("Switching beat even the best single arm, picked with hindsight.")
+    if not compare(policy, "uniform").is_clear:
+        reasons.append("It did not clearly beat an even split, so learning may gain little here.")
+    for rival in runs:
+        if rival != "best-fixed" and (found := compare(rival, policy)).is_clear:
+            kind = "The baseline " if rival in BASELINES else ""
+            reasons.append(f"{kind}{rival} did better still on this file, by {amount(found)}.")
+    return Advice(policy, reasons)
+
+
+def _explain_streaks(rewards: Series, delay: int) -> str:
+    later = "at the next step" if delay == 0 else f"{delay + 1:,} steps later, when it is known"
+    correlation = persistence(rewards, delay + 1)
+    if correlation is None:
+        return f"An arm's good or bad spell tells nothing clear about it {later}."
+    strength = "faintly" if correlation < 0.15 else "clearly"
+    return (
+        f"An arm's good or bad spell still shows {strength} {later} "
+        f"(correlation {correlation:.2f}), and such streaks are what tracker follows."
+    )

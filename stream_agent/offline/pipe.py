@@ -1,0 +1,98 @@
+"""The worker's processor on JSON Lines, with no broker."""
+
+import codecs
+import queue
+import threading
+from collections.abc import Iterator
+from typing import Any, BinaryIO
+
+from stream_agent.clock import wall_clock
+from stream_agent.config import Config
+from stream_agent.engine import limits
+from stream_agent.engine.catalog import Catalog
+from stream_agent.engine.events import Effects
+from stream_agent.engine.roster import Roster
+from stream_agent.wire.decode import kind_of
+from stream_agent.wire.encode import decision_value, rejection_line
+from stream_agent.wire.processor import Output, Processor
+from stream_agent.wire.records import PlainRecord
+from stream_agent.wire.summary import summarize
+
+_READ_BYTES = 64 * 1024
+
+
+class Pipe:
+    """Decisions go to `stdout` and rejections to `stderr`, one JSON line each."""
+
+    def __init__(self, config: Config, stdout: BinaryIO, stderr: BinaryIO) -> None:
+        self._roster = Roster(Catalog({}), config.limits.experiments)
+        self._processor = Processor(self._roster)
+        self._stdout, self._stderr = stdout, stderr
+        self._line = self._now = 0
+        out = self._open_batch()
+        self._roster.configure(Catalog(config.experiments), self._processor.is_home, out.now, out)
+        self._write(out)
+
+    def run(self, stdin: BinaryIO) -> None:
+        """Process an unbuffered stream to its end, and keep time while it pauses."""
+        batches: queue.Queue[list[bytes] | OSError | None] = queue.Queue(maxsize=4)
+        threading.Thread(target=_read_into, args=(stdin, batches), daemon=True).start()
+        while True:
+            try:
+                lines = batches.get(timeout=self._seconds_to_next_timer())
+            except queue.Empty:
+                lines = []
+            if isinstance(lines, OSError):
+                raise lines
+            if lines is None:
+                break
+            self._process(lines)
+        for experiment in self._roster.active.values():
+            experiment.settle_answered(Effects())
+
+    def summaries(self) -> dict[str, dict[str, Any]]:
+        return {name: summarize(experiment) for name, experiment in self._roster.active.items()}
+
+    def _open_batch(self) -> Output:
+        self._now = max(self._now, wall_clock())
+        return Output(self._now)
+
+    def _process(self, lines: list[bytes]) -> None:
+        out = self._open_batch()
+        for line in lines:
+            self._line += 1
+            if value := line.removeprefix(codecs.BOM_UTF8).strip():
+                record = PlainRecord("stdin", 0, self._line, out.now, None, value)
+                self._processor.process(kind_of(record), (record,), out)
+        self._processor.finish(out.now, out)
+        self._write(out)
+
+    def _write(self, out: Output) -> None:
+        self._stderr.write(b"".join(rejection_line(each) + b"\n" for each in out.rejections))
+        self._stderr.flush()
+        self._stdout.write(b"".join(decision_value(each) + b"\n" for each in out.to_publish()))
+        self._stdout.flush()
+
+    def _seconds_to_next_timer(self) -> float | None:
+        timers = self._roster.by_clock.earliest(), self._roster.by_watermark.earliest()
+        due = min((each for each in timers if each is not None), default=None)
+        return None if due is None else max(1, due - wall_clock()) / 1000
+
+
+def _read_into(stream: BinaryIO, batches: "queue.Queue[list[bytes] | OSError | None]") -> None:
+    try:
+        for lines in _lines(stream):
+            batches.put(lines)
+    except OSError as error:
+        batches.put(error)
+    batches.put(None)
+
+
+def _lines(stream: BinaryIO) -> Iterator[list[bytes]]:
+    """The whole lines of each read. Of a line past the limit, only enough to reject it is kept."""
+    unfinished = b""
+    while chunk := stream.read(_READ_BYTES):
+        *lines, unfinished = (unfinished + chunk).split(b"\n")
+        unfinished = unfinished[: 2 * limits.RECORD_BYTES]
+        yield lines
+    yield [unfinished]

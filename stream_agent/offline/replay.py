@@ -1,0 +1,168 @@
+"""A table of rewards played as a restless bandit: a policy sees only the cell that it picks."""
+
+import json
+import math
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from stream_agent.engine.spec import RewardSpec
+from stream_agent.errors import UserError
+from stream_agent.offline.advice import advise, lead
+from stream_agent.offline.comparison import Comparison, direction, number_format
+from stream_agent.offline.contenders import line_up
+from stream_agent.offline.runner import Progress, Run, Series, checkpoints, part_of, play
+from stream_agent.offline.table import Table
+from stream_agent.policies.spaces import Arm, Arms
+
+_TERMS = (
+    "best-fixed is the best single arm in hindsight. A lead is how much better than it a policy "
+    "did per step, with a 95% margin."
+)
+
+
+class TableWorld:
+    """An environment whose rewards are a table's cells. Unlike a scenario's, they may be costs."""
+
+    def __init__(self, table: Table, reward: RewardSpec) -> None:
+        self.space = Arms(table.arms)
+        self.reward_range = (reward.min, reward.max)
+        self.columns: dict[str, Series] = dict(zip(table.arms, table.rewards.T, strict=True))
+        self.best_arm = max(table.arms, key=lambda arm: direction(reward) * self.mean(arm))
+
+    def mean(self, arm: Arm) -> float:
+        return float(np.nanmean(self.columns[str(arm)]))
+
+    def pull(self, index: int, arm: Arm) -> float:
+        return float(self.columns[str(arm)][index])
+
+
+def reward_spec(
+    table: Table, goal: Literal["maximize", "minimize"], low: float | None, high: float | None
+) -> RewardSpec:
+    """The range is the table's own unless it is given, so a change of units changes no choice."""
+    least = float(np.nanmin(table.rewards)) if low is None else low
+    most = float(np.nanmax(table.rewards)) if high is None else high
+    if least == most and high is None:
+        most += abs(most) or 1.0
+    try:
+        return RewardSpec(least, most, goal, out_of_range="clip")
+    except ValueError as error:
+        raise UserError(f"rewards cannot run from {least:g} to {most:g}: {error}") from None
+
+
+def replay(
+    name: str,
+    table: Table,
+    labels: Sequence[str],
+    reward: RewardSpec,
+    *,
+    delay: int,
+    seed: int,
+    progress: Progress,
+) -> Comparison:
+    """Play each policy once. With none named, play them all and say which suits the table."""
+    world, steps = TableWorld(table, reward), len(table.rewards)
+    contenders = line_up(labels, world)
+    runs = {}
+    for place, contender in enumerate(contenders):
+        part = part_of(progress, place, len(contenders))
+        run = play(contender, world, reward, steps=steps, delay=delay, seed=seed, progress=part)
+        runs[contender.label] = run
+
+    fixed, fixed_mean = world.columns[world.best_arm], world.mean(world.best_arm)
+    uniform_mean = float(np.nanmean(table.rewards))
+    spread = float(np.nanmax(table.rewards) - np.nanmin(table.rewards))
+    style = number_format(min(abs(fixed_mean), spread) or abs(fixed_mean) or spread)
+    advice = None if labels else advise(table.rewards, runs, reward, delay, style)
+    results = {label: _result(run, table.arms) for label, run in runs.items()}
+    headline = advice.policy if advice else labels[0]
+    marks = np.array(checkpoints(steps)) - 1
+    return Comparison(
+        title=f"Replay of {name}",
+        setup=[
+            *_describe(table, reward, delay),
+            f"The best fixed arm is {world.best_arm}, with a mean of {fixed_mean:{style}}; "
+            f"an even split gives {uniform_mean:{style}}.",
+        ],
+        table=[
+            ["Policy", "Mean reward", "Lead over best-fixed", "Most played"],
+            *(_row(run, fixed, reward, style) for run in runs.values()),
+        ],
+        notes=[_TERMS, *([" ".join([f"Use {headline}.", *advice.reasons])] if advice else [])],
+        configuration=_configuration(table, reward, headline) if advice else "",
+        figures={
+            "steps": steps,
+            "policy": headline,
+            **results[headline],
+            "best_fixed_arm": world.best_arm,
+            "best_fixed_mean": fixed_mean,
+            "uniform_mean": uniform_mean,
+            "goal": reward.goal,
+            "delay": delay,
+            "seed": seed,
+            "columns_left_out": table.left_out,
+            "policies": results,
+            "advice": advice,
+        },
+        reward=reward,
+        world=lambda: world,
+        runs=list(runs.values()),
+        gain={
+            label: direction(reward) * np.nancumsum(run.rewards - fixed)[None, marks]
+            for label, run in runs.items()
+        },
+    )
+
+
+def _result(run: Run, arms: tuple[str, ...]) -> dict[str, Any]:
+    return {
+        "mean_reward": run.mean_reward,
+        "pulls": dict(zip(arms, run.pulls, strict=True)),
+        "lost": int(np.isnan(run.rewards).sum()),
+        "best": run.best,
+    }
+
+
+def _row(run: Run, fixed: Series, reward: RewardSpec, style: str) -> list[str]:
+    found, pulls = lead(run.rewards, fixed, reward), run.pulls
+    margin = f" ± {found.margin:{style}}" if math.isfinite(found.margin) else ""
+    return [
+        run.contender.label,
+        "none came" if math.isnan(run.mean_reward) else f"{run.mean_reward:{style}}",
+        "" if math.isnan(found.size) else f"{found.size + 0.0:+{style}}{margin}",
+        f"{run.arms[pulls.index(max(pulls))]} {max(pulls) / sum(pulls):4.0%}",
+    ]
+
+
+def _describe(table: Table, reward: RewardSpec, delay: int) -> list[str]:
+    steps, count = table.rewards.shape
+    listed = ", ".join(table.arms[:12]) + (f" and {count - 12:,} more" if count > 12 else "")
+    better = "higher" if reward.goal == "maximize" else "lower"
+    lines = [
+        f"{steps:,} steps of {listed}.",
+        f"Rewards from {reward.min:g} to {reward.max:g}, {better} is better, "
+        f"delayed by {delay:,} steps.",
+    ]
+    if table.left_out:
+        lines.append(f"Not read as arms: {', '.join(map(repr, table.left_out[:12]))}.")
+    if table.newest_first:
+        lines.append("The newest row is first, so the file is played from the bottom up.")
+    if lost := int(np.isnan(table.rewards).sum()):
+        lines.append(f"Empty cells, which are lost rewards and count in no mean: {lost:,}.")
+    if clipped := int(((table.rewards < reward.min) | (table.rewards > reward.max)).sum()):
+        lines.append(f"Cells outside the range, clipped for learning only: {clipped:,}.")
+    return lines
+
+
+def _configuration(table: Table, reward: RewardSpec, policy: str) -> str:
+    bounds = f"min = {reward.min:.12g}, max = {reward.max:.12g}"
+    return "\n".join(
+        [
+            "[experiments.my-experiment]",
+            f"arms = {json.dumps(table.arms, ensure_ascii=False)}",
+            f'policy = "{policy}"',
+            f'reward = {{ {bounds}, goal = "{reward.goal}", out_of_range = "clip" }}',
+        ]
+    )

@@ -1,0 +1,1 @@
+"""Plots of a comparison, and the page that holds them. Importing its modules needs matplotlib."""

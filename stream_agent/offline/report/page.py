@@ -1,0 +1,90 @@
+"""Writes a comparison as one HTML page that needs no other file and no network."""
+
+import base64
+import io
+import warnings
+from collections.abc import Iterator
+from html import escape
+from pathlib import Path
+
+from matplotlib import rc_context
+
+from stream_agent.errors import UserError
+from stream_agent.offline.comparison import Comparison
+from stream_agent.offline.report import arms, parameters, totals
+from stream_agent.offline.report.style import SETTINGS, Plot
+from stream_agent.policies.spaces import Box
+
+_CSS = """
+body { font: 16px/1.5 system-ui, sans-serif; color: #1f2933; background: white;
+       max-width: 56rem; margin: 2rem auto; padding: 0 1rem; overflow-wrap: anywhere }
+h2 { margin: 2.5rem 0 0 }
+img { width: 100% }
+table { border-collapse: collapse; margin: 1.5rem 0; font-variant-numeric: tabular-nums }
+th, td { padding: .3rem .9rem; text-align: right; border-bottom: 1px solid #d9dee3 }
+th:first-child, td:first-child { text-align: left; padding-left: 0 }
+pre { background: #f3f5f7; padding: 1rem; overflow-x: auto }
+"""
+
+
+def write_report(comparison: Comparison, page: Path | None, folder: Path | None) -> None:
+    """Write the page, and each plot as a PNG file in the folder; either may be left out."""
+    with rc_context(SETTINGS), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from")
+        plots = list(_plots(comparison))
+        try:
+            if page:
+                page.write_text(_page(comparison, plots), encoding="utf-8")
+            if folder:
+                folder.mkdir(parents=True, exist_ok=True)
+                for plot in plots:
+                    plot.figure.savefig(folder / f"{plot.name}.png", dpi=130)
+        except OSError as error:
+            raise UserError(f"cannot write {error.filename or page}: {error.strerror}") from None
+
+
+def _plots(comparison: Comparison) -> Iterator[Plot]:
+    if comparison.regret:
+        yield totals.regret(comparison)
+    if isinstance(space := comparison.world().space, Box):
+        yield from parameters.plots(comparison, space)
+    else:
+        yield totals.gain(comparison)
+        yield from arms.plots(comparison)
+
+
+def _page(comparison: Comparison, plots: list[Plot]) -> str:
+    header, *rows = comparison.table
+    configuration = comparison.configuration
+    return "\n".join(
+        [
+            '<!doctype html><html lang="en"><meta charset="utf-8">',
+            '<meta name="viewport" content="width=device-width, initial-scale=1">',
+            f"{_element('title', comparison.title)}<style>{_CSS}</style>",
+            _element("h1", comparison.title),
+            _element("p", " ".join(comparison.setup)),
+            f"<table>{_row('th', header)}{''.join(_row('td', row) for row in rows)}</table>",
+            *(_element("p", note) for note in comparison.notes),
+            _element("pre", configuration) if configuration else "",
+            *map(_section, plots),
+            "</html>\n",
+        ]
+    )
+
+
+def _element(tag: str, text: str) -> str:
+    return f"<{tag}>{escape(text)}</{tag}>"
+
+
+def _row(tag: str, cells: list[str]) -> str:
+    return f"<tr>{''.join(_element(tag, cell) for cell in cells)}</tr>"
+
+
+def _section(plot: Plot) -> str:
+    image = io.BytesIO()
+    plot.figure.savefig(image, format="svg", dpi=150, metadata={"Date": None})
+    source = f"data:image/svg+xml;base64,{base64.b64encode(image.getvalue()).decode()}"
+    return (
+        f"{_element('h2', plot.heading)}{_element('p', plot.caption)}"
+        f'<img alt="{escape(plot.heading)}" src="{source}">'
+    )

@@ -1,0 +1,64 @@
+"""Plots of running totals, with a line for each policy."""
+
+from itertools import cycle
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from stream_agent.offline.comparison import Comparison
+from stream_agent.offline.report.style import GREY, INK, PALETTE, Plot, panels, short, step_axis
+from stream_agent.offline.runner import Series, checkpoints
+from stream_agent.offline.simulate import standard_error
+
+_REFERENCES = {"uniform": GREY, "best-fixed": INK}
+
+
+def regret(comparison: Comparison) -> Plot:
+    return Plot(
+        "regret",
+        "Pseudo-regret",
+        "Lower is better. A line that flattens has settled on the best long-run choice. Bands are "
+        "one standard error over the seeds, and baselines are dashed.",
+        _lines(comparison, comparison.regret, "pseudo-regret so far"),
+    )
+
+
+def gain(comparison: Comparison) -> Plot:
+    return Plot(
+        "gain",
+        "Against the best fixed choice",
+        "Higher is better. Below zero, this is the regret that was really suffered. Above zero, "
+        "switching has done better than any one choice could.",
+        _lines(comparison, comparison.gain, "total lead over the best fixed choice"),
+    )
+
+
+def _lines(comparison: Comparison, totals: dict[str, Series], quantity: str) -> Figure:
+    figure, (axes,) = panels(1, 1, 3.4)
+    steps = len(comparison.runs[0].picks)
+    marks, colours = [0, *checkpoints(steps)], cycle(PALETTE)
+    lines, labels, extents = [], [], [0.0]
+    for run in comparison.runs:
+        label = run.contender.label
+        seeds = np.pad(totals[label], ((0, 0), (1, 0)))
+        mean, error = seeds.mean(axis=0), np.nan_to_num(standard_error(seeds))
+        colour = _REFERENCES.get(label) or next(colours)
+        dashes, width = ("--", 1.2) if run.contender.is_baseline else ("-", 2)
+        lines += axes.plot(marks, mean, dashes, color=colour, linewidth=width)
+        axes.fill_between(marks, mean - error, mean + error, color=colour, alpha=0.13, linewidth=0)
+        labels.append((mean[-1], short(label)))
+        # An even split can lose so much that it would flatten every other line.
+        if label != "uniform":
+            extents += [(mean - error).min(), (mean + error).max()]
+    if room := 0.08 * (max(extents) - min(extents)):
+        axes.set_ylim(min(extents) - room, max(extents) + room)
+    order = sorted(range(len(lines)), key=lambda place: -labels[place][0])
+    figure.legend(
+        [lines[place] for place in order],
+        [labels[place][1] for place in order],
+        loc="outside right upper",
+    )
+    step_axis(axes, steps)
+    axes.set_ylabel(quantity)
+    axes.grid(axis="y", alpha=0.25)
+    return figure

@@ -1,0 +1,176 @@
+"""Reads a table of rewards: a row for each step, and a column for each arm."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from datetime import datetime
+from itertools import chain, pairwise
+from pathlib import Path
+
+import numpy as np
+from msgspec import Struct
+from numpy.typing import NDArray
+
+from stream_agent.engine import limits
+from stream_agent.engine.events import quoted
+from stream_agent.engine.spec import name_fault
+from stream_agent.errors import UserError
+from stream_agent.offline import cells
+from stream_agent.offline.sheet import Sheet, read_sheet
+
+_TIME_NAME = re.compile(
+    r"(|#|unnamed: 0|id|index|row|step|ts|hour|date|time|(date|event|unix)[ _]?time|time[ _]?stamp"
+    r"|\w+_at)([ _]\(?(utc|m?s)\)?)?",
+    re.IGNORECASE,
+)
+# These could also name arms, so their values must rise as well.
+_COUNTER_NAME = re.compile(r"t|n|minute|day|week|month|year|period|round|epoch", re.IGNORECASE)
+_ROWS_TO_TRUST_A_RISE = 12
+
+
+class Table(Struct, frozen=True):
+    """`rewards` has a column for each of `arms`, and nan where a reward was lost."""
+
+    arms: tuple[str, ...]
+    rewards: NDArray[np.float64]
+    left_out: list[str] = []
+    """The columns that are not arms."""
+    newest_first: bool = False
+    """The file ran backwards in time, and `rewards` has been turned round."""
+
+
+def read_table(
+    path: Path,
+    *,
+    arms: Sequence[str] = (),
+    decimal: cells.Mark | None = None,
+    encoding: str = "utf-8-sig",
+) -> Table:
+    """Read the columns named in `arms`, or else every column of numbers that is not the time."""
+    try:
+        return _table(read_sheet(path, encoding), arms, decimal)
+    except UserError as error:
+        raise UserError(f"{path}: {error}") from None
+
+
+def _table(sheet: Sheet, wanted: Sequence[str], decimal: cells.Mark | None) -> Table:
+    header, columns = sheet.header, list(zip(*(row.cells for row in sheet.rows), strict=True))
+    used = [i for i, column in enumerate(columns) if not all(map(cells.is_lost, column))]
+    if len(used) > limits.ARMS + 1 and not wanted:
+        raise UserError(f"it has {len(used):,} columns, and the limit is {limits.ARMS:,} arms")
+    times = [i for i in used if _is_time(header[i], columns[i], leading=i == used[0])]
+    if wanted:
+        places = [_place_of(name, header, used) for name in dict.fromkeys(wanted)]
+    else:
+        places = _arm_places(header, columns, [i for i in used if i not in times])
+    names = tuple(header[place] for place in places)
+    _check_names(names)
+
+    rewards = _numbers(sheet, {header[place]: columns[place] for place in places}, decimal)
+    clocks = [_moments(columns[place]) for place in times if place not in places]
+    backwards = bool(clocks) and _rises(clocks[0][::-1])
+    left_out = [name for place, name in enumerate(header) if name and place not in places]
+    return Table(names, rewards[::-1] if backwards else rewards, left_out, backwards)
+
+
+def _place_of(name: str, header: list[str], used: list[int]) -> int:
+    found = [i for i in used if header[i] == name] or [
+        i for i in used if header[i].casefold() == name.casefold()
+    ]
+    if len(found) != 1:
+        offered = quoted([header[i] for i in used])
+        raise UserError(f"--arm {name!r} must name one of the columns with values: {offered}")
+    return found[0]
+
+
+def _arm_places(header: list[str], columns: list[tuple[str, ...]], places: list[int]) -> list[int]:
+    numeric = [place for place in places if _holds_numbers(columns[place])]
+    if not numeric:
+        raise UserError(
+            "it has no column of rewards; each arm needs a column of numbers, with commas, "
+            "semicolons or tabs between the columns"
+        )
+    if len(numeric) == 1 and len(places) > 1:
+        raise UserError(
+            f"only the column {quoted(header[numeric[0]])} holds numbers; replay needs a column "
+            "for each arm, with what that arm would have earned at each step"
+        )
+    return numeric
+
+
+def _check_names(names: tuple[str, ...]) -> None:
+    if len(names) > limits.ARMS:
+        raise UserError(f"it has {len(names):,} arms, and the limit is {limits.ARMS:,}")
+    for name, count in Counter(names).items():
+        if not name:
+            raise UserError("a column of numbers has no name in the header")
+        if fault := name_fault(name):
+            raise UserError(f"in the header, {fault}")
+        if count > 1:
+            raise UserError(f"{count} columns are named {name!r}")
+
+
+def _holds_numbers(column: Sequence[str]) -> bool:
+    """One number is enough: an arm with bad cells must be refused, not quietly left out."""
+    return any(map(cells.is_number, dict.fromkeys(column)))
+
+
+def _is_time(name: str, column: Sequence[str], leading: bool) -> bool:
+    if _TIME_NAME.fullmatch(name) and (name or leading):
+        return True
+    if _COUNTER_NAME.fullmatch(name):
+        return _rises(_moments(column))
+    if not leading:
+        return False
+    if not _holds_numbers(column):
+        return any(character.isdigit() for character in column[0])
+    # A counter, a Unix time or a spreadsheet's day number, under a name that we do not know.
+    moments = _moments(column)
+    return (
+        len(set(moments)) == len(column) >= _ROWS_TO_TRUST_A_RISE
+        and _rises(moments)
+        and all(moment.is_integer() or moment > 10_000 for moment in moments)
+    )
+
+
+def _moments(column: Sequence[str]) -> list[float]:
+    """Times that are numbers or ISO dates. Other spellings give none, and keep the file's order."""
+    try:
+        return [float(cell.replace(",", ".")) for cell in column]
+    except ValueError:
+        pass
+    try:
+        times = [datetime.fromisoformat(cell) for cell in column]
+        return [(time - times[0]).total_seconds() for time in times]
+    except (ValueError, TypeError):
+        return []
+
+
+def _rises(moments: list[float]) -> bool:
+    return bool(moments) and moments[0] < moments[-1] and all(a <= b for a, b in pairwise(moments))
+
+
+def _numbers(
+    sheet: Sheet, columns: dict[str, tuple[str, ...]], decimal: cells.Mark | None
+) -> NDArray[np.float64]:
+    def fault(cell: str, complaint: str) -> UserError:
+        name, column = next(item for item in columns.items() if cell in item[1])
+        line = sheet.rows[column.index(cell)].line
+        return UserError(f"line {line}, column {name!r}: {quoted(cell)} {complaint}")
+
+    distinct = dict.fromkeys(chain.from_iterable(columns.values()))
+    mark = decimal or cells.decimal_mark(distinct)
+    if mark is None:
+        for cell in filter(cells.is_ambiguous, distinct):
+            if "," in cell or sheet.separator == ";":
+                raise fault(cell, "can be read two ways; give --decimal . or --decimal ,")
+    values, unit = {}, ""
+    for cell in distinct:
+        try:
+            values[cell] = cells.to_number(cell, mark or ".")
+        except ValueError as error:
+            raise fault(cell, f"{error}; mend or empty it, or pick columns with --arm") from None
+        unit = unit or cells.unit_of(cell)
+        if cells.unit_of(cell) not in ("", unit):
+            raise fault(cell, f"is not in {unit}, as earlier cells are")
+    return np.array([[values[cell] for cell in column] for column in columns.values()]).T
