@@ -7,7 +7,6 @@ import numpy as np
 from msgspec import Struct
 
 from stream_agent.engine.spec import RewardSpec
-from stream_agent.offline.baselines import BASELINES
 from stream_agent.offline.comparison import direction
 from stream_agent.offline.runner import Run, Series
 
@@ -67,7 +66,7 @@ def persistence(rewards: Series, lag: int) -> float | None:
 def advise(
     rewards: Series, runs: Mapping[str, Run], reward: RewardSpec, delay: int, style: str
 ) -> Advice:
-    """`tracker` if it clearly did better; else `remix-auto`, which also gives a verdict."""
+    """`tracker` if it did better, clearly or with streaks to account for it; else `remix-auto`."""
 
     def compare(ours: str, theirs: str) -> Lead:
         return lead(runs[ours].rewards, runs[theirs].rewards, reward)
@@ -79,18 +78,17 @@ def advise(
     if len(rewards) < _FEWEST_STEPS or math.isinf(edge.margin) or rewards.shape[1] == 1:
         need = f"Telling policies apart takes two arms and {_FEWEST_STEPS} rows or more."
         return Advice("remix-auto", [f"It is the default. {need}"])
-    policy = "tracker" if edge.is_clear else "remix-auto"
-    if edge.is_clear:
-        reasons = [f"It did better than remix-auto by {amount(edge)}."]
-    elif compare("remix-auto", "tracker").is_clear:
-        reasons = [f"It did better than tracker by {amount(edge)}."]
-    else:
-        ahead = "tracker" if edge.size > 0 else "remix-auto"
-        reasons = [
-            f"Neither it nor tracker did clearly better ({ahead} by {amount(edge)}), and "
-            "remix-auto is the one built to name a long-run winner."
-        ]
-    reasons.append(_explain_streaks(rewards, delay))
+    correlation = persistence(rewards, delay + 1)
+    follow = edge.is_clear or (edge.size > 0 and correlation is not None)
+    policy, other = ("tracker", "remix-auto") if follow else ("remix-auto", "tracker")
+    found = compare(policy, other)
+    outcome = f"It did {'better' if found.size >= 0 else 'worse'} than {other} by {amount(found)}"
+    reasons = [
+        f"{outcome}." if found.is_clear else f"{outcome}, which may be chance.",
+        _explain_streaks(correlation, delay),
+    ]
+    if not follow:
+        reasons.append("remix-auto looks for the best arm in the long run, and says when it knows.")
 
     if compare(policy, "best-fixed").is_clear:
         reasons.append("Switching beat even the best single arm, picked with hindsight.")
@@ -98,16 +96,14 @@ def advise(
         reasons.append("It did not clearly beat an even split, so learning may gain little here.")
     for rival in runs:
         if rival != "best-fixed" and (found := compare(rival, policy)).is_clear:
-            kind = "The baseline " if rival in BASELINES else ""
-            reasons.append(f"{kind}{rival} did better still on this file, by {amount(found)}.")
+            reasons.append(f"On this file {rival} did better still, by {amount(found)}.")
     return Advice(policy, reasons)
 
 
-def _explain_streaks(rewards: Series, delay: int) -> str:
+def _explain_streaks(correlation: float | None, delay: int) -> str:
     later = "at the next step" if delay == 0 else f"{delay + 1:,} steps later, when it is known"
-    correlation = persistence(rewards, delay + 1)
     if correlation is None:
-        return f"An arm's good or bad spell tells nothing clear about it {later}."
+        return f"A good or bad reward says nothing clear about its arm {later}."
     strength = "faintly" if correlation < 0.15 else "clearly"
     return (
         f"An arm's good or bad spell still shows {strength} {later} "

@@ -24,7 +24,7 @@ def grid(space: Space) -> list[Arm]:
     if isinstance(space, Arms):
         return list(space.names)
     dimensions = len(space.parameters)
-    side = math.ceil(GRID_POINTS ** (1 / dimensions))
+    side = round(GRID_POINTS ** (1 / dimensions))
     centres = [(cell + 0.5) / side for cell in range(side)]
     settings = [space.at(point) for point in product(centres, repeat=dimensions)]
     # Neighbouring centres can round to one step.

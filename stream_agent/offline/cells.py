@@ -14,6 +14,8 @@ _NUMBER = re.compile(
     r"(?P<digits>[.,]?\d(?:[\d.,]|[\s'’](?=\d{3}))*)(?P<exponent>[eE][-+]?\d+)?"
     r"\s?(?P<unit>[%$€£¥₹]|[^\W\d]{1,7})?(?P<close>\)?)"
 )
+# Nearly every cell of a large file, and much quicker to read.
+_PLAIN = re.compile(r"-?\d{1,20}(\.\d*)?")
 _SPACERS = re.compile(r"[\s'’]")
 _EITHER_WAY = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 _WELL_FORMED = {
@@ -34,7 +36,7 @@ def is_number(cell: str) -> bool:
 
 def unit_of(cell: str) -> str:
     """The currency or unit beside a number. A percentage is a plain number."""
-    match = _NUMBER.fullmatch(cell)
+    match = None if _PLAIN.fullmatch(cell) else _NUMBER.fullmatch(cell)
     return (match["currency"] or match["unit"] or "").strip("%").lower() if match else ""
 
 
@@ -54,6 +56,8 @@ def to_number(cell: str, mark: Mark) -> float:
     >>> [to_number(cell, ",") for cell in ("1.234,5 €", "12,5%", "(3)", "TRUE")]
     [1234.5, 0.125, -3.0, 1.0]
     """
+    if mark == "." and _PLAIN.fullmatch(cell):
+        return float(cell)
     if is_lost(cell):
         return math.nan
     if cell.lower() in _TRUTHS:

@@ -142,8 +142,8 @@ def _describe(table: Table, reward: RewardSpec, delay: int) -> list[str]:
     better = "higher" if reward.goal == "maximize" else "lower"
     lines = [
         f"{steps:,} steps of {listed}.",
-        f"Rewards from {reward.min:g} to {reward.max:g}, {better} is better, "
-        f"delayed by {delay:,} steps.",
+        f"Rewards run from {reward.min:g} to {reward.max:g}, and {better} is better. "
+        f"Delay: {delay:,}.",
     ]
     if table.left_out:
         lines.append(f"Not read as arms: {', '.join(map(repr, table.left_out[:12]))}.")

@@ -41,6 +41,8 @@ def read_sheet(path: Path, encoding: str) -> Sheet:
     top = _header_place(rows)
     header = rows[top].cells
     body = [row for row in rows[top + 1 :] if row.cells != header]
+    if body and _is_units(body[0]):
+        del body[0]
     while body and _is_footer(body[-1], body[0]):
         body.pop()
     if not body:
@@ -89,7 +91,7 @@ def _rows(text: str, separator: str) -> list[Row]:
 
 
 def _separator(text: str) -> str:
-    """The first that splits most of the lines that hold any."""
+    """The first that is found, outside quotes, in most of the lines."""
     lines = [line for line in text[:200_000].splitlines()[:_SAMPLE_ROWS] if line.strip()]
     unquoted = [re.sub(r'"[^"]*"', "", line.strip(" ")) for line in lines]
     counts = Counter(mark for line in unquoted for mark in _SEPARATORS if mark in line)
@@ -106,8 +108,7 @@ def _header_place(rows: list[Row]) -> int:
     while (
         place + 1 < len(filled)
         and filled[place + 1] >= filled[place]
-        and not any(is_number(cell) or _is_gap(cell) for cell in rows[place + 1].cells[1:])
-        and _is_words(rows[place + 1].cells[0])
+        and _is_names(rows[place + 1])
     ):
         place += 1
     first, *others = rows[place].cells
@@ -127,9 +128,23 @@ def _is_words(cell: str) -> bool:
     return not (is_number(cell) or _is_gap(cell) or re.search(r"^\d|\d[-/.:,\s]+\d", cell))
 
 
+def _is_names(row: Row) -> bool:
+    first, *others = row.cells
+    values = any(is_number(cell) or _is_gap(cell) for cell in others)
+    return _is_words(first) and not values and not _is_units(row)
+
+
+def _is_units(row: Row) -> bool:
+    """Every arm has the same unit, so a row of units repeats itself."""
+    if any(is_number(cell) or re.search(r"\d", cell) for cell in row.cells):
+        return False
+    words = list(filter(None, row.cells))
+    return len(set(words)) < len(words)
+
+
 def _is_footer(row: Row, first: Row) -> bool:
     label, *others = row.cells
     if _TOTAL.fullmatch(label):
         return True
     is_sentence = " " in label and len(re.findall(r"[^\W\d]{3,}", label)) > 1
-    return row is not first and not others and (is_sentence or label.startswith(("#", "(")))
+    return row is not first and not others and (is_sentence or label.startswith(("# ", "```")))

@@ -21,7 +21,7 @@ _TERMS = (
     "that distance for what the policy calls best at the end. best-fixed knows the best in advance."
 )
 _STREAKS = "Following streaks can earn more than any fixed arm, at a high pseudo-regret."
-_GRID = "thompson, ucb1 and uniform choose among a grid of 20 to 32 settings."
+_GRID = "thompson, ucb1 and uniform choose among a grid of 16 to 32 settings."
 
 
 class _Score(Struct, frozen=True):
@@ -60,7 +60,7 @@ def simulate(
         title=f"Simulation of {name}",
         setup=[
             f"{scenario.description[0].upper()}{scenario.description[1:]}.",
-            f"{spread}; {steps:,} steps; rewards delayed by {delay:,} steps.",
+            f"{spread}. Steps: {steps:,}. Delay: {delay:,}.",
         ],
         table=_table(results),
         notes=[_TERMS, _STREAKS if isinstance(world.space, Arms) else _GRID],

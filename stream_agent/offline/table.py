@@ -170,7 +170,8 @@ def _numbers(
             values[cell] = cells.to_number(cell, mark or ".")
         except ValueError as error:
             raise fault(cell, f"{error}; mend or empty it, or pick columns with --arm") from None
-        unit = unit or cells.unit_of(cell)
-        if cells.unit_of(cell) not in ("", unit):
-            raise fault(cell, f"is not in {unit}, as earlier cells are")
+        if found := cells.unit_of(cell):
+            unit = unit or found
+            if found != unit:
+                raise fault(cell, f"is not in {unit}, as earlier cells are")
     return np.array([[values[cell] for cell in column] for column in columns.values()]).T

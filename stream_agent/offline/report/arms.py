@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
+from matplotlib import colormaps
 from matplotlib.colors import ListedColormap
 
 from stream_agent.offline.comparison import Comparison, direction, number_format
@@ -38,7 +39,7 @@ def _traffic(comparison: Comparison, shown: list[int]) -> Plot:
         world = comparison.world()
         offered.append(_binned(np.array([world.pull(i, name) for i in range(steps)]), edges))
     low, high = np.nanpercentile(offered, [1, 99])
-    shades = style.WARM(np.linspace(0, 0.7, 64))[:: -direction(comparison.reward)]
+    shades = colormaps["OrRd"](np.linspace(0, 0.7, 64))[:: -direction(comparison.reward)]
     digits = number_format(float(np.nanmean(offered)))
 
     figure, grid = style.panels(len(runs), 1, 0.35 + 0.2 * max(3, len(shown)), sharex=True)
@@ -49,7 +50,9 @@ def _traffic(comparison: Comparison, shown: list[int]) -> Plot:
         )
         for lane, place in enumerate(shown):
             half = 0.36 * _binned((run.picks == place).astype(float), edges)
-            axes.stairs(lane + half, edges, baseline=lane - half, fill=True, color=style.BLUE)
+            axes.stairs(
+                lane + half, edges, baseline=lane - half, fill=True, color=style.BLUE, snap=False
+            )
         axes.hlines(lanes[1:-1], 0, steps, color="white", linewidth=1.5)
         axes.set_yticks(range(len(shown)), map(style.short, names))
         axes.set_ylim(lanes[-1], lanes[0])
@@ -102,6 +105,7 @@ def _intervals(comparison: Comparison, runs: list[Run], shown: list[int]) -> Plo
         "intervals",
         "Intervals over time",
         "Each policy's estimate of each arm's mean, with its interval. The dotted line is the true "
-        "long-run mean, or in a replay the column's mean.",
+        "long-run mean, or in a replay the column's mean. A policy that plays an arm only in its "
+        "good spells sees more than that.",
         figure,
     )

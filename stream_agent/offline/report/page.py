@@ -15,6 +15,7 @@ from stream_agent.offline.report import arms, parameters, totals
 from stream_agent.offline.report.style import SETTINGS, Plot
 from stream_agent.policies.spaces import Box
 
+_FIRST_SEED = "The plots of traffic, intervals and the tree show the first seed."
 _CSS = """
 body { font: 16px/1.5 system-ui, sans-serif; color: #1f2933; background: white;
        max-width: 56rem; margin: 2rem auto; padding: 0 1rem; overflow-wrap: anywhere }
@@ -65,6 +66,7 @@ def _page(comparison: Comparison, plots: list[Plot]) -> str:
             _element("p", " ".join(comparison.setup)),
             f"<table>{_row('th', header)}{''.join(_row('td', row) for row in rows)}</table>",
             *(_element("p", note) for note in comparison.notes),
+            _element("p", _FIRST_SEED) if comparison.regret else "",
             _element("pre", configuration) if configuration else "",
             *map(_section, plots),
             "</html>\n",

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import cast
 
 import numpy as np
+from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
@@ -29,7 +30,8 @@ def plots(comparison: Comparison, space: Box) -> Iterator[Plot]:
     if trees and len(space.parameters) == 1:
         caption = (
             "Above: the true curve, and each leaf's mean reward with its interval; a larger dot "
-            "has more pulls. Below: the leaves' cells, darker where more steps were played."
+            "has more pulls, and the dotted line is what the policy calls best. Below: the leaves' "
+            "cells, darker where more steps were played."
         )
         yield Plot("tree", "The tree over the curve", caption, _line(comparison, space, trees))
     elif trees:
@@ -116,7 +118,7 @@ def _plane(comparison: Comparison, space: Box, trees: list[tuple[Run, list[Leaf]
         # Equal areas for each shade, or a broad summit would be one flat colour.
         levels = np.unique(np.quantile(means, np.linspace(0, 1, 13)))
         if len(levels) > 1:
-            shades = style.WARM(np.linspace(0, 0.65, len(levels) - 1))
+            shades = colormaps["YlGn"](np.linspace(0, 0.6, len(levels) - 1))
             axes.contourf(xs, ys, means, levels=levels, colors=shades)
         for leaf in leaves:
             if all(leaf.cell[name][0] <= best[name] <= leaf.cell[name][1] for name, _ in others):
@@ -126,7 +128,7 @@ def _plane(comparison: Comparison, space: Box, trees: list[tuple[Run, list[Leaf]
         axes.scatter(
             optimum[x], optimum[y], s=170, marker="*", color="white", ec=style.INK, zorder=3
         )
-        axes.scatter(best[x], best[y], s=40, color=style.BLUE, ec="white", zorder=4)
+        axes.scatter(best[x], best[y], s=40, color=style.BLUE, ec="white", zorder=4, clip_on=False)
         axes.set(xlabel=x, xscale=first.scale, yscale=second.scale)
         axes.set_title(style.short(run.contender.label))
     grid[0].set_ylabel(y)

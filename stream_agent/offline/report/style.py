@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import StrMethodFormatter
@@ -15,7 +14,6 @@ INK, GREY = "#1f2933", "#7b8794"
 BLUE = "#0b5cad"
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
 PALETTE = [BLUE, "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6b4c9a", "#8c6d31"]
-WARM = colormaps["OrRd"]
 
 SETTINGS: dict[Any, Any] = {
     "axes.edgecolor": GREY,
@@ -25,6 +23,8 @@ SETTINGS: dict[Any, Any] = {
     "axes.titlelocation": "left",
     "axes.titlesize": 10.5,
     "axes.titleweight": "bold",
+    "figure.constrained_layout.h_pad": 0.06,
+    "figure.constrained_layout.w_pad": 0.06,
     "font.size": 9.5,
     "legend.frameon": False,
     # The browser draws the text, so an arm's name may be in any script.
