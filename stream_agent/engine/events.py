@@ -99,9 +99,18 @@ class Effects:
 
     def __init__(self) -> None:
         self.decisions: list[Decision] = []
-        self.repeats: list[Decision] = []
-        """Earlier decisions, to be sent again because their request was."""
+        self.repeats: list[tuple[int, Decision]] = []
+        """Earlier decisions whose request came again, each with its place among `decisions`."""
         self.counts: defaultdict[Outcome, int] = defaultdict(int)
+
+    def to_publish(self) -> list[Decision]:
+        """New and repeated decisions, in the order of the events that called for them."""
+        merged: list[Decision] = []
+        taken = 0
+        for place, repeat in self.repeats:
+            merged += *self.decisions[taken:place], repeat
+            taken = place
+        return merged + self.decisions[taken:]
 
 
 class Cause(StrEnum):

@@ -114,7 +114,7 @@ class Experiment:
                 f"{quoted(self.state.name)} takes no requests; set step.on_request = true",
             )
         if earlier := self.steps.answer_to(request.request_id):
-            out.repeats.append(earlier)
+            out.repeats.append((len(out.decisions), earlier))
         else:
             eligible = self._checked_eligible(request.eligible)
             self._begin(now, out, eligible, request.request_id).ended = now
@@ -148,7 +148,7 @@ class Experiment:
 
     def wakes_at(self) -> int | None:
         """When the clock next ends the step in force or a pin."""
-        ends = self.current and self._ends_at(self.current)
+        ends = None if self.current is None else self._ends_at(self.current)
         pin = self.state.controls.pin
         if pin is None or pin.until is None:
             return ends

@@ -82,7 +82,7 @@ class Policy(ABC, Generic[SpaceT, OptionsT]):
     space_type: ClassVar[type[Arms] | type[Box]]
     options_type: ClassVar[type[Struct]] = NoOptions
     fixed_schedule: ClassVar[bool] = False
-    """True if its guarantee rests on when each arm is pulled, which rules out requests and shares."""
+    """Its guarantee rests on when each arm is pulled, which rules out requests and shares."""
 
     @abstractmethod
     def __init__(self, space: SpaceT, options: OptionsT, seed: int, state: bytes | None) -> None:

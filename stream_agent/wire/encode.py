@@ -1,0 +1,84 @@
+"""What the agent publishes, as bytes."""
+
+import msgspec
+from msgspec import Struct
+
+from stream_agent.engine import limits
+from stream_agent.engine.events import Cause, Command, Decision
+from stream_agent.wire.messages import DecisionMessage, ReceiptMessage, iso_time
+from stream_agent.wire.records import Headers, Kind, Record, record_size
+
+HEADER_PREFIX = "stream-agent."
+_KEPT_BYTES = 16 * 1024
+_encode = msgspec.json.Encoder().encode
+
+
+class Rejection(Struct, frozen=True):
+    """A record that was not applied."""
+
+    record: Record
+    kind: Kind
+    cause: Cause
+    message: str
+
+
+class Receipt(Struct, frozen=True):
+    """A command, and why it was refused if it was."""
+
+    command: Command
+    refusal: str | None
+
+
+def decision_value(d: Decision) -> bytes:
+    time = iso_time(d.time)
+    return _encode(
+        DecisionMessage(
+            d.experiment, d.step, d.arm, d.reason, d.best, d.probability, time, d.request_id
+        )
+    )
+
+
+def receipt_value(receipt: Receipt, now: int) -> bytes:
+    command = receipt.command
+    return _encode(
+        ReceiptMessage(
+            experiment=command.experiment,
+            command=command.action,
+            status="refused" if receipt.refusal else "accepted",
+            time=iso_time(now),
+            arm=command.arm,
+            seconds=command.seconds,
+            by=command.by,
+            why=command.why,
+            id=command.id,
+            message=receipt.refusal,
+        )
+    )
+
+
+def rejected_record(rejection: Rejection) -> tuple[bytes | None, bytes | None, Headers]:
+    """The key, value and headers for the rejected topic. An oversized record keeps its start."""
+    record = rejection.record
+    key, value, headers = record.key, record.value, record.headers
+    notes: dict[str, object] = {
+        "topic": record.topic,
+        "partition": record.partition,
+        "offset": record.offset,
+        "timestamp": record.timestamp,
+        "cause": rejection.cause,
+        "exception.message": rejection.message,
+    }
+    if (size := record_size(record)) > 3 * limits.RECORD_BYTES:
+        key, value, headers = key and key[:_KEPT_BYTES], value and value[:_KEPT_BYTES], ()
+        notes["truncated"] = size
+    ours = [(HEADER_PREFIX + name, str(note).encode()) for name, note in notes.items()]
+    return key, value, [*headers, *ours]
+
+
+def rejection_line(rejection: Rejection) -> bytes:
+    """A rejection as `pipe` reports it."""
+    record = rejection.record
+    text = (record.value or b"")[:_KEPT_BYTES].decode(errors="replace")
+    return _encode(
+        {"line": record.offset, "cause": rejection.cause, "error": rejection.message, "input": text}
+    )

@@ -1,0 +1,87 @@
+"""The JSON messages. They are the public contract, and the schemas are generated from them."""
+
+from datetime import UTC, datetime
+from functools import lru_cache
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from stream_agent.engine import limits
+from stream_agent.engine.events import Action
+from stream_agent.policies.base import Reason
+
+Name = Annotated[str, Meta(min_length=1, max_length=limits.NAME_LENGTH)]
+Id = Annotated[str, Meta(min_length=1, max_length=limits.ID_LENGTH)]
+Note = Annotated[str, Meta(max_length=limits.NOTE_LENGTH)]
+StepNumber = Annotated[int, Meta(ge=1, le=2**63 - 1)]
+ArmValue = Name | Annotated[dict[Name, int | float], Meta(max_length=limits.PARAMETERS)]
+Time = Annotated[str, Meta(extra_json_schema={"format": "date-time"})]
+
+
+class RewardMessage(Struct, omit_defaults=True, gc=False):
+    """The result of playing a decision. Unknown fields are ignored."""
+
+    reward: float | bool | str
+    experiment: Name | None = None
+    step: StepNumber | None = None
+    arm: ArmValue | None = None
+    id: Id | int | None = None
+    request_id: Id | int | None = None
+
+
+class RequestMessage(Struct, omit_defaults=True, gc=False):
+    """Asks for a decision of its own. Unknown fields are ignored."""
+
+    request_id: Id
+    experiment: Name | None = None
+    eligible: Annotated[list[Name], Meta(max_length=limits.ARMS)] | None = None
+
+
+class CommandMessage(Struct, omit_defaults=True, forbid_unknown_fields=True):
+    """An operator's order. An unknown field is refused: a misspelt `seconds` would pin for ever."""
+
+    command: Action
+    experiment: Name | None = None
+    arm: ArmValue | None = None
+    seconds: Annotated[float, Meta(ge=0.001, le=limits.SECONDS)] | None = None
+    by: Note | None = None
+    why: Note | None = None
+    id: Id | None = None
+
+
+class DecisionMessage(Struct, frozen=True, omit_defaults=True, gc=False):
+    """What to play in one step."""
+
+    experiment: Name
+    step: StepNumber
+    arm: ArmValue
+    reason: Reason
+    best: ArmValue
+    probability: Annotated[float, Meta(ge=0, le=1)]
+    time: Time
+    request_id: Id | None = None
+
+
+class ReceiptMessage(Struct, omit_defaults=True):
+    """A command, and whether it took effect. `message` says why it was refused."""
+
+    experiment: Name
+    command: Action
+    status: Literal["accepted", "refused"]
+    time: Time
+    arm: ArmValue | None = None
+    seconds: float | None = None
+    by: Note | None = None
+    why: Note | None = None
+    id: Id | None = None
+    message: str | None = None
+
+
+@lru_cache(maxsize=16)
+def iso_time(millis: int) -> str:
+    """A time as the messages spell it.
+
+    >>> iso_time(1_767_607_200_120)
+    '2026-01-05T10:00:00.120Z'
+    """
+    return f"{datetime.fromtimestamp(millis // 1000, UTC):%Y-%m-%dT%H:%M:%S}.{millis % 1000:03}Z"
