@@ -1,6 +1,7 @@
 import pytest
 
 from stream_agent.local.broker import Broker
+from tests.support.deployment import Deployment
 
 
 @pytest.fixture(scope="session")
@@ -10,3 +11,13 @@ def kafka(tmp_path_factory):
     properties = {"group.min.session.timeout.ms": 1000}
     with Broker(tmp_path_factory.mktemp("kafka"), properties=properties) as broker:
         yield broker
+
+
+@pytest.fixture
+def app(kafka, tmp_path):
+    """An app of its own on the shared broker."""
+    with Deployment(kafka.bootstrap_servers, tmp_path) as deployment:
+        yield deployment
+    # pytest shows this only for a test that failed.
+    for worker in deployment.workers:
+        print(worker.log)

@@ -7,7 +7,7 @@ import sys
 
 import typer
 
-from stream_agent.cli import local
+from stream_agent.cli import agent, local, offline
 from stream_agent.errors import UserError
 
 app = typer.Typer(
@@ -24,7 +24,12 @@ def _commands() -> None:
     pass
 
 
+app.command()(agent.run)
+app.command()(agent.check)
+app.command()(agent.pipe)
 app.command()(local.broker)
+app.command()(offline.simulate)
+app.command()(offline.replay)
 
 
 def main() -> None:

@@ -1,0 +1,115 @@
+"""Questions to the cluster about an app: its partitions, their offsets and their records."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Collection, Mapping
+from typing import Self
+
+import msgspec
+from aiokafka import AIOKafkaConsumer, TopicPartition
+from aiokafka.admin import AIOKafkaAdminClient, RecordsToDelete
+
+from stream_agent.config import KafkaConfig
+from stream_agent.engine.snapshot import damaged
+from stream_agent.kafka.connection import connection_options
+from stream_agent.kafka.internals import committed_reader
+from stream_agent.kafka.topics import Topics
+from stream_agent.wire.records import Record
+
+_STALL_SECONDS = 30
+
+
+class Layout(msgspec.Struct, frozen=True):
+    """The number of home partitions. Only the layout topic's first record counts.
+
+    It never changes, so partitions that are added to a topic cannot split an experiment in two.
+    """
+
+    partitions: int
+
+
+class Cluster:
+    """An async context manager. Its methods raise one of KAFKA_FAULTS when Kafka fails them."""
+
+    def __init__(self, config: KafkaConfig) -> None:
+        self.config = config
+        self.topics = Topics(config)
+        self.options = connection_options(config)
+        self.admin = AIOKafkaAdminClient(**self.options)
+        self._probe = AIOKafkaConsumer(**self.options)
+
+    async def __aenter__(self) -> Self:
+        try:
+            await self.admin.start()
+            await self._probe.start()
+        except BaseException:
+            await self.__aexit__()
+            raise
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._probe.stop()
+        await self.admin.close()
+
+    async def partition_counts(self) -> dict[str, int]:
+        """Every topic that this user may see. Asking for one by name could create it."""
+        described = await self.admin.describe_topics()
+        return {topic["topic"]: len(topic["partitions"]) for topic in described}
+
+    async def home_partitions(self) -> int | None:
+        """The layout's number of partitions, or None if no worker has started yet."""
+        if self.topics.layout not in await self.partition_counts():
+            return None
+        layout = TopicPartition(self.topics.layout, 0)
+        records = [record async for batch in self.read(layout) for record in batch]
+        try:
+            if records:
+                return msgspec.json.decode(records[0].value or b"", type=Layout).partitions
+        except msgspec.DecodeError as error:
+            raise damaged(f"the topic {layout.topic}", str(error)) from None
+        return None
+
+    async def starts(self, partitions: Collection[TopicPartition]) -> dict[TopicPartition, int]:
+        return dict(await self._probe.beginning_offsets(partitions))
+
+    async def ends(self, partitions: Collection[TopicPartition]) -> dict[TopicPartition, int]:
+        """The high watermarks, which lie beyond the records of open transactions too."""
+        return dict(await self._probe.end_offsets(partitions))
+
+    async def committed(self) -> dict[TopicPartition, int]:
+        """How far the workers have got in each input."""
+        offsets = await self.admin.list_consumer_group_offsets(self.config.app_id)
+        return {partition: committed.offset for partition, committed in offsets.items()}
+
+    async def trim(self, offsets: Mapping[TopicPartition, int]) -> None:
+        """Delete the records below these offsets."""
+        await self.admin.delete_records({tp: RecordsToDelete(at) for tp, at in offsets.items()})
+
+    async def read(
+        self, partition: TopicPartition, start: int = 0, *, wait_for_open: bool = True
+    ) -> AsyncGenerator[list[Record], None]:
+        """The committed records from `start`, or the first after it that is left, to the end.
+
+        Without `wait_for_open`, it ends before the first open transaction.
+        """
+        start = max(start, (await self.starts([partition]))[partition])
+        end = (await self.ends([partition]))[partition]
+        if start >= end:
+            return
+        reader = committed_reader(
+            self.options, fetch_max_wait_ms=50, max_partition_fetch_bytes=4 * 2**20
+        )
+        try:
+            await reader.start()
+            reader.assign([partition])
+            reader.seek(partition, start)
+            if not wait_for_open:
+                end = (await reader.end_offsets([partition]))[partition]
+            while start < end:
+                records: list[Record] = []
+                async with asyncio.timeout(_STALL_SECONDS):
+                    while await reader.position(partition) == start:
+                        records = (await reader.getmany(timeout_ms=20)).get(partition, [])
+                start = await reader.position(partition)
+                yield [record for record in records if record.offset < end]
+        finally:
+            await reader.stop()

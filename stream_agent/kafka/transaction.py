@@ -1,0 +1,139 @@
+"""The one writer of a partition, and the one function that commits for it."""
+
+import asyncio
+from collections.abc import Iterable, Iterator
+from typing import Self, TypeAlias
+
+from aiokafka import AIOKafkaProducer, TopicPartition
+
+from stream_agent.clock import wall_clock
+from stream_agent.kafka.cluster import Cluster
+from stream_agent.kafka.internals import drop_producer
+from stream_agent.wire.encode import decision_value, receipt_value, rejected_record
+from stream_agent.wire.ledger import Ledger
+from stream_agent.wire.processor import Output
+from stream_agent.wire.records import Headers, pack
+from stream_agent.wire.stored import KeyValue
+
+Outgoing: TypeAlias = tuple[bytes | None, bytes | None, Headers, int]
+"""A key, a value, headers and a timestamp."""
+
+_BATCH_BYTES = 900_000
+_COMMIT_SECONDS = 45
+_KEPT_AGE_MILLIS = 86_400_000
+
+
+class Writer:
+    """An async context manager. Entering it fences every earlier writer of the partition.
+
+    After any error it is spent, and so is the ledger: whether the transaction went through is known
+    only to the next recovery, whose fence completes or aborts it.
+    """
+
+    def __init__(self, cluster: Cluster, partition: int) -> None:
+        self._topics = cluster.topics
+        self._group = cluster.config.app_id
+        self._partition = partition
+        self._producer = AIOKafkaProducer(
+            **cluster.options,
+            transactional_id=f"{self._group}.{partition}",
+            transaction_timeout_ms=(_COMMIT_SECONDS + 15) * 1000,
+            max_batch_size=_BATCH_BYTES,
+            retry_backoff_ms=50,
+        )
+
+    async def __aenter__(self) -> Self:
+        try:
+            async with asyncio.timeout(_COMMIT_SECONDS):
+                await self._producer.start()
+        except BaseException:
+            await self.__aexit__()
+            raise
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await drop_producer(self._producer)
+
+    async def commit(
+        self, ledger: Ledger, out: Output, sources: Iterable[TopicPartition], *, whole: bool
+    ) -> None:
+        """Commit a batch's output, its journal entry, any snapshots due, and the sources' offsets.
+
+        With `whole`, every snapshot that is behind the journal is due.
+        """
+        entry = ledger.entry(out)
+        due = ledger.checkpoint_due()
+        state = ledger.checkpoint(whole=whole) if whole or (due and due <= out.now) else []
+        journal = TopicPartition(self._topics.journal, self._partition)
+        writes = {journal: _stamped(entry)} | self._outputs(out)
+        if state:
+            writes[TopicPartition(self._topics.state, self._partition)] = _stamped(state)
+        positions = {source: ledger.positions[source] for source in sources}
+
+        async with asyncio.timeout(_COMMIT_SECONDS):
+            await self._producer.begin_transaction()
+            # aiokafka would commit a transaction in which a send has failed, so each is awaited.
+            sends = [asyncio.create_task(self._send(*write)) for write in writes.items()]
+            offsets = asyncio.create_task(self._send_positions(positions))
+            try:
+                await asyncio.gather(*sends, offsets)
+            finally:
+                for task in (*sends, offsets):
+                    task.cancel()
+            await self._producer.commit_transaction()
+        ledger.offset = sends[0].result()
+
+    def _outputs(self, out: Output) -> dict[TopicPartition, Iterable[Outgoing]]:
+        topics, now = self._topics, wall_clock()
+        writes: dict[TopicPartition, Iterable[Outgoing]] = {}
+        if decisions := out.to_publish():
+            writes[TopicPartition(topics.decisions, self._partition)] = [
+                (decision.experiment.encode(), decision_value(decision), (), now)
+                for decision in decisions
+            ]
+        if out.rejections:
+            writes[TopicPartition(topics.rejected, self._partition)] = _rejected(out, now)
+        if out.receipts:
+            writes[TopicPartition(topics.audit, 0)] = [
+                (receipt.command.experiment.encode(), receipt_value(receipt, out.now), (), now)
+                for receipt in out.receipts
+            ]
+        for (home, kind), records in out.forwards.items():
+            target = TopicPartition(topics.forwarded, home)
+            bundles = [(None, bundle, (), now) for bundle in pack(kind, records)]
+            writes[target] = [*writes.get(target, ()), *bundles]
+        return writes
+
+    async def _send(self, target: TopicPartition, records: Iterable[Outgoing]) -> int:
+        """Write records in full batches, and return the offset of the first."""
+        offsets = []
+        batch = self._producer.create_batch()
+        for key, value, headers, timestamp in records:
+            while not batch.append(
+                key=key, value=value, headers=list(headers), timestamp=timestamp
+            ):
+                offsets.append(await self._send_batch(target, batch))
+                batch = self._producer.create_batch()
+        offsets.append(await self._send_batch(target, batch))
+        return offsets[0]
+
+    async def _send_batch(self, target: TopicPartition, batch: object) -> int:
+        sent = await self._producer.send_batch(batch, target.topic, partition=target.partition)
+        return int((await sent).offset)
+
+    async def _send_positions(self, positions: dict[TopicPartition, int]) -> None:
+        if positions:
+            await self._producer.send_offsets_to_transaction(positions, self._group)
+
+
+def _stamped(records: list[KeyValue]) -> Iterable[Outgoing]:
+    now = wall_clock()
+    return [(key, value, (), now) for key, value in records]
+
+
+def _rejected(out: Output, now: int) -> Iterator[Outgoing]:
+    for rejection in out.rejections:
+        # Kafka would refuse a record from the future, and soon delete one from long ago.
+        timestamp = rejection.record.timestamp
+        kept = now - _KEPT_AGE_MILLIS <= timestamp <= now
+        yield *rejected_record(rejection), timestamp if kept else now

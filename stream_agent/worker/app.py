@@ -1,0 +1,165 @@
+"""The Faust app, and every use of Faust's private names.
+
+Faust supervises the consumer, the agent and the timers. Its own transactions and tables are not
+used, and its consumer hands the agent one event for each fetched batch: docs/architecture.md says
+why.
+"""
+
+import asyncio
+import itertools
+import logging
+from collections.abc import AsyncIterator, Callable, Iterable
+from typing import Any, cast
+
+import faust
+from aiokafka import ConsumerRebalanceListener, TopicPartition
+from faust.app.base import BootStrategy
+from faust.tables.manager import TableManager
+from faust.transport.drivers.aiokafka import Consumer
+from faust.types import TP, ConsumerMessage, Message, StreamT
+from mode import Service, ServiceT
+
+from stream_agent.worker import notices
+from stream_agent.worker.intake import Batch
+from stream_agent.worker.owner import Owner
+
+_FAUST_LOG = logging.getLogger("faust")
+
+_TRIM_SECONDS = 30.0
+
+
+def build_app(owner: Owner, fail: Callable[[BaseException], None]) -> faust.App:
+    """The app around an owner whose intake has started."""
+    context = owner.context
+    app = _App(owner, fail)
+    inputs = app.topic(*context.cluster.topics.inputs, schema=_BatchSchema(), acks=False)
+
+    @app.agent(inputs, name="learn")
+    async def learn(batches: StreamT[Batch]) -> None:
+        async for batch in batches:
+            await owner.deliver(batch)
+
+    @app.timer(notices.INTERVAL_SECONDS)  # type: ignore[untyped-decorator]
+    async def log_notices() -> None:
+        context.notices.flush()
+
+    @app.timer(_TRIM_SECONDS)  # type: ignore[untyped-decorator]
+    async def trim() -> None:
+        await owner.trim()
+
+    return app
+
+
+class _BatchSchema(faust.Schema[None, Batch]):
+    """A message's value is a Batch already."""
+
+    def loads_value(self, app: Any, message: Message, **_: Any) -> Any:
+        return message.value
+
+
+class _Membership(Service, ConsumerRebalanceListener):  # type: ignore[misc]
+    """Stands where Faust keeps its consumer thread, so that fetches and seeks cannot interleave."""
+
+    logger = _FAUST_LOG
+
+    def __init__(self, app: "_App", **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self._app = app
+
+    async def subscribe(self, topics: Iterable[str]) -> None:
+        self._app.owner.context.intake.subscribe(topics, self)
+
+    def assignment(self) -> set[TP]:
+        """Empty, so that Faust has no offsets of its own to commit or to watch."""
+        return set()
+
+    async def on_partitions_revoked(self, revoked: Iterable[TopicPartition]) -> None:
+        await self._app.owner.release()
+
+    async def on_partitions_assigned(self, assigned: Iterable[TopicPartition]) -> None:
+        self._app.owner.assign(assigned)
+        await self._app.topics.on_partitions_assigned({TP(*source) for source in assigned})
+
+
+class _BatchConsumer(Consumer):
+    """Numbers its messages itself: Faust drops one whose offset is below the one before."""
+
+    app: "_App"
+    logger = _FAUST_LOG
+    _numbers = itertools.count()
+
+    def _new_consumer_thread(self) -> Any:
+        return _Membership(self.app, loop=self.loop, beacon=self.beacon)
+
+    async def getmany(self, timeout: float) -> AsyncIterator[tuple[TP, Message]]:
+        try:
+            batches = await self.app.owner.context.intake.fetch()
+        except Exception as error:
+            self.app.fail(error)
+            await self.sleep(timeout)
+            return
+        for batch in batches:
+            if self.app.owner.context.intake.is_current(batch):
+                message = self._wrap(batch)
+                yield message.tp, message
+
+    def _wrap(self, batch: Batch) -> Message:
+        return ConsumerMessage(
+            batch.source.topic,
+            batch.source.partition,
+            offset=next(self._numbers),
+            timestamp=0,
+            timestamp_type=0,
+            headers=None,
+            key=None,
+            value=cast(bytes, batch),
+            checksum=None,
+            # A stream silently skips a message of another generation.
+            generation_id=self.app.consumer_generation_id,
+        )
+
+
+class _NoTables(TableManager):
+    async def wait_until_tables_registered(self) -> None:
+        pass
+
+
+class _Boot(BootStrategy):
+    def server(self) -> Iterable[ServiceT]:
+        """No producer, web server, leader election, reply topic or table recovery."""
+        app = cast(_App, self.app)
+        return [app.consumer, app.agents, app.topics, app._fetcher]
+
+
+class _App(faust.App):
+    BootStrategy = _Boot
+    logger = _FAUST_LOG
+
+    def __init__(self, owner: Owner, fail: Callable[[BaseException], None]) -> None:
+        self.owner, self.fail = owner, fail
+        super().__init__(
+            owner.context.config.kafka.app_id,
+            loop=asyncio.get_running_loop(),
+            TableManager=_NoTables,
+            web_enabled=False,
+            # Each event is a whole batch, so a long queue would hold a backlog in memory.
+            stream_buffer_maxsize=2,
+        )
+
+    def _new_consumer(self) -> Consumer:
+        return _BatchConsumer(
+            self.transport,
+            callback=self.topics.on_message,
+            on_partitions_revoked=self._on_partitions_revoked,
+            on_partitions_assigned=self._on_partitions_assigned,
+            loop=self.loop,
+            beacon=self.beacon,
+        )
+
+    async def on_first_start(self) -> None:
+        """Faust would make a data directory here, and the worker keeps nothing on disk."""
+        self.flow_control.resume()
+
+    async def crash(self, reason: BaseException) -> None:
+        self.fail(reason)
+        await super().crash(reason)

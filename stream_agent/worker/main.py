@@ -1,0 +1,124 @@
+"""A worker's life: serve the views, wait for Kafka, run until a signal or a fault, and stop."""
+
+import asyncio
+import contextlib
+import gc
+import logging
+import signal
+from contextlib import AsyncExitStack
+
+import uvloop
+from prometheus_client import disable_created_metrics
+
+from stream_agent.config import Config
+from stream_agent.engine.catalog import Catalog
+from stream_agent.errors import UserError
+from stream_agent.kafka.cluster import Cluster
+from stream_agent.kafka.connection import KAFKA_FAULTS, raise_if_denied
+from stream_agent.kafka.provision import provision
+from stream_agent.kafka.topics import home_finder
+from stream_agent.worker.app import build_app
+from stream_agent.worker.context import Context
+from stream_agent.worker.gauges import register_gauges
+from stream_agent.worker.intake import Intake
+from stream_agent.worker.logs import configure_logging
+from stream_agent.worker.metrics import Metrics
+from stream_agent.worker.notices import Notices
+from stream_agent.worker.owner import Owner
+from stream_agent.worker.watermark import Watermark
+from stream_agent.worker.web import Views
+
+log = logging.getLogger(__name__)
+
+_LEAVE_SECONDS = 5
+
+
+def run_worker(config: Config) -> None:
+    """Return after SIGTERM or SIGINT. Raise what stopped the worker otherwise."""
+    configure_logging(config.log)
+    disable_created_metrics()  # type: ignore[no-untyped-call]
+    # A batch makes many short-lived objects and no cycles, so frequent collections find nothing.
+    gc.freeze()
+    gc.set_threshold(50_000, 20, 100)
+    try:
+        uvloop.run(_Worker(config).run())
+    except Exception as error:
+        if config.log.format != "json":
+            raise
+        log.error("%s", error, exc_info=not isinstance(error, UserError))
+        raise SystemExit(1) from None
+
+
+class _Worker:
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self._metrics = Metrics()
+        self._views = Views(self._metrics.registry)
+        self._stopping = asyncio.Event()
+        self._fault: BaseException | None = None
+
+    async def run(self) -> None:
+        for number in signal.SIGTERM, signal.SIGINT:
+            asyncio.get_running_loop().add_signal_handler(number, self._stopping.set)
+        async with self._views.serve(self._config.http) as port, AsyncExitStack() as resources:
+            log.info("Serving http://%s:%d/metrics", self._config.http.bind, port)
+            working = asyncio.create_task(self._work(resources))
+            await self._stopping.wait()
+            log.info("Stopping")
+            working.cancel()
+            await asyncio.wait([working])
+        if self._fault is not None:
+            raise self._fault
+
+    def _fail(self, error: BaseException) -> None:
+        self._fault = self._fault or error
+        self._stopping.set()
+
+    async def _work(self, resources: AsyncExitStack) -> None:
+        try:
+            context = await self._connect(resources)
+            owner = self._views.owner = Owner(context, self._fail)
+            register_gauges(owner)
+            app = build_app(owner, self._fail)
+            resources.callback(context.notices.flush)
+            resources.push_async_callback(app.stop)
+            resources.push_async_callback(owner.stop)
+            await app.start()
+            await owner.keep_settling()
+        except Exception as error:
+            self._fail(error)
+
+    async def _connect(self, resources: AsyncExitStack) -> Context:
+        """Try until Kafka answers."""
+        config, pause = self._config, 0.25
+        while True:
+            try:
+                async with AsyncExitStack() as attempt:
+                    cluster = await attempt.enter_async_context(Cluster(config.kafka))
+                    partitions = await provision(cluster)
+                    intake = Intake(cluster, partitions, self._metrics)
+                    attempt.push_async_callback(_leave, intake)
+                    await intake.start()
+                    resources.push_async_exit(attempt.pop_all())
+                break
+            except KAFKA_FAULTS as error:
+                raise_if_denied(error)
+                log.warning("Waiting for Kafka at %s: %s", ", ".join(config.kafka.servers), error)
+                await asyncio.sleep(pause)
+                pause = min(5.0, pause * 2)
+        return Context(
+            config=config,
+            catalog=Catalog(config.experiments),
+            cluster=cluster,
+            partitions=partitions,
+            home_of=home_finder(partitions),
+            intake=intake,
+            watermark=Watermark(cluster),
+            metrics=self._metrics,
+            notices=Notices(),
+        )
+
+
+async def _leave(intake: Intake) -> None:
+    with contextlib.suppress(*KAFKA_FAULTS):
+        await asyncio.wait_for(intake.stop(), _LEAVE_SECONDS)

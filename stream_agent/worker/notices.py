@@ -1,0 +1,55 @@
+"""Logs what an operator should know of the traffic, in a few lines however much there is."""
+
+import logging
+from collections import Counter
+
+from stream_agent.engine.events import Cause, Outcome
+from stream_agent.wire.processor import Output
+
+log = logging.getLogger(__name__)
+
+INTERVAL_SECONDS = 10.0
+_LATE_SHARE = 0.1
+_LATE_COUNT = 10
+_COMMAND_LINES = 20
+
+
+class Notices:
+    """`note` takes each committed batch, and `flush` logs what has gathered."""
+
+    def __init__(self) -> None:
+        self._counts: Counter[Outcome] = Counter()
+        self._rejected: Counter[Cause] = Counter()
+        self._examples: dict[Cause, str] = {}
+        self._commands = 0
+
+    def note(self, out: Output) -> None:
+        self._counts.update(out.counts)
+        for rejection in out.rejections:
+            self._rejected[rejection.cause] += 1
+            if rejection.cause not in self._examples:
+                record = rejection.record
+                origin = f"{record.topic}[{record.partition}] offset {record.offset}"
+                self._examples[rejection.cause] = f"{origin}: {rejection.message}"
+        for receipt in out.receipts:
+            self._commands += 1
+            if receipt.refusal is None and self._commands <= _COMMAND_LINES:
+                c = receipt.command
+                log.info("%s %r: arm %r, by %r, why %r", c.action, c.experiment, c.arm, c.by, c.why)
+
+    def flush(self) -> None:
+        for cause, count in self._rejected.items():
+            log.warning("Rejected %d as %s. The first, %s", count, cause, self._examples[cause])
+        late, accepted = self._counts[Outcome.LATE], self._counts[Outcome.ACCEPTED]
+        if late >= max(_LATE_COUNT, _LATE_SHARE * (late + accepted)):
+            log.warning(
+                "%d of %d rewards came after their step had settled, and were not learned. Use "
+                "timed steps (step.seconds), or raise step.grace_seconds.",
+                *(late, late + accepted),
+            )
+        if evicted := self._counts[Outcome.EVICTED]:
+            log.warning("%d steps settled early because step.max_open was reached", evicted)
+        self._counts.clear()
+        self._rejected.clear()
+        self._examples.clear()
+        self._commands = 0

@@ -1,0 +1,133 @@
+"""Starts and stops partitions as the consumer group hands them out."""
+
+import asyncio
+import logging
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+
+from aiokafka import TopicPartition
+
+from stream_agent.clock import wall_clock
+from stream_agent.kafka.connection import KAFKA_FAULTS, raise_if_denied
+from stream_agent.wire.ledger import Ledger
+from stream_agent.worker.context import Context
+from stream_agent.worker.intake import Batch
+from stream_agent.worker.partition import Partition
+
+log = logging.getLogger(__name__)
+
+_RELEASE_SECONDS = 15
+_REJOIN_PAUSE_SECONDS = 1.0
+_SETTLE_POLL_SECONDS = 0.1
+
+
+class Owner:
+    """The partitions of one worker. `fail` is called with an error that must stop the worker."""
+
+    def __init__(self, context: Context, fail: Callable[[BaseException], None]) -> None:
+        self.context = context
+        self.partitions: dict[int, Partition] = {}
+        self.in_group = False
+        self._fail = fail
+        self._tasks: dict[int, asyncio.Task[None]] = {}
+        self._parked: dict[int, Ledger] = {}
+        self._stopped = False
+
+    @property
+    def ready(self) -> bool:
+        return self.in_group and all(each.ledger for each in self.partitions.values())
+
+    def ledgers(self) -> dict[int, Ledger]:
+        """The partitions that are recovered."""
+        return {number: each.ledger for number, each in self.partitions.items() if each.ledger}
+
+    def assign(self, sources: Iterable[TopicPartition]) -> None:
+        homes = defaultdict(list)
+        for source in sorted(sources):
+            homes[source.partition % self.context.partitions].append(source)
+        parked, self._parked = self._parked, {}
+        self.context.metrics.rebalances.inc()
+        for number, inputs in homes.items():
+            self.context.intake.hold(inputs)
+            if not self._stopped:
+                partition = self.partitions[number] = Partition(number, inputs, self.context)
+                self._tasks[number] = asyncio.create_task(self._run(partition, parked.get(number)))
+        self.in_group = not self._stopped
+        log.info("Assigned the partitions %s", sorted(homes))
+
+    async def release(self) -> None:
+        """Let each partition finish its transaction and store its snapshots, and give it up."""
+        self.in_group = False
+        partitions, self.partitions = self.partitions, {}
+        tasks = dict(self._tasks)
+        for number, partition in partitions.items():
+            if partition.ledger is None:
+                tasks[number].cancel()
+            partition.close()
+        if tasks:
+            _, stuck = await asyncio.wait(tasks.values(), timeout=_RELEASE_SECONDS)
+            for task in stuck:
+                task.cancel()
+            await asyncio.wait(tasks.values())
+        self._tasks = {}
+
+    async def stop(self) -> None:
+        self._stopped = True
+        await self.release()
+
+    async def deliver(self, batch: Batch) -> None:
+        partition = self.partitions.get(batch.source.partition % self.context.partitions)
+        if partition is not None and self.context.intake.is_current(batch):
+            await partition.offer(batch)
+
+    def overdue_since(self) -> int | None:
+        """When the longest-waiting step fell due to settle, if one waits for the watermark."""
+        due = (ledger.roster.by_watermark.earliest() for ledger in self.ledgers().values())
+        now = wall_clock()
+        return min((each for each in due if each is not None and each <= now), default=None)
+
+    async def keep_settling(self) -> None:
+        """Advance the watermark whenever a step waits for it."""
+        while True:
+            await asyncio.sleep(_SETTLE_POLL_SECONDS)
+            if self.overdue_since() is None:
+                continue
+            try:
+                await self.context.watermark.advance()
+            except KAFKA_FAULTS as error:
+                raise_if_denied(error)
+                log.debug("The watermark waits for Kafka: %r", error)
+                await asyncio.sleep(_REJOIN_PAUSE_SECONDS)
+            for partition in self.partitions.values():
+                partition.wake()
+
+    async def trim(self) -> None:
+        """Delete the journal entries and forwarded records that no recovery can need."""
+        cluster = self.context.cluster
+        offsets: dict[TopicPartition, int] = {}
+        for partition in self.partitions.values():
+            offsets |= partition.trimmable
+        try:
+            await cluster.trim(offsets)
+        except KAFKA_FAULTS as error:
+            log.warning("Could not trim the journal, which grows until it is: %r", error)
+
+    async def _run(self, partition: Partition, parked: Ledger | None) -> None:
+        try:
+            try:
+                self._parked[partition.number] = await partition.run(parked)
+            except KAFKA_FAULTS as error:
+                raise_if_denied(error)
+                await self._recover_later(partition, error)
+        except Exception as error:
+            self._fail(error)
+
+    async def _recover_later(self, partition: Partition, error: Exception) -> None:
+        """Ask the group who owns the partition. To recover at once could fence its new owner."""
+        self.context.metrics.partition_failures.inc()
+        log.warning(
+            "Dropped partition %d, to recover it: %r", partition.number, error.__cause__ or error
+        )
+        if self.partitions.get(partition.number) is partition:
+            await asyncio.sleep(_REJOIN_PAUSE_SECONDS)
+            self.context.intake.rejoin()

@@ -1,0 +1,45 @@
+"""The time up to which every reward, in whichever partition it arrived, has reached its step."""
+
+import asyncio
+from collections.abc import Iterable
+
+from aiokafka import TopicPartition
+
+from stream_agent.clock import wall_clock
+from stream_agent.kafka.cluster import Cluster
+
+_POLL_SECONDS = 0.05
+
+
+class Watermark:
+    """Steps settle by this time, not by the clock, so that a backlog cannot make a reward late."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self.time = 0
+        self._cluster = cluster
+
+    async def advance(self) -> None:
+        """Move to the present, once all the workers have committed what the inputs hold now."""
+        topics, now = self._cluster.topics, wall_clock()
+        counts = await self._cluster.partition_counts()
+        # What was read in another partition is now in the forwarded topic, so that comes second.
+        for stage in topics.kinds, [topics.forwarded]:
+            await self._wait_for(
+                TopicPartition(topic, n) for topic in stage for n in range(counts.get(topic, 0))
+            )
+        self.time = now
+
+    async def _wait_for(self, partitions: Iterable[TopicPartition]) -> None:
+        ends = await self._cluster.ends(list(partitions))
+        pause = _POLL_SECONDS
+        while True:
+            committed = await self._cluster.committed()
+            behind = [tp for tp, end in ends.items() if committed.get(tp, 0) < end]
+            if not behind:
+                return
+            await asyncio.sleep(pause)
+            pause = min(1.0, pause * 1.5)
+            if pause == 1.0:
+                # A topic that was made anew would never reach its old end.
+                newer = await self._cluster.ends(behind)
+                ends = {tp: min(ends[tp], end) for tp, end in newer.items()}

@@ -1,0 +1,85 @@
+"""The read-only HTTP views. They answer from the start, before Kafka does."""
+
+import contextlib
+from collections.abc import AsyncIterator
+
+import msgspec
+from aiohttp import web
+from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
+
+from stream_agent.config import HttpConfig
+from stream_agent.engine.experiment import Experiment
+from stream_agent.errors import UserError
+from stream_agent.kafka.recovery import Pacer
+from stream_agent.wire.summary import summarize
+from stream_agent.worker.owner import Owner
+
+
+class Views:
+    """`owner` is set once the worker has reached Kafka."""
+
+    def __init__(self, registry: CollectorRegistry) -> None:
+        self.owner: Owner | None = None
+        self._registry = registry
+
+    @contextlib.asynccontextmanager
+    async def serve(self, config: HttpConfig) -> AsyncIterator[int]:
+        """Listen, and give the port."""
+        app = web.Application()
+        app.router.add_get("/healthz", self._health)
+        app.router.add_get("/readyz", self._readiness)
+        app.router.add_get("/metrics", self._metrics)
+        app.router.add_get("/experiments", self._all_experiments)
+        app.router.add_get("/experiments/{name:.+}", self._one_experiment)
+        runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
+        await runner.setup()
+        try:
+            try:
+                await web.TCPSite(runner, config.bind, config.port).start()
+            except OSError as error:
+                where = f"{config.bind}:{config.port}"
+                raise UserError(f"cannot listen on {where}: {error.strerror}; see [http]") from None
+            yield runner.addresses[0][1]
+        finally:
+            await runner.cleanup()
+
+    async def _health(self, _: web.Request) -> web.Response:
+        return web.Response(text="ok\n")
+
+    async def _readiness(self, _: web.Request) -> web.Response:
+        if self.owner is None or not self.owner.in_group:
+            return web.Response(status=503, text="waiting for Kafka and the consumer group\n")
+        if not self.owner.ready:
+            return web.Response(status=503, text="recovering\n")
+        return web.Response(text="ok\n")
+
+    async def _metrics(self, _: web.Request) -> web.Response:
+        body = generate_latest(self._registry)
+        return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_LATEST})
+
+    async def _all_experiments(self, _: web.Request) -> web.Response:
+        pacer, summaries = Pacer(0.005), {}
+        for name, experiment in sorted(self._experiments().items()):
+            summaries[name] = msgspec.Raw(msgspec.json.encode(summarize(experiment)))
+            await pacer.breathe()
+        return _json(summaries)
+
+    async def _one_experiment(self, request: web.Request) -> web.Response:
+        experiment = self._experiments().get(request.match_info["name"])
+        if experiment is None:
+            error = "this worker has no such experiment; `stream-agent status` covers all workers"
+            return _json({"error": error}, status=404)
+        return _json(summarize(experiment))
+
+    def _experiments(self) -> dict[str, Experiment]:
+        ledgers = self.owner.ledgers().values() if self.owner else ()
+        return {name: each for ledger in ledgers for name, each in ledger.roster.active.items()}
+
+
+def _json(content: object, status: int = 200) -> web.Response:
+    return web.Response(
+        body=msgspec.json.encode(content),
+        status=status,
+        content_type="application/json",
+        headers={"X-Content-Type-Options": "nosniff"},
+    )
