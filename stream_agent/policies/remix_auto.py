@@ -12,7 +12,6 @@ import math
 from bisect import bisect_right
 from collections.abc import Sequence, Set
 from itertools import accumulate
-from typing import NamedTuple
 
 from msgspec import Struct, msgpack
 
@@ -20,14 +19,19 @@ from stream_agent.policies import verdict
 from stream_agent.policies.base import ArmsReport, Choice, NoOptions, Policy
 from stream_agent.policies.rng import Rng
 from stream_agent.policies.shares import Ranking, rank
-from stream_agent.policies.slot_model import SlotModel
+from stream_agent.policies.slot_model import SlotModel, plain_fits
 from stream_agent.policies.slots import MAX_SLOTS, SavedSlots, Slots
 from stream_agent.policies.spaces import Arm, Arms
 
 _GOLDEN = (math.sqrt(5) - 1) / 2
 
+_YOUNG = 100
+"""Below this many rewards, plain averages do as well as the model, at a fraction of its cost."""
 
-class _Wheel(NamedTuple):
+_CACHED_ARCS = 160
+
+
+class _Wheel(Struct, gc=False):
     """The unit circle, cut at `bounds` into one arc for each choice."""
 
     waiting: int
@@ -59,7 +63,7 @@ class RemixAuto(Policy[Arms, NoOptions]):
     space_type = Arms
     _phase: float
     _wheel: _Wheel
-    _eligible: Set[str] | None
+    _narrow_wheels: dict[frozenset[str], _Wheel]
 
     def __init__(self, space: Arms, options: NoOptions, seed: int, state: bytes | None) -> None:
         self._names = names = space.names
@@ -67,8 +71,8 @@ class RemixAuto(Policy[Arms, NoOptions]):
         self._shortest_slot = len(names) + 5
         if state is None:
             self._slots, self._step, self._rng = Slots(len(names)), 0, Rng(seed)
-            self._measure_at = 10 * self._shortest_slot
-            self._begin_slot(memory=0.0)
+            self._measure_at = 0
+            self._begin_slot(memory=0.0, steady=True)
             return
         saved = msgpack.decode(state, type=_Saved)
         self._slots, self._step, self._rng = Slots.restore(saved.slots), saved.step, saved.rng
@@ -79,7 +83,7 @@ class RemixAuto(Policy[Arms, NoOptions]):
             before = {name: place for place, name in enumerate(saved.names)}
             self._slots.rearrange([before.get(name) for name in names])
             self._measure_at = self._slots.pulls
-            self._begin_slot(saved.ranking.memory)
+            self._begin_slot(saved.ranking.memory, saved.ranking.steady)
 
     def choose(self, eligible: Set[str] | None = None) -> Choice:
         # Turning by the golden ratio spaces each arm's steps evenly, in step with no period of the
@@ -87,19 +91,14 @@ class RemixAuto(Policy[Arms, NoOptions]):
         arms = len(self._names)
         self._phase = (self._phase + (_GOLDEN if self._step >= arms else 1 / arms)) % 1
         self._step += 1
-        wheel = self._wheel
-        if eligible is not None and len(eligible) < arms:
-            if eligible != self._eligible:
-                self._eligible = frozenset(eligible)
-                self._narrow_wheel = self._cut(sorted([self._places[name] for name in eligible]))
-            wheel = self._narrow_wheel
+        wheel = self._wheel if eligible is None else self._narrow_wheel(frozenset(eligible))
         return wheel.choices[bisect_right(wheel.bounds, self._phase)]
 
     def learn(self, choice: Choice, reward: float) -> None:
         arm = self._places[choice.arm]
         pulls = self._slots.add(choice.ticket, arm, reward)
         if self._slots.pulls >= self._due or pulls >= self._limits[arm]:
-            self._begin_slot(self._ranking.memory)
+            self._begin_slot(self._ranking.memory, self._ranking.steady)
 
     def abandon(self, choice: Choice) -> None:
         self._slots.totals[self._places[choice.arm]].lost += 1
@@ -108,9 +107,10 @@ class RemixAuto(Policy[Arms, NoOptions]):
         return self._names[self._wheel.waiting]
 
     def report(self) -> ArmsReport:
+        won = verdict.has_won(self._slots, self._wheel.waiting, self._ranking.memory)
         return ArmsReport(
             arms=dict(zip(self._names, verdict.estimate(self._slots), strict=True)),
-            winner=self.best() if verdict.has_won(self._slots, self._wheel.waiting) else None,
+            winner=self.best() if won else None,
             waiting_arm=self.best(),
         )
 
@@ -136,21 +136,25 @@ class RemixAuto(Policy[Arms, NoOptions]):
             f"({verdict.LEAST_PULLS_IF_CONSTANT:,} if they are all equal). No arm is ever dropped.",
         ]
 
-    def _begin_slot(self, memory: float) -> None:
-        slots, model = self._slots, None
-        if self._step:
+    def _begin_slot(self, memory: float, steady: bool) -> None:
+        """Refit and deal new shares. The dependence, which costs more, is measured less often."""
+        slots = self._slots
+        full = len(slots.tickets) >= MAX_SLOTS
+        if slots.pulls < _YOUNG and not full:
+            fits = plain_fits(slots)
+        else:
             model = SlotModel(slots, memory)
+            fits = model.fits()
             if slots.pulls >= self._measure_at:
                 self._measure_at = slots.pulls + slots.pulls // 5
-                slot_scatter, block_scatter = model.scatter()
-                found = max(slot_scatter.memory(doubt=1), block_scatter.memory(doubt=2))
-                memory = min(found, float(slots.pulls))
-            if len(slots.tickets) >= MAX_SLOTS:
+                memory = model.memory(slot_doubt=1, block_doubt=2)
+                steady = not memory and model.is_steady()
+            if full:
                 slots.compact(model.levels * slots.spread)
         slots.open(self._step)
         length = self._shortest_slot + slots.pulls // 10
         # A fresh random phase makes each share the exact probability of its choice.
-        self._follow(rank(slots, model, memory, length), self._rng.uniform())
+        self._follow(rank(slots, fits, memory, steady, length), self._rng.uniform())
 
     def _follow(self, ranking: Ranking, phase: float) -> None:
         self._ranking, self._phase = ranking, phase
@@ -158,8 +162,18 @@ class RemixAuto(Policy[Arms, NoOptions]):
         self._due = sum(pulls) + ranking.length
         # A slot ends early once an arm has doubled its pulls, so a new arm is judged promptly.
         self._limits = [2 * count + self._shortest_slot for count in pulls]
-        self._wheel = self._narrow_wheel = self._cut(range(len(pulls)))
-        self._eligible = None
+        self._wheel = self._cut(range(len(pulls)))
+        self._narrow_wheels = {}
+
+    def _narrow_wheel(self, eligible: frozenset[str]) -> _Wheel:
+        """The eligible arms have a waiting arm of their own, so they are not played blindly."""
+        wheel = self._narrow_wheels.get(eligible)
+        if wheel is None:
+            if len(self._narrow_wheels) * len(self._names) > _CACHED_ARCS:
+                self._narrow_wheels.clear()
+            arms = sorted([self._places[name] for name in eligible])
+            wheel = self._narrow_wheels[eligible] = self._cut(arms)
+        return wheel
 
     def _cut(self, arms: Sequence[int]) -> _Wheel:
         waiting, shares = self._ranking.shares(arms)

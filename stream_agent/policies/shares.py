@@ -1,7 +1,6 @@
 """Divides a slot's steps between the waiting arm and probes of its rivals.
 
-The constants were tuned on simulated arms. Regret changes little when they are halved or doubled,
-except for _BOLDNESS.
+The constants were tuned on simulated arms, and none of them is delicate.
 """
 
 import math
@@ -9,18 +8,22 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from stream_agent.policies.slot_model import SlotModel
+from stream_agent.policies.slot_model import Fits
 from stream_agent.policies.slots import Slots
-from stream_agent.policies.verdict import WINNING_LEAD
+from stream_agent.policies.verdict import LEAST_PULLS, WINNING_LEAD
 
-_BOLDNESS = 1.2
+_BOLDNESS = 1.25
 """Thompson sampling would have 1. The least probes make up for the luck that this overtrusts."""
 
-_LEAST_PROBES = 2.0
-_LEAST_PROBES_IF_HOPELESS = 0.25
-_PROOF_LEAD = WINNING_LEAD + 0.5
-_PROOF_BUDGET = 3.0
-"""A verdict that needs at most this many times √t more probes is worth their cost."""
+_LEAST_PROBES = 3.0
+_LEAST_PROBES_IF_HOPELESS = 0.15
+"""Per slot. An arm nears the second as it falls far behind, while all rewards are steady."""
+
+_PROOF_LEAD = WINNING_LEAD + 0.6
+"""Probes for a verdict go on past the winning lead, so that the verdict stays."""
+
+_UNTRIED = (-10.0, 1e12, 1.0)
+"""The fit of an arm without a reward: it ranks last, but is wholly in doubt."""
 
 
 class Standing(Struct, array_like=True, gc=False):
@@ -41,6 +44,7 @@ class Ranking(Struct, array_like=True):
 
     standings: list[Standing]
     memory: float
+    steady: bool
     length: int
     proving: bool = False
 
@@ -52,15 +56,20 @@ class Ranking(Struct, array_like=True):
         total = sum(odds)
         return waiting, [each / total for each in odds]
 
-    def proof_cost(self) -> float:
-        """The probes that a verdict still needs, if the gaps stay as they are."""
+    def is_proof_cheap(self, pulls: int) -> bool:
+        """Whether a verdict is within reach of few enough probes, if the gaps stay as they are.
+
+        Probing only to earn would leave the rivals just short of beaten for ever.
+        """
         top = self.standings[self._leader(range(len(self.standings)))]
+        if top.pulls < LEAST_PULLS / 2:
+            return False
         cost = 0.0
         for rival in self.standings:
             if rival is not top:
                 lead = (top.mean - rival.mean) ** 2 / (top.variance + rival.variance)
                 cost += (rival.pulls + 1) * max(0.0, _PROOF_LEAD**2 / (lead + 1e-9) - 1)
-        return cost
+        return cost < 100 + 2 * math.sqrt(pulls)
 
     def _leader(self, arms: Sequence[int]) -> int:
         means = [self.standings[arm].mean for arm in arms]
@@ -76,27 +85,25 @@ class Ranking(Struct, array_like=True):
         # Probes of an arm whose rewards get lost would never settle the doubt about it.
         if rival.answered < top.answered:
             odds *= rival.answered / top.answered
-        probes = _LEAST_PROBES
         if self.memory:
             # Probes closer than the memory repeat each other. A new arm is spared the wait.
             odds /= 1 + odds * min(self.memory, (rival.pulls / 4) ** 2)
-        elif gap > 2 * error:
-            probes /= 1 + 30 * (gap - 2 * error) ** 2 / rival.noise
+        probes = _LEAST_PROBES
+        if self.steady and gap > 2 * error:
+            probes /= 1 + 60 * (gap - 2 * error) ** 2 / rival.noise
         return max(odds, max(probes, _LEAST_PROBES_IF_HOPELESS) / self.length)
 
 
-def rank(slots: Slots, model: SlotModel | None, memory: float, length: int) -> Ranking:
-    """The ranking for the next slot. An arm that has had no reward is last, and all in doubt."""
+def rank(slots: Slots, fits: Fits, memory: float, steady: bool, length: int) -> Ranking:
+    """The ranking for the next slot."""
     standings = [
-        Standing(arm.pulls, (arm.pulls + 4) / (arm.pulls + arm.lost + 4), -10.0, 1e12, 1.0)
-        for arm in slots.totals
+        Standing(
+            arm.pulls,
+            (arm.pulls + 4) / (arm.pulls + arm.lost + 4),
+            *(fit if arm.pulls else _UNTRIED),
+        )
+        for arm, fit in zip(slots.totals, fits, strict=True)
     ]
-    ranking = Ranking(standings, memory, length)
-    if model is not None:
-        # Rounded, so that a tie falls the same way whichever BLAS did the sums.
-        fits = model.means.round(9).tolist(), model.variances.tolist(), model.noise.tolist()
-        for standing, *fit in zip(standings, *fits, strict=True):
-            if standing.pulls:
-                standing.mean, standing.variance, standing.noise = fit
-        ranking.proving = ranking.proof_cost() < _PROOF_BUDGET * math.sqrt(slots.pulls)
+    ranking = Ranking(standings, memory, steady, length)
+    ranking.proving = ranking.is_proof_cheap(slots.pulls)
     return ranking

@@ -9,7 +9,8 @@ The level c_j is a shock common to all arms, and v_k is the variance of one rewa
 the arm is pulled, a slot tells no more than L/κ independent rewards would.
 """
 
-from typing import NamedTuple
+from collections.abc import Iterable
+from typing import TypeAlias
 
 import numpy as np
 
@@ -23,26 +24,8 @@ _LEVEL_PRECISION = 4.0
 
 _TINY = 1e-9
 
-
-class Scatter(NamedTuple):
-    """How far each arm strays from its fit, as a χ² statistic with `freedom` degrees of freedom.
-
-    Its expectation is freedom + κ · slope. `surplus` is the part that κ has to explain.
-    """
-
-    surplus: Floats
-    freedom: Floats
-    slope: Floats
-
-    def memory(self, doubt: float) -> float:
-        """κ, pooled over the arms, less `doubt` standard errors."""
-        surplus, freedom, slope = (sum(part.tolist()) for part in self)
-        return max(0.0, float(surplus - doubt * (2 * freedom) ** 0.5) / (slope + _TINY))
-
-    def memories(self, doubt: float) -> Floats:
-        """Each arm's own κ, less `doubt` standard errors."""
-        surplus = self.surplus - doubt * np.sqrt(2 * self.freedom)
-        return np.maximum(surplus / (self.slope + _TINY), 0)
+Fits: TypeAlias = Iterable[tuple[float, float, float]]
+"""For each arm: its mean, the variance of that mean, and the variance of one reward."""
 
 
 class SlotModel:
@@ -81,28 +64,79 @@ class SlotModel:
             offsets = profiles - profiles[:, precisions.argmax(), None]
             self.variances += (covariance.dot(offsets) * offsets).sum(0)
 
-    def scatter(self) -> tuple[Scatter, Scatter]:
-        """Between slots, which shows short streaks early, and between blocks, for long ones."""
+    def fits(self) -> Fits:
+        # Rounded, so that a tie falls the same way whichever BLAS did the sums.
+        means = self.means.round(9).tolist()
+        return zip(means, self.variances.tolist(), self.noise.tolist(), strict=True)
+
+    def samples(self) -> list[float]:
+        """How many independent rewards would tell as much about each arm. One at the least."""
+        return [max(1.0, samples) for samples in (self.noise / self.variances).tolist()]
+
+    def is_steady(self) -> bool:
+        """Whether every arm does the same in all slots, as far as a χ² test can tell.
+
+        The levels are no excuse here: they would hide a fall of the leader, as it sets them.
+        """
+        counts, sums = self._counts, self._sums
+        misses = sums - counts * (sums.sum(0) / (counts.sum(0) + _TINY))
+        squares = (misses * misses / (counts + _TINY)).sum(0).dot(1 / self.noise)
+        freedom = max(1, int(np.count_nonzero(counts)) - len(self.noise))
+        return bool(squares < freedom + 4 * (2 * freedom) ** 0.5)
+
+    def memory(self, slot_doubt: float, block_doubt: float) -> float:
+        """One κ for all arms, less so many standard errors at each of the two scales."""
+        pooled = self._scatter().sum(2)
+        return float(self._solve(pooled, np.array([slot_doubt, block_doubt])))
+
+    def memories(self, doubt: float, own_doubt: float) -> Floats:
+        """Each arm's κ: the larger of the pooled one and its own, less so many standard errors."""
+        scatter = self._scatter()
+        pooled, own = self._solve(scatter.sum(2), doubt), self._solve(scatter, own_doubt)
+        memories: Floats = np.maximum(pooled, own)
+        return memories
+
+    def _solve(self, scatter: Floats, doubt: float | Floats) -> Floats:
+        """The method of moments, as for heterogeneity in a meta-analysis. The larger κ stands."""
+        surplus, freedom, slope = scatter
+        by_scale = (surplus - doubt * np.sqrt(2 * freedom)) / (slope + _TINY)
+        memories: Floats = np.minimum(np.maximum(by_scale.max(0), 0), self._lengths.sum())
+        return memories
+
+    def _scatter(self) -> Floats:
+        """The surplus, freedom and slope (axis 0) at each scale (axis 1) of each arm (axis 2).
+
+        The weighted squares of an arm's misses are χ², with expectation freedom + κ · slope. The
+        surplus is the part that κ has to explain. Slots show short streaks early; blocks show the
+        long ones.
+        """
         fitted = self.means + self.levels[:, None] if self.paired else self.means
         misses = self._weighted - self._weights * fitted
-        cells = np.array([self._weights, misses, self._weights**2 * self.noise / self._lengths])
+        by_slot = np.array([self._weights, misses, self._weights**2 * self.noise / self._lengths])
         ends = self._lengths.cumsum()
         blocks = ((ends - self._lengths[:, 0] / 2) * (BLOCKS / ends[-1])).astype(int)
-        members = blocks == np.arange(BLOCKS)[:, None]
-        return self._scatter(cells), self._scatter(members.astype(float) @ cells)
-
-    def _scatter(self, cells: Floats) -> Scatter:
-        """The method of moments, as for heterogeneity in a meta-analysis."""
-        weights, misses, exposures = cells
+        by_block = (blocks == np.arange(max(len(ends), BLOCKS))[:, None]).astype(float) @ by_slot
+        both = np.zeros((3, 2, *by_block.shape[1:]))
+        both[:, 0, : len(ends)], both[:, 1] = by_slot, by_block
+        weights, misses, exposures = both
         seen = weights > 0
         weights = weights + _TINY
-        free = seen * (1 - weights / weights.sum(0))
+        free = seen * (1 - weights / weights.sum(1, keepdims=True))
         if self.paired:
-            free *= 1 - weights / weights.sum(1, keepdims=True)
-        freedom = free.sum(0)
-        slope = (free * exposures / weights).sum(0)
-        statistic = (misses * misses / weights).sum(0)
-        return Scatter(statistic - freedom + self._memory * slope, freedom, slope)
+            free *= 1 - weights / weights.sum(2, keepdims=True)
+        squares, freedom, slope = np.array(
+            [misses**2 / weights, free, free * exposures / weights]
+        ).sum(2)
+        return np.array([squares - freedom + self._memory * slope, freedom, slope])
+
+
+def plain_fits(slots: Slots) -> Fits:
+    """Plain averages, which take no notice of slots or memory, and need no numpy."""
+    spread = slots.spread
+    return [
+        (arm.sum / (arm.pulls or 1) / spread, noise / (arm.pulls or _TINY), noise)
+        for arm, noise in zip(slots.totals, _noise(slots), strict=True)
+    ]
 
 
 def _noise(slots: Slots) -> list[float]:

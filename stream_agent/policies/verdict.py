@@ -1,4 +1,7 @@
-"""Intervals, and a test for a winner, that hold when rewards depend on each other."""
+"""Intervals, and a test for a winner, that hold when rewards depend on each other.
+
+Both lean to caution where the memory is uncertain. The constants were set by simulation.
+"""
 
 import math
 
@@ -8,7 +11,7 @@ from stream_agent.policies.base import ArmEstimate
 from stream_agent.policies.slot_model import SlotModel
 from stream_agent.policies.slots import Floats, Slots
 
-WINNING_LEAD = 3.5
+WINNING_LEAD = 3.0
 """In standard errors. It is far above 1.96 because users look at the verdict again and again."""
 
 LEAST_PULLS = 200
@@ -20,71 +23,60 @@ _STUDENT = 2.365
 
 
 def estimate(slots: Slots) -> list[ArmEstimate]:
-    """Each arm's long-run mean, with a 95% interval."""
+    """Each arm's long-run mean, with a 95% interval.
+
+    Until dependence is evident, the mean is the plain average and every pull is a sample. The
+    interval allows for dependence all the same.
+    """
     model = SlotModel(slots, 0.0, paired=False)
-    dependent = _measure(model, slots.pulls, doubt=2).any()
-    memories = _settle(model, slots.pulls)
-    means, samples = model.means.tolist(), (model.noise / model.variances).tolist()
-    model.fit(_stretched(memories, slots.pulls))
+    dependent = model.memories(doubt=3, own_doubt=5).any()
+    model.fit(model.memories(doubt=0, own_doubt=0))
+    means, samples = model.means.tolist(), model.samples()
+    model.fit(_stretch(model.memories(doubt=0, own_doubt=0), slots.pulls))
+    fits = zip(slots.totals, means, samples, model.noise.tolist(), model.samples(), strict=True)
     estimates = []
-    for arm, totals in enumerate(slots.totals):
+    for totals, fitted, effective, noise, cautious in fits:
         if not totals.pulls:
             estimates.append(ArmEstimate(pulls=0, mean=None, effective_samples=0.0))
             continue
-        offset = means[arm] * slots.spread if dependent else totals.sum / totals.pulls
+        offset = fitted * slots.spread if dependent else totals.sum / totals.pulls
         mean = min(slots.highest, max(slots.lowest, slots.origin + offset))
-        noise, variance = float(model.noise[arm]), float(model.variances[arm])
-        low, high = _interval(slots, mean, noise, max(1.0, noise / variance))
-        effective = min(max(1.0, samples[arm]), totals.pulls) if dependent else totals.pulls
+        low, high = _interval(slots, mean, noise, cautious)
+        effective = float(min(effective, totals.pulls) if dependent else totals.pulls)
         estimates.append(
             ArmEstimate(
-                pulls=totals.pulls,
-                mean=mean,
-                low=low,
-                high=high,
-                effective_samples=float(effective),
+                pulls=totals.pulls, mean=mean, low=low, high=high, effective_samples=effective
             )
         )
     return estimates
 
 
-def has_won(slots: Slots, leader: int) -> bool:
+def has_won(slots: Slots, leader: int, memory: float) -> bool:
     """Whether the leader is ahead of every other arm by more than luck can explain."""
     totals = slots.totals[leader]
     varied = totals.scatter() > 1e-9 * totals.squares
     if totals.pulls < (LEAST_PULLS if varied else LEAST_PULLS_IF_CONSTANT):
         return False
-    model = SlotModel(slots, 0.0)
-    # Sparse probes measure the paired memory poorly, but it cannot exceed the unpaired one.
-    alone = _settle(SlotModel(slots, 0.0, paired=False), slots.pulls)
-    memories = np.minimum(_settle(model, slots.pulls), alone)
-    model.fit(2 * _stretched(memories, slots.pulls))
+    model = SlotModel(slots, memory)
+    if not _leads(model, leader):
+        return False
+    # Sparse probes measure the paired memory poorly, so take it on the high side. It cannot exceed
+    # the unpaired one, which counts common shocks too and which the leader measures well.
+    unpaired = SlotModel(slots, memory, paired=False).memories(doubt=0, own_doubt=4)
+    memories = np.minimum(model.memories(doubt=-2, own_doubt=4), unpaired)
+    model.fit(_stretch(2 * memories, slots.pulls))
+    return _leads(model, leader)
+
+
+def _leads(model: SlotModel, leader: int) -> bool:
     errors = np.sqrt(model.variances + model.variances[leader])
     beaten = model.means[leader] - model.means > WINNING_LEAD * errors
     return bool(np.delete(beaten, leader).all())
 
 
-def _measure(model: SlotModel, pulls: int, doubt: float) -> Floats:
-    """Each arm's memory: the pooled one, unless its own is clearly longer."""
-    found = [
-        np.maximum(scatter.memory(doubt), scatter.memories(doubt + 2))
-        for scatter in model.scatter()
-    ]
-    memories: Floats = np.minimum(np.maximum(*found), pulls)
-    return memories
-
-
-def _settle(model: SlotModel, pulls: int) -> Floats:
-    """Measure the memories and refit, a few times, as each depends on the other."""
-    for _ in range(3):
-        memories = _measure(model, pulls, doubt=0)
-        model.fit(memories)
-    return memories
-
-
-def _stretched(memories: Floats, pulls: int) -> Floats:
-    """A memory near the length of a block is measured short: neighbouring blocks share its luck."""
-    return memories * (1 + 32 * memories / max(pulls, 1))
+def _stretch(memories: Floats, pulls: int) -> Floats:
+    """A memory near the length of the run is measured far too short: the blocks share its luck."""
+    return memories * (1 + (32 * memories / max(pulls, 1)) ** 3)
 
 
 def _interval(slots: Slots, mean: float, noise: float, samples: float) -> tuple[float, float]:
@@ -92,8 +84,8 @@ def _interval(slots: Slots, mean: float, noise: float, samples: float) -> tuple[
 
     The extremes are those of all arms' rewards, or 0 and 1 while these are few or all equal.
     """
-    radius = _STUDENT * slots.spread * math.sqrt(noise / samples)
     known = slots.highest > slots.lowest and slots.pulls >= 10
     lowest, highest = (slots.lowest, slots.highest) if known else (0.0, 1.0)
+    radius = _STUDENT * slots.spread * math.sqrt(noise / samples)
     below, above = 3 * (mean - lowest) / samples, 3 * (highest - mean) / samples
     return max(0.0, mean - math.hypot(radius, below)), min(1.0, mean + math.hypot(radius, above))
