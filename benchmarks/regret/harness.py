@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from statistics import fmean, stdev
 from typing import Any
 
@@ -34,8 +34,18 @@ class Figure(Struct, frozen=True):
         return f"{self.value:{spec}} ± {self.error:{spec}}"
 
 
-def play(policy: Policy[Any, Any], world: Environment, steps: int, delay: int = 0) -> Outcome:
-    """Play `steps` steps. Each reward is learned after `delay` further choices."""
+def play(
+    policy: Policy[Any, Any],
+    world: Environment,
+    steps: int,
+    delay: int = 0,
+    looks: Container[int] = (),
+    look: Callable[[int], None] = lambda step: None,
+) -> Outcome:
+    """Play `steps` steps, and call `look` after each step, counted from 1, that is in `looks`.
+
+    Each reward is learned after `delay` further choices.
+    """
     low, high = world.reward_range
     choose, learn, pull = policy.choose, policy.learn, world.pull
     pending: deque[tuple[Choice, float]] = deque()
@@ -53,6 +63,8 @@ def play(policy: Policy[Any, Any], world: Environment, steps: int, delay: int = 
         if index >= delay:
             choice, reward = pending.popleft()
             learn(choice, (reward - low) / (high - low))
+        if index + 1 in looks:
+            look(index + 1)
     return Outcome(steps * world.mean(world.best_arm) - expected, earned / steps)
 
 

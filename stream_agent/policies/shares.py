@@ -19,6 +19,9 @@ _LEAST_PROBES = 3.0
 _LEAST_PROBES_IF_HOPELESS = 0.15
 """Per slot. An arm nears the second as it falls far behind, while all rewards are steady."""
 
+_LEAST_PROBES_SHARE = 0.2
+"""A bound on the least probes of all arms together, for short slots and many arms."""
+
 _PROOF_LEAD = WINNING_LEAD + 0.6
 """Probes for a verdict go on past the winning lead, so that the verdict stays."""
 
@@ -91,7 +94,8 @@ class Ranking(Struct, array_like=True):
         probes = _LEAST_PROBES
         if self.steady and gap > 2 * error:
             probes /= 1 + 60 * (gap - 2 * error) ** 2 / rival.noise
-        return max(odds, max(probes, _LEAST_PROBES_IF_HOPELESS) / self.length)
+        least = max(probes, _LEAST_PROBES_IF_HOPELESS) / self.length
+        return max(odds, min(least, _LEAST_PROBES_SHARE / len(self.standings)))
 
 
 def rank(slots: Slots, fits: Fits, memory: float, steady: bool, length: int) -> Ranking:

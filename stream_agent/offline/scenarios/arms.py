@@ -42,6 +42,10 @@ class DrawnArms:
         assert isinstance(arm, str)
         return self._means[arm]
 
+    def series(self, arm: str) -> Series:
+        """What the arm would return at each step."""
+        return np.asarray(self._rewards[arm])
+
     def pull(self, index: int, arm: Arm) -> float:
         assert isinstance(arm, str)
         return self._rewards[arm][index]
