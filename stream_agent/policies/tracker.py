@@ -15,107 +15,122 @@ from math import hypot, inf, log1p, sqrt
 
 from msgspec import Struct, msgpack
 
-from stream_agent.policies.base import ArmEstimate, ArmsReport, Choice, NoOptions, Policy
+from stream_agent.policies.base import ArmsReport, Choice, NoOptions, Policy
 from stream_agent.policies.spaces import Arms
 from stream_agent.policies.tracker_filter import Filter, FilterState
 from stream_agent.policies.tracker_fit import Fit, FitState
+from stream_agent.policies.tracker_record import Record
+from stream_agent.policies.tracker_report import estimate_arms
 
-_MEAN_WORTH = 0.6
-_FALL_DOUBT = 0.6
-_LONGEST_REST = 6.0
-_SPIKE = 5.0
-_SPIKE_PATIENCE = 200
-_JUMP = 6.0
+_LONGEST_REST = 5.0
+"""Times √(arms · step). Whatever the model says, an arm that has rested so long is played."""
+
 _RECHECK = 1.5
+"""An arm with this much evidence of a jump up is played again at once, to settle it."""
+
+_FALL_BONUS = 0.7
+"""The share of a fall in the common level that a resting arm may have been spared."""
+
+_SPIKE_PATIENCE = 200
+"""An arm's spikes count in its forecast in full once it has many more pulls than this."""
+
+_HOLD = 8
+"""A clear leader is played for up to this many steps before all arms are ranked again."""
+
+_FIRST = 1e9
+"""An index beyond any forecast and bonus."""
 
 
-class _Record(Struct, array_like=True, gc=False):
-    name: str
-    pulls: int = 0
-    pending: int = 0
-    abandoned: int = 0
-    chosen_at: int = 0
-    rising: float = 0.0
-    falling: float = 0.0
-    spike: int = 0
-    set_aside: float = 0.0
+class _Course(Struct, array_like=True, gc=False):
+    """What is kept of the experiment as a whole."""
+
+    step: int = 0
+    highest: float = 0.0
+    graded: bool = False
+    """Whether a reward has been other than 0 or 1. Until then no reward is a spike."""
+    level: float = 0.0
+    """The active arm's mean reward just now."""
+    best: str | None = None
+    """None when a reward may have changed it."""
+    hold_until: int = 0
+    hold_above: float = 0.0
 
 
 class _State(Struct, array_like=True):
-    step: int
-    highest: float
-    graded: bool
-    records: list[_Record]
+    course: _Course
+    records: list[Record]
     fit: FitState
     filter: FilterState
 
 
 class Tracker(Policy[Arms, NoOptions]):
-    """Plays the highest forecast plus a bonus for what a reward would teach. It needs no seed."""
+    """Plays the highest forecast plus a bonus for what a reward would teach. It draws no lots."""
 
     space_type = Arms
 
     def __init__(self, space: Arms, options: NoOptions, seed: int, state: bytes | None) -> None:
-        self._numbers = {name: number for number, name in enumerate(space.names)}
-        self._records = [_Record(name) for name in space.names]
-        self._step = 0
-        self._highest = 0.0
-        self._graded = False
-        self._best: str | None = None
-        self._fit = Fit()
         saved = None if state is None else msgpack.decode(state, type=_State)
-        if saved:
-            self._fit.load(saved.fit)
+        self._numbers = {name: number for number, name in enumerate(space.names)}
+        self._records = [Record(name) for name in space.names]
+        self._course = saved.course if saved else _Course()
+        self._fit = Fit(saved.fit if saved else None)
         self._filter = Filter(len(space.names), self._fit.variances())
         if saved:
-            self._step, self._highest, self._graded = saved.step, saved.highest, saved.graded
             moved = {}
             for old, record in enumerate(saved.records):
                 if record.name in self._numbers:
                     moved[old] = self._numbers[record.name]
                     self._records[moved[old]] = record
             self._filter.load(saved.filter, moved)
+            if not len(moved) == len(saved.records) == len(self._records):
+                self._course.best, self._course.hold_until = None, 0
 
     def choose(self, eligible: Set[str] | None = None) -> Choice:
-        self._step += 1
-        record, leader, self._best = self._rank(eligible)
-        record.pending += 1
-        record.chosen_at = self._step
-        return Choice(record.name, "exploit" if record is leader else "explore", 1.0, self._step)
+        course = self._course
+        course.step += 1
+        leader: Record | None
+        chosen = leader = active = self._records[self._filter.active]
+        if eligible is not None or course.step >= course.hold_until:
+            chosen, leader, best, margin = self._rank(eligible)
+            course.best = best.name
+            clear = eligible is None and chosen is best is active and margin > 0
+            course.hold_until = course.step + _HOLD if clear else 0
+            course.hold_above = course.level - margin / 2
+        chosen.pending += 1
+        chosen.chosen_at = course.step
+        return Choice(chosen.name, "exploit" if chosen is leader else "explore", 1.0, course.step)
 
     def learn(self, choice: Choice, reward: float) -> None:
-        number = self._numbers[str(choice.arm)]
-        record, belief = self._records[number], self._filter
-        record.pending -= 1
-        record.pulls += 1
-        self._best = None
-        if reward > self._highest:
-            self._highest = reward
+        course, belief, fit = self._course, self._filter, self._fit
+        number, step = self._numbers[str(choice.arm)], choice.ticket
+        record = self._records[number]
+        record.count(reward, step)
+        if reward > course.highest:
+            course.highest = reward
         if 0 < reward < 1:
-            self._graded = True
-        expected, variance = belief.expect(number, choice.ticket)
+            course.graded = True
+
+        same_arm = number == belief.active
+        expected, variance = belief.expect(number, step)
         if record.pulls == 1:
-            belief.start_at(reward - expected, choice.ticket)
+            record.average = reward
+            belief.shift_mean(reward - expected)
+            expected, variance = belief.expect(number, step)
             belief.update(reward)
-            return
-        spread = sqrt(variance * self._fit.scale)
-        surprise = (reward - expected) / spread
-        spike = (surprise > _SPIKE) - (surprise < -_SPIKE)
-        if spike and spike != record.spike and self._graded:
-            kept = expected + spike * _SPIKE * spread
-            record.set_aside += reward - kept
-            reward = kept
-        record.spike = spike
-        z = max(-3.0, min(3.0, surprise))
-        record.rising = max(0.0, record.rising + z - 1)
-        record.falling = max(0.0, record.falling - z - 1)
-        if record.rising > _JUMP or record.falling > _JUMP:
-            record.rising = record.falling = 0.0
-            jump = (reward - expected) ** 2 / self._fit.scale
-            belief.doubt(jump, choice.ticket)
-            variance += jump
-        if self._fit.add(belief.update(reward), variance):
-            belief.tune(self._fit.variances())
+        else:
+            error, spread = reward - expected, sqrt(variance * fit.scale)
+            record.squared_errors += error * error / variance
+            if course.graded:
+                reward -= record.trim(error, spread)
+            if record.jumps(error / spread):
+                belief.allow_jump((reward - expected) ** 2 / fit.scale)
+                expected, variance = belief.expect(number, step)
+            if batch := fit.add(belief.update(reward), variance):
+                self._refit(batch)
+
+        course.level = reward - (reward - expected) * belief.noise / variance
+        if not (same_arm and course.hold_until and course.level >= course.hold_above):
+            course.best, course.hold_until = None, 0
 
     def abandon(self, choice: Choice) -> None:
         record = self._records[self._numbers[str(choice.arm)]]
@@ -123,63 +138,84 @@ class Tracker(Policy[Arms, NoOptions]):
         record.abandoned += 1
 
     def best(self) -> str:
-        return self._rank(None)[2] if self._best is None else self._best
+        """The arm with the highest forecast now, which need not have the highest long-run mean."""
+        best = self._course.best
+        return self._rank(None)[2].name if best is None else best
 
     def report(self) -> ArmsReport:
-        return ArmsReport(arms={name: self._estimate(n) for name, n in self._numbers.items()})
+        """It names no winner: rewards taken to earn the most are no fair test of the arms."""
+        arms = estimate_arms(self._records, self._filter, self._fit.scale, self._course.graded)
+        return ArmsReport(arms=arms)
 
     def snapshot(self) -> bytes:
-        fit, belief = self._fit.save(), self._filter.save()
-        state = _State(self._step, self._highest, self._graded, self._records, fit, belief)
+        state = _State(self._course, self._records, self._fit.save(), self._filter.save())
         return msgpack.encode(state)
 
-    def _rank(self, eligible: Set[str] | None) -> tuple[_Record, _Record | None, str]:
-        step, scale, belief = self._step, self._fit.scale, self._filter
-        rows, common, level = belief.outlook(step)
-        arms = len(rows)
-        overdue = step - _LONGEST_REST * sqrt(arms * step)
-        ceiling = self._highest - common
-        best = chosen = self._records[0]
+    def describe(self) -> list[str]:
+        arms = len(self._records)
+        rest = _LONGEST_REST * sqrt(arms * 100_000)
+        return [
+            "It tries each arm once, then plays the arm with the best forecast for the next step.",
+            "It probes the others at the pace at which it has seen arms change, and at step"
+            f" 100,000 at least once in about {rest:,.0f} steps.",
+            "It names no winner. Use remix-auto to find the best arm in the long run.",
+        ]
+
+    def _rank(self, eligible: Set[str] | None) -> tuple[Record, Record | None, Record, float]:
+        """The arm to play, the best forecasts among the eligible and among all, and the margin.
+
+        The margin is the first one's lead in index, or 0 if the choice was forced. It is all one
+        loop, because calls would be slow.
+        """
+        belief, step, scale = self._filter, self._course.step, self._fit.scale
+        rows, common_forecast, common_level = belief.outlook(step)
+        overdue = step - _LONGEST_REST * sqrt(len(rows) * step)
+        ceiling = self._course.highest - common_forecast
+        chosen = best = self._records[0]
         leader = None
-        best_forecast = leader_forecast = top = -inf
+        best_forecast = leader_forecast = top = runner_up = -inf
         for number, record in enumerate(self._records):
             forecast, mean, both, own = rows[number]
             pulls, pending = record.pulls, record.pending
-            if pulls:
-                forecast += record.set_aside / (pulls + _SPIKE_PATIENCE)
-                if forecast > best_forecast:
-                    best, best_forecast = record, forecast
+            forecast = forecast + record.trimmed / (pulls + _SPIKE_PATIENCE) if pulls else -inf
+            if forecast > best_forecast:
+                best, best_forecast = record, forecast
             if eligible is not None and record.name not in eligible:
                 continue
-            if pulls and forecast > leader_forecast:
+            if forecast > leader_forecast:
                 leader, leader_forecast = record, forecast
-            rest = step - record.chosen_at
+
             if record.chosen_at < overdue or (record.rising > _RECHECK and not pending):
-                index = 1e9 + rest
+                index = _FIRST + step - record.chosen_at
             elif not pulls:
-                tries = pending + record.abandoned
-                index = 1e9 + rest if rest >= arms * tries**2 else -1e9 + rest
+                # An arm whose rewards never come is tried ever more rarely, not all the time.
+                rest, tries = step - record.chosen_at, pending + record.abandoned
+                index = rest + (_FIRST if rest >= len(rows) * tries**2 else -_FIRST)
             else:
-                worth = _MEAN_WORTH * log1p(step / (pulls + pending))
+                worth = log1p(step / (pulls + pending))
                 doubt = abs(worth * mean + 2 * sqrt(worth) * both + own)
-                fall = 0.0
+                fall = belief.left_at[number] - common_level
                 if pending:
                     doubt /= 1 + pending * doubt / (belief.noise + doubt)
-                elif number != belief.active:
-                    fall = _FALL_DOUBT * max(0.0, belief.left_at[number] - level)
-                bonus = sqrt(scale * doubt + fall * fall)
-                room = max(0.0, ceiling - forecast) + 2 * sqrt(scale / pulls)
+                bonus = sqrt(scale * doubt)
+                if fall > 0 and not pending and number != belief.active:
+                    bonus = hypot(bonus, _FALL_BONUS * fall)
+                # No arm is likely to beat the highest reward ever seen, so the bonus levels off.
+                room = 2 * sqrt(scale / pulls) + (ceiling - forecast if forecast < ceiling else 0)
                 index = forecast + bonus * room / hypot(bonus, room)
             if index > top:
-                chosen, top = record, index
-        return chosen, leader, best.name
+                chosen, top, runner_up = record, index, top
+            elif index > runner_up:
+                runner_up = index
+        forced = top > _FIRST / 2 or runner_up < -_FIRST / 2
+        return chosen, leader, best, 0.0 if forced else top - runner_up
 
-    def _estimate(self, number: int) -> ArmEstimate:
-        record = self._records[number]
-        if not record.pulls:
-            return ArmEstimate(pulls=0, mean=None)
-        mean, variance = self._filter.long_run(number)
-        mean = min(1.0, max(0.0, mean + record.set_aside / record.pulls))
-        radius = 1.96 * sqrt(variance * self._fit.scale) if record.pulls >= 10 else 1.0
-        low, high = max(0.0, mean - radius), min(1.0, mean + radius)
-        return ArmEstimate(pulls=record.pulls, mean=mean, low=low, high=high)
+    def _refit(self, batch: int) -> None:
+        belief, age = self._filter, self._fit.count + 10
+        belief.tune(self._fit.variances())
+        # Or a mean would stay as sure as it was made under variances that have since been refuted.
+        belief.loosen_means(belief.own_wander(age) * (batch / age))
+        rows, common_forecast, _ = belief.outlook(belief.clock)
+        for record, row in zip(self._records, rows, strict=True):
+            if record.pulls:
+                record.watch(row[0] + common_forecast, batch)

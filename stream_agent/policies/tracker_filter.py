@@ -2,11 +2,11 @@
 
     reward = the arm's long-run mean + its own deviations + common deviations + noise
 
-There is one own and one common AR(1) deviation for each of TIME_SCALES. The arm that gave the
-latest reward is filtered jointly with the common deviations. When another takes its place, it keeps
-its own means and covariances and drops its covariance with the rest, so memory is linear in the arms.
+There is one own and one common AR(1) deviation for each of TIME_SCALES. The active arm, which gave
+the latest reward, is filtered jointly with the common deviations. When another takes its place it
+rests, and forgets its covariance with them, so time and memory are linear in the number of arms.
 
-A belief is a matrix: a row for each mean or covariance, and a column for each candidate set of
+A belief is a matrix: a row for each estimate or covariance, and a column for each candidate set of
 variances. Column 0 is the one in use; the others show the fit which way to move. All that an update
 or a forecast needs is linear in the belief, so each takes one matrix product, which is what keeps a
 step to microseconds. Variances are relative, so nothing here depends on the scale of the rewards.
@@ -23,32 +23,35 @@ from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[np.float64]
 
-TIME_SCALES = np.array([4.0, 64.0, 1024.0])
+TIME_SCALES = np.array([4.0, 60.0, 900.0])
+"""In steps. Sums of these three come close to a deviation of any time scale between them."""
+
 CANDIDATES = 1 + 2 * len(TIME_SCALES)
 
-_MEAN, _OWN, _COMMON = 0, (1, 2, 3), (4, 5, 6)
+# The parts of a reward. Row (i, j) holds the covariance of two, and row (i, _VALUE) an estimate.
+_MEAN, _OWN, _COMMON, _VALUE = 0, (1, 2, 3), (4, 5, 6), 7
 _ARM = (_MEAN, *_OWN)
-_RATES = np.array([0.0, *1 / TIME_SCALES, *1 / TIME_SCALES])
-
-# Row (i, j) is the covariance of two parts, and row (i, _VALUE) the estimate of part i.
-_VALUE = 7
 _ARM_ROWS = [*combinations_with_replacement(_ARM, 2), *product(_ARM, [_VALUE])]
 _LINK_ROWS = list(product(_ARM, _COMMON))
 _COMMON_ROWS = [*combinations_with_replacement(_COMMON, 2), *product(_COMMON, [_VALUE])]
 _ROWS = _ARM_ROWS + _LINK_ROWS + _COMMON_ROWS
 _ARM_SIZE, _SIZE = len(_ARM_ROWS), len(_ROWS)
-_ROW_RATES = np.append(_RATES, 0.0)[_ROWS].sum(axis=1)[:, None]
+_MEAN_ESTIMATE, _MEAN_VARIANCE = _ROWS.index((_MEAN, _VALUE)), _ROWS.index((_MEAN, _MEAN))
+_DEVIATION_VARIANCES = np.array([_ROWS.index((part, part)) for part in _OWN + _COMMON])
+_JUMP_VARIANCE = _ROWS.index((_OWN[1], _OWN[1]))
+
+_RATES = np.tile(1 / TIME_SCALES, 2)
+_ROW_RATES = np.array([0.0, *_RATES, 0.0])[_ROWS].sum(axis=1, keepdims=True)
+_DECAY = np.tile(np.exp(-_ROW_RATES), CANDIDATES)
 
 _UNKNOWN = 1e6
-"""The variance of a mean that no reward has spoken of."""
+"""The variance of a mean before its first reward."""
 
 _MOST_ARMS_WITH_CANDIDATES = 64
-"""Past this a resting arm keeps column 0 alone: a slower fit, for a seventh of the memory."""
+"""Past this a resting arm keeps column 0 alone: a rougher fit, for a seventh of the memory."""
 
-
-def _pick(left: Array, right: Array) -> Array:
-    """The vector that reads, from a belief, the covariance of two weighted sums of parts."""
-    return np.array([left[i] * right[j] + (i != j) * left[j] * right[i] for i, j in _ROWS])
+_WORTH = np.sqrt(0.4 * np.log1p(0.3 * TIME_SCALES))
+"""The bonus for each own deviation, in standard deviations: what lasts is worth more to know."""
 
 
 def _sum_of(parts: Sequence[int], weights: Array | float = 1.0) -> Array:
@@ -57,50 +60,42 @@ def _sum_of(parts: Sequence[int], weights: Array | float = 1.0) -> Array:
     return vector
 
 
-_SIGNAL, _ESTIMATE = _sum_of(_ARM + _COMMON), _sum_of([_VALUE])
-_WITH_SIGNAL = np.array([_pick(_sum_of([part]), _SIGNAL) for part in range(_VALUE + 1)])
-# Kalman's update takes left · right / variance from each row. This reads all three, for every row.
-_FACTORS = np.vstack(
-    [*_WITH_SIGNAL[np.transpose(_ROWS)], np.tile(_pick(_SIGNAL, _SIGNAL), (_SIZE, 1))]
-)
-_IS_ESTIMATE = np.array([[float(j == _VALUE)] * CANDIDATES for _, j in _ROWS])
-_ESTIMATE_ROW = _ROWS.index((_MEAN, _VALUE))
-_COMMON_LEVEL = _pick(_sum_of(_COMMON), _ESTIMATE)
+def _covariance(left: Array, right: Array) -> Array:
+    """The vector that reads the covariance of two sums of parts from a belief."""
+    first, second = np.transpose(_ROWS)
+    reader: Array = left[first] * right[second] + (first != second) * left[second] * right[first]
+    return reader
 
-# Knowing a deviation is worth more the longer it lasts, as with a bandit's horizon.
-_WORTH = np.sqrt(0.35 * np.log1p(0.3 * TIME_SCALES))
+
+def _estimate(parts: Array) -> Array:
+    """The vector that reads the estimate of a sum of parts from a belief."""
+    return _covariance(parts, _sum_of([_VALUE]))
+
+
+# Kalman's update takes g[i] · g[j] / s from row (i, j). Here g[i] is part i's covariance with the
+# reward, g[_VALUE] is the forecast less the reward, and s is the reward's variance.
+_SIGNAL = _sum_of(_ARM + _COMMON)
+_TERMS = np.array([_covariance(each, _SIGNAL) for each in (*np.eye(_VALUE + 1), _SIGNAL)])
+_TERMS_BY_ROW = np.transpose([(i, j, len(_TERMS) - 1) for i, j in _ROWS]).copy()
+_COMMON_LEVEL = _estimate(_sum_of(_COMMON))
 
 
 @lru_cache(maxsize=256)
-def _readers(lead: int) -> tuple[Array, Array]:
-    """What reads an outlook `lead` steps ahead from a resting arm, and from the joint belief."""
-    left = np.exp(-lead / TIME_SCALES)
-    mean, own, common = _sum_of([_MEAN]), _sum_of(_OWN, _WORTH * left), _sum_of(_COMMON)
-    pairs = [
-        (mean + _sum_of(_OWN, left), _ESTIMATE),
-        *combinations_with_replacement((mean, own), 2),
-        (mean, common),
-        (own, common),
-        (common, common),
-        (_sum_of(_COMMON, left), _ESTIMATE),
-        (common, _ESTIMATE),
+def _outlook_readers(lead: int) -> tuple[Array, Array]:
+    """What reads the outlook `lead` steps ahead: from a resting arm, and from the joint belief."""
+    lasting = np.exp(-lead / TIME_SCALES)
+    mean, own, common = _sum_of([_MEAN]), _sum_of(_OWN, _WORTH * lasting), _sum_of(_COMMON)
+    of_arm = [
+        _estimate(mean + _sum_of(_OWN, lasting)),
+        *(_covariance(*pair) for pair in combinations_with_replacement((mean, own), 2)),
     ]
-    joint = np.array([_pick(*pair) for pair in pairs])
-    return joint[:4, :_ARM_SIZE].T.copy(), joint
-
-
-class FilterState(Struct, array_like=True):
-    """Arrays are stored as little-endian doubles."""
-
-    clock: int
-    active: int
-    joint: bytes
-    resting: bytes
-    left_at: list[float]
+    links = [_covariance(each, common) for each in (mean, own, common)]
+    of_common = [_estimate(_sum_of(_COMMON, lasting)), _COMMON_LEVEL]
+    return np.array(of_arm).T[:_ARM_SIZE].copy(), np.array(of_arm + links + of_common)
 
 
 def pack(array: Array) -> bytes:
-    """The stored form of an array."""
+    """An array's stored form: little-endian doubles."""
     return array.astype("<f8").tobytes()
 
 
@@ -109,81 +104,105 @@ def unpack(data: bytes, *shape: int) -> Array:
     return np.frombuffer(data, "<f8").astype(np.float64).reshape(shape)
 
 
-class Filter:
-    """Beliefs about numbered arms, as of `clock`, the newest step whose reward has come.
+class FilterState(Struct, array_like=True):
+    """All of a `Filter` but its variances, which the fit keeps."""
 
-    `variances` has a column for each candidate; its rows are the own deviations, the common
-    deviations, and the noise.
+    clock: int
+    active: int
+    joint: bytes
+    resting: bytes
+    left_at: list[float]
+
+
+class Filter:
+    """Beliefs about numbered arms as of `clock`, the newest step whose reward has come.
+
+    `variances` has a column for each candidate. Its rows are the own deviations, the common
+    deviations and the noise.
     """
 
     def __init__(self, arms: int, variances: Array) -> None:
         self.clock = 0
         self.active = 0
         self.left_at = [0.0] * arms
-        """The common level when each arm last stopped being the active one."""
+        """The common level when each arm was last active."""
         self._columns = CANDIDATES if arms <= _MOST_ARMS_WITH_CANDIDATES else 1
-        self._decay = np.tile(np.exp(-_ROW_RATES), CANDIDATES)
-        self._resting_decay = self._for_each_arm(self._decay)
+        self._decay = self._for_all(_DECAY)
         self.tune(variances)
-        self._joint = self._stationary.copy()
-        self._joint[_ROWS.index((_MEAN, _MEAN))] = _UNKNOWN
-        self._resting = self._for_each_arm(self._joint)
-        self._factors = np.empty((3 * _SIZE, CANDIDATES))
-        self._left, self._right, self._variance = self._factors.reshape(3, _SIZE, CANDIDATES)
+
+        prior = self._stationary.copy()
+        prior[_MEAN_VARIANCE] = _UNKNOWN
+        # One buffer, so that two operations move every belief a step on. The rest are its views.
+        self._beliefs = self._for_all(prior)
+        self._joint = self._beliefs[: prior.size].reshape(prior.shape)
+        self._resting = self._beliefs[prior.size :].reshape(arms, _ARM_SIZE, self._columns)
+        self._joint_in_use, self._resting_in_use = self._joint[:, 0], self._resting[:, :, 0]
+
+        self._terms = np.empty((len(_TERMS), CANDIDATES))
+        self._errors, self._spreads = self._terms[-2:]
 
     def tune(self, variances: Array) -> None:
         """Go on with these variances."""
-        self._variances = variances
-        self.noise: float = variances.item(-1, 0)
-        self._noise = np.tile(variances[-1], (_SIZE, 1))
+        self._deviations, self._noises = variances[:-1], variances[-1]
+        self.noise: float = self._noises.item(0)
         # Not 0: a value that decays to a subnormal number slows every product that it enters.
         self._stationary = np.full((_SIZE, CANDIDATES), 1e-100)
-        self._stationary[[_ROWS.index((part, part)) for part in _OWN + _COMMON]] = variances[:-1]
-        self._inflow = self._stationary * (1 - self._decay)
-        self._resting_inflow = self._for_each_arm(self._inflow)
+        self._stationary[_DEVIATION_VARIANCES] = self._deviations
+        self._inflow = self._for_all(self._stationary * (1 - _DECAY))
 
     def expect(self, arm: int, step: int) -> tuple[float, float]:
         """Get ready for the reward of `arm` at `step`, and give its mean and variance."""
-        if step > self.clock:
-            self._advance(step - self.clock)
+        gap = step - self.clock
+        if gap == 1:
+            self._beliefs *= self._decay
+            self._beliefs += self._inflow
+            self.clock = step
+        elif gap > 1:
+            decay = _DECAY**gap
+            self._beliefs *= self._for_all(decay)
+            self._beliefs += self._for_all(self._stationary * (1 - decay))
+            self.clock = step
         if arm != self.active:
+            self._resting[self.active] = self._joint[:_ARM_SIZE, : self._columns]
+            self.left_at[self.active] = float(_COMMON_LEVEL.dot(self._joint_in_use))
             self._activate(arm)
-        self._read_factors(step)
-        return self._right.item(_ESTIMATE_ROW, 0), self._variance.item(0)
+        _TERMS.dot(self._joint, self._terms)
+        self._spreads += self._noises
+        if gap < 0:
+            # An overtaken reward counts as one of now, blurred by how far things move in between.
+            self._spreads -= 2 * np.expm1(gap * _RATES).dot(self._deviations)
+        return self._errors.item(0), self._spreads.item(0)
 
-    def start_at(self, offset: float, step: int) -> None:
-        """Move the active arm's mean, so that its first reward is no surprise."""
-        self._joint[_ESTIMATE_ROW] += offset
-        self._read_factors(step)
+    def shift_mean(self, offset: float) -> None:
+        """Move the active arm's long-run mean. `expect` must follow."""
+        self._joint[_MEAN_ESTIMATE] += offset
 
-    def doubt(self, variance: float, step: int) -> None:
-        """Allow that the active arm has just jumped, by about the root of `variance`."""
-        self._joint[_ROWS.index((_OWN[1], _OWN[1]))] += min(variance, _UNKNOWN)
-        self._read_factors(step)
+    def allow_jump(self, variance: float) -> None:
+        """Allow that the active arm has just jumped, with this variance. `expect` must follow."""
+        self._joint[_JUMP_VARIANCE] += min(variance, _UNKNOWN)
 
     def update(self, reward: float) -> Array:
-        """Take the reward that `expect` was told of, and give each candidate's error on it."""
-        self._right -= _IS_ESTIMATE * reward
-        self._left *= self._right
-        self._left /= self._variance
-        self._joint -= self._left
-        errors: Array = self._right[_ESTIMATE_ROW]
+        """Take the reward that `expect` was asked for, and give each candidate's error on it."""
+        self._errors -= reward
+        terms = self._terms.take(_TERMS_BY_ROW, 0)
+        self._joint -= terms[0] * terms[1] / terms[2]
+        errors: Array = self._errors
         return errors
 
     def outlook(self, step: int) -> tuple[list[list[float]], float, float]:
-        """What is expected at `step`: a row for each arm, the common forecast and the common level.
+        """For `step`: a row for each arm, the common forecast, and the common level at `clock`.
 
-        A row holds the arm's forecast less the common one; the variance of its mean; and, with
-        deviations weighted by their worth, their covariance with the mean and their variance.
+        A row holds the arm's forecast less the common one, and then the covariances of its mean m
+        and its own deviations d, weighted by their worth: (m, m), (m, d) and (d, d).
         """
         lead = step - self.clock
         if lead > 15:
             # Four leading bits are precise enough, and keep the cache small under uneven delays.
-            lead &= -1 << lead.bit_length() - 4
-        of_resting, of_joint = _readers(lead)
-        rows: list[list[float]] = self._resting[:, :, 0].dot(of_resting).tolist()
-        forecast, mean, both, own, mean_link, own_link, common, common_forecast, level = (
-            of_joint.dot(self._joint[:, 0]).tolist()
+            lead &= -1 << (lead.bit_length() - 4)
+        of_resting, of_joint = _outlook_readers(lead)
+        rows: list[list[float]] = self._resting_in_use.dot(of_resting).tolist()
+        forecast, mean, both, own, mean_link, own_link, common, common_forecast, common_level = (
+            of_joint.dot(self._joint_in_use).tolist()
         )
         # Playing on cannot tell the arm from the common level, so that doubt is no reason to stay.
         rows[self.active] = [
@@ -192,22 +211,28 @@ class Filter:
             both - mean_link * own_link / common,
             own - own_link * own_link / common,
         ]
-        return rows, common_forecast, level
+        return rows, common_forecast, common_level
 
-    def long_run(self, arm: int) -> tuple[float, float]:
-        """The estimate of the arm's long-run mean, and its variance."""
-        belief = self._joint if arm == self.active else self._resting[arm]
-        return belief.item(_ESTIMATE_ROW, 0), belief.item(0, 0)
+    def own_wander(self, steps: int) -> Array:
+        """By candidate, the variance of an arm's own deviations averaged over so many steps."""
+        lasting = 2 * TIME_SCALES / (2 * TIME_SCALES + steps)
+        wander: Array = lasting.dot(self._deviations[: len(_OWN)])
+        return wander
+
+    def loosen_means(self, variance: Array) -> None:
+        """Add to the variance of every arm's long-run mean, by candidate."""
+        self._joint[_MEAN_VARIANCE] += variance
+        self._resting[:, _MEAN_VARIANCE] += variance[: self._columns]
 
     def save(self) -> FilterState:
-        """All but the variances."""
+        """What `load` takes."""
         joint, resting = pack(self._joint), pack(self._resting)
         return FilterState(self.clock, self.active, joint, resting, self.left_at)
 
     def load(self, state: FilterState, moved: dict[int, int]) -> None:
         """Go on from `state`. `moved` gives the new number of each arm that stays."""
         self.clock = state.clock
-        self._joint = unpack(state.joint, _SIZE, CANDIDATES)
+        self._joint[:] = unpack(state.joint, _SIZE, CANDIDATES)
         resting = unpack(state.resting, len(state.left_at), _ARM_SIZE, -1)
         for old, new in moved.items():
             self._resting[new] = resting[old, :, : self._columns]
@@ -215,39 +240,14 @@ class Filter:
         if state.active in moved:
             self.active = moved[state.active]
         else:
-            self._bring_in(0)
-
-    def _for_each_arm(self, belief: Array) -> Array:
-        return belief[None, :_ARM_SIZE, : self._columns].repeat(len(self.left_at), axis=0)
-
-    def _advance(self, steps: int) -> None:
-        self.clock += steps
-        if steps == 1:
-            decay, inflow = self._decay, self._inflow
-            resting_decay, resting_inflow = self._resting_decay, self._resting_inflow
-        else:
-            decay = np.exp(-steps * _ROW_RATES)
-            inflow = self._stationary * (1 - decay)
-            resting_decay, resting_inflow = decay[:_ARM_SIZE], inflow[:_ARM_SIZE, : self._columns]
-        self._joint *= decay
-        self._joint += inflow
-        self._resting *= resting_decay
-        self._resting += resting_inflow
+            self._activate(0)
 
     def _activate(self, arm: int) -> None:
-        self._resting[self.active] = self._joint[:_ARM_SIZE, : self._columns]
-        self.left_at[self.active] = float(_COMMON_LEVEL.dot(self._joint[:, 0]))
-        self._bring_in(arm)
-
-    def _bring_in(self, arm: int) -> None:
         self.active = arm
         self._joint[:_ARM_SIZE] = self._resting[arm]
         self._joint[_ARM_SIZE : _ARM_SIZE + len(_LINK_ROWS)] = 0.0
 
-    def _read_factors(self, step: int) -> None:
-        _FACTORS.dot(self._joint, self._factors)
-        self._variance += self._noise
-        if step < self.clock:
-            # An overtaken reward counts as one of now, blurred by how far things move in between.
-            moved = -2 * np.expm1((step - self.clock) * _RATES[1:])
-            self._variance += moved.dot(self._variances[:-1])
+    def _for_all(self, rows: Array) -> Array:
+        """Values by row, laid out as the buffer is: for the joint belief, then for each arm."""
+        for_arms = rows[None, :_ARM_SIZE, : self._columns].repeat(len(self.left_at), axis=0)
+        return np.concatenate((rows, for_arms), axis=None)

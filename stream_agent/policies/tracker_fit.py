@@ -18,9 +18,9 @@ _RENEWED = np.append(np.tile(-np.expm1(-2 / TIME_SCALES), 2), 1.0)
 """The share of each variance that is new at every step."""
 
 # Logarithms of variances over that of the noise. The floor keeps every kind of change in view.
-_START = np.repeat([-1.5, -2.0], len(TIME_SCALES))
+_START = np.repeat([-2.0, -3.0], len(TIME_SCALES))
 _LOWEST, _HIGHEST = -8.0, 5.0
-_LONGEST_MOVE = 0.7
+_LONGEST_MOVE = 1.0
 _DAMPING = 0.6
 
 _BATCH = 32
@@ -45,13 +45,18 @@ class FitState(Struct, array_like=True):
 class Fit:
     """`scale` turns the filter's relative variances into squared rewards."""
 
-    def __init__(self) -> None:
+    def __init__(self, state: FitState | None) -> None:
         self.count = 0
         self.scale = _LEAST_SCALE
         self._log_variances = _START
         self._curvature = np.zeros((_FITTED, _FITTED))
         self._errors = np.empty((_BATCH, CANDIDATES))
         self._expected: list[float] = []
+        if state is not None:
+            self.count, self.scale, self._expected = state.count, state.scale, state.expected
+            self._log_variances = unpack(state.log_variances, _FITTED)
+            self._curvature = unpack(state.curvature, _FITTED, _FITTED)
+            self._errors[: len(self._expected)] = unpack(state.errors, -1, CANDIDATES)
 
     def variances(self) -> Array:
         """Own, common and noise variances, a column for each candidate."""
@@ -61,21 +66,23 @@ class Fit:
         variances /= _RENEWED.dot(variances)
         return variances
 
-    def add(self, errors: Array, expected: float) -> bool:
+    def add(self, errors: Array, expected: float) -> int:
         """Take the candidates' errors on one reward, and the variance that was expected of them.
 
-        Returns whether the variances have changed.
+        Returns the size of the batch if this one completed it and the variances moved, else 0.
         """
         self.count += 1
         squared = errors.item(0) ** 2 / expected
-        self.scale += (squared + _LEAST_SCALE - self.scale) / min(self.count, _MEMORY)
+        memory = self.count if self.count < _MEMORY else _MEMORY
+        self.scale += (squared + _LEAST_SCALE - self.scale) / memory
         self._errors[len(self._expected)] = errors
         self._expected.append(expected * self.scale)
         # Batches start small, as a short run has no time to wait for them.
-        if len(self._expected) < min(_BATCH, 4 + self.count // 16):
-            return False
-        self._move()
-        return True
+        size = len(self._expected)
+        if size < _BATCH and size < 4 + self.count // 16:
+            return 0
+        self._move(size)
+        return size
 
     def save(self) -> FitState:
         """The whole state."""
@@ -83,15 +90,7 @@ class Fit:
         log_variances, curvature, errors = map(pack, arrays)
         return FitState(self.count, self.scale, log_variances, curvature, errors, self._expected)
 
-    def load(self, state: FitState) -> None:
-        """Go on from `state`."""
-        self.count, self.scale, self._expected = state.count, state.scale, state.expected
-        self._log_variances = unpack(state.log_variances, _FITTED)
-        self._curvature = unpack(state.curvature, _FITTED, _FITTED)
-        self._errors[: len(self._expected)] = unpack(state.errors, -1, CANDIDATES)
-
-    def _move(self) -> None:
-        size = len(self._expected)
+    def _move(self, size: int) -> None:
         errors = self._errors[:size].T / np.sqrt(self._expected)
         self._expected = []
         slopes = (errors[0] - errors[1:]) / _NUDGE
