@@ -1,5 +1,6 @@
 """The commands that compare policies without Kafka."""
 
+import io
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -175,6 +176,9 @@ def _print_comparison(comparison: "Comparison") -> None:
     from rich.console import Console
     from rich.table import Table
 
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # An arm's name that the terminal cannot show must not cost the whole result.
+        sys.stdout.reconfigure(errors="replace")
     console = Console(markup=False, emoji=False, highlight=False)
     (first, *others), *rows = comparison.table
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False)

@@ -89,6 +89,8 @@ def advise(
     ]
     if not follow:
         reasons.append("remix-auto looks for the best arm in the long run, and says when it knows.")
+    elif correlation is None:
+        reasons.append("With no streaks to explain the lead, see if it holds under another --seed.")
 
     if compare(policy, "best-fixed").is_clear:
         reasons.append("Switching beat even the best single arm, picked with hindsight.")

@@ -114,7 +114,8 @@ def _header_place(rows: list[Row]) -> int:
     first, *others = rows[place].cells
     if first and not _is_words(first) and others and all(map(is_number, filter(None, others))):
         raise UserError(
-            f"line {rows[place].line} holds numbers; it needs a header above it that names the arms"
+            f"line {rows[place].line} holds numbers, but no header above it names its "
+            f"{len(rows[place].cells):,} columns"
         )
     return place
 

@@ -54,4 +54,4 @@ def epoch_ends(
             rounds += stride
             start = max(start + stride * arms, earliest_start(rounds, rate))
             dependence += 2 * stride * phi0 * math.pow(start - 1, -alpha)
-        yield EpochEnd(start + arms - 1, exact=rounds <= EXACT_ROUNDS)
+        yield EpochEnd(start + arms - 1, exact=rounds <= EXACT_ROUNDS and start < 10**13)

@@ -152,7 +152,7 @@ class RemixUcb(Policy[Arms, RemixUcbOptions]):
             if end.step > options.horizon:
                 lines.append(f"{line}. That is past the horizon, so it drops none.")
                 break
-            lines.append(f"{line}, and drops arms that trail by more than {2 * 0.5**epoch:.1%}.")
+            lines.append(f"{line}, and drops those behind by {2 * 0.5**epoch:.1%} of the range.")
         lines.append(f"After the last epoch or step {options.horizon:,}, it plays the best arm.")
         return lines
 

@@ -1,6 +1,7 @@
 """Plots for named arms: where the traffic went, and what was known of each arm."""
 
 from collections.abc import Iterator
+from textwrap import fill
 
 import numpy as np
 from matplotlib import colormaps
@@ -91,7 +92,7 @@ def _intervals(comparison: Comparison, runs: list[Run], shown: list[int]) -> Plo
             style.narrow_step_axis(axes, steps)
             late += [value for value in mean[len(mean) // 4 :] if np.isfinite(value)]
             if row == 0:
-                axes.set_title(style.short(name), loc="center", size=9)
+                axes.set_title(fill(style.short(name), 95 // len(names)), loc="center", size=9)
         grid[row * len(names)].set_ylabel(style.short(run.contender.label), weight="bold")
     # Early intervals span the whole range, which would hide the late ones.
     bottom, top = min(truths + late), max(truths + late)

@@ -67,8 +67,8 @@ def narrow_step_axis(axes: Axes, steps: int) -> None:
 
 
 def short(name: str) -> str:
-    """A user's name, cut to fit beside a plot."""
-    return name if len(name) <= 28 else f"{name[:27]}…"
+    """A user's name, cut to fit beside a plot. Long names tend to differ at the end."""
+    return name if len(name) <= 28 else f"{name[:16]}…{name[-11:]}"
 
 
 def learners(comparison: Comparison) -> list[Run]:
