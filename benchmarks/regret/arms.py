@@ -124,7 +124,7 @@ def compare(scenario: str, options: argparse.Namespace) -> dict[str, str]:
         row["Ours ÷ Thompson"] = f"{ratio(ours, thompson):.2f}"
         all_seeing = [each.all_seeing for each in audits]
         row["All-seeing ÷ Thompson"] = f"{ratio(all_seeing, thompson).value:.2f}"
-    if options.river_seeds:
+    if options.river_seeds and scenario not in VERDICTS:
         shared = seeds[: options.river_seeds]
         runs = [river_outcome(options.peer, scenario, seed, options) for seed in shared]
         theirs = [run.regret for run in runs]

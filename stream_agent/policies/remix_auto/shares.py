@@ -8,9 +8,9 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from stream_agent.policies.slot_model import Fits
-from stream_agent.policies.slots import Slots
-from stream_agent.policies.verdict import LEAST_PULLS, WINNING_LEAD
+from stream_agent.policies.remix_auto.slot_model import Fits
+from stream_agent.policies.remix_auto.slots import Slots
+from stream_agent.policies.remix_auto.verdict import LEAST_PULLS, WINNING_LEAD
 
 _BOLDNESS = 1.25
 """Thompson sampling would have 1. The least probes make up for the luck that this overtrusts."""

@@ -14,7 +14,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from stream_agent.policies.slots import Floats, Slots
+from stream_agent.policies.remix_auto.slots import Floats, Slots
 
 BLOCKS = 8
 """Memory is measured between single slots, and between this many blocks of equal length."""
@@ -57,8 +57,9 @@ class SlotModel:
         if self.paired:
             # With the means eliminated, the system has a row a slot however many arms there are.
             profiles = weights / precisions
-            system = np.diag(weights.sum(1) + _LEVEL_PRECISION) - profiles.dot(weights.T)
-            covariance = np.linalg.inv(system)
+            # The tiny factor keeps it regular when weights are so large that they swamp the prior.
+            diagonal = weights.sum(1) * (1 + _TINY) + _LEVEL_PRECISION
+            covariance = np.linalg.inv(np.diag(diagonal) - profiles.dot(weights.T))
             self.levels: Floats = covariance.dot(weighted.sum(1) - weights.dot(self.means))
             self.means -= self.levels.dot(profiles)
             offsets = profiles - profiles[:, precisions.argmax(), None]

@@ -1,12 +1,4 @@
-"""remix-auto: finds the arm with the best long-run mean, with nothing to tune.
-
-Like Remix-UCB (Audiffren and Ralaivola, 2015) it spaces out its probes and plays a waiting arm in
-between. It measures how long rewards stay correlated, where the paper asks for a mixing rate.
-
-Steps come in slots, each a tenth as long as all before it. Within a slot the shares are fixed, so
-a step costs next to nothing and every arm meets the same conditions. Between slots, `slot_model`
-compares the arms and `shares` deals the next slot. `verdict` runs only for a report.
-"""
+"""The steps of remix-auto: drawing choices, crediting rewards and turning over slots."""
 
 import math
 from bisect import bisect_right
@@ -15,12 +7,12 @@ from itertools import accumulate
 
 from msgspec import Struct, msgpack
 
-from stream_agent.policies import verdict
 from stream_agent.policies.base import ArmsReport, Choice, NoOptions, Policy
+from stream_agent.policies.remix_auto import verdict
+from stream_agent.policies.remix_auto.shares import Ranking, rank
+from stream_agent.policies.remix_auto.slot_model import SlotModel, plain_fits
+from stream_agent.policies.remix_auto.slots import MAX_SLOTS, SavedSlots, Slots
 from stream_agent.policies.rng import Rng
-from stream_agent.policies.shares import Ranking, rank
-from stream_agent.policies.slot_model import SlotModel, plain_fits
-from stream_agent.policies.slots import MAX_SLOTS, SavedSlots, Slots
 from stream_agent.policies.spaces import Arm, Arms
 
 _GOLDEN = (math.sqrt(5) - 1) / 2
