@@ -63,6 +63,8 @@ def _table(sheet: Sheet, wanted: Sequence[str], decimal: cells.Mark | None) -> T
         places = [_place_of(name, header, used) for name in dict.fromkeys(wanted)]
     else:
         places = _arm_places(header, columns, [i for i in used if i not in times])
+    # Policies break ties by position, and moving a column should not change a result.
+    places.sort(key=lambda place: (header[place].casefold(), header[place]))
     names = tuple(header[place] for place in places)
     _check_names(names)
 

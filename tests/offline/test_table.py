@@ -40,6 +40,7 @@ SAME = {
     "step numbers": CLEAN.replace("time", "Step").replace("2026-01-", ""),
     "unnamed index": CLEAN.replace("time", "").replace("2026-01-", ""),
     "time last, and a note": "a,b,note,t\n0.5,1200,fine,1\n,-3.25,,2\n0.125,1,odd,3\n",
+    "columns swapped": "b,a\n1200,0.5\n-3.25,\n1,0.125\n",
     "newest first": "time,a,b\n" + "\n".join(reversed(CLEAN.splitlines()[1:])),
 }
 
@@ -93,9 +94,9 @@ def test_a_bad_file_is_refused_with_its_cause(read, content, message):
 def test_options_settle_what_the_file_leaves_open(read):
     assert read("a;b\n1.234;2\n", decimal=",").rewards.tolist() == [[1234, 2]]
     assert read("a;b\n1.234;2\n", decimal=".").rewards.tolist() == [[1.234, 2]]
-    assert read("Zürich,b\n1,0\n".encode("utf-16"), encoding="utf-16").arms == ("Zürich", "b")
+    assert read("Zürich,b\n1,0\n".encode("utf-16"), encoding="utf-16").arms == ("b", "Zürich")
     picked = read("a,volume,b\n1,900,0\n", arms=["B", "a"])
-    assert (picked.arms, picked.left_out) == (("b", "a"), ["volume"])
+    assert (picked.arms, picked.left_out) == (("a", "b"), ["volume"])
     with pytest.raises(UserError, match="--arm 'c'"):
         read(CLEAN, arms=["c"])
 
@@ -105,13 +106,13 @@ def test_a_first_column_is_the_time_only_if_it_counts(read):
         return read(f"{name},b\n" + "".join(f"{value},1\n" for value in values)).arms
 
     assert table("zeit", range(1_700_000_000, 1_700_000_020)) == ("b",)
-    assert table("improving", [step / 20 for step in range(20)]) == ("improving", "b")
-    assert table("repaired", [0] * 10 + [1] * 10) == ("repaired", "b")
-    assert table("day", [5, 3, 4]) == ("day", "b")
+    assert table("improving", [step / 20 for step in range(20)]) == ("b", "improving")
+    assert table("repaired", [0] * 10 + [1] * 10) == ("b", "repaired")
+    assert table("day", [5, 3, 4]) == ("b", "day")
 
 
 def test_arms_may_be_named_by_numbers(read):
-    assert read("time,9.99,14.99\n1,0,1\n").arms == ("9.99", "14.99")
+    assert read("time,9.99,14.99\n1,0,1\n").arms == ("14.99", "9.99")
     assert read(",0,1\n0,0.5,0.5\n").arms == ("0", "1")
 
 
