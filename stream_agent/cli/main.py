@@ -7,7 +7,7 @@ import sys
 
 import typer
 
-from stream_agent.cli import agent, local, offline
+from stream_agent.cli import agent, local, offline, operate
 from stream_agent.errors import UserError
 
 app = typer.Typer(
@@ -27,6 +27,12 @@ def _commands() -> None:
 app.command()(agent.run)
 app.command()(agent.check)
 app.command()(agent.pipe)
+app.command()(operate.status)
+app.command()(operate.pin)
+app.command()(operate.unpin)
+app.command()(operate.pause)
+app.command()(operate.resume)
+app.command()(operate.reset)
 app.command()(local.broker)
 app.command()(offline.simulate)
 app.command()(offline.replay)

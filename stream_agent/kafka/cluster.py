@@ -5,13 +5,13 @@ from collections.abc import AsyncGenerator, Collection, Mapping
 from typing import Self
 
 import msgspec
-from aiokafka import AIOKafkaConsumer, TopicPartition
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition, errors
 from aiokafka.admin import AIOKafkaAdminClient, RecordsToDelete
 
 from stream_agent.config import KafkaConfig
 from stream_agent.engine.snapshot import damaged
 from stream_agent.kafka.connection import connection_options
-from stream_agent.kafka.internals import committed_reader
+from stream_agent.kafka.internals import committed_reader, drop_producer
 from stream_agent.kafka.topics import Topics
 from stream_agent.wire.records import Record
 
@@ -79,6 +79,32 @@ class Cluster:
         """How far the workers have got in each input."""
         offsets = await self.admin.list_consumer_group_offsets(self.config.app_id)
         return {partition: committed.offset for partition, committed in offsets.items()}
+
+    async def workers(self) -> int:
+        """The members of the group. A killed worker is one until its session times out."""
+        async with asyncio.timeout(_STALL_SECONDS):
+            while True:
+                try:
+                    (response,) = await self.admin.describe_consumer_groups([self.config.app_id])
+                    code, group, _, _, _, members, *_ = response.groups[0]
+                    if code:
+                        raise errors.for_code(code)(group)
+                    return len(members)
+                except errors.KafkaError as error:
+                    # On a new cluster, the first question about a group creates its coordinator.
+                    if not error.retriable:
+                        raise
+                await asyncio.sleep(0.1)
+
+    async def append(self, partition: TopicPartition, key: bytes | None, value: bytes) -> None:
+        """Write one record, once, outside any transaction."""
+        producer = AIOKafkaProducer(**self.options, enable_idempotence=True)
+        try:
+            async with asyncio.timeout(_STALL_SECONDS):
+                await producer.start()
+                await producer.send_and_wait(partition.topic, value, key, partition.partition)
+        finally:
+            await drop_producer(producer)
 
     async def trim(self, offsets: Mapping[TopicPartition, int]) -> None:
         """Delete the records below these offsets."""

@@ -4,7 +4,7 @@ import asyncio
 import logging
 
 import msgspec
-from aiokafka import AIOKafkaProducer, errors
+from aiokafka import TopicPartition, errors
 from aiokafka.admin import NewPartitions, NewTopic
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 
@@ -44,13 +44,8 @@ async def provision(cluster: Cluster) -> int:
 async def _fix_layout(cluster: Cluster, existing: dict[str, int]) -> int:
     # If only the layout topic was lost, the journal still shows how many partitions there were.
     partitions = existing.get(cluster.topics.journal, cluster.config.partitions)
-    producer = AIOKafkaProducer(**cluster.options, acks="all")
-    try:
-        await producer.start()
-        layout = msgspec.json.encode(Layout(partitions))
-        await producer.send_and_wait(cluster.topics.layout, layout, partition=0)
-    finally:
-        await producer.stop()
+    layout = msgspec.json.encode(Layout(partitions))
+    await cluster.append(TopicPartition(cluster.topics.layout, 0), None, layout)
     # Another worker may have been first.
     return await cluster.home_partitions() or partitions
 

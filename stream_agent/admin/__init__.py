@@ -1,0 +1,1 @@
+"""What an operator does to a deployment from outside: commands, status, export and import."""

@@ -1,0 +1,40 @@
+"""One visit to the cluster. Unlike a worker, it does not wait for a Kafka that is down."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+from stream_agent.config import KafkaConfig
+from stream_agent.errors import UserError
+from stream_agent.kafka.cluster import Cluster
+from stream_agent.kafka.connection import KAFKA_FAULTS, raise_if_denied
+
+T = TypeVar("T")
+
+
+def visit(config: KafkaConfig, work: Callable[[Cluster], Awaitable[T]]) -> T:
+    """Connect, do the work and disconnect. Any fault of Kafka's becomes a UserError."""
+
+    async def connected() -> T:
+        async with Cluster(config) as cluster:
+            return await work(cluster)
+
+    # aiokafka logs each retry, and the outcome is all that the operator needs.
+    logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
+    try:
+        return asyncio.run(connected())
+    except KAFKA_FAULTS as error:
+        raise_if_denied(error)
+        raise UserError(f"Kafka at {', '.join(config.servers)} failed: {error!r}") from None
+
+
+async def home_partitions(cluster: Cluster) -> int:
+    """The number of home partitions of an app that must exist already."""
+    partitions = await cluster.home_partitions()
+    if partitions is None:
+        raise UserError(
+            f"found no app {cluster.config.app_id!r} on this cluster: no worker has ever started "
+            f"with that app_id, or this user may not see the topic {cluster.topics.layout}"
+        )
+    return partitions

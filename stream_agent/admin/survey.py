@@ -1,0 +1,24 @@
+"""Reads what an app has committed, without fencing a worker or joining its group."""
+
+import asyncio
+
+from stream_agent.errors import StateError
+from stream_agent.kafka.cluster import Cluster
+from stream_agent.kafka.recovery import read_ledger
+from stream_agent.wire.ledger import Ledger
+
+_RETRY_PAUSES = (0.05, 0.1, 0.25, 0.5, 1.0)
+
+
+async def committed_ledger(cluster: Cluster, partition: int, capacity: int) -> Ledger:
+    """The partition as of a recent commit. Raises StateError if every read shows damage.
+
+    The state topic and the journal are read one after the other, so a commit or a trim between
+    the two looks like damage. Real damage is still there at the next read.
+    """
+    for pause in _RETRY_PAUSES:
+        try:
+            return await read_ledger(cluster, partition, capacity, fenced=False)
+        except StateError:
+            await asyncio.sleep(pause)
+    return await read_ledger(cluster, partition, capacity, fenced=False)

@@ -1,0 +1,182 @@
+"""The commands for an incident: `status`, `pin`, `unpin`, `pause`, `resume` and `reset`."""
+
+import getpass
+import math
+import os
+import sys
+from typing import Annotated
+
+import msgspec
+import typer
+
+from stream_agent.cli.agent import ConfigFile
+from stream_agent.cli.status_view import describe_arm, status_lines
+from stream_agent.clock import wall_clock
+from stream_agent.config import Config, load_config
+from stream_agent.engine.catalog import Catalog, is_pattern
+from stream_agent.engine.events import Action, quoted
+from stream_agent.engine.explain import duration
+from stream_agent.engine.spec import name_fault
+from stream_agent.errors import UserError
+from stream_agent.policies.spaces import Arm
+
+_UNANSWERED = 3
+_WAIT_SECONDS = 15.0
+
+Name = Annotated[str, typer.Argument(metavar="EXPERIMENT", help="The experiment's name.")]
+ArmName = Annotated[str, typer.Argument(metavar="ARM", help="The arm's name.")]
+By = Annotated[str | None, typer.Option(help="Who gives the order.  [default: the login name]")]
+Why = Annotated[str | None, typer.Option(help="The reason, for `status` and the audit topic.")]
+Wait = Annotated[float, typer.Option(min=0, help="Seconds to wait for a worker's answer.")]
+
+
+def status(
+    config: ConfigFile,
+    experiment: Annotated[
+        str, typer.Argument(metavar="[EXPERIMENT]", help="A name, or a pattern such as 'price.*'.")
+    ] = "*",
+    as_json: Annotated[bool, typer.Option("--json", help="Print every summary as JSON.")] = False,
+    everything: Annotated[bool, typer.Option("--all", help="Do not shorten long tables.")] = False,
+) -> None:
+    """Show what each experiment plays and has learned, across all workers."""
+    from stream_agent.admin.session import visit
+    from stream_agent.admin.status import read_status
+
+    loaded = load_config(config, os.environ)
+    _check_name(experiment)
+    capacity = loaded.limits.experiments
+    found = visit(loaded.kafka, lambda cluster: read_status(cluster, experiment, capacity))
+    if as_json:
+        summaries = {
+            n: msgspec.Raw(msgspec.json.encode(found.summary(n))) for n in found.experiments
+        }
+        report = {"app_id": found.app_id, "workers": found.workers, "experiments": summaries}
+        typer.echo(msgspec.json.format(msgspec.json.encode(report)))
+    else:
+        lines = status_lines(found, wall_clock(), everything, in_detail=not is_pattern(experiment))
+        typer.echo("\n".join(lines))
+
+
+def pin(
+    config: ConfigFile,
+    experiment: Name,
+    arm: Annotated[
+        list[str], typer.Argument(metavar="ARM", help="An arm, or a setting: price=7.5 limit=20")
+    ],
+    seconds: Annotated[float | None, typer.Option(help="Unpin by itself after this long.")] = None,
+    by: By = None,
+    why: Why = None,
+    wait: Wait = _WAIT_SECONDS,
+) -> None:
+    """Play one arm or setting from now on, whatever the policy would choose."""
+    loaded = load_config(config, os.environ)
+    _order(loaded, "pin", experiment, _read_arm(loaded, experiment, arm), by, why, wait, seconds)
+
+
+def unpin(
+    config: ConfigFile, experiment: Name, by: By = None, why: Why = None, wait: Wait = _WAIT_SECONDS
+) -> None:
+    """Hand the choice back to the policy."""
+    _order(load_config(config, os.environ), "unpin", experiment, None, by, why, wait)
+
+
+def pause(
+    config: ConfigFile,
+    experiment: Name,
+    arm: ArmName,
+    by: By = None,
+    why: Why = None,
+    wait: Wait = _WAIT_SECONDS,
+) -> None:
+    """Stop playing an arm. What was learned about it is kept."""
+    _order(load_config(config, os.environ), "pause", experiment, arm, by, why, wait)
+
+
+def resume(
+    config: ConfigFile,
+    experiment: Name,
+    arm: ArmName,
+    by: By = None,
+    why: Why = None,
+    wait: Wait = _WAIT_SECONDS,
+) -> None:
+    """Let a paused arm be played again."""
+    _order(load_config(config, os.environ), "resume", experiment, arm, by, why, wait)
+
+
+def reset(
+    config: ConfigFile, experiment: Name, by: By = None, why: Why = None, wait: Wait = _WAIT_SECONDS
+) -> None:
+    """Forget what an experiment has learned. Its pin, pauses and step numbers stay."""
+    _order(load_config(config, os.environ), "reset", experiment, None, by, why, wait)
+
+
+def _order(
+    config: Config,
+    action: Action,
+    experiment: str,
+    arm: Arm | None,
+    by: str | None,
+    why: str | None,
+    wait: float,
+    seconds: float | None = None,
+) -> None:
+    from stream_agent.admin.commands import new_command, send_command
+    from stream_agent.admin.session import visit
+
+    _check_name(experiment)
+    # The name would match its own pattern, and so become a new experiment that nobody follows.
+    if is_pattern(experiment):
+        raise UserError(f"{action} takes one experiment, and {quoted(experiment)} is a pattern")
+    command = new_command(
+        command=action, experiment=experiment, arm=arm, seconds=seconds, by=by or _login(), why=why
+    )
+    receipt = visit(config.kafka, lambda cluster: send_command(cluster, command, wait))
+    order = f"{action} {experiment}"
+    order += "" if arm is None else f" {describe_arm(arm)}"
+    order += "" if seconds is None else f" for {duration(seconds)}"
+    if receipt is None:
+        typer.echo(
+            f"stream-agent: no worker has answered in {duration(wait)}. The command ({order}) is "
+            "stored, and will be applied when one does; do not send it again.",
+            err=True,
+        )
+        sys.exit(_UNANSWERED)
+    if receipt.status == "refused":
+        raise UserError(f"refused: {order}: {receipt.message}")
+    typer.echo(f"Accepted: {order}")
+
+
+def _check_name(experiment: str) -> None:
+    if fault := name_fault(experiment):
+        raise UserError(f"EXPERIMENT: {fault}")
+
+
+def _read_arm(config: Config, experiment: str, words: list[str]) -> Arm:
+    """An arm's name may hold `=`, so the configuration says whether the words are a setting."""
+    spec, text = Catalog(config.experiments).spec_for(experiment), " ".join(words)
+    if spec.arms if spec else "=" not in text:
+        return text
+    setting: dict[str, float] = {}
+    for pair in ",".join(words).split(","):
+        name, _, number = (part.strip() for part in pair.rpartition("="))
+        if not pair.strip():
+            continue
+        try:
+            value = float(number)
+        except ValueError:
+            value = math.nan
+        if not name or name in setting or not math.isfinite(value):
+            example = " ".join(f"{n}=NUMBER" for n in (spec and spec.parameters) or ["NAME"])
+            raise UserError(
+                f"{quoted(text)} is not a setting; write {example}, with decimal points"
+            )
+        setting[name] = value
+    return setting
+
+
+def _login() -> str | None:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # A container may run as a user id that has no name.
+        return None
