@@ -24,9 +24,9 @@ class PartitionGauges(Collector):
     def collect(self) -> Iterator[Metric]:
         owner, context = self._owner, self._owner.context
         overdue = owner.overdue_since()
-        yield _gauge("partitions", "Home partitions of the app.", context.partitions)
-        yield _gauge("experiments_limit", "Cap per partition.", context.config.limits.experiments)
-        yield _gauge(
+        yield gauge("partitions", "Home partitions of the app.", context.partitions)
+        yield gauge("experiments_limit", "Cap per partition.", context.config.limits.experiments)
+        yield gauge(
             "settle_delay_seconds",
             "How long the oldest step that is due to settle has waited for input to be read.",
             0 if overdue is None else (wall_clock() - overdue) / 1000,
@@ -42,7 +42,7 @@ class PartitionGauges(Collector):
         yield from (ready, lag, experiments)
 
 
-def _gauge(name: str, text: str, value: float) -> GaugeMetricFamily:
+def gauge(name: str, text: str, value: float) -> GaugeMetricFamily:
     return GaugeMetricFamily(f"{PREFIX}_{name}", text, value)
 
 

@@ -1,10 +1,11 @@
 """The pipeline's counters and histograms. Each moves only after the commit that it counts."""
 
 from collections.abc import Iterator
+from importlib.metadata import version
 from typing import get_args
 
 import numpy as np
-from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
+from prometheus_client import CollectorRegistry, Counter, Histogram, Info, ProcessCollector
 from prometheus_client.core import HistogramMetricFamily
 from prometheus_client.metrics_core import Metric
 from prometheus_client.registry import Collector
@@ -14,6 +15,7 @@ from stream_agent.policies.base import Reason
 from stream_agent.wire.processor import Output
 
 PREFIX = "stream_agent"
+REASONS: tuple[Reason, ...] = get_args(Reason)
 _SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 300.0)
 _REWARD_OUTCOMES = (Outcome.ACCEPTED, Outcome.LATE, Outcome.DUPLICATE)
 _STEP_OUTCOMES = (Outcome.LEARNED, Outcome.MISSING, Outcome.EMPTY)
@@ -48,6 +50,8 @@ class Metrics:
     def __init__(self) -> None:
         self.registry = CollectorRegistry()
         ProcessCollector(registry=self.registry)
+        build = Info("build", "The release.", namespace=PREFIX, registry=self.registry)
+        build.info({"version": version("stream-agent")})
         self._latency = _Latency()
         self.registry.register(self._latency)
 
@@ -67,7 +71,7 @@ class Metrics:
         rejections = self._counter("rejections", "Records rejected, by cause.", "cause")
         self._rejections = {cause: rejections.labels(cause) for cause in Cause}
         decisions = self._counter("decisions", "Decisions published, by reason.", "reason")
-        self._decisions = {reason: decisions.labels(reason) for reason in get_args(Reason)}
+        self._decisions = {reason: decisions.labels(reason) for reason in REASONS}
         commands = self._counter("commands", "Commands read, by result.", "command", "status")
         self._commands = {
             (action, refused): commands.labels(action, "refused" if refused else "accepted")

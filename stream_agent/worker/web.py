@@ -5,14 +5,15 @@ from collections.abc import AsyncIterator
 
 import msgspec
 from aiohttp import web
-from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
+from prometheus_client import CollectorRegistry, Gauge
 
 from stream_agent.config import HttpConfig
 from stream_agent.engine.experiment import Experiment
 from stream_agent.errors import UserError
-from stream_agent.kafka.recovery import Pacer
 from stream_agent.wire.summary import summarize
+from stream_agent.worker.metrics import PREFIX
 from stream_agent.worker.owner import Owner
+from stream_agent.worker.scrape import CONTENT_TYPE, Courtesy, Scraper
 
 
 class Views:
@@ -20,7 +21,9 @@ class Views:
 
     def __init__(self, registry: CollectorRegistry) -> None:
         self.owner: Owner | None = None
-        self._registry = registry
+        self._scraper = Scraper(registry)
+        ready = Gauge("ready", "1 while /readyz answers 200.", namespace=PREFIX, registry=registry)
+        ready.set_function(lambda: self.owner is not None and self.owner.ready)
 
     @contextlib.asynccontextmanager
     async def serve(self, config: HttpConfig) -> AsyncIterator[int]:
@@ -54,14 +57,16 @@ class Views:
         return web.Response(text="ok\n")
 
     async def _metrics(self, _: web.Request) -> web.Response:
-        body = generate_latest(self._registry)
-        return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_LATEST})
+        budget = self.owner.context.config.limits.metric_series if self.owner else 0
+        fixed = self.owner.context.catalog.fixed if self.owner else {}
+        body = await self._scraper.scrape(self._experiments(), fixed, budget)
+        return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE})
 
     async def _all_experiments(self, _: web.Request) -> web.Response:
-        pacer, summaries = Pacer(0.005), {}
+        courtesy, summaries = Courtesy(), {}
         for name, experiment in sorted(self._experiments().items()):
             summaries[name] = msgspec.Raw(msgspec.json.encode(summarize(experiment)))
-            await pacer.breathe()
+            await courtesy.give_way()
         return _json(summaries)
 
     async def _one_experiment(self, request: web.Request) -> web.Response:
@@ -72,8 +77,10 @@ class Views:
         return _json(summarize(experiment))
 
     def _experiments(self) -> dict[str, Experiment]:
-        ledgers = self.owner.ledgers().values() if self.owner else ()
-        return {name: each for ledger in ledgers for name, each in ledger.roster.active.items()}
+        experiments: dict[str, Experiment] = {}
+        for ledger in self.owner.ledgers().values() if self.owner else ():
+            experiments |= ledger.roster.active
+        return experiments
 
 
 def _json(content: object, status: int = 200) -> web.Response:

@@ -1,0 +1,193 @@
+"""What one experiment has learned, as series. Rewards and settings are in the user's units.
+
+These come from the experiment's state, so they follow it from worker to worker.
+"""
+
+from collections.abc import Iterator
+from statistics import fmean
+from typing import Any, NamedTuple
+
+from stream_agent.engine.controls import Order
+from stream_agent.engine.experiment import Experiment
+from stream_agent.engine.spec import Spec
+from stream_agent.policies.spaces import Arm
+from stream_agent.wire.summary import summarize
+from stream_agent.worker.metrics import REASONS
+
+FAMILIES = {
+    "experiment_info": ("gauge", "1, with the experiment's policy and goal."),
+    "experiment_step": ("gauge", "The newest step."),
+    "experiment_decisions_total": ("counter", "Decisions, by reason."),
+    "experiment_reward": ("summary", "Accepted rewards: their number and their sum."),
+    "experiment_late_rewards_total": ("counter", "Rewards that came after their step settled."),
+    "experiment_last_reward_timestamp_seconds": ("gauge", "When a reward last came; 0 if never."),
+    "experiment_expects_rewards": ("gauge", "1 if a long silence would be a fault, else 0."),
+    "experiment_open_steps": ("gauge", "Steps that still take rewards."),
+    "experiment_open_steps_limit": ("gauge", "The experiment's step.max_open."),
+    "experiment_state_bytes": ("gauge", "The size of the experiment's snapshot."),
+    "experiment_pin_start_timestamp_seconds": ("gauge", "When the pin in force was set."),
+    "experiment_pin_end_timestamp_seconds": ("gauge", "When the pin ends, if it has an end."),
+    "experiment_epoch": ("gauge", "The policy's epoch, if it has epochs."),
+    "experiment_verdict": ("gauge", "1 once the evidence names a winner, else 0."),
+    "experiment_gain": ("gauge", "How much better a reward has been than with an even split."),
+    "experiment_gain_low": ("gauge", "The gain if every arm's mean is at its better bound."),
+    "experiment_gain_high": ("gauge", "The gain if every arm's mean is at its worse bound."),
+    "experiment_arms_left_out": ("gauge", "Arms that have no series of their own."),
+    "arm_playing": ("gauge", "1 for the arm of the newest decision."),
+    "arm_best": ("gauge", "1 for the best arm so far."),
+    "arm_waiting": ("gauge", "1 for the waiting arm."),
+    "arm_winner": ("gauge", "1 for the arm that the verdict names."),
+    "arm_decisions_total": ("counter", "Decisions that played the arm."),
+    "arm_pulls_total": ("counter", "Steps of the arm that the policy has learned from."),
+    "arm_mean": ("gauge", "The policy's estimate of the arm's mean reward."),
+    "arm_mean_low": ("gauge", "The lower bound on the arm's mean reward."),
+    "arm_mean_high": ("gauge", "The upper bound on the arm's mean reward."),
+    "arm_effective_samples": ("gauge", "Independent rewards that would tell as much as the pulls."),
+    "arm_eliminated": ("gauge", "1 for an arm that the policy has dropped."),
+    "arm_pause_start_timestamp_seconds": ("gauge", "When the arm was paused, if it is."),
+    "setting_playing": ("gauge", "A parameter's value in the newest decision."),
+    "setting_best": ("gauge", "A parameter's value in the best setting so far."),
+    "tree_depth": ("gauge", "The depth of the search tree."),
+    "tree_nodes": ("gauge", "Nodes in the search tree."),
+}
+"""The type and the help text of each metric, by its name less the prefix."""
+
+SERIES_PER_ARM = 8
+_SERIES_OF_ANY_EXPERIMENT = 12 + len(REASONS)
+_SERIES_OF_A_CONTEST = 10
+_SERIES_OF_A_TREE = 2
+_SERIES_PER_PARAMETER = 2
+
+_LEAST_PULLS_FOR_GAIN = 5
+_NOTE_LENGTH = 100
+
+
+class Series(NamedTuple):
+    """One sample, without its `experiment` label. None is a value that does not exist yet."""
+
+    family: str
+    value: float | None
+    labels: dict[str, str] | None = None
+    suffix: str = ""
+
+
+def most_series(spec: Spec, arm_limit: int) -> int:
+    """The most that `all_series` can give. It rests on the spec alone, so it holds steady."""
+    if spec.arms is not None:
+        own = _SERIES_OF_A_CONTEST + SERIES_PER_ARM * min(len(spec.arms), arm_limit)
+    else:
+        own = _SERIES_OF_A_TREE + _SERIES_PER_PARAMETER * len(spec.parameters or ())
+    return _SERIES_OF_ANY_EXPERIMENT + own
+
+
+def all_series(experiment: Experiment, arm_limit: int) -> Iterator[Series]:
+    """Of more than `arm_limit` arms, only the most played have series of their own."""
+    summary, tally = summarize(experiment), experiment.state.tally
+    yield Series("experiment_info", 1, {"policy": summary["policy"], "goal": summary["goal"]})
+    yield Series("experiment_step", summary["step"])
+    for reason in REASONS:
+        yield Series("experiment_decisions_total", tally.reasons.get(reason, 0), {"reason": reason})
+    yield Series("experiment_reward", tally.rewards, suffix="_count")
+    yield Series("experiment_reward", tally.total, suffix="_sum")
+    yield Series("experiment_late_rewards_total", tally.late)
+    yield Series("experiment_state_bytes", summary["state_bytes"])
+    yield from alert_series(experiment)
+    if "arms" in summary:
+        yield from _contest(summary)
+        yield from _gain(experiment, list(summary["arms"].values()))
+        yield from _arms(experiment, summary["arms"], arm_limit)
+    else:
+        yield from _tree(summary)
+
+
+def alert_series(experiment: Experiment) -> Iterator[Series]:
+    """The few that the alert rules read. They cost next to nothing."""
+    state = experiment.state
+    yield Series("experiment_last_reward_timestamp_seconds", (state.silence.heard_at or 0) / 1000)
+    yield Series("experiment_expects_rewards", expects_rewards(experiment))
+    yield Series("experiment_open_steps", len(experiment.steps))
+    yield Series("experiment_open_steps_limit", experiment.spec.step.max_open)
+    if pin := state.controls.pin:
+        yield Series("experiment_pin_start_timestamp_seconds", pin.since / 1000, _labels_of(pin))
+        yield Series("experiment_pin_end_timestamp_seconds", pin.until and pin.until / 1000)
+
+
+def expects_rewards(experiment: Experiment) -> bool:
+    """Not if it is meant to fall idle, nor if it has had no request since its last reward."""
+    spec, state = experiment.spec, experiment.state
+    if spec.idle_seconds is not None:
+        return False
+    return not spec.step.on_request or state.step > state.silence.heard_step
+
+
+def _contest(summary: dict[str, Any]) -> Iterator[Series]:
+    yield Series("experiment_epoch", summary["epoch"])
+    yield Series("experiment_verdict", summary["winner"] is not None)
+    roles = {
+        "arm_playing": summary["playing"],
+        "arm_best": summary["best"],
+        "arm_waiting": summary["waiting_arm"],
+        "arm_winner": summary["winner"],
+    }
+    yield from (Series(family, 1, {"arm": arm}) for family, arm in roles.items() if arm is not None)
+
+
+def _gain(experiment: Experiment, arms: list[dict[str, Any]]) -> Iterator[Series]:
+    """The mean reward so far against the plain average of the arms' means. Above 0 is better."""
+    tally, reward = experiment.state.tally, experiment.spec.reward
+    measured = all(
+        arm["mean"] is not None and arm["pulls"] >= _LEAST_PULLS_FOR_GAIN for arm in arms
+    )
+    # The arms' means count a step with no reward as reward.missing, so the earnings must too.
+    count = tally.rewards + tally.missing
+    if len(arms) < 2 or not measured or not count:
+        return
+    earned = (tally.total + tally.missing * (reward.missing or 0)) / count
+    sign = 1 if reward.goal == "maximize" else -1
+    gain, *bounds = (
+        sign * (earned - fmean(arm[key] for arm in arms)) for key in ("mean", "low", "high")
+    )
+    yield Series("experiment_gain", gain)
+    yield Series("experiment_gain_low", min(bounds))
+    yield Series("experiment_gain_high", max(bounds))
+
+
+def _arms(experiment: Experiment, arms: dict[str, dict[str, Any]], limit: int) -> Iterator[Series]:
+    paused = experiment.state.controls.paused
+    # A paused arm stops being played, and is the one that an operator will look for.
+    ranked = sorted(arms, key=lambda name: (name not in paused, -arms[name]["decisions"]))
+    yield Series("experiment_arms_left_out", len(ranked[limit:]))
+    for name in sorted(ranked[:limit]):
+        arm, labels = arms[name], {"arm": name}
+        yield Series("arm_decisions_total", arm["decisions"], labels)
+        yield Series("arm_pulls_total", arm["pulls"], labels)
+        yield Series("arm_mean", arm["mean"], labels)
+        yield Series("arm_mean_low", arm["low"], labels)
+        yield Series("arm_mean_high", arm["high"], labels)
+        yield Series("arm_effective_samples", arm["effective_samples"], labels)
+        if arm["eliminated"]:
+            yield Series("arm_eliminated", 1, labels)
+        if pause := paused.get(name):
+            yield Series("arm_pause_start_timestamp_seconds", pause.since / 1000, _labels_of(pause))
+
+
+def _tree(summary: dict[str, Any]) -> Iterator[Series]:
+    yield Series("tree_depth", summary["depth"])
+    yield Series("tree_nodes", summary["nodes"])
+    for family, setting in (
+        ("setting_playing", summary["playing"]),
+        ("setting_best", summary["best"]),
+    ):
+        for parameter, value in (setting or {}).items():
+            yield Series(family, value, {"parameter": parameter})
+
+
+def _labels_of(order: Order) -> dict[str, str]:
+    by, why = ((note or "")[:_NOTE_LENGTH] for note in (order.by, order.why))
+    return {"arm": _spelled(order.arm), "by": by, "why": why}
+
+
+def _spelled(arm: Arm) -> str:
+    if isinstance(arm, str):
+        return arm
+    return ", ".join(f"{name}={value:.15g}" for name, value in arm.items())

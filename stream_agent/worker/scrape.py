@@ -1,0 +1,142 @@
+"""Builds the answer to /metrics in short turns, between which decisions go on."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Container, Iterable, Mapping
+
+from prometheus_client import CollectorRegistry, generate_latest
+from prometheus_client.metrics_core import Metric
+from prometheus_client.registry import Collector
+
+from stream_agent.clock import wall_clock
+from stream_agent.engine.experiment import Experiment
+from stream_agent.worker import census, learning
+from stream_agent.worker.gauges import gauge
+from stream_agent.worker.metrics import PREFIX
+
+log = logging.getLogger(__name__)
+
+CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+
+_TURN_SECONDS = 0.001
+_LONGEST_TURN_SECONDS = 0.05
+_REST_SECONDS = 0.002
+_SAMPLES_PER_TURN = 100
+_LOOKS_PER_TURN = 200
+
+
+class Courtesy:
+    """Shares the event loop between a long read-only job and the worker's real work.
+
+    It rests on a timer, as a commit needs many rounds of the loop and would otherwise wait out a
+    turn in each. When the loop is busy its turns grow, or a backlog would time every scrape out.
+    """
+
+    def __init__(self) -> None:
+        self._until = time.monotonic() + _TURN_SECONDS
+
+    async def give_way(self) -> None:
+        paused = time.monotonic()
+        if paused > self._until:
+            await asyncio.sleep(_REST_SECONDS)
+            now = time.monotonic()
+            self._until = now + min(_LONGEST_TURN_SECONDS, max(_TURN_SECONDS, (now - paused) / 3))
+
+
+class Scraper:
+    """The registry's metrics, and the experiments' within a budget of series."""
+
+    def __init__(self, registry: CollectorRegistry) -> None:
+        self._registry = registry
+        self._chosen: list[str] = []
+        self._faulty_policies: set[str] = set()
+        self._one_at_a_time = asyncio.Lock()
+
+    async def scrape(
+        self, experiments: Mapping[str, Experiment], fixed: Container[str], budget: int
+    ) -> bytes:
+        """Prometheus's text format. The mapping must not change meanwhile; its experiments may."""
+        async with self._one_at_a_time:
+            courtesy, families = Courtesy(), _Families()
+            pipeline = list(self._registry.collect())
+            self._chosen = census.choose(experiments, fixed, self._chosen, budget)
+            shown, arm_limit = set(), census.arm_limit(budget)
+            for name in self._chosen:
+                await courtesy.give_way()
+                if series := self._series_of(experiments[name], arm_limit):
+                    families.add(name, series)
+                    shown.add(name)
+            totals = await _survey(experiments, shown, families, courtesy)
+            return await _render([*pipeline, *totals, *families.values()], courtesy)
+
+    def _series_of(self, experiment: Experiment, arm_limit: int) -> list[learning.Series]:
+        try:
+            return list(learning.all_series(experiment, arm_limit))
+        except Exception:
+            # A plug-in's broken report must not make the whole worker look down.
+            if (policy := experiment.spec.policy_name) not in self._faulty_policies:
+                self._faulty_policies.add(policy)
+                log.exception("%r is left out of the metrics", experiment.state.name)
+            return []
+
+
+class _Families(dict[str, Metric]):
+    """The experiments' samples by metric, as the text format wants each metric in one piece."""
+
+    def add(self, experiment: str, series: Iterable[learning.Series]) -> None:
+        for family, value, labels, suffix in series:
+            if value is None:
+                continue
+            name = f"{PREFIX}_{family}"
+            if family not in self:
+                kind, text = learning.FAMILIES[family]
+                self[family] = Metric(name.removesuffix("_total"), text, kind)
+            self[family].add_sample(
+                name + suffix, {"experiment": experiment, **(labels or {})}, value
+            )
+
+
+async def _survey(
+    experiments: Mapping[str, Experiment], shown: set[str], families: _Families, courtesy: Courtesy
+) -> list[Metric]:
+    """Count over all the experiments, and add the troubled among those that are not `shown`."""
+    watch, pinned, paused = census.Watch(wall_clock()), 0, 0
+    for place, (name, experiment) in enumerate(experiments.items()):
+        if place % _LOOKS_PER_TURN == 0:
+            await courtesy.give_way()
+        controls = experiment.state.controls
+        pinned += controls.pin is not None
+        paused += len(controls.paused)
+        if name not in shown:
+            watch.look_at(name, experiment)
+    for name in sorted(watch.worst()):
+        families.add(name, learning.alert_series(experiments[name]))
+    left_out = len(experiments) - len(shown)
+    return [
+        gauge("experiments_left_out", "Experiments past limits.metric_series.", left_out),
+        gauge("experiments_pinned", "Experiments with a pin in force.", pinned),
+        gauge("arms_paused", "Arms that are paused, over all experiments.", paused),
+    ]
+
+
+class _Piece(Collector):
+    """Some of one metric's samples."""
+
+    def __init__(self, metric: Metric, start: int) -> None:
+        self._part = Metric(metric.name, metric.documentation, metric.type)
+        self._part.samples = metric.samples[start : start + _SAMPLES_PER_TURN]
+
+    def collect(self) -> list[Metric]:
+        return [self._part]
+
+
+async def _render(metrics: list[Metric], courtesy: Courtesy) -> bytes:
+    pieces = []
+    for metric in metrics:
+        for start in range(0, len(metric.samples) or 1, _SAMPLES_PER_TURN):
+            await courtesy.give_way()
+            text = generate_latest(_Piece(metric, start))
+            # Only the first piece keeps its HELP and TYPE lines.
+            pieces.append(text.split(b"\n", 2)[2] if start else text)
+    return b"".join(pieces)
