@@ -32,7 +32,8 @@ def estimate(slots: Slots) -> list[ArmEstimate]:
     dependent = model.memories(doubt=3, own_doubt=5).any()
     model.fit(model.memories(doubt=0, own_doubt=0))
     means, samples = model.means.tolist(), model.samples()
-    model.fit(_stretch(model.memories(doubt=0, own_doubt=0), slots.pulls))
+    memories = model.memories(doubt=0, own_doubt=0)
+    model.fit(memories * _stretch(memories, slots.pulls))
     fits = zip(slots.totals, means, samples, model.noise.tolist(), model.samples(), strict=True)
     estimates = []
     for totals, fitted, effective, noise, cautious in fits:
@@ -64,7 +65,7 @@ def has_won(slots: Slots, leader: int, memory: float) -> bool:
     # the unpaired one, which counts common shocks too and which the leader measures well.
     unpaired = SlotModel(slots, memory, paired=False).memories(doubt=0, own_doubt=4)
     memories = np.minimum(model.memories(doubt=-2, own_doubt=4), unpaired)
-    model.fit(_stretch(2 * memories, slots.pulls))
+    model.fit(2 * memories * _stretch(2 * unpaired, slots.pulls))
     return _leads(model, leader)
 
 
@@ -75,8 +76,11 @@ def _leads(model: SlotModel, leader: int) -> bool:
 
 
 def _stretch(memories: Floats, pulls: int) -> Floats:
-    """A memory near the length of the run is measured far too short: the blocks share its luck."""
-    return memories * (1 + (32 * memories / max(pulls, 1)) ** 3)
+    """The factor by which a memory may be measured short, as the blocks share its luck.
+
+    It is near 1 in a run of a hundred memories, and huge while rewards still wander.
+    """
+    return 1 + (32 * memories / max(pulls, 1)) ** 3
 
 
 def _interval(slots: Slots, mean: float, noise: float, samples: float) -> tuple[float, float]:
