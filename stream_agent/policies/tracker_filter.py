@@ -140,6 +140,8 @@ class Filter:
 
         self._terms = np.empty((len(_TERMS), CANDIDATES))
         self._errors, self._spreads = self._terms[-2:]
+        self._terms_by_row = np.empty((3, _SIZE, CANDIDATES))
+        self._first, self._second, self._divisor = self._terms_by_row
 
     def tune(self, variances: Array) -> None:
         """Go on with these variances."""
@@ -184,8 +186,10 @@ class Filter:
     def update(self, reward: float) -> Array:
         """Take the reward that `expect` was asked for, and give each candidate's error on it."""
         self._errors -= reward
-        terms = self._terms.take(_TERMS_BY_ROW, 0)
-        self._joint -= terms[0] * terms[1] / terms[2]
+        self._terms.take(_TERMS_BY_ROW, 0, self._terms_by_row, "clip")
+        self._first *= self._second
+        self._first /= self._divisor
+        self._joint -= self._first
         errors: Array = self._errors
         return errors
 

@@ -23,7 +23,7 @@ _LOWEST, _HIGHEST = -8.0, 5.0
 _LONGEST_MOVE = 1.0
 _DAMPING = 0.6
 
-_BATCH = 32
+_BATCH = 64
 _MEMORY = 3000
 """About how many of the latest rewards the fit rests on."""
 

@@ -27,10 +27,10 @@ class Record(Struct, array_like=True, gc=False):
     """The sum of what was trimmed from spikes. It is still part of the arm's mean."""
     squared_errors: float = 0.0
     """Their sum, each over the relative variance that was expected of it."""
-    spanned: int = 0
-    spanned_sum: float = 0.0
     rewarded_at: int = 0
-    """Rewards summed so that each stands for all the steps since the one before."""
+    spans: int = 0
+    spanned_rewards: float = 0.0
+    """Each reward times its span, the steps since the reward before."""
     watched: int = 0
     average: float = 0.0
     scatter: float = 0.0
@@ -43,8 +43,8 @@ class Record(Struct, array_like=True, gc=False):
         if step > self.rewarded_at:
             span = step - self.rewarded_at if self.rewarded_at else 1
             self.rewarded_at = step
-            self.spanned += span
-            self.spanned_sum += span * reward
+            self.spans += span
+            self.spanned_rewards += span * reward
 
     def trim(self, error: float, spread: float) -> float:
         """The part of an error to keep from the filter: the top of a spike that stands alone."""
