@@ -1,0 +1,32 @@
+import pytest
+
+from tests.support.deployment import Deployment
+
+EXPERIMENTS = """
+[experiments.gateway]
+arms = ["adyen", "stripe", "worldpay"]
+step = { seconds = 0.2, grace_seconds = 60 }
+
+[experiments."loop.*"]
+arms = ["a", "b", "c"]
+
+[experiments."hour.*"]
+arms = ["a", "b", "c"]
+step = { seconds = 3600 }
+
+[experiments."price.*"]
+parameters = { price = { min = 1, max = 20 } }
+
+[experiments."ask.*"]
+arms = ["a", "b", "c"]
+step = { on_request = true }
+"""
+
+
+@pytest.fixture(scope="package")
+def live(kafka, tmp_path_factory):
+    """One running worker for many tests, which keep apart by their experiments' names."""
+    with Deployment(kafka.bootstrap_servers, tmp_path_factory.mktemp("live")) as deployment:
+        deployment.configure(EXPERIMENTS)
+        deployment.start()
+        yield deployment
