@@ -1,42 +1,41 @@
-"""The newest reward ids of an experiment, at ten bytes each."""
+"""The newest reward ids of an experiment, at eight bytes each."""
 
-from hashlib import blake2b
-from math import isqrt
-
-from msgspec import Struct
+from msgspec import Struct, field
+from xxhash import xxh3_64_digest
 
 _DIGEST_BYTES = 8
-_IDS_PER_BUCKET = 500
+_BUCKET_BYTES = 256 * _DIGEST_BYTES
+# Ids spread unevenly. When this many per bucket have come, 256 is seven standard deviations away.
+_SURE_IDS = 160
 
 
 class RecentIds(Struct, array_like=True, gc=False):
     """Hashes of ids, in first-in-first-out buckets that are short enough to search as bytes.
 
-    A set of strings would take ten times the memory. A new id is mistaken for an old one about
-    once in 10^15 rewards.
+    A set of strings would take ten times the memory. At the default capacity, a new id is mistaken
+    for an old one about once in 10^15 rewards.
     """
 
-    width: int
-    buckets: dict[int, bytearray] = {}
-
-    @classmethod
-    def sized_for(cls, capacity: int) -> "RecentIds":
-        return cls(width=max(1, capacity // _IDS_PER_BUCKET))
+    buckets: list[bytearray] = field(default_factory=lambda: [bytearray()])
 
     def add(self, identifier: str, capacity: int) -> bool:
         """Remember an id among at least the last `capacity`. False if it was there already."""
-        digest = blake2b(identifier.encode(), digest_size=_DIGEST_BYTES + 2).digest()
-        index = (digest[-1] << 8 | digest[-2]) % self.width
-        digest = digest[:_DIGEST_BYTES]
-        bucket = self.buckets.get(index)
-        if bucket is None:
-            bucket = self.buckets[index] = bytearray()
-        elif digest in bucket:
+        digest, buckets = xxh3_64_digest(identifier.encode()), self.buckets
+        bucket = buckets[(digest[0] << 8 | digest[1]) % len(buckets)]
+        if bucket.rfind(digest) >= 0:
             return False
         bucket += digest
-        # Ids spread unevenly, so each bucket keeps six standard deviations more than its part.
-        part = capacity // self.width
-        excess = len(bucket) - _DIGEST_BYTES * (part + 6 * isqrt(part))
-        if excess > 0:
-            del bucket[:excess]
+        if len(bucket) > _BUCKET_BYTES:
+            if len(buckets) * _SURE_IDS < capacity:
+                self._spread(len(buckets) * min(8, -(-capacity // (len(buckets) * _SURE_IDS))))
+            else:
+                del bucket[:_DIGEST_BYTES]
         return True
+
+    def _spread(self, width: int) -> None:
+        """`width` is a multiple of the last, so each new bucket draws on one old one, in order."""
+        wider = [bytearray() for _ in range(width)]
+        for bucket in self.buckets:
+            for at in range(0, len(bucket), _DIGEST_BYTES):
+                wider[(bucket[at] << 8 | bucket[at + 1]) % width] += bucket[at : at + _DIGEST_BYTES]
+        self.buckets = wider

@@ -33,7 +33,7 @@ def name_fault(name: str) -> str | None:
     return None
 
 
-class RewardSpec(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
+class RewardSpec(Struct, frozen=True, forbid_unknown_fields=True):
     """The rewards' range and direction, in the user's units."""
 
     min: float = 0.0
@@ -89,14 +89,14 @@ class StepSpec(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
         return millis(_REQUEST_GRACE_SECONDS if self.on_request else self.seconds or 0)
 
 
-class GuardSpec(Struct, frozen=True, forbid_unknown_fields=True):
+class GuardSpec(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
     """Bounds on what the policy may do. A share is one number for all arms, or a table by arm."""
 
     min_share: Share | dict[str, Share] = 0.0
     max_share: Share | dict[str, Share] = 1.0
     min_seconds: Seconds = 0.0
 
-    @property
+    @cached_property
     def bounds_shares(self) -> bool:
         return self.min_share != 0 or self.max_share != 1
 

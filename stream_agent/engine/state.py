@@ -38,7 +38,6 @@ class ExperimentState(Struct):
 
     name: str
     spec: Spec
-    ids: RecentIds
     step: int = 0
     policy: bytes | None = None
     newest: Decision | None = None
@@ -46,6 +45,7 @@ class ExperimentState(Struct):
     answered: list[Decision] = []
     hold_until: int = 0
     active_at: int = 0
+    ids: RecentIds = field(default_factory=RecentIds)
     tally: Tally = field(default_factory=Tally)
     controls: Controls = field(default_factory=Controls)
     shares: Shares = field(default_factory=Shares)
@@ -53,4 +53,4 @@ class ExperimentState(Struct):
 
     @classmethod
     def new(cls, name: str, spec: Spec, after_step: int = 0) -> "ExperimentState":
-        return cls(name, spec, RecentIds.sized_for(spec.remember_ids), after_step)
+        return cls(name, spec, after_step)

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 
-from stream_agent.engine.events import Command, Effects, Event, Rejected
+from stream_agent.engine.events import Command, Effects, Event, Input, Rejected
 from stream_agent.engine.roster import Roster
 from stream_agent.wire.decode import DECODERS
 from stream_agent.wire.encode import Receipt, Rejection
@@ -42,29 +42,42 @@ class Processor:
         return self._home_of(experiment) == self._partition
 
     def process(self, kind: Kind, records: Iterable[Record], out: Output) -> None:
-        """Apply, forward or reject each record."""
-        decode, accept, active = DECODERS[kind], self.roster.accept, self.roster.active
-        now, events, decisions = out.now, out.events, out.decisions
+        """Apply, forward or reject each record. Each experiment takes its own in their order."""
+        decode = DECODERS[kind]
+        # One experiment at a time keeps its state in the CPU's cache.
+        groups: defaultdict[str, list[tuple[Input, Record]]] = defaultdict(list)
+        rejections = []
         for record in records:
-            event = None
             try:
                 event = decode(record)
-                if event.experiment not in active and not self.is_home(event.experiment):
-                    out.forwards[self._home_of(event.experiment), kind].append(record)
-                    continue
-                published = len(decisions)
-                accept(event, now, out, events)
             except Rejected as error:
-                out.rejections.append(Rejection(record, kind, error.cause, str(error)))
-                if type(event) is Command:
-                    out.receipts.append(Receipt(event, str(error)))
-                continue
-            if type(event) is Command:
-                out.receipts.append(Receipt(event, None))
-            elif len(decisions) > published:
-                out.cue_times.append(record.timestamp)
+                rejections.append(Rejection(record, kind, error.cause, str(error)))
+            else:
+                groups[event.experiment].append((event, record))
+        for name, group in groups.items():
+            if name in self.roster.active or self.is_home(name):
+                rejections += self._apply(kind, group, out)
+            else:
+                out.forwards[self._home_of(name), kind] += [record for _, record in group]
+        out.rejections += sorted(rejections, key=lambda rejection: rejection.record.offset)
 
     def finish(self, watermark: int, out: Output) -> None:
         """Close a batch: do what is due, now that its rewards have reached their steps."""
         self.roster.schedule({event.experiment for event in out.events})
         self.roster.run_timers(out.now, watermark, out, out.events)
+
+    def _apply(self, kind: Kind, group: list[tuple[Input, Record]], out: Output) -> list[Rejection]:
+        accept, now, events, decisions = self.roster.accept, out.now, out.events, out.decisions
+        rejections = []
+        for event, record in group:
+            published, refusal = len(decisions), None
+            try:
+                accept(event, now, out, events)
+            except Rejected as error:
+                refusal = str(error)
+                rejections.append(Rejection(record, kind, error.cause, refusal))
+            if type(event) is Command:
+                out.receipts.append(Receipt(event, refusal))
+            elif len(decisions) > published:
+                out.cue_times.append(record.timestamp)
+        return rejections
