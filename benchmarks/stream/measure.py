@@ -1,0 +1,107 @@
+"""The three measurements: draining a backlog, latency at a steady rate, and idling."""
+
+import json
+import threading
+import time
+from dataclasses import dataclass
+
+import numpy as np
+from confluent_kafka import Consumer
+
+from benchmarks.stream.rig import BARE, OURS, Rig
+
+
+@dataclass(frozen=True)
+class Drain:
+    per_second: float
+    cpu_micros: float
+    peak_megabytes: float
+
+
+def drain(rig: Rig, rewards: int, workers: int = 1) -> Drain:
+    """From the job's first commit, which leaves out its start-up, to its last."""
+    rig.fill(rewards)
+    reader = rig.reader()
+    for _ in range(workers):
+        rig.start()
+    first = None
+    for _ in rig.polls():
+        done = rig.committed("rewards")
+        now = (done, time.monotonic(), rig.cpu_seconds())
+        first = first or (now if done else None)
+        if done >= rewards and _nothing_in_transit(rig, reader):
+            break
+    count, seconds, cpu = (end - start for start, end in zip(first, now, strict=True))
+    result = Drain(count / seconds, cpu / count * 1e6, rig.peak_megabytes())
+    _check_decisions(rig, reader, rewards)
+    return result
+
+
+def _nothing_in_transit(rig: Rig, reader: Consumer) -> bool:
+    return rig.job != OURS or rig.committed("forwarded") >= rig.written(reader, "forwarded")
+
+
+def _check_decisions(rig: Rig, reader: Consumer, rewards: int) -> None:
+    """A job that commits its offsets without doing the work must not get a figure."""
+    load = rig.workload
+    expected = rewards // (load.experiments * load.per_step) * load.experiments
+    if rig.job == OURS:
+        expected += load.experiments
+    seen = 0
+    for _ in rig.polls(seconds=120, pause=0):
+        seen += len(reader.consume(100_000, 0.1))
+        if seen >= expected:
+            break
+    if rig.job == OURS and seen != expected:
+        raise RuntimeError(f"{rig.job} published {seen} decisions, not {expected}")
+
+
+def latency(rig: Rig, rate: int, seconds: float, warm_up: float = 3.0) -> tuple[float, float]:
+    """The median and the 99th percentile, in ms, from a reward's due time to its decision's read.
+
+    Open loop: rewards go out on a fixed schedule, whether or not the job keeps up.
+    """
+    load, producer, reader = rig.workload, rig.producer(linger_ms=0), rig.reader()
+    rig.start(commit_seconds=0.05)
+    for index in range(load.experiments):
+        rig.send(producer, index)
+    for _ in rig.polls():
+        if rig.committed("rewards") >= load.experiments:
+            break
+    indices = range(load.experiments, load.experiments + int(rate * (warm_up + seconds)))
+    began = time.monotonic()
+
+    def due(index: int) -> float:
+        return began + (index - indices.start) / rate
+
+    def send_all() -> None:
+        for index in indices:
+            time.sleep(max(0.0, due(index) - time.monotonic()))
+            rig.send(producer, index)
+        producer.flush()
+
+    sender = threading.Thread(target=send_all)
+    sender.start()
+    # A decision starts the step after its reward's. The bare loop only copies the reward.
+    first_step = 1 if rig.job == BARE else 2
+    read_at = {}
+    for _ in rig.polls(seconds=seconds + 120, pause=0):
+        if (record := reader.poll(0.1)) is not None:
+            value = json.loads(record.value())
+            index = (value["step"] - first_step) * load.experiments + int(value["experiment"][1:])
+            if index in indices:
+                read_at[index] = time.monotonic()
+        if len(read_at) == len(indices):
+            break
+    sender.join()
+    delays = [read_at[index] - due(index) for index in indices[int(rate * warm_up) :]]
+    median, tail = np.percentile(delays, [50, 99]) * 1000
+    return float(median), float(tail)
+
+
+def idle(rig: Rig, seconds: float, settle: float = 20.0) -> float:
+    """The share of one core that a job takes with no input, once its snapshots are written."""
+    time.sleep(settle)
+    before = rig.cpu_seconds()
+    time.sleep(seconds)
+    return (rig.cpu_seconds() - before) / seconds
