@@ -1,9 +1,9 @@
 """Long-run means for `tracker`'s report.
 
 The plain mean of an arm's rewards would flatter it, as the arm is played while it is good. Two
-averages over all steps, played or not, do so far less. That of its forecasts is the one reported. It
-is only as right as the model, so the interval also holds a noisy one that needs no model: that of
-its rewards, each standing for all the steps since the one before.
+averages over all steps, played or not, do so far less. That of its forecasts is the one reported.
+It is only as right as the model, so the interval also holds a noisy one that needs no model: that
+of its rewards, each standing for all the steps since the one before.
 """
 
 from collections.abc import Sequence
