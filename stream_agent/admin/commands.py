@@ -5,7 +5,7 @@ import contextlib
 import uuid
 
 import msgspec
-from aiokafka import AIOKafkaConsumer, TopicPartition
+from aiokafka import AIOKafkaConsumer
 
 from stream_agent.admin.session import home_partitions
 from stream_agent.errors import UserError
@@ -34,15 +34,18 @@ async def send_command(
     """The receipt, or None if the command is stored but no worker has answered in time."""
     name = command.experiment or ""
     home = home_finder(await home_partitions(cluster))(name)
-    audit = TopicPartition(cluster.topics.audit, 0)
+    control = await cluster.require(cluster.topics.control)
+    audit, *_ = await cluster.require(cluster.topics.audit)
     reader = committed_reader(cluster.options, fetch_max_wait_ms=100)
     try:
         end = (await cluster.ends([audit]))[audit]
         await reader.start()
         reader.assign([audit])
         reader.seek(audit, end)
-        control = TopicPartition(cluster.topics.control, home)
-        await cluster.append(control, name.encode(), msgspec.json.encode(command))
+        # A client may have had the topic created, with fewer partitions than there are homes.
+        await cluster.append(
+            control[home % len(control)], name.encode(), msgspec.json.encode(command)
+        )
         try:
             return await asyncio.wait_for(_receipt(reader, command), wait_seconds)
         except KAFKA_FAULTS as error:

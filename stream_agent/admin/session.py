@@ -5,6 +5,8 @@ import logging
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
+from aiokafka.errors import KafkaConnectionError
+
 from stream_agent.config import KafkaConfig
 from stream_agent.errors import UserError
 from stream_agent.kafka.cluster import Cluster
@@ -26,7 +28,11 @@ def visit(config: KafkaConfig, work: Callable[[Cluster], Awaitable[T]]) -> T:
         return asyncio.run(connected())
     except KAFKA_FAULTS as error:
         raise_if_denied(error)
-        raise UserError(f"Kafka at {', '.join(config.servers)} failed: {error!r}") from None
+        servers = ", ".join(config.servers)
+        if isinstance(error, KafkaConnectionError):
+            raise UserError(f"cannot reach Kafka at {servers}") from None
+        fault = "it did not answer in time" if isinstance(error, TimeoutError) else error
+        raise UserError(f"Kafka at {servers} failed: {fault}") from None
 
 
 async def home_partitions(cluster: Cluster) -> int:

@@ -16,6 +16,8 @@ async def committed_ledger(cluster: Cluster, partition: int, capacity: int) -> L
     The state topic and the journal are read one after the other, so a commit or a trim between
     the two looks like damage. Real damage is still there at the next read.
     """
+    for topic in cluster.topics.state, cluster.topics.journal:
+        await cluster.require(topic)
     for pause in _RETRY_PAUSES:
         try:
             return await read_ledger(cluster, partition, capacity, fenced=False)

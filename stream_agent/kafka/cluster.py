@@ -10,8 +10,10 @@ from aiokafka.admin import AIOKafkaAdminClient, RecordsToDelete
 
 from stream_agent.config import KafkaConfig
 from stream_agent.engine.snapshot import damaged
-from stream_agent.kafka.connection import connection_options
+from stream_agent.errors import UserError
+from stream_agent.kafka.connection import KAFKA_FAULTS, connection_options
 from stream_agent.kafka.internals import committed_reader, drop_producer
+from stream_agent.kafka.refusal import raise_if_refused
 from stream_agent.kafka.topics import Topics
 from stream_agent.wire.records import Record
 
@@ -28,7 +30,10 @@ class Layout(msgspec.Struct, frozen=True):
 
 
 class Cluster:
-    """An async context manager. Its methods raise one of KAFKA_FAULTS when Kafka fails them."""
+    """An async context manager. Its methods raise one of KAFKA_FAULTS when Kafka fails them.
+
+    Entering it raises UserError if Kafka is up, but refuses the protocol or the credentials.
+    """
 
     def __init__(self, config: KafkaConfig) -> None:
         self.config = config
@@ -41,12 +46,15 @@ class Cluster:
         try:
             await self.admin.start()
             await self._probe.start()
-        except BaseException:
+        except BaseException as error:
             await self.__aexit__()
+            if isinstance(error, KAFKA_FAULTS):
+                await raise_if_refused(self.options)
             raise
         return self
 
     async def __aexit__(self, *_: object) -> None:
+        await asyncio.sleep(0)  # A consumer whose tasks have not begun raises when it is stopped.
         await self._probe.stop()
         await self.admin.close()
 
@@ -67,6 +75,17 @@ class Cluster:
         except msgspec.DecodeError as error:
             raise damaged(f"the topic {layout.topic}", str(error)) from None
         return None
+
+    async def partitions_of(self, *topics: str) -> list[TopicPartition]:
+        """Of those among the topics that exist and that this user may see."""
+        counts = await self.partition_counts()
+        return [TopicPartition(topic, n) for topic in topics for n in range(counts.get(topic, 0))]
+
+    async def require(self, topic: str) -> list[TopicPartition]:
+        """A topic's partitions. Raises UserError if it cannot be seen."""
+        if partitions := await self.partitions_of(topic):
+            return partitions
+        raise UserError(f"the topic {topic} does not exist, or the ACLs hide it from this user")
 
     async def starts(self, partitions: Collection[TopicPartition]) -> dict[TopicPartition, int]:
         return dict(await self._probe.beginning_offsets(partitions))

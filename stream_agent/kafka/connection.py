@@ -1,6 +1,7 @@
 """The options of every Kafka connection, and plain words for the faults that no retry mends."""
 
 import ssl
+from collections.abc import Iterator
 from typing import Any
 
 from aiokafka import errors
@@ -12,10 +13,10 @@ KAFKA_FAULTS = (errors.KafkaError, TimeoutError, ConnectionError)
 """What a call to Kafka raises when it fails."""
 
 _DENIED = {
-    errors.TopicAuthorizationFailedError: "a topic",
-    errors.GroupAuthorizationFailedError: "the consumer group",
-    errors.TransactionalIdAuthorizationFailed: "a transactional id",
-    errors.ClusterAuthorizationFailedError: "the cluster",
+    errors.TopicAuthorizationFailedError: "topic",
+    errors.GroupAuthorizationFailedError: "consumer group",
+    errors.TransactionalIdAuthorizationFailed: "transactional id",
+    errors.ClusterAuthorizationFailedError: "cluster",
 }
 
 
@@ -35,21 +36,47 @@ def connection_options(config: KafkaConfig) -> dict[str, Any]:
 
 def raise_if_denied(error: BaseException) -> None:
     """Raise UserError if Kafka refused for want of a right."""
-    cause: BaseException | None = error
-    while cause is not None:
-        if resource := _DENIED.get(type(cause)):
-            named = f" ({cause.args[0]})" if cause.args else ""
-            raise UserError(f"Kafka denies access to {resource}{named}; check the ACLs") from None
-        cause = cause.__cause__
+    for cause in causes(error):
+        if kind := _DENIED.get(type(cause)):
+            # aiokafka names one resource, a set of them, or none, alone or at a sentence's end.
+            named = cause.args[0] if cause.args else ""
+            names = (
+                ", ".join(sorted(named)) if isinstance(named, set) else str(named).split(" ")[-1]
+            )
+            raise denial(
+                f"access to the {kind} {names}" if names else f"access to a {kind}"
+            ) from None
+
+
+def denial(what: str) -> UserError:
+    return UserError(f"Kafka denies {what}; docs/security.md lists the ACLs that each role needs")
+
+
+def causes(error: BaseException | None) -> Iterator[BaseException]:
+    """The error, what caused it, and so on."""
+    while error is not None:
+        yield error
+        error = error.__cause__
 
 
 def _ssl_context(config: KafkaConfig) -> ssl.SSLContext:
     try:
         context = ssl.create_default_context(cafile=config.ssl_ca_file)
-        if config.ssl_cert_file:
+    except OSError as error:
+        raise _unreadable(f"ssl_ca_file ({config.ssl_ca_file})", error, "is not PEM") from None
+    if config.ssl_cert_file:
+        try:
             # An empty password keeps OpenSSL from asking for one on the terminal.
             password = config.ssl_key_password or ""
             context.load_cert_chain(config.ssl_cert_file, config.ssl_key_file, password)
-    except OSError as error:
-        raise ConfigError(f"kafka: cannot load the `ssl_` files: {error}") from None
+        except OSError as error:
+            files = " and ".join(filter(None, (config.ssl_cert_file, config.ssl_key_file)))
+            guess = "is not PEM, the key is another's, or kafka.ssl_key_password is wrong"
+            raise _unreadable(f"ssl_cert_file and its key ({files})", error, guess) from None
     return context
+
+
+def _unreadable(what: str, error: OSError, guess: str) -> ConfigError:
+    # OpenSSL's own words, such as "PEM lib", name no cause.
+    cause = f"it {guess}" if isinstance(error, ssl.SSLError) else error.strerror
+    return ConfigError(f"cannot load kafka.{what}: {cause}")

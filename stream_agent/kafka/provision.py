@@ -6,14 +6,13 @@ import logging
 import msgspec
 from aiokafka import TopicPartition, errors
 from aiokafka.admin import NewPartitions, NewTopic
-from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 
 from stream_agent.errors import ConfigError, UserError
 from stream_agent.kafka.cluster import Cluster, Layout
+from stream_agent.kafka.connection import denial
+from stream_agent.kafka.retention import check_retention
 
 log = logging.getLogger(__name__)
-
-_RETENTION = ("cleanup.policy", "retention.ms", "retention.bytes")
 
 
 async def provision(cluster: Cluster) -> int:
@@ -26,7 +25,7 @@ async def provision(cluster: Cluster) -> int:
                 f"kafka.reward_topics: {topic} does not exist, or may not be described"
             )
     await _ensure(cluster, {topics.layout: 1, topics.audit: 1})
-    homes = await cluster.home_partitions() or await _fix_layout(cluster, existing)
+    homes = await cluster.home_partitions() or await _fix_layout(cluster)
     if homes != config.partitions:
         log.warning(
             "kafka.partitions is %d, but the experiments stay in the %d partitions that %s started "
@@ -37,13 +36,17 @@ async def provision(cluster: Cluster) -> int:
         )
     others = [topic for topic in topics.settings() if topic not in (topics.layout, topics.audit)]
     await _ensure(cluster, dict.fromkeys(others, homes))
-    await _check_retention(cluster)
+    await check_retention(cluster)
+    await _check_trimming(cluster)
     return homes
 
 
-async def _fix_layout(cluster: Cluster, existing: dict[str, int]) -> int:
+async def _fix_layout(cluster: Cluster) -> int:
     # If only the layout topic was lost, the journal still shows how many partitions there were.
-    partitions = existing.get(cluster.topics.journal, cluster.config.partitions)
+    # One that was never written shows nothing: a client's question may have had it created.
+    journal = await cluster.partitions_of(cluster.topics.journal)
+    is_used = bool(journal) and any((await cluster.ends(journal)).values())
+    partitions = len(journal) if is_used else cluster.config.partitions
     layout = msgspec.json.encode(Layout(partitions))
     await cluster.append(TopicPartition(cluster.topics.layout, 0), None, layout)
     # Another worker may have been first.
@@ -56,13 +59,22 @@ async def _ensure(cluster: Cluster, wanted: dict[str, int]) -> None:
     if missing := {topic: count for topic, count in wanted.items() if topic not in counts}:
         await _create(cluster, missing)
     least = {topic: 1 if topic in topics.kinds else count for topic, count in wanted.items()}
-    short = {t: NewPartitions(n) for t, n in least.items() if counts.get(t, n) < n}
-    if short:
-        await cluster.admin.create_partitions(short)
+    for topic, count in least.items():
+        if counts.get(topic, count) < count:
+            await _grow(cluster, topic, count)
     async with asyncio.timeout(30):
         while any(counts.get(topic, 0) < count for topic, count in least.items()):
             await asyncio.sleep(0.05)
             counts = await cluster.partition_counts()
+
+
+async def _grow(cluster: Cluster, topic: str, partitions: int) -> None:
+    try:
+        await cluster.admin.create_partitions({topic: NewPartitions(partitions)})
+    except errors.TopicAuthorizationFailedError:
+        raise denial(f"Alter on the topic {topic}, which needs {partitions} partitions") from None
+    except errors.InvalidPartitionsError:
+        log.debug("Another worker has grown %s", topic)
 
 
 async def _create(cluster: Cluster, partitions: dict[str, int]) -> None:
@@ -78,26 +90,22 @@ async def _create(cluster: Cluster, partitions: dict[str, int]) -> None:
             log.info("Created the topic %s", topic)
         elif error.retriable:
             raise error(message)
+        elif error is errors.TopicAuthorizationFailedError:
+            raise denial(f"access to the topic {topic}, or the right to create it")
         elif error is not errors.TopicAlreadyExistsError:
             raise UserError(f"cannot create the topic {topic}: {message or error.__name__}")
+    # They exist now, so asking by name creates none, and it tells a hidden one from a slow one.
+    for described in await cluster.admin.describe_topics(list(partitions)):
+        if errors.for_code(described["error_code"]) is errors.TopicAuthorizationFailedError:
+            raise denial(f"access to the topic {described['topic']}")
 
 
-async def _check_retention(cluster: Cluster) -> None:
-    """A topic that someone else made may be set to delete what recovery depends on."""
-    topics, settings = cluster.topics, cluster.topics.settings()
-    vital = (topics.layout, topics.forwarded, topics.journal, topics.state)
-    keys = dict.fromkeys(_RETENTION)
-    resources = [
-        ConfigResource(ConfigResourceType.TOPIC, t, keys) for t in (*vital, topics.decisions)
-    ]
-    (response,) = await cluster.admin.describe_configs(resources)
-    for code, _, _, topic, entries in response.resources:
-        if code:
-            raise errors.for_code(code)(topic)
-        for key, value, *_ in entries:
-            if value != (wanted := settings[topic].get(key, value)):
-                problem = f"the topic {topic} has {key}={value}, so Kafka could delete records "
-                problem += f"that are still needed; set {key}={wanted}"
-                if topic in vital:
-                    raise UserError(problem)
-                log.warning("%s", problem)
+async def _check_trimming(cluster: Cluster) -> None:
+    """Delete nothing, to learn now and not from a full disk whether the worker may."""
+    for topic in cluster.topics.journal, cluster.topics.forwarded:
+        try:
+            await cluster.trim({TopicPartition(topic, 0): 0})
+        except errors.TopicAuthorizationFailedError:
+            raise denial(f"Delete on the topic {topic}") from None
+        except errors.BrokerResponseError as error:
+            log.debug("%s cannot be trimmed yet: %r", topic, error)

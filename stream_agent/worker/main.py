@@ -16,6 +16,7 @@ from stream_agent.errors import UserError
 from stream_agent.kafka.cluster import Cluster
 from stream_agent.kafka.connection import KAFKA_FAULTS, raise_if_denied
 from stream_agent.kafka.provision import provision
+from stream_agent.kafka.refusal import raise_if_refused
 from stream_agent.kafka.topics import home_finder
 from stream_agent.worker.app import build_app
 from stream_agent.worker.context import Context
@@ -31,6 +32,7 @@ from stream_agent.worker.web import Views
 log = logging.getLogger(__name__)
 
 _LEAVE_SECONDS = 5
+_WATCH_SECONDS = 5
 
 
 def run_worker(config: Config) -> None:
@@ -83,10 +85,29 @@ class _Worker:
             resources.callback(context.notices.flush)
             resources.push_async_callback(app.stop)
             resources.push_async_callback(owner.stop)
+            watching = asyncio.create_task(self._watch_access(owner))
+            resources.callback(watching.cancel)
             await app.start()
             await owner.keep_settling()
         except Exception as error:
             self._fail(error)
+
+    async def _watch_access(self, owner: Owner) -> None:
+        """Stop if a password or a certificate has lapsed: aiokafka would retry without a word.
+
+        Open connections outlive their credentials, so a worker that still works is left to.
+        """
+        cluster = owner.context.cluster
+        while True:
+            await asyncio.sleep(_WATCH_SECONDS)
+            with contextlib.suppress(*KAFKA_FAULTS):
+                await cluster.committed()
+                if owner.ready:
+                    continue
+            try:
+                await raise_if_refused(cluster.options)
+            except UserError as error:
+                self._fail(error)
 
     async def _connect(self, resources: AsyncExitStack) -> Context:
         """Try until Kafka answers."""
