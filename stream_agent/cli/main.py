@@ -7,7 +7,7 @@ import sys
 
 import typer
 
-from stream_agent.cli import agent, local, offline, operate
+from stream_agent.cli import agent, local, offline, operate, state
 from stream_agent.errors import UserError
 
 app = typer.Typer(
@@ -33,6 +33,7 @@ app.command()(operate.unpin)
 app.command()(operate.pause)
 app.command()(operate.resume)
 app.command()(operate.reset)
+app.add_typer(state.app, name="state")
 app.command()(local.broker)
 app.command()(offline.simulate)
 app.command()(offline.replay)

@@ -54,9 +54,9 @@ def describe_arm(arm: Arm) -> str:
 
 
 def _headline(status: "Status") -> str:
-    experiments = _counted(len(status.experiments), "experiment")
+    experiments = counted(len(status.experiments), "experiment")
     if status.workers:
-        return f"{status.app_id}: {experiments}, {_counted(status.workers, 'worker')}"
+        return f"{status.app_id}: {experiments}, {counted(status.workers, 'worker')}"
     return f"{status.app_id}: {experiments}. NO WORKER IS RUNNING; this is the last stored state."
 
 
@@ -108,7 +108,7 @@ def _detail(summary: Summary, everything: bool) -> Iterator[str]:
     counts = ", ".join(f"{summary[key]:,} {key}" for key in ("late", "duplicates", "missing"))
     yield (
         f"{summary['policy']}, to {summary['goal']} the reward; "
-        f"{_counted(summary['open_steps'], 'open step')}; {counts}"
+        f"{counted(summary['open_steps'], 'open step')}; {counts}"
     )
     yield ""
     if "arms" in summary:
@@ -163,7 +163,7 @@ def _seconds_until(time: str, now: int) -> float:
     return datetime.fromisoformat(time).timestamp() - now / 1000
 
 
-def _counted(count: int, noun: str) -> str:
+def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 

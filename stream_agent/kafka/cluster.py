@@ -65,16 +65,23 @@ class Cluster:
 
     async def home_partitions(self) -> int | None:
         """The layout's number of partitions, or None if no worker has started yet."""
-        if self.topics.layout not in await self.partition_counts():
+        if (record := await self._layout()) is None:
             return None
-        layout = TopicPartition(self.topics.layout, 0)
-        records = [record async for batch in self.read(layout) for record in batch]
         try:
-            if records:
-                return msgspec.json.decode(records[0].value or b"", type=Layout).partitions
+            return msgspec.json.decode(record.value or b"", type=Layout).partitions
         except msgspec.DecodeError as error:
-            raise damaged(f"the topic {layout.topic}", str(error)) from None
-        return None
+            raise damaged(f"the topic {self.topics.layout}", str(error)) from None
+
+    async def founded(self) -> int | None:
+        """When the layout was written, or None if no worker has started yet."""
+        record = await self._layout()
+        return None if record is None else record.timestamp
+
+    async def _layout(self) -> Record | None:
+        if not (partitions := await self.partitions_of(self.topics.layout)):
+            return None
+        records = [record async for batch in self.read(partitions[0]) for record in batch]
+        return records[0] if records else None
 
     async def partitions_of(self, *topics: str) -> list[TopicPartition]:
         """Of those among the topics that exist and that this user may see."""

@@ -1,0 +1,78 @@
+"""`state export` and `state import`."""
+
+import os
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from stream_agent.cli.agent import ConfigFile
+from stream_agent.cli.status_view import counted
+from stream_agent.config import load_config
+from stream_agent.engine.catalog import Catalog
+
+app = typer.Typer(
+    help="Back up and move what was learned.", no_args_is_help=True, rich_markup_mode=None
+)
+
+ExportFile = Annotated[Path, typer.Argument(metavar="FILE", help="The export file.")]
+
+
+@app.command("export")
+def export(config: ConfigFile, file: ExportFile) -> None:
+    """Write every experiment to a file. Workers may be running."""
+    from stream_agent.admin.backup import check_target, write_backup
+    from stream_agent.admin.exporting import export_state
+    from stream_agent.admin.session import visit
+
+    loaded = load_config(config, os.environ)
+    check_target(file)
+    backup = visit(loaded.kafka, lambda cluster: export_state(cluster, loaded.limits.experiments))
+    write_backup(backup, file)
+    experiments = counted(len(backup.experiments), "experiment")
+    typer.echo(f"Exported {experiments} of {backup.app_id} to {file}.")
+
+
+@app.command("import")
+def import_(
+    config: ConfigFile,
+    file: ExportFile,
+    replace: Annotated[
+        bool, typer.Option("--replace", help="Overwrite the experiments that the app has already.")
+    ] = False,
+    skip_steps: Annotated[
+        int,
+        typer.Option(
+            min=0,
+            max=10**15,
+            help="Step numbers to leave out if the exported app still runs, or cannot be seen.",
+        ),
+    ] = 1_000_000,
+) -> None:
+    """Put a file's experiments into the configured app. Its workers must be stopped."""
+    from stream_agent.admin.backup import read_backup
+    from stream_agent.admin.importing import import_state
+    from stream_agent.admin.session import visit
+
+    loaded, backup = load_config(config, os.environ), read_backup(file)
+    catalog = Catalog(loaded.experiments)
+    specs = [(state.spec, catalog.spec_for(state.name)) for state in backup.experiments]
+    imported = visit(
+        loaded.kafka,
+        lambda cluster: import_state(
+            cluster, loaded, backup, replace=replace, skip_steps=skip_steps
+        ),
+    )
+    typer.echo(
+        f"Imported {counted(len(specs), 'experiment')} of {backup.app_id} into "
+        f"{loaded.kafka.app_id}, which has {counted(imported.partitions, 'partition')}."
+    )
+    if retired := sum(spec is None for _, spec in specs):
+        typer.echo(f"Retired, because {config} does not configure them: {retired:,}.")
+    if afresh := sum(spec.revision > exported.revision for exported, spec in specs if spec):
+        typer.echo(f"Started afresh, because {config} gives them a higher revision: {afresh:,}.")
+    if imported.skipped:
+        typer.echo(
+            f"Step numbers skip {imported.skipped:,}, because {backup.app_id} may have gone on "
+            "after the export."
+        )
