@@ -60,10 +60,11 @@ def nearest(points: Sequence[Point], target: Point) -> int:
 def scatter(rng: Rng, count: int, dimensions: int) -> Floats:
     """Random points that cover the cube evenly."""
     start = np.array([rng.uniform() for _ in range(dimensions)])
-    return (start + np.arange(count)[:, None] * np.array(_STRIDES[:dimensions])) % 1
+    points: Floats = start + np.outer(np.arange(count), _STRIDES[:dimensions])
+    return points % 1
 
 
-def sweep(origin: Point, index: int) -> Point:
+def sweep(origin: Sequence[float], index: int) -> Point:
     """One of an endless sequence of points, each of which falls in a hole that the others left."""
     return tuple((x + index * stride) % 1 for x, stride in zip(origin, _STRIDES, strict=False))
 

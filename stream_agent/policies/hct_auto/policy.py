@@ -1,76 +1,80 @@
 """The policy's face: steps go out in runs and rounds, and rewards find their way back."""
 
-import math
 from collections.abc import Sequence, Set
+from typing import cast
 
-import msgspec
-from msgspec import Struct
+from msgspec import Struct, msgpack
 
-from stream_agent.policies.base import Choice, Leaf, NoOptions, Policy, TreeReport
+from stream_agent.policies.base import Choice, NoOptions, Policy, TreeReport
 from stream_agent.policies.hct_auto import cube
-from stream_agent.policies.hct_auto.evidence import Comparisons, Run
-from stream_agent.policies.hct_auto.search import Knowledge, Search, Site
+from stream_agent.policies.hct_auto.evidence import Comparisons
+from stream_agent.policies.hct_auto.leaves import tree_report
+from stream_agent.policies.hct_auto.rounds import Probe, Run, lay_out, round_length
+from stream_agent.policies.hct_auto.search import MAX_SITES, Knowledge, Search
 from stream_agent.policies.rng import Rng
 from stream_agent.policies.spaces import Box, Setting
 
-MAX_OPEN_ROUNDS = 20
-GROW = 10
-ROOT = 12
-MINL = 10
+MAX_OPEN_ROUNDS = 16
+"""Past this, the oldest round is learned from as it stands."""
 
 
-class _State(Struct, array_like=True):
+class _Snapshot(Struct, array_like=True):
     known: Knowledge
-    rounds: list[list[Run]]
-    ticket: int
-    left: int
-    planned: int
-    compared: int = 0
+    rounds: list[list[Run]] = []
+    ticket: int = 0
+    left: int = 0
+    compared_sites: int = 0
     comparisons: bytes = b""
 
 
-_DECODER = msgspec.msgpack.Decoder(_State)
+_DECODER = msgpack.Decoder(_Snapshot)
 
 
 class HctAuto(Policy[Box, NoOptions]):
-    """Plays the best setting so far, and between its runs probes those that may be better."""
+    """Plays the best setting so far, and between its runs probes those that may be better.
+
+    >>> from stream_agent.policies.spaces import Parameter
+    >>> policy = HctAuto(Box({"size": Parameter(min=1, max=64, step=1)}), NoOptions(), 0, None)
+    >>> for _ in range(200):
+    ...     choice = policy.choose()
+    ...     policy.learn(choice, 1 - ((choice.arm["size"] - 20) / 64) ** 2)
+    >>> policy.best()
+    {'size': 20}
+    """
 
     space_type = Box
 
     def __init__(self, space: Box, options: NoOptions, seed: int, state: bytes | None) -> None:
+        saved = _Snapshot(Knowledge(Rng(seed))) if state is None else _DECODER.decode(state)
         self._box = space
-        if state is None:
-            centre = cube.locate(space, space.at([0.5] * len(space.parameters)))
-            saved = _State(Knowledge(Rng(seed), [Site(centre)]), [[]], -1, 0, 0)
-        else:
-            saved = _DECODER.decode(state)
         self._known = saved.known
-        self._search = Search(space, saved.known, Comparisons(saved.comparisons, saved.compared))
-        self._rounds = saved.rounds
-        self._runs = {run.ticket: run for runs in saved.rounds for run in runs}
+        self._comparisons = Comparisons(saved.comparisons, saved.compared_sites)
+        self._search = Search(space, self._known, self._comparisons)
+        # Oldest first. The last holds only its opening runs, as the rest of it is not planned yet.
+        self._rounds = saved.rounds or [[]]
+        self._runs = {run.ticket: run for runs in self._rounds for run in runs}
         self._left = saved.left
-        self._planned = saved.planned
-        self._best = self._setting(saved.known.leader)
         if state is None:
-            self._schedule(self._opening(), 0, 0)
-        self._choice = self._choice_for(self._runs[max(0, saved.ticket)])
-        if state is None:
+            self._schedule(self._search.begin(), length=0, pending=0)
             self._left = self._runs[0].length
+        self._best = self._setting(self._known.leader)
+        self._choice = self._choice_for(self._runs[saved.ticket])
 
     def choose(self, eligible: Set[str] | None = None) -> Choice:
         if not self._left:
-            self._start_run()
+            ticket = self._choice.ticket + 1
+            if ticket not in self._runs:
+                self._plan_round()
+            self._left = self._runs[ticket].length
+            self._choice = self._choice_for(self._runs[ticket])
         self._left -= 1
         return self._choice
 
     def learn(self, choice: Choice, reward: float) -> None:
         run = self._runs.get(choice.ticket)
         if run is None:
-            assert isinstance(choice.arm, dict)
-            sites = self._known.sites
-            site = sites[cube.nearest([s.point for s in sites], cube.locate(self._box, choice.arm))]
-            site.pulls += 1
-            site.total += reward
+            # Its round could not wait any longer, so there is nothing left to compare it with.
+            self._search.count(cube.locate(self._box, cast(Setting, choice.arm)), 1, reward)
             return
         if run.pulls:
             jump = reward - run.last
@@ -88,106 +92,62 @@ class HctAuto(Policy[Box, NoOptions]):
         return self._best
 
     def report(self) -> TreeReport:
-        sites = self._known.sites
-        pulls = [site.pulls for site in sites]
-        total = sum(site.total for site in sites)
-        for run in self._runs.values():
-            pulls[run.site] += run.pulls
-            total += run.total
-        count = max(1, sum(pulls))
-        level = (total - sum(n * site.gain for n, site in zip(pulls, sites, strict=True))) / count
-        leaves = []
-        for cell in cube.cells([site.point for site in sites]):
-            site = sites[cell.site]
-            mean = min(1.0, max(0.0, level + site.gain))
-            margin = 1.0
-            if site.variance is not None and pulls[cell.site]:
-                margin = 2 * math.sqrt(site.variance + self._known.noise.variance / count)
-            low, high = self._box.at(cell.low), self._box.at(cell.high)
-            leaves.append(
-                Leaf(
-                    pulls=pulls[cell.site],
-                    mean=mean if pulls[cell.site] else None,
-                    low=max(0.0, mean - margin),
-                    high=min(1.0, mean + margin),
-                    arm=self._setting(cell.site),
-                    cell={name: (low[name], high[name]) for name in low},
-                    depth=cell.depth,
-                )
-            )
-        return TreeReport(
-            nodes=2 * len(leaves) - 1, depth=max(leaf.depth for leaf in leaves), leaves=leaves
-        )
+        return tree_report(self._box, self._known, self._runs.values())
 
     def snapshot(self) -> bytes:
-        comparisons = self._search.comparisons
-        state = _State(
-            self._known,
-            self._rounds,
-            self._choice.ticket,
-            self._left,
-            self._planned,
-            len(comparisons.scores),
-            comparisons.pack(),
-        )
-        return msgspec.msgpack.encode(state)
+        place = self._choice.ticket, self._left
+        comparisons = len(self._comparisons.scores), self._comparisons.pack()
+        return msgpack.encode(_Snapshot(self._known, self._rounds, *place, *comparisons))
 
-    def _opening(self) -> list[tuple[int, int]]:
-        sites = self._known.sites
-        dimensions = len(self._box.parameters)
-        origin = tuple(self._known.rng.uniform() for _ in range(dimensions))
-        for index in range(3 + 2 * dimensions):
-            point = cube.locate(self._box, self._box.at(cube.sweep(origin, index)))
-            if all(point != site.point for site in sites):
-                sites.append(Site(point))
-        return [(site, 1) for site in range(1, len(sites))]
+    def describe(self) -> list[str]:
+        return [
+            "It starts in the middle of each range, and may try any value up to the ends.",
+            "It plays the best setting so far on most steps, and probes others in between.",
+            "With little noise it nears the top of a smooth curve in about "
+            f"{100 * len(self._box.parameters)} steps; noisy rewards take thousands.",
+            f"It keeps at most {MAX_SITES} settings.",
+        ]
 
-    def _start_run(self) -> None:
-        ticket = self._choice.ticket + 1
-        if ticket not in self._runs:
-            self._start_round()
-        run = self._runs[ticket]
-        self._left = run.length
-        self._choice = self._choice_for(run)
-
-    def _start_round(self) -> None:
+    def _plan_round(self) -> None:
         pending = sum(run.length - run.closed for run in self._runs.values())
-        for runs in self._rounds[:-1]:
-            if len(self._rounds) > MAX_OPEN_ROUNDS or all(r.closed == r.length for r in runs):
+        self._absorb_rounds()
+        step = self._planned_steps()
+        length = round_length(step, pending)
+        self._schedule(self._search.plan(step, length, list(self._runs.values())), length, pending)
+        self._best = self._setting(self._known.leader)
+
+    def _absorb_rounds(self) -> None:
+        """Learn from whole rounds only: the rewards that come first are seldom a fair sample."""
+        *played, opening = self._rounds
+        overdue = len(self._rounds) - MAX_OPEN_ROUNDS
+        self._rounds = []
+        for index, runs in enumerate(played):
+            if index < overdue or all(run.closed == run.length for run in runs):
                 self._search.absorb(runs)
-                self._rounds.remove(runs)
                 for run in runs:
                     del self._runs[run.ticket]
-        step = self._planned
-        length = int(max(MINL, min(step / GROW, ROOT * math.sqrt(step)), pending / 2))
-        probes = self._search.plan(step, length, list(self._runs.values()))
-        self._best = self._setting(self._known.leader)
-        self._schedule(probes, length, pending)
+            else:
+                self._rounds.append(runs)
+        self._rounds.append(opening)
 
-    def _schedule(self, probes: Sequence[tuple[int, int]], length: int, pending: int) -> None:
-        leader = self._known.leader
-        layout = []
-        before = 1
-        for site, steps in probes:
-            layout += [(leader, max(before, steps)), (site, steps)]
-            before = steps
-        layout.append((leader, before))
-        used = sum(steps for _, steps in layout)
-        layout.append((leader, max(3, length - used, min(pending, length // 2))))
-        first = max(self._runs, default=-1) + 1
-        runs = [
-            Run(ticket, site, steps, site != leader)
-            for ticket, (site, steps) in enumerate(layout, first)
-        ]
-        self._runs.update((run.ticket, run) for run in runs)
-        self._planned += sum(run.length for run in runs)
-        self._rounds[-1] += runs[:-1]
-        self._rounds.append(runs[-1:])
+    def _schedule(self, probes: Sequence[Probe], length: int, pending: int) -> None:
+        settling = int(self._known.noise.settling)
+        closing, opening = lay_out(self._known.leader, probes, settling, length, pending)
+        step = self._planned_steps()
+        for ticket, run in enumerate(closing + opening, max(self._runs, default=-1) + 1):
+            run.ticket, run.start = ticket, step
+            self._runs[ticket] = run
+            step += run.length
+        self._rounds[-1] += closing
+        self._rounds.append(opening)
+
+    def _planned_steps(self) -> int:
+        return max((run.start + run.length for run in self._rounds[-1]), default=0)
 
     def _choice_for(self, run: Run) -> Choice:
-        if run.probe:
-            return Choice(self._setting(run.site), "explore", ticket=run.ticket)
-        return Choice(self._best, "exploit", ticket=run.ticket)
+        if run.site == self._known.leader:
+            return Choice(self._best, "exploit", ticket=run.ticket)
+        return Choice(self._setting(run.site), "explore", ticket=run.ticket)
 
     def _setting(self, site: int) -> Setting:
         return self._box.at(self._known.sites[site].point)

@@ -1,4 +1,4 @@
-"""Where to look next: the leader and the probes of each round."""
+"""The sites that are played, what is known of them, and how they come and go."""
 
 import math
 from collections.abc import Sequence
@@ -8,24 +8,19 @@ from msgspec import Struct, field
 
 from stream_agent.policies.hct_auto import cube
 from stream_agent.policies.hct_auto.cube import Floats, Point
-from stream_agent.policies.hct_auto.evidence import Comparisons, Noise, Run
-from stream_agent.policies.hct_auto.surface import Contest, Surface
+from stream_agent.policies.hct_auto.evidence import Comparisons, Noise
+from stream_agent.policies.hct_auto.probes import Prober
+from stream_agent.policies.hct_auto.rounds import Probe, Role, Run
+from stream_agent.policies.hct_auto.surface import NEGLIGIBLE, Contest, Surface
 from stream_agent.policies.rng import Rng
 from stream_agent.policies.spaces import Box
 
 MAX_SITES = 64
-MAX_PROBES = 8
-BETA = 2.0
-BETA_T = 0.1
-KAPPA = 1.0
-HOLD = 0.25
-MINP = 0.25
-MINC = 0.8
-DRIFTC = 2.0
-SHARE = 0.4
-REUSE = 0.8
-SCOUT = 1.0
-LOCAL = 24
+"""Each is a leaf, so the tree has at most 127 nodes."""
+LEAD_MARGIN = 0.25
+"""A point takes the lead when it is ahead by this many standard deviations."""
+NEIGHBOURS = 24
+"""How many candidates a round draws around the leader, for each parameter."""
 
 
 class Site(Struct, array_like=True, gc=False):
@@ -42,7 +37,7 @@ class Knowledge(Struct, array_like=True):
     """All that a search remembers, apart from its comparisons."""
 
     rng: Rng
-    sites: list[Site]
+    sites: list[Site] = []
     leader: int = 0
     scouted: int = 0
     shape: list[float] = []
@@ -50,123 +45,132 @@ class Knowledge(Struct, array_like=True):
 
 
 class Search:
-    """The sites, what is known of them, and the rule that picks the next ones."""
+    """Turns finished rounds into the leader and the probes of the next."""
 
     def __init__(self, box: Box, known: Knowledge, comparisons: Comparisons) -> None:
-        self.box = box
-        self.known = known
-        self.comparisons = comparisons
+        self._box = box
+        self._known = known
+        self._comparisons = comparisons
+
+    def begin(self) -> list[Probe]:
+        """Lead with the centre, and probe a few points that are spread around it."""
+        dimensions = len(self._box.parameters)
+        origin = [self._known.rng.uniform() for _ in range(dimensions)]
+        spread = [cube.sweep(origin, index) for index in range(3 + 2 * dimensions)]
+        points = [cube.locate(self._box, self._box.at(at)) for at in [[0.5] * dimensions, *spread]]
+        self._known.sites = [Site(point) for point in dict.fromkeys(points)]
+        return [Probe(site, 1) for site in range(1, len(self._known.sites))]
 
     def absorb(self, runs: Sequence[Run]) -> None:
         """Learn from a finished round."""
-        known = self.known
+        sites, noise = self._known.sites, self._known.noise
         for run in runs:
-            known.sites[run.site].pulls += run.pulls
-            known.sites[run.site].total += run.total
-        known.noise.measure(runs)
-        self.comparisons.grow(len(known.sites))
-        self.comparisons.add(runs, known.noise.drift)
+            sites[run.site].pulls += run.pulls
+            sites[run.site].total += run.total
+        compared = [run for run in runs if run.pulls and run.role is not Role.SETTLE]
+        settling = noise.settling
+        noise.measure(compared)
+        self._comparisons.grow(len(sites))
+        self._comparisons.add(compared, noise.drift)
+        if noise.settling > settling:
+            # What was compared until now was compared too soon after the switch.
+            self._comparisons.discount(0.5)
 
-    def plan(self, step: int, length: int, awaited: Sequence[Run]) -> list[tuple[int, int]]:
-        """Name the leader for a round of about `length` steps; return its probes' sites and lengths."""
-        known = self.known
-        surface, spread, noise = self._fit()
-        points = self._candidates(surface.sites)
-        contest = Contest(surface, points, known.leader)
-        challenger = int(contest.bound(-HOLD).argmax())
-        if contest.bound(-HOLD)[challenger] > 1e-9:
-            contest.follow(challenger)
-        notes = zip(known.sites, contest.gain.tolist(), contest.variance.tolist(), strict=False)
-        for site, gain, variance in notes:
-            site.gain, site.variance = gain * spread, variance * spread**2
-        drift = known.noise.drift
+    def count(self, point: Point, pulls: int, total: float) -> Site:
+        """Add rewards to the totals of the nearest site, without comparing them."""
+        sites = self._known.sites
+        site = sites[cube.nearest([site.point for site in sites], point)]
+        site.pulls += pulls
+        site.total += total
+        return site
 
-        def error(steps):
-            return noise * (1.5 / steps + drift * steps / 4)
+    def plan(self, step: int, length: int, awaited: Sequence[Run]) -> list[Probe]:
+        """Name the leader of a round of about `length` steps, and return the sites to probe."""
+        known = self._known
+        known.noise.settling = min(known.noise.settling, length / 4)
+        surface, spread, white = self._fit()
+        contest = Contest(surface, self._candidates(surface.sites), known.leader)
+        margins = contest.bound(-LEAD_MARGIN)
+        if margins.max() > NEGLIGIBLE:
+            contest.follow(int(margins.argmax()))
+        fitted = zip(known.sites, contest.gain.tolist(), contest.variance.tolist(), strict=False)
+        for site, gain, variance in fitted:
+            site.gain, site.variance = gain * spread, variance * spread**2 if spread else None
 
+        prober = Prober(contest, known.noise, white, step, length)
         for run in awaited:
-            if run.probe:
-                contest.expect(run.site, error(run.length))
-        shortest = max(1, int(MINC * step**MINP))
-        longest = SHARE * length / MAX_PROBES * 2
-        if drift:
-            longest = min(longest, DRIFTC / math.sqrt(drift))
-        deviations = BETA + BETA_T * math.log(step)
-        probes = []
-        budget = SHARE * length
-        while len(probes) < MAX_PROBES and budget > 0:
-            bounds = contest.bound(deviations)
-            bounds[len(known.sites) :] *= REUSE
-            point = int(bounds.argmax())
-            if bounds[point] <= 1e-9:
-                break
-            steps = max(
-                shortest, int(min(longest, KAPPA * noise / (contest.variance[point] + 1e-30)))
-            )
-            contest.expect(point, error(steps))
-            probes.append((point, steps))
-            budget -= steps
-        if SCOUT:
-            scout = len(points) - 1
+            if run.role is Role.PROBE:
+                prober.expect(Probe(run.site, run.length))
+        probes = prober.hopefuls() + prober.audit(self._comparisons.weights.diagonal())
+        # The longer a switch takes to act, the dearer a scout is, so the fewer there are.
+        if known.rng.uniform() * known.noise.settling < prober.shortest:
+            probes.append(prober.scout(len(contest.points) - 1))
             known.scouted += 1
-            steps = max(1, int(min(shortest, SCOUT * noise / (contest.gain[scout] ** 2 + 1e-30))))
-            probes.append((scout, steps))
-        wanted = [contest.leader, *(point for point, _ in probes)]
-        placed = self._place(wanted, points, contest, {run.site for run in awaited}, spread)
+
+        wanted = [contest.leader, *(probe.point for probe in probes)]
+        placed = self._place(wanted, contest, {run.site for run in awaited}, spread)
         known.leader = placed.get(contest.leader, known.leader)
-        return [(placed[p], n) for p, n in probes if placed.get(p, known.leader) != known.leader]
+        probes = [Probe(placed.get(point, known.leader), steps) for point, steps in probes]
+        return [probe for probe in probes if probe.point != known.leader]
 
     def _fit(self) -> tuple[Surface, float, float]:
-        known, comparisons = self.known, self.comparisons
+        """The surface, the spread of rewards that is its unit, and the white noise in that unit."""
+        known, comparisons = self._known, self._comparisons
         comparisons.grow(len(known.sites))
-        means = [site.total / site.pulls for site in known.sites if site.pulls]
-        spread = float(np.std(means)) if means else 0.0
+        spread = float(np.std([site.total / site.pulls for site in known.sites if site.pulls] or 0))
         if spread < 1e-13:
-            spread, noise = 1e-9, 1.0
+            # Nothing but rounding tells the sites apart, so go where least has been tried.
+            spread, white = 0.0, 1.0
+            scores = np.zeros_like(comparisons.scores)
         else:
-            noise = max(known.noise.variance / spread**2, 1e-9 * (1 + comparisons.weights.max()))
+            # The floor keeps the equations solvable where rewards have no noise.
+            white = max(known.noise.variance / spread**2, 1e-9 * (1 + comparisons.weights.max()))
+            scores = comparisons.scores / (spread * white)
         sites = np.array([site.point for site in known.sites])
-        surface = Surface(
-            sites, comparisons.weights / noise, comparisons.scores / (spread * noise), known.shape
-        )
+        surface = Surface(sites, comparisons.weights / white, scores, known.shape)
         known.shape = surface.shape.tolist()
-        return surface, spread, noise
+        return surface, spread, white
 
     def _candidates(self, sites: Floats) -> Floats:
-        known = self.known
+        """The sites, a point in each leaf, points at all distances from the leader, and a scout."""
+        known = self._known
         count, dimensions = sites.shape
         leaves = list(cube.cells([site.point for site in known.sites]))
-        low = np.array([cell.low for cell in leaves])
-        high = np.array([cell.high for cell in leaves])
+        low = np.array([leaf.low for leaf in leaves])
+        high = np.array([leaf.high for leaf in leaves])
         inside = low + (high - low) * cube.scatter(known.rng, count, dimensions)
-        draws = cube.scatter(known.rng, LOCAL * dimensions, dimensions + 1)
-        size = next(math.dist(c.low, c.high) for c in leaves if c.site == known.leader)
-        radius = 0.5 * (max(min(size, 0.1), 1e-7) / 2) ** draws[:, -1:]
-        around = sites[known.leader] + radius * (2 * draws[:, :-1] - 1)
-        scout = cube.sweep(ORIGIN[:dimensions], known.scouted)
-        return np.vstack([sites, cube.snap(self.box, np.vstack([inside, around, scout]))])
 
-    def _place(self, wanted, points, contest, busy, spread) -> dict[int, int]:
-        sites = self.known.sites
-        index = {site.point: i for i, site in enumerate(sites)}
-        spots = {point: tuple(points[point].tolist()) for point in wanted}
-        new = {spot: point for point, spot in spots.items() if spot not in index}
-        keep = busy | {self.known.leader} | {index[s] for s in spots.values() if s in index}
+        size = next(math.dist(leaf.low, leaf.high) for leaf in leaves if leaf.site == known.leader)
+        draws = cube.scatter(known.rng, NEIGHBOURS * dimensions, dimensions + 1)
+        radii = 0.5 * (min(max(size, 1e-7), 0.1) / 2) ** draws[:, -1:]
+        around = sites[known.leader] + radii * (2 * draws[:, :-1] - 1)
+
+        scout = cube.sweep([0.0] * dimensions, known.scouted)
+        return np.vstack([sites, cube.snap(self._box, np.vstack([inside, around, scout]))])
+
+    def _place(
+        self, wanted: Sequence[int], contest: Contest, busy: set[int], spread: float
+    ) -> dict[int, int]:
+        """The site of each wanted candidate. Those for which no room can be made are left out."""
+        sites = self._known.sites
+        slots = {site.point: slot for slot, site in enumerate(sites)}
+        points = {candidate: tuple(contest.points[candidate].tolist()) for candidate in wanted}
+        new = {point: candidate for candidate, point in points.items() if point not in slots}
         free = list(range(len(sites), MAX_SITES))
         if len(new) > len(free):
-            free += contest.dispensable(keep, len(new) - len(free))
-        for (spot, point), slot in zip(new.items(), free, strict=False):
-            site = Site(spot, gain=float(contest.gain[point]) * spread)
-            index[spot] = slot
+            reused = {slots[point] for point in points.values() if point in slots}
+            free += contest.dispensable(busy | reused | {self._known.leader}, len(new) - len(free))
+        for (point, candidate), slot in zip(new.items(), free, strict=False):
+            slots[point] = slot
+            site = Site(point, gain=float(contest.gain[candidate]) * spread)
             if slot == len(sites):
                 sites.append(site)
-                continue
-            old, sites[slot] = sites[slot], site
-            self.comparisons.forget(slot)
-            heir = sites[cube.nearest([site.point for site in sites], old.point)]
-            heir.pulls += old.pulls
-            heir.total += old.total + old.pulls * (heir.gain - old.gain)
-        return {point: index[spot] for point, spot in spots.items() if spot in index}
+            else:
+                self._replace(slot, site)
+        return {candidate: slots[point] for candidate, point in points.items() if point in slots}
 
-
-ORIGIN = (0.0,) * 5
+    def _replace(self, slot: int, site: Site) -> None:
+        old, self._known.sites[slot] = self._known.sites[slot], site
+        self._comparisons.forget(slot)
+        heir = self.count(old.point, old.pulls, old.total)
+        heir.total += old.pulls * (heir.gain - old.gain)

@@ -18,7 +18,10 @@ _SMOOTH_HEIGHT = (0.4, 0.7)
 _ROUGH_HEIGHT = (-1.5, 1.2)
 _ROUGH_REACH = (-1.0, 1.0)
 _REACH = (-1.2, 0.7)
-MAX_MOVE = 0.7
+_MAX_MOVE = 0.7
+
+NEGLIGIBLE = 1e-6
+"""A gain below this, in units of the spread of the rewards, is rounding error."""
 
 
 def _prior(dimensions: int) -> Floats:
@@ -27,9 +30,15 @@ def _prior(dimensions: int) -> Floats:
 
 
 class Surface:
-    """The curve, given comparisons between sites that are scaled to a noise variance of 1."""
+    """The curve, given comparisons between sites that are scaled to a noise variance of 1.
 
-    def __init__(self, sites: Floats, weights: Floats, scores: Floats, shape: Sequence[float]):
+    With K the prior covariance of the sites, J the weights and h the scores, `precision` is
+    (K + J⁻¹)⁻¹, and the expected heights are K·`residuals`.
+    """
+
+    def __init__(
+        self, sites: Floats, weights: Floats, scores: Floats, shape: Sequence[float]
+    ) -> None:
         """Fit to the comparisons, from the `shape` of the last fit if there was one."""
         self.sites = sites
         self._weights = weights
@@ -37,13 +46,23 @@ class Surface:
         self._centre, self._width = _prior(sites.shape[1])
         self.shape: Floats = np.array(shape) if shape else self._centre
         self._improve_shape()
-        self.precision, self.pull = self._solve(self.covariance(sites, sites))
+        self.precision, self.residuals = self._solve(self.covariance(sites, sites))
 
     def covariance(self, left: Floats, right: Floats) -> Floats:
         """The prior covariance between the heights at two lists of points."""
         distance = np.sqrt(self._squared_offsets(left, right).sum(axis=0))
         smooth, rough, _ = self._parts(distance)
         return smooth + rough
+
+    def misfits(self) -> tuple[Floats, Floats]:
+        """How far each site's own rewards lie above the curve, in two ways.
+
+        First in standard deviations of what the other sites predict there. Then as a height, with
+        two standard errors added.
+        """
+        weights = np.maximum(self._weights.diagonal(), 1e-9)
+        surprise = self.residuals / np.sqrt(np.maximum(self.precision.diagonal(), 1e-9))
+        return surprise, self.residuals / weights + 2 / np.sqrt(weights)
 
     def _squared_offsets(self, left: Floats, right: Floats) -> Floats:
         reach = np.exp(self.shape[3:, None])
@@ -68,17 +87,20 @@ class Surface:
         offsets = self._squared_offsets(self.sites, self.sites)
         distance = np.sqrt(offsets.sum(axis=0))
         smooth, rough, decay = self._parts(distance)
-        precision, pull = self._solve(smooth + rough)
+        precision, residuals = self._solve(smooth + rough)
+        # The slope of the covariance along each entry of the shape.
         steepness = rough * math.exp(-self.shape[2])
         stretch = decay * (1 + distance) / 3 + steepness / np.maximum(distance, 1e-100)
         slopes = np.stack([2 * smooth, 2 * rough, steepness * distance, *(stretch * offsets)])
         count = len(slopes)
-        gradient = slopes.reshape(count, -1) @ (np.outer(pull, pull) - precision).ravel() / 2
+        gradient = (
+            slopes.reshape(count, -1) @ (np.outer(residuals, residuals) - precision).ravel() / 2
+        )
         gradient -= (self.shape - self._centre) / self._width**2
         products = precision @ slopes
         fisher = products.reshape(count, -1) @ products.transpose(0, 2, 1).reshape(count, -1).T / 2
         move = np.linalg.solve(fisher + np.diag(self._width**-2), gradient)
-        move /= max(1, np.abs(move).max() / MAX_MOVE)
+        move /= max(1, np.abs(move).max() / _MAX_MOVE)
         limit = 4 * self._width
         # Rounded, so that a difference in the last bit between two machines does not live on.
         self.shape = (self.shape + move).clip(self._centre - limit, self._centre + limit).round(3)
@@ -88,10 +110,10 @@ class Contest:
     """How much better than the leader each of some points may be. The sites come first."""
 
     def __init__(self, surface: Surface, points: Floats, leader: int) -> None:
-        self._surface = surface
-        self._points = points
+        self.surface = surface
+        self.points = points
         self._to_sites = surface.covariance(points, surface.sites)
-        self._heights = self._to_sites @ surface.pull
+        self._heights = self._to_sites @ surface.residuals
         self.follow(leader)
 
     def follow(self, leader: int) -> None:
@@ -101,7 +123,7 @@ class Contest:
         to_leader = self._prior_with(leader)
         self._apart = to_leader[leader] - to_leader
         self._contrast = self._to_sites - self._to_sites[leader]
-        self._influence = self._contrast @ self._surface.precision
+        self._influence = self._contrast @ self.surface.precision
         explained = np.einsum("ij,ij->i", self._influence, self._contrast)
         self.variance: Floats = np.maximum(2 * self._apart - explained, 0)
         self._expected: list[Floats] = []
@@ -122,8 +144,8 @@ class Contest:
 
     def dispensable(self, keep: set[int], count: int) -> list[int]:
         """Up to `count` sites, outside `keep`, whose loss would least unsettle the contest."""
-        precision = self._surface.precision.copy()
-        stakes = np.sqrt(self.gain**2 + self.variance + 1e-12)
+        precision = self.surface.precision.copy()
+        stakes = np.sqrt(self.gain**2 + self.variance + NEGLIGIBLE**2)
         influence = self._influence / stakes[:, None]
         barred = np.zeros(len(precision))
         barred[list(keep)] = np.inf
@@ -140,6 +162,6 @@ class Contest:
         return found
 
     def _prior_with(self, point: int) -> Floats:
-        if point < len(self._surface.sites):
+        if point < len(self.surface.sites):
             return self._to_sites[:, point]
-        return self._surface.covariance(self._points, self._points[point : point + 1])[:, 0]
+        return self.surface.covariance(self.points, self.points[point : point + 1])[:, 0]

@@ -1,0 +1,50 @@
+"""The search as a user sees it: a tree, with an estimate on each leaf."""
+
+import math
+from collections.abc import Iterable
+
+from stream_agent.policies.base import Leaf, TreeReport
+from stream_agent.policies.hct_auto import cube
+from stream_agent.policies.hct_auto.rounds import Run
+from stream_agent.policies.hct_auto.search import Knowledge
+from stream_agent.policies.spaces import Box
+
+
+def tree_report(box: Box, known: Knowledge, open_runs: Iterable[Run]) -> TreeReport:
+    """Each leaf's mean is the fitted curve, raised to the level that the rewards have averaged.
+
+    So leaves can be compared with each other though they were played at different times.
+    """
+    sites = known.sites
+    pulls = [site.pulls for site in sites]
+    totals = [site.total for site in sites]
+    for run in open_runs:
+        pulls[run.site] += run.pulls
+        totals[run.site] += run.total
+    count = max(1, sum(pulls))
+    gained = sum(site.gain * steps for site, steps in zip(sites, pulls, strict=True))
+    level = (sum(totals) - gained) / count
+
+    leaves = []
+    for index, low, high, depth in cube.cells([site.point for site in sites]):
+        site = sites[index]
+        if site.variance is None or not pulls[index]:
+            mean, margin = totals[index] / max(1, pulls[index]), 1.0
+        else:
+            mean = level + site.gain
+            margin = 2 * math.sqrt(site.variance + known.noise.variance / count)
+        mean = min(1.0, max(0.0, mean))
+        starts, ends = box.at(low), box.at(high)
+        leaves.append(
+            Leaf(
+                pulls=pulls[index],
+                mean=mean if pulls[index] else None,
+                low=max(0.0, mean - margin),
+                high=min(1.0, mean + margin),
+                arm=box.at(site.point),
+                cell={name: (starts[name], ends[name]) for name in starts},
+                depth=depth,
+            )
+        )
+    depth = max(leaf.depth for leaf in leaves)
+    return TreeReport(nodes=2 * len(leaves) - 1, depth=depth, leaves=leaves)

@@ -1,0 +1,90 @@
+"""Which points a round compares with the leader, and for how long.
+
+Most probes go where the upper confidence bound is highest. Three more guard against the model
+being wrong: a bold probe, an audit and a scout.
+"""
+
+import math
+
+from stream_agent.policies.hct_auto.cube import Floats
+from stream_agent.policies.hct_auto.evidence import Noise
+from stream_agent.policies.hct_auto.rounds import Probe
+from stream_agent.policies.hct_auto.surface import NEGLIGIBLE, Contest
+
+MAX_PROBES = 8
+PROBE_SHARE = 0.4
+"""No further probe is planned once this part of the round is taken."""
+NEW_SITE_DISCOUNT = 0.8
+"""Sites are few, so a new one must promise clearly more than an old one."""
+FIRST_BOLD_STEP = 300
+"""Before this the bounds are wide anyway."""
+AUDIT_SURPRISE = 1.8
+
+
+class Prober:
+    """Plans one round's probes. `white` is the white noise's variance in the contest's units."""
+
+    def __init__(
+        self, contest: Contest, noise: Noise, white: float, step: int, length: int
+    ) -> None:
+        self._contest = contest
+        self._noise = noise
+        self._white = white
+        self._step = step
+        self._budget = PROBE_SHARE * length
+        self.shortest = max(1, int(0.8 * step**0.25))
+        # Past this length a run gains more error from drift than it loses from white noise.
+        self._steady = 1.5 / math.sqrt(noise.drift) if noise.drift else math.inf
+        self._longest = min(self._steady, 2 * self._budget / MAX_PROBES)
+
+    def expect(self, probe: Probe) -> None:
+        """Count on a probe whose rewards are still to come."""
+        self._contest.expect(probe.point, self._white * self._noise.error(probe.steps))
+
+    def hopefuls(self) -> list[Probe]:
+        """The points with the highest upper bounds, each once the ones before are counted on."""
+        contest = self._contest
+        deviations = 1.5 + 0.05 * math.log(self._step)
+        budget = self._budget
+        probes: list[Probe] = []
+        for turn in range(MAX_PROBES):
+            # A peak can be sharper than the rest of the curve suggests: so one short, bold probe.
+            bold = turn == 0 and self._step > FIRST_BOLD_STEP
+            bounds = contest.bound(2 * deviations if bold else deviations)
+            bounds[len(contest.surface.sites) :] *= NEW_SITE_DISCOUNT
+            point = int(bounds.argmax())
+            if budget <= 0 or bounds[point] <= NEGLIGIBLE:
+                break
+            # About as many steps as halve the variance.
+            steps = self._within_limits(self._white / max(contest.variance[point], NEGLIGIBLE**2))
+            probe = Probe(point, min(steps, 4 * self.shortest) if bold else steps)
+            self.expect(probe)
+            self._join(probes, probe)
+            budget -= probe.steps + int(self._noise.settling)
+        return probes
+
+    def audit(self, pulls: Floats) -> list[Probe]:
+        """A lightly tried site that paid more than the curve allows, and may be a narrow peak."""
+        surprise, excess = self._contest.surface.misfits()
+        hopeless = self._contest.gain[: len(excess)] + excess < 0
+        surprise[hopeless | (pulls > 30 * self.shortest)] = 0
+        site = int(surprise.argmax())
+        if surprise[site] <= AUDIT_SURPRISE:
+            return []
+        return [Probe(site, self._within_limits(2 * pulls[site]))]
+
+    def scout(self, point: int) -> Probe:
+        """A look at a point whatever the model says, long enough to notice if it is a rival."""
+        gap = max(abs(self._contest.gain[point]), NEGLIGIBLE)
+        return Probe(point, max(1, int(min(self.shortest, 9 * self._white / gap**2))))
+
+    def _within_limits(self, steps: float) -> int:
+        return max(self.shortest, int(min(self._longest, steps)))
+
+    def _join(self, probes: list[Probe], probe: Probe) -> None:
+        """Lengthen an earlier probe of the same point if drift allows, which saves two switches."""
+        for index, earlier in enumerate(probes):
+            if earlier.point == probe.point and earlier.steps + probe.steps <= self._steady:
+                probes[index] = Probe(probe.point, earlier.steps + probe.steps)
+                return
+        probes.append(probe)

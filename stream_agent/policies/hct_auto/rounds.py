@@ -1,0 +1,98 @@
+"""Runs, and their order within a round.
+
+A round is three short runs of the last leader, which measure drift; the new leader; each probe,
+with a return to the leader after it; and a long rest on the leader.
+"""
+
+from collections.abc import Sequence
+from enum import IntEnum
+from statistics import median_low
+from typing import NamedTuple
+
+from msgspec import Struct
+
+REST_SHARE = 0.4
+"""The least part of a round that is rest, so that carry-over can be told from drift."""
+
+
+class Role(IntEnum):
+    """What a run is for."""
+
+    HOLD = 0
+    """The leader, long after any switch."""
+    LEAD = 1
+    """The leader, just before the first probe."""
+    PROBE = 2
+    RETURN = 3
+    """The leader, just after a probe."""
+    SETTLE = 4
+    """Steps after a switch that may still show the setting before it, and so are not compared."""
+
+
+class Probe(NamedTuple):
+    """A point to compare with the leader, by its index, and for how long."""
+
+    point: int
+    steps: int
+
+
+class Run(Struct, array_like=True, gc=False):
+    """Consecutive steps at one site, and the rewards that they have brought so far."""
+
+    site: int
+    length: int
+    role: Role
+    ticket: int = 0
+    start: int = 0
+    closed: int = 0
+    pulls: int = 0
+    total: float = 0.0
+    last: float = 0.0
+    jumps: float = 0.0
+    """The sum of squared differences between successive rewards, which drift hardly touches."""
+
+
+def round_length(step: int, pending: int) -> int:
+    """About how many steps the next round lasts.
+
+    Rounds grow, so that planning costs ever less a step. They also grow with the choices that are
+    pending, so that few rounds are open at once whatever the delay.
+    """
+    return int(max(10, min(step / 10, 12 * step**0.5), pending / 2))
+
+
+def lay_out(
+    leader: int, probes: Sequence[Probe], settling: int, length: int, pending: int
+) -> tuple[list[Run], list[Run]]:
+    """The runs that finish this round, and those that open the next one.
+
+    The opening runs are played before the next plan is made. They outlast the `pending` choices,
+    within reason, so that the plan has this round's rewards.
+    """
+    runs: list[Run] = []
+
+    def switch(site: int, steps: int, role: Role) -> None:
+        if settling:
+            runs.append(Run(site, settling, Role.SETTLE))
+        runs.append(Run(site, steps, role))
+
+    lengths = [probe.steps for probe in probes] or [1]
+    switch(leader, lengths[0], Role.LEAD)
+    for probe, following in zip(probes, [*lengths[1:], 1], strict=False):
+        switch(probe.point, probe.steps, Role.PROBE)
+        switch(leader, max(probe.steps, following), Role.RETURN)
+
+    typical = median_low(lengths)
+    opening = [Run(leader, typical, Role.HOLD) for _ in range(3)]
+    wait = min(pending, length // 2) - 3 * typical
+    if wait > 0:
+        opening.insert(0, Run(leader, wait, Role.HOLD))
+
+    used = sum(run.length for run in runs + opening)
+    rest = max(3, typical, length - used, int(REST_SHARE * length))
+    if rest >= 6:
+        # Carry-over that has not been noticed yet must not pass for drift.
+        runs.append(Run(leader, rest // 2, Role.SETTLE))
+        rest -= rest // 2
+    runs.append(Run(leader, rest, Role.HOLD))
+    return runs, opening
