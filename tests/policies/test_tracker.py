@@ -56,7 +56,7 @@ def drawn(scenario, steps, seed=0):
 
 
 def test_the_example_runs():
-    failed, attempted = doctest.testmod(tracker)
+    failed, attempted = doctest.testmod(tracker.policy)
     assert attempted and not failed
 
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from stream_agent.offline.scenarios.arms import autoregression
-from stream_agent.policies.tracker_filter import TIME_SCALES, Filter
-from stream_agent.policies.tracker_fit import Fit
+from stream_agent.policies.tracker.fit import Fit
+from stream_agent.policies.tracker.kalman import TIME_SCALES, Filter
 
 
 def textbook(pulls, arms, variances):

@@ -9,7 +9,7 @@ import math
 import numpy as np
 from msgspec import Struct
 
-from stream_agent.policies.tracker_filter import CANDIDATES, TIME_SCALES, Array, pack, unpack
+from stream_agent.policies.tracker.kalman import CANDIDATES, TIME_SCALES, Array, pack, unpack
 
 _FITTED = CANDIDATES - 1
 _NUDGE = 0.01

@@ -10,8 +10,8 @@ from collections.abc import Sequence
 from math import hypot, sqrt
 
 from stream_agent.policies.base import ArmEstimate
-from stream_agent.policies.tracker_filter import TIME_SCALES, Filter
-from stream_agent.policies.tracker_record import Record
+from stream_agent.policies.tracker.kalman import TIME_SCALES, Filter
+from stream_agent.policies.tracker.record import Record
 
 _LEAST_PULLS_FOR_INTERVAL = 10
 _LONGEST_STREAK = 2 * TIME_SCALES.item(-1)

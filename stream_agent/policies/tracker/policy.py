@@ -1,4 +1,4 @@
-"""`tracker`: plays the arm that is best now, through outages, drift and cycles common to all arms.
+"""Chooses from the filter's forecasts, and passes rewards on to the filter and the fit.
 
 >>> tracker = Tracker(Arms(("main", "spare")), NoOptions(), seed=0, state=None)
 >>> def play(steps, **rewards):
@@ -17,10 +17,10 @@ from msgspec import Struct, msgpack
 
 from stream_agent.policies.base import ArmsReport, Choice, NoOptions, Policy
 from stream_agent.policies.spaces import Arms
-from stream_agent.policies.tracker_filter import Filter, FilterState
-from stream_agent.policies.tracker_fit import Fit, FitState
-from stream_agent.policies.tracker_record import Record
-from stream_agent.policies.tracker_report import estimate_arms
+from stream_agent.policies.tracker.fit import Fit, FitState
+from stream_agent.policies.tracker.kalman import Filter, FilterState
+from stream_agent.policies.tracker.record import Record
+from stream_agent.policies.tracker.report import estimate_arms
 
 _LONGEST_REST = 5.0
 """Times √(arms · step). Whatever the model says, an arm that has rested so long is played."""
@@ -54,6 +54,7 @@ class _Course(Struct, array_like=True, gc=False):
     """None when a reward may have changed it."""
     hold_until: int = 0
     hold_above: float = 0.0
+    """The active arm is played without a ranking until that step, while `level` is above this."""
 
 
 class _State(Struct, array_like=True):
@@ -64,7 +65,7 @@ class _State(Struct, array_like=True):
 
 
 class Tracker(Policy[Arms, NoOptions]):
-    """Plays the highest forecast plus a bonus for what a reward would teach. It draws no lots."""
+    """Plays the highest forecast plus a bonus for what a reward would teach. It uses no seed."""
 
     space_type = Arms
 
@@ -113,6 +114,7 @@ class Tracker(Policy[Arms, NoOptions]):
         same_arm = number == belief.active
         expected, variance = belief.expect(number, step)
         if record.pulls == 1:
+            # A first reward only places the arm: it is no error, and tells the fit nothing.
             record.average = reward
             belief.shift_mean(reward - expected)
             expected, variance = belief.expect(number, step)
@@ -128,6 +130,7 @@ class Tracker(Policy[Arms, NoOptions]):
             if batch := fit.add(belief.update(reward), variance):
                 self._refit(batch)
 
+        # The level is the reward less its estimated noise.
         course.level = reward - (reward - expected) * belief.noise / variance
         if not (same_arm and course.hold_until and course.level >= course.hold_above):
             course.best, course.hold_until = None, 0
@@ -192,12 +195,13 @@ class Tracker(Policy[Arms, NoOptions]):
                 rest, tries = step - record.chosen_at, pending + record.abandoned
                 index = rest + (_FIRST if rest >= len(rows) * tries**2 else -_FIRST)
             else:
+                # The long-run mean gets UCB's bonus. Each open choice will take some of the doubt.
                 worth = log1p(step / (pulls + pending))
                 doubt = abs(worth * mean + 2 * sqrt(worth) * both + own)
-                fall = belief.left_at[number] - common_level
                 if pending:
                     doubt /= 1 + pending * doubt / (belief.noise + doubt)
                 bonus = sqrt(scale * doubt)
+                fall = belief.left_at[number] - common_level
                 if fall > 0 and not pending and number != belief.active:
                     bonus = hypot(bonus, _FALL_BONUS * fall)
                 # No arm is likely to beat the highest reward ever seen, so the bonus levels off.
