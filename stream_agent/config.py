@@ -12,6 +12,7 @@ from msgspec import Meta, Struct, field
 from stream_agent.engine.catalog import is_pattern
 from stream_agent.engine.spec import Spec, name_fault
 from stream_agent.errors import ConfigError
+from stream_agent.policies.spaces import Parameter
 
 ENV_PREFIX = "STREAM_AGENT_"
 _SECRETS = ("sasl_password", "ssl_key_password")
@@ -135,6 +136,10 @@ def _spec(name: str, table: object) -> Spec:
     key = f"experiments.{name}" if re.fullmatch(r"[\w-]+", name) else f"experiments.{name!r}"
     if fault := name_fault(name):
         raise ConfigError(f"experiments: {fault}")
+    # msgspec's errors do not name the key of a table's entry, so each parameter goes first.
+    parameters = table.get("parameters") if isinstance(table, dict) else None
+    for parameter, bounds in parameters.items() if isinstance(parameters, dict) else ():
+        _convert(bounds, Parameter, f"{key}.parameters.{parameter}")
     spec = _convert(table, Spec, key)
     try:
         spec.validate()

@@ -12,6 +12,7 @@ from msgspec import Struct
 from stream_agent.policies.base import Reason
 from stream_agent.policies.spaces import Arm
 
+RequestId: TypeAlias = str | int
 Action: TypeAlias = Literal["pin", "unpin", "pause", "resume", "reset"]
 
 
@@ -27,13 +28,13 @@ class Reward(_Event, frozen=True, tag=0):
     step: int | None = None
     arm: Arm | None = None
     id: str | None = None
-    request_id: str | None = None
+    request_id: RequestId | None = None
 
 
 class Request(_Event, frozen=True, tag=1):
     """Asks for a decision of its own."""
 
-    request_id: str
+    request_id: RequestId
     eligible: list[str] | None = None
 
 
@@ -76,7 +77,7 @@ class Decision(Struct, frozen=True, array_like=True, gc=False):
     best: Arm
     probability: float
     time: int
-    request_id: str | None = None
+    request_id: RequestId | None = None
 
 
 class Outcome(StrEnum):

@@ -25,6 +25,7 @@ from stream_agent.engine.events import (
     Outcome,
     Rejected,
     Request,
+    RequestId,
     Reward,
     quoted,
 )
@@ -267,7 +268,7 @@ class Experiment:
             self.current = self._begin(now, out, None, None)
 
     def _begin(
-        self, now: int, out: Effects, eligible: Set[str] | None, request_id: str | None
+        self, now: int, out: Effects, eligible: Set[str] | None, request_id: RequestId | None
     ) -> Step:
         spec, state = self.spec, self.state
         while len(self.steps.by_number) >= spec.step.max_open:

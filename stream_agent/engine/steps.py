@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from msgspec import Struct
 
-from stream_agent.engine.events import Decision
+from stream_agent.engine.events import Decision, RequestId
 from stream_agent.policies.base import Choice
 from stream_agent.policies.spaces import Arm
 
@@ -40,7 +40,7 @@ class OpenSteps:
     def __init__(self, steps: Iterable[Step], answered: Iterable[Decision]) -> None:
         # A plain dict finds its first item ever more slowly as items are taken from the front.
         self.by_number: OrderedDict[int, Step] = OrderedDict()
-        self.by_request: dict[str, Step] = {}
+        self.by_request: dict[RequestId, Step] = {}
         self.answered = OrderedDict((decision.request_id, decision) for decision in answered)
         for step in steps:
             self.add(step)
@@ -69,7 +69,7 @@ class OpenSteps:
     def oldest(self) -> Step | None:
         return next(iter(self.by_number.values()), None)
 
-    def answer_to(self, request_id: str) -> Decision | None:
+    def answer_to(self, request_id: RequestId) -> Decision | None:
         """The decision that this request got before, if it is still remembered."""
         step = self.by_request.get(request_id)
         return step.decision if step else self.answered.get(request_id)

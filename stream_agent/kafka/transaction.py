@@ -61,9 +61,7 @@ class Writer:
 
         With `whole`, every snapshot that is behind the journal is due.
         """
-        entry = ledger.entry(out)
-        due = ledger.checkpoint_due()
-        state = ledger.checkpoint(whole=whole) if whole or (due and due <= out.now) else []
+        entry, state = ledger.write(out, whole=whole)
         journal = TopicPartition(self._topics.journal, self._partition)
         writes = {journal: _stamped(entry)} | self._outputs(out)
         if state:

@@ -35,7 +35,7 @@ _NOT_FINITE = re.compile(rb'"reward"\s*:\s*(-?(?:NaN|Infinity))')
 
 def decode_reward(record: Record) -> Reward:
     message = _parse(_rewards, record)
-    value, identifier, request_id = message.reward, message.id, message.request_id
+    value, identifier = message.reward, message.id
     return Reward(
         message.experiment or _name_in_key(record),
         value if type(value) is float else _number(value),
@@ -43,7 +43,7 @@ def decode_reward(record: Record) -> Reward:
         message.step,
         message.arm,
         None if identifier is None else str(identifier),
-        None if request_id is None else str(request_id),
+        message.request_id,
     )
 
 

@@ -1,6 +1,6 @@
 """What a partition writes so that it can be rebuilt: entries, snapshots and checkpoints."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from stream_agent.engine.catalog import Catalog
@@ -51,6 +51,14 @@ class Ledger:
         for name in names:
             self._stale.setdefault(name, mark)
 
+    def adopt(self, catalog: Catalog, is_home: Callable[[str], bool], out: Output) -> None:
+        """Go on after a recovery, under this worker's configuration. Raises ConfigError.
+
+        No event in the journal repeats what this does, so it must be written `whole`.
+        """
+        self.mend_divergence(out)
+        self.touch(self.roster.configure(catalog, is_home, out.now, out))
+
     def mend_divergence(self, out: Output) -> None:
         """Restart the experiments whose replay lost step, above every number that was published."""
         for name, step in self.diverged.items():
@@ -60,8 +68,20 @@ class Ledger:
                 self.roster.expired[name] = step
         self.diverged = {}
 
-    def entry(self, out: Output) -> list[KeyValue]:
-        """The journal records of one batch."""
+    def write(self, out: Output, *, whole: bool) -> tuple[list[KeyValue], list[KeyValue]]:
+        """A batch's journal records and state records. With `whole`, every snapshot is due."""
+        entry = self._entry(out)
+        due = self.checkpoint_due()
+        return entry, self._checkpoint(whole) if whole or (due and due <= out.now) else []
+
+    def checkpoint_due(self) -> int | None:
+        """When some snapshot will have been behind the journal for long enough."""
+        oldest = next(iter(self._stale.values()), None)
+        if oldest is None:
+            return None
+        return max(oldest.time + _SNAPSHOT_AGE_MILLIS, self._checkpoint_at + _CHECKPOINT_MILLIS)
+
+    def _entry(self, out: Output) -> list[KeyValue]:
         self.now = out.now
         self.touch({event.experiment: None for event in out.events})
         self.sequence += 1
@@ -71,14 +91,7 @@ class Ledger:
         self._journal_bytes += len(sealed)
         return stored.split(str(self.sequence), sealed)
 
-    def checkpoint_due(self) -> int | None:
-        """When some snapshot will have been behind the journal for long enough."""
-        oldest = next(iter(self._stale.values()), None)
-        if oldest is None:
-            return None
-        return max(oldest.time + _SNAPSHOT_AGE_MILLIS, self._checkpoint_at + _CHECKPOINT_MILLIS)
-
-    def checkpoint(self, *, whole: bool) -> list[KeyValue]:
+    def _checkpoint(self, whole: bool) -> list[KeyValue]:
         """State records to commit with the newest entry: the stalest snapshots, or all stale ones.
 
         The budget follows the journal's growth. That keeps pauses short when traffic is light, and

@@ -13,8 +13,9 @@ from stream_agent.policies.base import Reason
 Name = Annotated[str, Meta(min_length=1, max_length=limits.NAME_LENGTH)]
 Id = Annotated[str, Meta(min_length=1, max_length=limits.ID_LENGTH)]
 Note = Annotated[str, Meta(max_length=limits.NOTE_LENGTH)]
+Integer = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
 StepNumber = Annotated[int, Meta(ge=1, le=2**63 - 1)]
-ArmValue = Name | Annotated[dict[Name, int | float], Meta(max_length=limits.PARAMETERS)]
+ArmValue = Name | Annotated[dict[Name, Integer | float], Meta(max_length=limits.PARAMETERS)]
 Time = Annotated[str, Meta(extra_json_schema={"format": "date-time"})]
 
 
@@ -25,14 +26,14 @@ class RewardMessage(Struct, omit_defaults=True, gc=False):
     experiment: Name | None = None
     step: StepNumber | None = None
     arm: ArmValue | None = None
-    id: Id | int | None = None
-    request_id: Id | int | None = None
+    id: Id | Integer | None = None
+    request_id: Id | Integer | None = None
 
 
 class RequestMessage(Struct, omit_defaults=True, gc=False):
     """Asks for a decision of its own. Unknown fields are ignored."""
 
-    request_id: Id
+    request_id: Id | Integer
     experiment: Name | None = None
     eligible: Annotated[list[Name], Meta(max_length=limits.ARMS)] | None = None
 
@@ -59,7 +60,7 @@ class DecisionMessage(Struct, frozen=True, omit_defaults=True, gc=False):
     best: ArmValue
     probability: Annotated[float, Meta(ge=0, le=1)]
     time: Time
-    request_id: Id | None = None
+    request_id: Id | Integer | None = None
 
 
 class ReceiptMessage(Struct, omit_defaults=True):

@@ -94,9 +94,8 @@ class Partition:
         return ledger
 
     def _configure(self, ledger: Ledger, processor: Processor) -> Output:
-        out, roster = self._open_batch(ledger), ledger.roster
-        ledger.mend_divergence(out)
-        ledger.touch(roster.configure(self._context.catalog, processor.is_home, out.now, out))
+        out = self._open_batch(ledger)
+        ledger.adopt(self._context.catalog, processor.is_home, out)
         return out
 
     def _begin(self, ledger: Ledger, seconds: float) -> None:

@@ -1,0 +1,82 @@
+import json
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.support.deployment import PROGRAM
+from tests.support.driver import arms
+
+EXAMPLE = Path(__file__).parents[2] / "examples" / "agent.toml"
+
+
+@pytest.fixture
+def config(tmp_path):
+    def write(text):
+        (tmp_path / "agent.toml").write_text(text)
+        return tmp_path / "agent.toml"
+
+    return write
+
+
+def program(*words, **options):
+    return subprocess.run([*PROGRAM, *words], capture_output=True, timeout=120, **options)
+
+
+def test_check_says_what_each_experiment_will_do_and_how_long_it_takes():
+    text = " ".join(program("check", EXAMPLE, check=True).stdout.decode().split())
+    assert "hct-auto chooses price from 1 to 20" in text
+    assert "1,000 steps take 16.7 hours" in text
+
+
+def test_check_prints_the_epoch_ends_of_remix_ucb(config):
+    options = "options = { alpha = 0.5, horizon = 1_000_000 }"
+    done = program("check", config(arms(options, list("abcde"), "remix-ucb")), check=True)
+    assert b"2,125,763,240" in done.stdout
+
+
+@pytest.mark.parametrize("command", ["check", "pipe", "run"])
+def test_a_mistake_ends_in_one_line(config, command):
+    done = program(command, config(arms("seed = -1")))
+    assert (done.returncode, done.stdout, done.stderr.count(b"\n")) == (1, b"", 1)
+    assert b"experiments.e.seed" in done.stderr
+
+
+def test_pipe_tells_messages_apart_and_reports_each_rejection_by_line(config, tmp_path):
+    lines = [
+        b'\xef\xbb\xbf{"experiment": "e", "reward": 1}\r',
+        b"",
+        b"\xff",
+        b'{"experiment": "asked", "request_id": "r"}',
+        b'{"experiment": "e", "reward": 1, "pad": "%s"}' % (b"x" * 3_000_000),
+        b'{"experiment": "e", "command": "pin", "arm": "c"}',
+        b'{"experiment": "asked", "request_id": "r", "reward": 0.5}',
+    ]
+    path = config(arms() + arms("step = { on_request = true }", table="asked"))
+    done = program("pipe", path, "--summary", tmp_path / "s.json", input=b"\n".join(lines))
+    decisions = [json.loads(line) for line in done.stdout.splitlines()]
+    rejections = [json.loads(line) for line in done.stderr.splitlines()]
+    summary = json.loads((tmp_path / "s.json").read_text())
+    assert done.returncode == 0
+    assert [(d["experiment"], d["step"]) for d in decisions] == [
+        ("e", 1),
+        ("e", 2),
+        ("asked", 1),
+        ("e", 3),
+    ]
+    assert [(r["line"], r["cause"]) for r in rejections] == [(3, "malformed"), (5, "too_large")]
+    assert (summary["e"]["playing"], summary["asked"]["mean_reward"]) == ("c", 0.5)
+
+
+def test_pipe_answers_at_once_and_keeps_time_while_input_pauses(config):
+    command = [*PROGRAM, "pipe", config(arms() + arms("step = { seconds = 0.05 }", table="timed"))]
+    with subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0
+    ) as pipe:
+        pipe.stdin.write(b'{"experiment": "e", "reward": 1}\n')
+        awaited = {("e", 2), ("timed", 4)}
+        while awaited:
+            decision = json.loads(pipe.stdout.readline())
+            awaited.discard((decision["experiment"], decision["step"]))
+        pipe.stdin.close()
+        assert pipe.wait() == 0

@@ -1,0 +1,79 @@
+import pytest
+
+from stream_agent.config import load_config, parse_config
+from stream_agent.errors import ConfigError
+from tests.support.driver import arms, box
+
+
+def test_the_defaults_need_only_arms_or_parameters():
+    text = '[experiments.a]\narms = ["x"]\n[experiments.b]\nparameters.p = { min = 1, max = 2 }'
+    config = parse_config(text, {})
+    assert [spec.policy_name for spec in config.experiments.values()] == ["remix-auto", "hct-auto"]
+    assert (config.kafka.servers, config.http.port) == (["localhost:9092"], 6066)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "no experiment"),
+        ("[experiments", "not valid TOML"),
+        ("[kafka]\nbootstrap = 1\n" + arms(), "kafka: unknown key `bootstrap`"),
+        ("[kafka]\npartitions = 0\n" + arms(), "kafka.partitions"),
+        ('[kafka]\nreward_topics = ["stream-agent.control"]\n' + arms(), "agent's own"),
+        ("[htp]\n" + arms(), "unknown key `htp`"),
+        (arms("steps = 1"), "experiments.e: unknown key `steps`"),
+        (arms("step = { seconds = -1 }"), "experiments.e.step.seconds"),
+        (arms("step = { seconds = nan }"), "experiments.e.step.seconds"),
+        (arms("reward = { min = 2 }"), "experiments.e.reward: `min` must be below"),
+        (arms("reward = { missing = 2 }"), "`missing`"),
+        (arms('reward = { goal = "max" }'), "experiments.e.reward.goal"),
+        (arms(names=[]), "experiments.e.arms"),
+        (arms(names=["a", "a"]), "'a' twice"),
+        (arms(names=[str(n) for n in range(1001)]), "<= 1000"),
+        (arms(names=["x" * 201]), "1 to 200 characters"),
+        (arms(policy="ucb"), "no policy is named 'ucb'"),
+        (arms(policy="hct"), "takes no arms; use remix-auto"),
+        (arms("options = { alfa = 1 }", policy="remix-ucb"), "`options`.*alfa"),
+        (arms("step = { on_request = true }", policy="remix-ucb"), "use remix-auto or tracker"),
+        (arms("guard = { min_share = 0.1 }", policy="remix-ucb"), "use remix-auto or tracker"),
+        (arms("guard = { min_share = 0.4 }"), "more than 1"),
+        (arms("guard = { max_share = 0.3 }"), "less than 1"),
+        (arms("guard = { max_share = { z = 0.3 } }"), "'z', which is not an arm"),
+        (arms("idle_seconds = 5"), "for patterns"),
+        (box("guard = { min_share = 0.1 }"), "need named arms"),
+        (box(low=3), r"experiments.e.parameters.x: `min` must be below"),
+        ("[experiments.e]", "either `arms` or `parameters`"),
+    ],
+)
+def test_a_mistake_is_named(text, message):
+    with pytest.raises(ConfigError, match=message):
+        parse_config(text, {})
+
+
+def test_the_environment_overrides_the_file_and_secrets_stay_out_of_sight():
+    environ = {
+        "STREAM_AGENT_KAFKA__BOOTSTRAP_SERVERS": "a:1, b:2",
+        "STREAM_AGENT_KAFKA__REWARD_TOPICS": '["x", "y"]',
+        "STREAM_AGENT_KAFKA__SECURITY_PROTOCOL": "SASL_SSL",
+        "STREAM_AGENT_KAFKA__SASL_USERNAME": "agent",
+        "STREAM_AGENT_KAFKA__SASL_PASSWORD": "007",
+        "STREAM_AGENT_HTTP__PORT": "7000",
+        "STREAM_AGENT_EXPERIMENTS__E__STEP__SECONDS": "5",
+        "STREAM_AGENT_PORT": "tcp://service:6066",
+    }
+    config = parse_config("[http]\nport = 1\n" + arms(), environ)
+    assert (config.kafka.servers, config.kafka.reward_topics) == (["a:1", "b:2"], ["x", "y"])
+    assert (config.http.port, config.experiments["e"].step.seconds) == (7000, 5)
+    assert config.kafka.sasl_password == "007"
+    assert "007" not in repr(config)
+    with pytest.raises(ConfigError, match="unknown key `prot`"):
+        parse_config(arms(), {"STREAM_AGENT_HTTP__PROT": "1"})
+
+
+def test_a_file_saved_on_windows_reads_the_same(tmp_path):
+    path = tmp_path / "agent.toml"
+    path.write_text(arms(), encoding="utf-8-sig", newline="\r\n")
+    assert load_config(path, {}) == parse_config(arms(), {})
+    path.write_text(arms(), encoding="utf-16")
+    with pytest.raises(ConfigError, match="not UTF-8"):
+        load_config(path, {})

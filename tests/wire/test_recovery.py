@@ -1,0 +1,140 @@
+import random
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from msgspec.structs import replace
+
+from stream_agent.engine.experiment import Experiment
+from stream_agent.errors import StateError
+from stream_agent.policies import Choice
+from stream_agent.policies.registry import policy_class
+from tests.support.driver import ARM_POLICIES, BOX_POLICIES, Driver, any_policy, arms, box
+
+MIXED = (
+    arms("guard = { min_share = 0.1, min_seconds = 1 }", table="counted")
+    + arms("step = { seconds = 2 }\nreward = { missing = 0 }", table="timed", policy="tracker")
+    + arms("step = { on_request = true, grace_seconds = 5, max_open = 4 }", table="asked")
+    + arms("idle_seconds = 6", table="p.*", policy="remix-ucb")
+    + box("step = { rewards = 2, grace_seconds = 3 }")
+)
+NAMES = ["counted", "timed", "asked", "p.1", "p.2", "e"]
+
+
+@pytest.mark.parametrize("policy", ARM_POLICIES + BOX_POLICIES)
+def test_a_restore_at_step_500_of_1000_changes_no_decision(policy):
+    def decisions(restore):
+        driver, draw = Driver(any_policy(policy)), random.Random(1).random
+        driver.play(500, lambda _: draw())
+        if restore:
+            driver.crash()  # From the journal.
+            driver.crash()  # From the snapshot that the first recovery wrote.
+        driver.play(500, lambda _: draw())
+        return driver.decisions
+
+    assert decisions(restore=True) == decisions(restore=False)
+
+
+def act(driver, rng):
+    name = rng.choice(NAMES)
+    steps = [each["step"] for each in driver.decisions if each["experiment"] == name] or [1]
+    roll = rng.random()
+    if roll < 0.55:
+        fields = rng.choice([{}, {"step": rng.choice(steps[-3:])}, {"arm": "a"}])
+        driver.reward(rng.random(), experiment=name, id=str(rng.randrange(80)), **fields)
+    elif roll < 0.7:
+        driver.request(rng.randrange(30), experiment="asked")
+    elif roll < 0.78:
+        action = rng.choice(["pin", "unpin", "pause", "resume", "reset"])
+        expiry = {"seconds": 3} if action == "pin" else {}
+        driver.command(action, experiment=name, arm=rng.choice("abc"), **expiry)
+    else:
+        driver.wait(rng.choice([0.3, 1, 4]))
+
+
+@settings(derandomize=True, deadline=None, max_examples=30, database=None)
+@given(st.integers(0, 2**32), st.sets(st.integers(0, 199), min_size=1, max_size=6))
+def test_a_crash_at_any_point_changes_no_decision(seed, crashes):
+    def run(crashes):
+        driver, rng = Driver(MIXED), random.Random(seed)
+        for moment in range(200):
+            act(driver, rng)
+            if moment in crashes:
+                driver.crash()
+        decisions = sorted(driver.decisions, key=lambda each: each["experiment"])
+        return decisions, {name: driver.summary(name) for name in driver.ledger.roster.active}
+
+    assert run(crashes) == run(set())
+
+
+def test_snapshots_let_the_journal_be_trimmed():
+    driver = Driver(arms())
+    for _ in range(30):
+        driver.play(5, lambda _: 1)
+        driver.wait(1)
+    before = driver.summary()
+    assert driver.ledger.replay_offset > 100
+    driver.journal = [
+        replace(record, value=None) if record.offset < driver.ledger.replay_offset else record
+        for record in driver.journal
+    ]
+    driver.crash()
+    assert driver.summary() == before
+
+
+def test_a_release_that_chooses_differently_credits_no_arm_with_anothers_reward(monkeypatch):
+    means = {"a": 0.9, "b": 0.5, "c": 0.1}
+    driver = Driver(arms(policy="remix-ucb"))
+    driver.play(30, means.get)
+    published = list(driver.decisions)
+    kind = policy_class("remix-ucb")
+    learned = []
+    monkeypatch.setattr(kind, "choose", lambda *_: Choice("c", "waiting"))
+    monkeypatch.setattr(
+        kind, "learn", lambda _, choice, reward: learned.append((choice.arm, reward))
+    )
+    driver.crash()
+    assert learned
+    assert all(reward == means[arm] for arm, reward in learned)
+    assert driver.decisions == published
+    assert (driver.summary()["rewards"], driver.summary()["playing"]) == (30, driver.last["arm"])
+
+
+def test_a_release_that_ends_steps_differently_reuses_no_step_number(monkeypatch):
+    driver = Driver(arms())
+    driver.play(30, lambda _: 1)
+    with monkeypatch.context() as patch:
+        patch.setattr(Experiment, "_advance", lambda *_: None)
+        driver.crash()
+    driver.reward(1, step=31)
+    assert [each["step"] for each in driver.decisions] == list(range(1, 33))
+    assert driver.summary()["late"] == 1
+
+
+def flip(value, at):
+    return value[:at] + bytes([value[at] ^ 2]) + value[at + 1 :]
+
+
+SNAPSHOT = b"0 experiment e"
+
+
+@pytest.mark.parametrize(
+    ("harm", "message"),
+    [
+        (lambda d: d.state.update({SNAPSHOT: flip(d.state[SNAPSHOT], 40)}), "'e'.*checksum"),
+        (lambda d: d.state.update({SNAPSHOT: flip(d.state[SNAPSHOT], 5)}), "newer release"),
+        (lambda d: d.state.update({SNAPSHOT: d.state[SNAPSHOT][:-1]}), "length"),
+        (lambda d: d.state.update({SNAPSHOT: b"{}"}), "header"),
+        (lambda d: d.state.pop(SNAPSHOT), "0 snapshots, not 1"),
+        (lambda d: d.state.pop(b"0 checkpoint"), "checkpoint.*missing"),
+        (lambda d: d.state.clear(), "empty, but the journal is not"),
+        (lambda d: d.journal.pop(2), "entry 3 is missing"),
+        (lambda d: d.journal.clear(), "entry 1 is missing"),
+    ],
+)
+def test_damaged_or_newer_state_is_refused(harm, message):
+    driver = Driver(arms())
+    driver.play(5, lambda _: 1)
+    harm(driver)
+    with pytest.raises(StateError, match=message):
+        driver.crash()
