@@ -1,5 +1,7 @@
-"""The command that runs a local Apache Kafka."""
+"""The commands that run a local Apache Kafka: `broker` and `demo`."""
 
+import asyncio
+import os
 import signal
 import sys
 from contextlib import suppress
@@ -22,9 +24,7 @@ def broker(
     from stream_agent.local.artifacts import KAFKA_VERSION
     from stream_agent.local.broker import Broker
 
-    # SIGINT is named too because a shell starts its background jobs with it ignored.
-    for stop_signal in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(stop_signal, signal.default_int_handler)
+    _interrupt_on_signals()
     if sys.stderr.isatty():
         typer.echo("Starting Kafka...", err=True)
     with suppress(KeyboardInterrupt), Broker(directory, port) as kafka:
@@ -33,3 +33,50 @@ def broker(
             f"with its data in {directory}. Ctrl-C stops it."
         )
         kafka.watch()
+
+
+def demo(
+    seconds: Annotated[float, typer.Option(min=1, help="The longest that traffic plays.")] = 45,
+    traffic_only: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="CONFIG", help="Start nothing, and play to this file's workers until Ctrl-C."
+        ),
+    ] = None,
+) -> None:
+    """Watch a real worker learn from real data, on a local Apache Kafka. It ends by itself."""
+    from rich.live import Live
+
+    from stream_agent.cli.demo_view import render
+    from stream_agent.config import load_config
+    from stream_agent.local.demo import perform, play_forever, stage
+    from stream_agent.local.traffic import Airports, demo_worlds
+
+    _interrupt_on_signals()
+    with suppress(KeyboardInterrupt):
+        if traffic_only:
+            asyncio.run(play_forever(load_config(traffic_only, os.environ)))
+            return
+        worlds = demo_worlds()
+        truths = {name: world.truth for name, world in worlds.items()}
+        if sys.stderr.isatty():
+            typer.echo("Starting Kafka and a worker...", err=True)
+        with stage() as running:
+            typer.echo(f"Kafka: {running.bootstrap_servers}   Metrics: {running.url}/metrics")
+            with Live(auto_refresh=False) as live:
+                asyncio.run(
+                    perform(
+                        running,
+                        worlds,
+                        steps=Airports().hours,
+                        seconds=seconds,
+                        show=lambda summaries: live.update(render(summaries, truths), refresh=True),
+                    )
+                )
+        typer.echo("\nDone. Kafka and the worker have stopped.")
+
+
+def _interrupt_on_signals() -> None:
+    # SIGINT is named too because a shell starts its background jobs with it ignored.
+    for stop_signal in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(stop_signal, signal.default_int_handler)

@@ -1,0 +1,40 @@
+import os
+import re
+import subprocess
+import urllib.request
+
+import psutil
+import pytest
+
+from stream_agent.local.traffic import demo_worlds
+from tests.support.deployment import PROGRAM, wait_until
+
+
+def metrics(url):
+    try:
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url) as response:
+            return response.read().decode()
+    except OSError:
+        return ""
+
+
+def test_the_demo_learns_serves_metrics_and_leaves_no_process():
+    # Were this to reach the demo's worker or client, neither could connect.
+    environ = os.environ | {"STREAM_AGENT_KAFKA__SECURITY_PROTOCOL": "SSL"}
+    command = [*PROGRAM, "demo", "--seconds", "5"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environ) as demo:
+        url = re.search(r"http://\S+/metrics", demo.stdout.readline())[0]
+        children = psutil.Process(demo.pid).children(recursive=True)
+        wait_until(lambda: "stream_agent_decisions_total" in metrics(url), "metrics")
+        view = demo.stdout.read()
+    assert demo.returncode == 0
+    assert len(re.findall(r"\d rewards, mean", view)) == 3
+    assert "\x1b" not in view
+    assert len(children) >= 2
+    assert psutil.wait_procs(children, timeout=30)[1] == []
+
+
+def test_the_airports_are_played_hour_by_hour():
+    airports = demo_worlds()["airport"]
+    assert [airports.pull("EWR") for _ in range(2)] == pytest.approx([1.0, 0.8889])
+    assert "JFK 0.796" in airports.truth
