@@ -58,7 +58,7 @@ class _Published(msgspec.Struct, gc=False):
     best: ArmValue
     probability: float
     time: datetime
-    request_id: str | None = None
+    request_id: str | int | None = None
 
 
 _published = msgspec.json.Decoder(_Published)

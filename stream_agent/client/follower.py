@@ -9,14 +9,15 @@ from typing import Any
 from aiokafka import AIOKafkaConsumer, TopicPartition
 
 from stream_agent.client.board import Board
+from stream_agent.client.connections import PATIENCE_SECONDS, read_range, reading
 from stream_agent.client.decision import Decision, from_record
-from stream_agent.client.link import PATIENCE_SECONDS, Link, read_range
+from stream_agent.client.link import Link
 from stream_agent.wire.records import Record
 
 _TAIL_OFFSETS = 1000
 _LONGEST_RESUME_OFFSETS = 100_000
 _WINDOW_RECORDS = 50_000
-_PULSE_SECONDS = 2
+_PULSE_SECONDS, _PULSE_PATIENCE_SECONDS = 1, 5
 
 
 @dataclass
@@ -45,7 +46,7 @@ class Follower:
         await self._link.keep(self._session, on_fault=self.settled.set)
 
     async def _session(self) -> None:
-        async with self._link.reader() as reader:
+        async with reading(self._link.options) as reader:
             await self._catch_up(reader)
             self._link.working()
             async with asyncio.TaskGroup() as tasks:
@@ -101,13 +102,13 @@ class Follower:
         """To a consumer, a cluster that is down looks like a topic that is quiet."""
         while True:
             await asyncio.sleep(_PULSE_SECONDS)
-            async with asyncio.timeout(PATIENCE_SECONDS):
+            async with asyncio.timeout(_PULSE_PATIENCE_SECONDS):
                 await reader.end_offsets(self._link.partitions)
 
     async def _search(self) -> None:
         while True:
             if self._partitions_to_search():
-                async with self._link.reader(fetch_max_wait_ms=10) as reader:
+                async with reading(self._link.options, fetch_max_wait_ms=10) as reader:
                     while partitions := self._partitions_to_search():
                         for partition in partitions:
                             await self._read_further_back(reader, partition)

@@ -3,27 +3,23 @@
 import asyncio
 import logging
 import random
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 import msgspec
-from aiokafka import AIOKafkaClient, AIOKafkaConsumer, AIOKafkaProducer, TopicPartition, errors
+from aiokafka import TopicPartition, errors
 from aiokafka.conn import collect_hosts, create_conn
 from aiokafka.protocol.metadata import MetadataRequest
 
+from stream_agent.client.connections import PATIENCE_SECONDS, end_tasks, read_range, reading
 from stream_agent.config import KafkaConfig
 from stream_agent.errors import UserError
 from stream_agent.kafka.cluster import Layout
-from stream_agent.kafka.connection import KAFKA_FAULTS
-from stream_agent.kafka.internals import committed_reader, drop_producer
+from stream_agent.kafka.connection import KAFKA_FAULTS, denial
+from stream_agent.kafka.refusal import why_refused
 from stream_agent.kafka.topics import Topics, home_finder
-from stream_agent.wire.records import Record
 
 log = logging.getLogger("stream_agent.client")
-
-PATIENCE_SECONDS = 10
-"""How long Kafka may leave a call unanswered before the link is made anew."""
 
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.1, 2.0
 
@@ -39,7 +35,7 @@ class Link:
         self.home_of = home_finder(config.partitions)
         self._topics = Topics(config)
         self._servers = config.servers
-        self._options = dict(options)
+        self.options = dict(options)
 
     async def keep(
         self, session: Callable[[], Awaitable[None]], on_fault: Callable[[], None] = lambda: None
@@ -47,13 +43,15 @@ class Link:
         """Until cancelled. The session calls `working` once it is."""
         pause = _FIRST_PAUSE_SECONDS
         while True:
+            # In a task of its own, whose cancellations cannot be taken for this one's.
+            attempt = asyncio.create_task(self._attempt(session))
             try:
-                await self._survey()
-                await session()
-            except Exception as error:
-                pause = _FIRST_PAUSE_SECONDS if self.is_up else pause
-                self._failed(error)
-                on_fault()
+                await asyncio.wait([attempt])
+            finally:
+                await end_tasks([attempt])
+            pause = _FIRST_PAUSE_SECONDS if self.is_up else pause
+            self._failed(ConnectionAbortedError() if attempt.cancelled() else attempt.exception())
+            on_fault()
             # Uneven, so that a fleet of servers does not come back all at once.
             await asyncio.sleep(pause * random.uniform(0.5, 1))
             pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
@@ -63,35 +61,17 @@ class Link:
             log.info("%s is in reach again", self.topic)
         self.is_up, self.fault = True, None
 
-    @asynccontextmanager
-    async def reader(self, **settings: Any) -> AsyncIterator[AIOKafkaConsumer]:
-        reader = committed_reader(self._options, **settings)
-        _never_create_topics(reader._client)
-        try:
-            async with asyncio.timeout(PATIENCE_SECONDS):
-                await reader.start()
-            yield reader
-        finally:
-            await reader.stop()
+    async def _attempt(self, session: Callable[[], Awaitable[None]]) -> None:
+        await self._survey()
+        await session()
 
-    @asynccontextmanager
-    async def writer(self) -> AsyncIterator[AIOKafkaProducer]:
-        writer = AIOKafkaProducer(**self._options, acks="all", max_batch_size=256 * 1024)
-        _never_create_topics(writer.client)
-        try:
-            async with asyncio.timeout(PATIENCE_SECONDS):
-                await writer.start()
-            yield writer
-        finally:
-            await drop_producer(writer)
-
-    def _failed(self, error: BaseException) -> None:
+    def _failed(self, error: BaseException | None) -> None:
         while isinstance(error, ExceptionGroup):
             error = error.exceptions[0]
         if isinstance(error, UserError):
             fault = str(error)
         elif isinstance(error, errors.TopicAuthorizationFailedError):
-            fault = f"Kafka denies access to {self.topic}; check the ACLs"
+            fault = str(denial(f"access to the topic {self.topic}"))
         else:
             fault = f"lost {self.topic}: {_cause(error)}"
         if fault != self.fault:
@@ -111,7 +91,7 @@ class Link:
             raise codes[self.topic](self.topic)
         # The configured servers may be down one day while these are up.
         brokers = [f"[{host}]:{port}" for _, host, port, *_ in metadata.brokers]
-        self._options["bootstrap_servers"] = [*self._servers, *brokers]
+        self.options["bootstrap_servers"] = [*self._servers, *brokers]
         self.partitions = [TopicPartition(self.topic, n) for n in range(counts[self.topic])]
         homes = await self._read_layout() if counts[topics.layout] else None
         # Without the layout: the worker creates its topics with one partition for each home.
@@ -119,9 +99,9 @@ class Link:
 
     async def _metadata(self, topics: list[str]) -> Any:
         """Asked on a bare connection, because aiokafka's clients hide why one is refused."""
-        options = dict(self._options)
-        causes = []
-        for host, port, _ in collect_hosts(options.pop("bootstrap_servers")):
+        options = dict(self.options)
+        refusals, failures = [], []
+        for host, port, _ in dict.fromkeys(collect_hosts(options.pop("bootstrap_servers"))):
             try:
                 async with asyncio.timeout(PATIENCE_SECONDS):
                     connection = await create_conn(host, port, **options)
@@ -131,12 +111,14 @@ class Link:
                     finally:
                         connection.close()
             except (OSError, *KAFKA_FAULTS) as error:
-                causes.append(f"{host}:{port}: {_cause(error)}")
-        raise UserError(f"cannot connect to Kafka at {min(causes)}")
+                if verdict := await why_refused(host, port, self.options):
+                    refusals.append(f"Kafka at {host}:{port} {verdict}")
+                failures.append(f"cannot connect to Kafka at {host}:{port}: {_cause(error)}")
+        raise UserError(min(refusals or failures))
 
     async def _read_layout(self) -> int | None:
         layout = TopicPartition(self._topics.layout, 0)
-        async with self.reader(fetch_max_wait_ms=10) as reader:
+        async with reading(self.options, fetch_max_wait_ms=10) as reader:
             try:
                 async for records in read_range(reader, layout, 0, 1):
                     return msgspec.json.decode(records[0].value or b"", type=Layout).partitions
@@ -145,32 +127,7 @@ class Link:
         return None
 
 
-async def read_range(
-    reader: AIOKafkaConsumer, partition: TopicPartition, start: int, end: int
-) -> AsyncIterator[list[Record]]:
-    """The committed records from `start` up to `end`, in lists that are not empty."""
-    if reader.assignment() != {partition}:
-        reader.assign([partition])
-    reader.seek(partition, start)
-    while start < end:
-        records: list[Record] = []
-        async with asyncio.timeout(PATIENCE_SECONDS):
-            while await reader.position(partition) == start:
-                batches = await reader.getmany(timeout_ms=20, max_records=2000)
-                records = batches.get(partition, [])
-        start = await reader.position(partition)
-        if records := [record for record in records if record.offset < end]:
-            yield records
-        await asyncio.sleep(0)  # What was fetched already comes back without a pause.
-
-
-def _never_create_topics(client: AIOKafkaClient) -> None:
-    """aiokafka lets the broker create each topic that it asks about by name, so it names none."""
-    update = client._metadata_update
-    client._metadata_update = lambda metadata, _: update(metadata, None)
-
-
-def _cause(error: BaseException) -> str:
+def _cause(error: BaseException | None) -> str:
     if isinstance(error, TimeoutError):
-        return f"no answer in {PATIENCE_SECONDS} s"
+        return "no answer in time"
     return str(error) or type(error).__name__

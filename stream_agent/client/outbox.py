@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 from aiokafka import AIOKafkaProducer
 
-from stream_agent.client.link import PATIENCE_SECONDS, Link, log
+from stream_agent.client.connections import PATIENCE_SECONDS, writing
+from stream_agent.client.link import Link, log
 from stream_agent.client.wakeup import Wakeup
 
 # Well below the ids that an experiment remembers, since a batch may be sent twice.
@@ -77,7 +78,7 @@ class Outbox:
             self._warn("the client closed before Kafka took them")
 
     async def _session(self) -> None:
-        async with self.link.writer() as writer:
+        async with writing(self.link.options) as writer:
             while True:
                 if batch := self._take():
                     async with asyncio.timeout(PATIENCE_SECONDS):

@@ -1,0 +1,193 @@
+"""Real Kafka and no worker: the test writes the decisions, and reads what the client writes."""
+
+import json
+import subprocess
+import sys
+from contextlib import closing
+
+import pytest
+
+from stream_agent.client import Client, UserError, follower
+from stream_agent.kafka.topics import home_finder
+from tests.client.support import LONG, connect, create_topics, decision, settings
+from tests.support.deployment import wait_until
+
+
+@pytest.fixture
+def searched(monkeypatch):
+    """The number of offsets in each stretch that a client reads backwards."""
+    lengths, read_range = [], follower.read_range
+
+    def spy(reader, partition, start, end):
+        lengths.append(end - start)
+        return read_range(reader, partition, start, end)
+
+    monkeypatch.setattr(follower, "read_range", spy)
+    return lengths
+
+
+def test_a_long_topic_is_read_only_as_far_back_as_the_wanted_decisions(app, searched):
+    create_topics(app, decisions=1)
+    busy = [decision("busy", step, "a") for step in range(1, 40_001)]
+    quiet = [decision("quiet", 1, "old"), decision("quiet", 2, "new")]
+    app.send("decisions", decision("ancient", 7, "z"), *busy[:37_000], *quiet, *busy[37_000:])
+
+    with closing(connect(app, experiments=["busy"])) as client:
+        assert (client.decision("busy", "x").step, searched) == (40_000, [])
+
+    with closing(connect(app, experiments=["quiet"])) as client:
+        assert client.decision("quiet", "x").arm == "new"
+        assert sum(searched) < 5000
+
+        assert client.next_decision("ancient", "x", timeout=LONG).step == 7
+        assert client.decision("quiet", "x").arm == "new"
+        assert client.decision("busy", "x").step == 40_000
+        assert sum(searched) < 40_000
+
+
+def test_only_committed_decisions_are_played_and_other_records_do_no_harm(app):
+    create_topics(app, decisions=1)
+    agent = app.producer(transactional_id=app.app_id)
+    agent.init_transactions(LONG)
+
+    def publish(end, *messages):
+        agent.begin_transaction()
+        app.send("decisions", *messages, producer=agent)
+        end(LONG)
+
+    publish(agent.commit_transaction, decision("e", 1, "kept"))
+    publish(agent.abort_transaction, decision("e", 2, "aborted"))
+    with closing(connect(app)) as client:
+        assert client.decision("e", "x").arm == "kept"
+
+        publish(agent.abort_transaction, decision("e", 2, "aborted"))
+        future = decision("later", 1, {"n": 32}, reason="new-reason", new_field=[1])
+        publish(agent.commit_transaction, b"\xff", b"[]", None, {"experiment": "e"}, future)
+
+        later = client.next_decision("later", {"n": 1}, timeout=LONG)
+        assert (repr(later.arm), later.reason, later.time.year) == ("{'n': 32}", "new-reason", 2026)
+        assert client.decision("e", "x").arm == "kept"
+
+
+def test_rewards_go_to_the_home_partition_after_partitions_were_added(app):
+    create_topics(app, layout=1, decisions=5, rewards=7)
+    app.send("layout", {"partitions": 3})
+    names = [f"shop.{n}" for n in range(20)]
+    for name in names:
+        app.send("decisions", decision(name, 4, "a"), partition=home_finder(3)(name))
+
+    with closing(connect(app)) as client:
+        for name in names:
+            client.reward(client.decision(name, "x"), True, id=7)
+
+    records = app.read("rewards").wait_for(len(names))
+    assert {r.key().decode(): r.partition() for r in records} == {
+        name: home_finder(3)(name) for name in names
+    }
+    assert json.loads(records[0].value()) == {
+        "experiment": records[0].key().decode(),
+        "step": 4,
+        "arm": "a",
+        "reward": 1,
+        "id": "7",
+    }
+
+
+def test_a_client_that_starts_before_the_agent_creates_no_topic_and_joins_in_later(app):
+    with closing(connect(app)) as client:
+        default = client.decision("e", "x")
+        client.reward(default, 1)
+        assert default.is_default
+        assert client.request("e", "x", timeout=2 * LONG).is_default
+        assert not client.flush(0.3)
+        assert "has a worker run with this app_id" in client.health().fault
+        assert not [name for name in app.admin().list_topics().topics if app.app_id in name]
+
+        create_topics(app, decisions=1, rewards=1)
+
+        (starter,) = app.read("rewards").wait_for(1)
+        assert json.loads(starter.value()).keys() == {"experiment", "arm", "reward", "id"}
+        app.send("decisions", decision("e", 1, "a"))
+        assert client.next_decision("e", "x", timeout=LONG).arm == "a"
+        wait_until(lambda: client.health().fault is None, "the faults to clear")
+
+
+def test_a_deleted_topic_is_not_created_again_and_its_successor_is_read_afresh(app, impatient):
+    create_topics(app, decisions=1)
+    app.send("decisions", *(decision("e", step, "old") for step in range(1, 50)))
+    app.send("decisions", decision("gone", 3, "old"))
+    admin, topic = app.admin(), app.topic("decisions")
+
+    with closing(connect(app)) as client:
+        admin.delete_topics([topic])[topic].result(LONG)
+        wait_until(lambda: "there is no topic" in (client.health().fault or ""), "the fault")
+        assert topic not in admin.list_topics().topics
+        old = client.decision("e", "x")
+        assert old.step == 49
+
+        create_topics(app, decisions=1)
+        app.send("decisions", decision("e", 1, "new"))
+
+        assert client.next_decision("e", "x", after=old, timeout=LONG).arm == "new"
+        wait_until(lambda: client.decision("gone", "x").is_default, "the old one to be dropped")
+
+
+def test_requests_stop_waiting_for_a_silent_agent_and_wait_again_once_it_answers(app):
+    create_topics(app, decisions=1, requests=1, rewards=1)
+    with closing(connect(app)) as client:
+
+        def is_given_up():
+            default = client.request("e", "x", timeout=0.1)
+            assert default.is_default
+            client.reward(default, 1)
+            return client.health().fault
+
+        assert "get no answer" in wait_until(is_given_up, "the silence to be noticed")
+        assert client.health().rewards_buffered == client.health().rewards_sent == 0
+        asked = app.read("requests")
+        before = len(asked.wait_for(1))
+        for _ in range(30):
+            client.request("e", "x", timeout=0.1)
+        assert len(asked.poll()) < before + 20
+
+        app.send("decisions", decision("e", 1, "a", request_id="late"), decision("seen", 1, "a"))
+        assert not client.next_decision("seen", "x", timeout=LONG).is_default
+        assert client.health().fault is None
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        (lambda c: c.decision("e", None), "the default must be an arm's name"),
+        (lambda c: c.decision("", "a"), "a name has 1 to 200 characters"),
+        (lambda c: c.reward(c.decision("e", "a"), float("nan")), "nan is not a finite number"),
+        (lambda c: c.reward(c.decision("e", "a"), None), "None is not a finite number"),
+        (lambda c: c.reward(c.decision("e", "a"), 1, id="x" * 257), "the reward's id"),
+        (lambda c: c.reward("gateway", 1), "neither a decision nor a decision's token"),
+        (lambda c: c.request("e", "a", eligible=["b"]), "not among the eligible arms"),
+        (lambda c: c.request("e", "a", request_id=""), "request_id"),
+        (lambda _: Client(ap_id="shop"), "unknown key `ap_id`"),
+        (lambda _: Client(security_protocol="SASL_SSL"), "needs `sasl_username`"),
+    ],
+)
+def test_a_mistake_in_a_call_is_named(app, mistake, message):
+    with closing(Client(**settings(app))) as client, pytest.raises(UserError, match=message):
+        mistake(client)
+
+
+def test_a_closed_client_answers_with_defaults_and_counts_what_it_drops(app):
+    client = connect(app)
+    client.close()
+
+    assert client.request("e", "x", timeout=2 * LONG).is_default
+    assert client.next_decision("e", "x", timeout=2 * LONG).is_default
+    client.reward('["e", 1, "a", null]', 1)
+    assert (client.health().fault, client.health().rewards_dropped) == ("the client is closed", 1)
+
+
+def test_importing_the_client_imports_no_faust_and_no_numpy():
+    program = "import sys, stream_agent.client; print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+
+    assert "aiokafka" in modules
+    assert not {"faust", "numpy", "aiohttp", "typer", "rich", "prometheus_client"} & {*modules}
