@@ -110,9 +110,12 @@ class Roster:
         """
         known = self.active | self.retired
         specs = {name: catalog.spec_for(name) for name in known}
-        for name, spec in specs.items():
+        differing = {
+            name: spec for name, spec in specs.items() if spec and spec != known[name].spec
+        }
+        for name, spec in differing.items():
             earlier = known[name].spec
-            if spec and spec.revision == earlier.revision and (key := spec.conflict(earlier)):
+            if spec.revision == earlier.revision and (key := spec.conflict(earlier)):
                 raise ConfigError(
                     f"experiment {name!r}: `{key}` has changed, so what was learned would no "
                     f"longer apply. Change it back, or set revision = {spec.revision + 1} in the "
@@ -122,9 +125,9 @@ class Roster:
         self.active = {name: known[name] for name, spec in specs.items() if spec}
         self.retired = {name: known[name] for name, spec in specs.items() if not spec}
         changed = []
-        for name, spec in specs.items():
+        for name, spec in differing.items():
             # A worker that still has the old file must not undo a new revision.
-            if spec and spec != known[name].spec and spec.revision >= known[name].spec.revision:
+            if spec.revision >= known[name].spec.revision:
                 known[name].reconfigure(spec, now, out)
                 changed.append(name)
         for name in catalog.fixed:

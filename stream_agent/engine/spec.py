@@ -9,7 +9,7 @@ from msgspec import Meta, Struct
 
 from stream_agent.engine import limits
 from stream_agent.policies.base import Policy
-from stream_agent.policies.registry import build_policy, policy_class
+from stream_agent.policies.registry import build_policy, parse_options, policy_class
 from stream_agent.policies.spaces import Arms, Box, Parameter, Space
 
 Seconds = Annotated[float, Meta(ge=0, le=limits.SECONDS)]
@@ -196,9 +196,11 @@ class Spec(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
 
     def conflict(self, earlier: "Spec") -> str | None:
         """The key, if any, whose change makes what was learned under `earlier` meaningless."""
+        if earlier.policy_name != self.policy_name:
+            return "policy"
+        kind = policy_class(self.policy_name)
         meanings = {
-            "policy": (earlier.policy_name, self.policy_name),
-            "options": (earlier.options, self.options),
+            "options": (parse_options(kind, earlier.options), parse_options(kind, self.options)),
             "parameters": (
                 list((earlier.parameters or {}).items()),
                 list((self.parameters or {}).items()),

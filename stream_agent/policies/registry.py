@@ -52,4 +52,9 @@ def build_policy(
     state: bytes | None = None,
 ) -> Policy[Any, Any]:
     """Make a policy from options as a configuration gives them. Raises ValueError on bad ones."""
-    return kind(space, msgspec.convert(options, kind.options_type), seed, state)
+    return kind(space, parse_options(kind, options), seed, state)
+
+
+def parse_options(kind: type[Policy[Any, Any]], options: Mapping[str, Any]) -> msgspec.Struct:
+    """Not strict, because an option that comes from an environment variable is text."""
+    return msgspec.convert(options, kind.options_type, strict=False)

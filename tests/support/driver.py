@@ -41,9 +41,9 @@ class Driver:
 
     def commit(self, out, whole=False):
         entry, state = self.ledger.write(out, whole=whole)
-        self.ledger.offset = len(self.journal)
-        for key, value in entry:
-            self.journal.append(PlainRecord("journal", 0, len(self.journal), 0, key, value))
+        self.ledger.offset = self.journal[-1].offset + 1 if self.journal else 0
+        for offset, (key, value) in enumerate(entry, self.ledger.offset):
+            self.journal.append(PlainRecord("journal", 0, offset, 0, key, value))
         self.state = {k: v for k, v in (self.state | dict(state)).items() if v is not None}
         self.decisions += [json.loads(decision_value(each)) for each in out.to_publish()]
         self.rejections += out.rejections
@@ -102,10 +102,10 @@ def arms(more="", names=("a", "b", "c"), policy="remix-auto", table="e"):
     return f'[experiments."{table}"]\narms = {json.dumps(names)}\npolicy = "{policy}"\n{more}\n'
 
 
-def box(more="", low=0, high=1, policy="hct-auto"):
+def box(more="", low=0, high=1, policy="hct-auto", table="e"):
     parameters = f"parameters = {{ x = {{ min = {low}, max = {high} }} }}"
-    return f'[experiments.e]\n{parameters}\npolicy = "{policy}"\n{more}\n'
+    return f'[experiments."{table}"]\n{parameters}\npolicy = "{policy}"\n{more}\n'
 
 
-def any_policy(policy, more=""):
-    return box(more, policy=policy) if policy in BOX_POLICIES else arms(more, policy=policy)
+def any_policy(policy, more="", table="e"):
+    return (box if policy in BOX_POLICIES else arms)(more, policy=policy, table=table)

@@ -11,7 +11,7 @@ from stream_agent.wire.records import PlainRecord, pack, unpack
 from tests.support.driver import Driver, arms, box
 
 GOOD = {"reward": 1}
-CONFIG = arms() + arms("step = { on_request = true }", table="r*") + box().replace(".e]", ".p]")
+CONFIG = arms() + arms("step = { on_request = true }", table="r*") + box(table="p")
 
 
 def nested(depth):
