@@ -25,16 +25,19 @@ class Views:
         ready = Gauge("ready", "1 while /readyz answers 200.", namespace=PREFIX, registry=registry)
         ready.set_function(lambda: self.owner is not None and self.owner.ready)
 
-    @contextlib.asynccontextmanager
-    async def serve(self, config: HttpConfig) -> AsyncIterator[int]:
-        """Listen, and give the port."""
+    def application(self) -> web.Application:
         app = web.Application()
         app.router.add_get("/healthz", self._health)
         app.router.add_get("/readyz", self._readiness)
         app.router.add_get("/metrics", self._metrics)
         app.router.add_get("/experiments", self._all_experiments)
         app.router.add_get("/experiments/{name:.+}", self._one_experiment)
-        runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
+        return app
+
+    @contextlib.asynccontextmanager
+    async def serve(self, config: HttpConfig) -> AsyncIterator[int]:
+        """Listen, and give the port."""
+        runner = web.AppRunner(self.application(), access_log=None, shutdown_timeout=1)
         await runner.setup()
         try:
             try:

@@ -1,0 +1,1 @@
+"""The Grafana dashboards as code. `python -m dashboards` writes the files that are made from it."""

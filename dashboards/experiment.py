@@ -1,0 +1,266 @@
+"""What does one experiment play, what has it learned, and what does that earn?
+
+Its counts are part of its state, and move with it to the next worker. A sum of `rate` over workers
+would count a stretch twice if it came back, so a change is the difference between two moments.
+"""
+
+from grafana_foundation_sdk.builders.dashboard import AnnotationQuery, IntervalVariable
+from grafana_foundation_sdk.models.common import LineInterpolation
+from grafana_foundation_sdk.models.dashboard import Dashboard, VariableOption
+
+from dashboards.panels import (
+    DATASOURCE,
+    Panel,
+    band,
+    board,
+    choice,
+    figure,
+    graph,
+    lay_out,
+    listing,
+    stack,
+    words,
+)
+
+EXPERIMENT = 'job="$job", experiment="$experiment"'
+
+_WINDOWS = ["1m", "5m", "15m", "1h", "6h", "1d"]
+_ARMS_ONLY = "For named arms"
+_PARAMETERS_ONLY = "For parameters"
+
+
+def dashboard() -> Dashboard:
+    windows = [VariableOption(text=w, value=w, selected=w == _WINDOWS[0]) for w in _WINDOWS]
+    empty = (
+        board(
+            "stream-agent-experiment",
+            "stream-agent: experiment",
+            "What one experiment plays, what it has learned, and what that earns.",
+        )
+        .with_variable(
+            choice("experiment", "Experiment", 'stream_agent_experiment_info{job="$job"}')
+        )
+        .with_variable(
+            choice("arm", "Intervals of", f"stream_agent_arm_pulls_total{{{EXPERIMENT}}}")
+            .multi(True)
+            .include_all(True)
+            .current(VariableOption(text="All", value="$__all"))
+        )
+        .with_variable(
+            IntervalVariable("window")
+            .label("Window")
+            .description("Shares and recent rewards are over this time. Let it hold many steps.")
+            .values(",".join(_WINDOWS))
+            .options(windows)
+            .current(windows[0])
+        )
+        .annotation(_orders("Pins", "Pinned to {{arm}}", "experiment_pin", "orange"))
+        .annotation(_orders("Pauses", "Paused {{arm}}", "arm_pause", "purple"))
+    )
+    return lay_out(
+        empty,
+        {
+            "Now": _now(),
+            "Earnings": _earnings(),
+            "Arms": _arms(),
+            "Intervals": _intervals(),
+            "Parameters": _parameters(),
+            "Upkeep": _upkeep(),
+        },
+    )
+
+
+def _value(name: str, by: str = "", where: str = "", offset: str = "") -> str:
+    """From whichever worker has the experiment. For a moment in a handover, two do."""
+    return f"max by ({by}) (stream_agent_{name}{{{EXPERIMENT}{where}}}{offset})"
+
+
+def _change(name: str, by: str = "") -> str:
+    return f"({_value(name, by)} - {_value(name, by, offset=' offset $window')})"
+
+
+def _share_of_steps(name: str, by: str) -> str:
+    """A reset sends the counts back, which leaves a gap of one window."""
+    steps = f"sum({_change('experiment_decisions_total', 'reason')})"
+    return f"({_change(name, by)} >= 0) / on () group_left () ({steps} > 0)"
+
+
+def _mean_reward() -> str:
+    return f"{_value('experiment_reward_sum')} / ({_value('experiment_reward_count')} > 0)"
+
+
+def _orders(name: str, title: str, metric: str, color: str) -> AnnotationQuery:
+    """A shaded stretch for as long as the order is in force."""
+    return (
+        AnnotationQuery()
+        .name(name)
+        .datasource(DATASOURCE)
+        .icon_color(color)
+        .expr(_value(f"{metric}_start_timestamp_seconds", "arm, by, why"))
+        .step("15s")
+        .title_format(title)
+        .text_format("{{why}}")
+        .tag_keys("by")
+    )
+
+
+def _now() -> list[Panel]:
+    last_reward = _value("experiment_last_reward_timestamp_seconds")
+    return [
+        words(
+            "Policy",
+            "The policy and its goal.",
+            {"{{policy}}, to {{goal}}": _value("experiment_info", "policy, goal")},
+        ),
+        words(
+            "Playing",
+            "The arm of the newest decision.",
+            {"{{arm}}": _value("arm_playing", "arm")},
+        ).no_value("See Parameters"),
+        words(
+            "Best so far",
+            "The arm with the best estimate. It may yet change.",
+            {"{{arm}}": _value("arm_best", "arm")},
+        ).no_value("See Parameters"),
+        words(
+            "Verdict",
+            "The winner, once the evidence names one. The tracker policy never does.",
+            {"{{arm}}": _value("arm_winner", "arm")},
+        ).no_value("No winner"),
+        figure("Step", "The newest step.", "locale", _value("experiment_step")),
+        figure(
+            "Since the last reward",
+            "Late and repeated rewards count too.",
+            "s",
+            f"time() - ({last_reward} > 0)",
+        ).no_value("None yet"),
+    ]
+
+
+def _earnings() -> list[Panel]:
+    total, count = (_change(f"experiment_reward_{part}") for part in ("sum", "count"))
+    return [
+        graph(
+            "Mean reward",
+            "Of the accepted rewards, in the experiment's own units.",
+            "none",
+            {"last $window": f"{total} / ({count} > 0)", "since the start": _mean_reward()},
+        ),
+        band(
+            "Gain over an even split",
+            "For each reward since the start, in its units; above 0 is better, whatever the goal. "
+            "The even split is estimated from the arms' means, and the band from their bounds.",
+            *(_value(f"experiment_gain{end}") for end in ("", "_low", "_high")),
+        )
+        .axis_soft_min(0)
+        .no_value("Needs named arms, each with a few pulls"),
+        stack(
+            "Steps by reason",
+            "Waiting is the share that plays the best known arm between measurements.",
+            "percentunit",
+            {"{{reason}}": _share_of_steps("experiment_decisions_total", "reason")},
+        ).max(1),
+    ]
+
+
+def _arms() -> list[Panel]:
+    columns = {
+        "Decisions": "arm_decisions_total",
+        "Pulls": "arm_pulls_total",
+        "Effective samples": "arm_effective_samples",
+        "Low": "arm_mean_low",
+        "Mean": "arm_mean",
+        "High": "arm_mean_high",
+    }
+    panels: list[Panel] = [
+        stack(
+            "Traffic share",
+            "Each arm's share of the steps. Of very many arms, only the most played are shown.",
+            "percentunit",
+            {"{{arm}}": _share_of_steps("arm_decisions_total", "arm")},
+        ).max(1),
+        graph(
+            "Means",
+            "The policy's estimate of each arm's reward, in the experiment's own units.",
+            "none",
+            {"{{arm}}": _value("arm_mean", "arm")},
+        ),
+        graph(
+            "Effective sample size",
+            "How many independent rewards would tell as much. Streaks put it below the pulls.",
+            "short",
+            {"{{arm}}": _value("arm_effective_samples", "arm")},
+        ),
+        listing(
+            "Standings",
+            "Pulls are the steps that the policy has learned from.",
+            {column: _value(name, "arm") for column, name in columns.items()},
+        ),
+    ]
+    return [panel.no_value(_ARMS_ONLY) for panel in panels[:-1]] + panels[-1:]
+
+
+def _intervals() -> list[Panel]:
+    ends = (_value(f"arm_mean{end}", where=', arm=~"$arm"') for end in ("", "_low", "_high"))
+    panel = band("$arm", "The arm's mean reward, between its bounds.", *ends)
+    return [panel.repeat("arm").repeat_direction("h").max_per_row(4).span(24).no_value(_ARMS_ONLY)]
+
+
+def _parameters() -> list[Panel]:
+    settings = {
+        "{{parameter}} tried": _value("setting_playing", "parameter"),
+        "{{parameter}} best": _value("setting_best", "parameter"),
+    }
+    tree = {"nodes": _value("tree_nodes"), "depth": _value("tree_depth")}
+    panels = [
+        graph(
+            "Setting tried, and the best so far",
+            "As of each scrape, so short trials can be missed. The decisions topic has them all.",
+            "none",
+            settings,
+        ).span(16),
+        graph("Tree size", "It deepens as the search narrows.", "none", tree).min(0).decimals(0),
+    ]
+    return [
+        panel.line_interpolation(LineInterpolation.STEP_AFTER).no_value(_PARAMETERS_ONLY)
+        for panel in panels
+    ]
+
+
+def _upkeep() -> list[Panel]:
+    late, accepted = _change("experiment_late_rewards_total"), _change("experiment_reward_count")
+    return [
+        graph(
+            "Late rewards",
+            "The share that came after their step had settled, and were not learned.",
+            "percentunit",
+            {"late": f"({late} >= 0) / ({late} + {accepted} > 0)"},
+        )
+        .min(0)
+        .span(6),
+        graph(
+            "Open steps",
+            "Steps that still take rewards. At step.max_open the oldest settles early.",
+            "short",
+            {"open": _value("experiment_open_steps")},
+        )
+        .min(0)
+        .span(6),
+        graph(
+            "State size",
+            "The snapshot: the policy, the open steps and the remembered reward ids.",
+            "bytes",
+            {"state": _value("experiment_state_bytes")},
+        )
+        .min(0)
+        .span(6),
+        graph(
+            "Epoch",
+            "At the end of each, remix-ucb drops the arms that trail.",
+            "none",
+            {"epoch": _value("experiment_epoch")},
+        )
+        .decimals(0)
+        .no_value("For remix-ucb")
+        .span(6),
+    ]
