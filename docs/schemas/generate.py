@@ -1,0 +1,163 @@
+"""Writes the JSON Schemas and the AsyncAPI document beside this file, from the message types."""
+
+import json
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+import yaml
+
+from stream_agent.config import KafkaConfig
+from stream_agent.engine.events import Cause
+from stream_agent.kafka.topics import Topics
+from stream_agent.wire import messages
+from stream_agent.wire.encode import HEADER_PREFIX
+
+TOPICS = Topics(KafkaConfig(app_id="{app}"))
+TIME = "2026-01-05T10:00:00.120Z"
+
+FIELDS = {
+    "experiment": "The experiment's name. In a message to the agent, the record's key may give it.",
+    "step": "The step's number, from 1, never used twice within an experiment.",
+    "arm": "An arm's name, or a value for each parameter.",
+    "reward": "A finite number in the configured range, true or false, or a number in a string.",
+    "id": "The sender's own name for this message.",
+    "request_id": "The name of a request, which its decision repeats.",
+    "eligible": "The only arms that the decision may name.",
+    "command": "The order.",
+    "seconds": "How long a pin lasts. Without it, until `unpin`.",
+    "by": "Who gave the order, by their own word.",
+    "why": "The reason for the order.",
+    "reason": "Why this arm is played.",
+    "best": "The best arm or setting so far.",
+    "probability": "The chance with which the arm was chosen.",
+    "time": "When the agent acted, in UTC.",
+    "status": "Whether the order took effect.",
+    "message": "Why the order was refused.",
+}
+
+
+class Kind(NamedTuple):
+    type: type[msgspec.Struct]
+    topic: str
+    action: str
+    """What the agent does with it."""
+    example: msgspec.Struct
+
+
+KINDS = {
+    "reward": Kind(
+        messages.RewardMessage,
+        TOPICS.rewards,
+        "receive",
+        messages.RewardMessage(1, "gateway", step=17, id="pay-9f2"),
+    ),
+    "request": Kind(
+        messages.RequestMessage,
+        TOPICS.requests,
+        "receive",
+        messages.RequestMessage("pay-9f2", "gateway", eligible=["adyen", "stripe"]),
+    ),
+    "command": Kind(
+        messages.CommandMessage,
+        TOPICS.control,
+        "receive",
+        messages.CommandMessage("pin", "gateway", "stripe", seconds=600, by="on-call"),
+    ),
+    "decision": Kind(
+        messages.DecisionMessage,
+        TOPICS.decisions,
+        "send",
+        messages.DecisionMessage("price.eu", 4, {"price": 7.25}, "explore", {"price": 6}, 1, TIME),
+    ),
+    "receipt": Kind(
+        messages.ReceiptMessage,
+        TOPICS.audit,
+        "send",
+        messages.ReceiptMessage("gateway", "unpin", "accepted", TIME, by="on-call"),
+    ),
+}
+
+REJECTION_HEADERS: dict[str, dict[str, Any]] = {
+    "topic": {"description": "The topic that the record came from."},
+    "partition": {"description": "Its partition there."},
+    "offset": {"description": "Its offset there."},
+    "timestamp": {"description": "Its timestamp, in milliseconds since 1970."},
+    "cause": {"description": "Why it was rejected.", "enum": [cause.value for cause in Cause]},
+    "exception.message": {"description": "The same in plain words."},
+    "truncated": {"description": "Its size in bytes, if only its start was kept."},
+}
+
+
+def json_schema(name: str) -> dict[str, Any]:
+    kind = KINDS[name]
+    _, components = msgspec.json.schema_components([kind.type])
+    (schema,) = components.values()
+    for field, rules in schema["properties"].items():
+        rules["description"] = FIELDS[field]
+    # Draft 7 is the one that AsyncAPI 3 takes.
+    head = {"$schema": "http://json-schema.org/draft-07/schema#"}
+    return head | schema | {"title": name.title(), "examples": [msgspec.to_builtins(kind.example)]}
+
+
+def asyncapi() -> dict[str, Any]:
+    flows = [(name, kind.topic, kind.action, _message(name)) for name, kind in KINDS.items()]
+    flows.append(("rejection", TOPICS.rejected, "send", _rejection()))
+    channels, operations = {}, {}
+    for name, topic, action, message in flows:
+        channel = topic.removeprefix("{app}.")
+        channels[channel] = {
+            "address": topic,
+            "parameters": {"app": {"$ref": "#/components/parameters/app"}},
+            "messages": {name: message},
+        }
+        operations[action + name.title()] = {
+            "action": action,
+            "channel": {"$ref": f"#/channels/{channel}"},
+        }
+    operations["receiveRequest"]["reply"] = {"channel": {"$ref": "#/channels/decisions"}}
+    operations["receiveCommand"]["reply"] = {"channel": {"$ref": "#/channels/audit"}}
+    app = {"description": "The configured kafka.app_id.", "default": KafkaConfig().app_id}
+    return {
+        "asyncapi": "3.0.0",
+        "info": {
+            "title": "stream-agent",
+            "version": "1",
+            "description": "Read what the agent sends with isolation.level=read_committed.",
+        },
+        "defaultContentType": "application/json",
+        "servers": {"local": {"host": KafkaConfig().servers[0], "protocol": "kafka"}},
+        "channels": channels,
+        "operations": operations,
+        "components": {"parameters": {"app": app}},
+    }
+
+
+def _message(name: str) -> dict[str, Any]:
+    key = {"type": "string", "description": "The experiment's name."}
+    return {"payload": {"$ref": f"{name}.json"}, "bindings": {"kafka": {"key": key}}}
+
+
+def _rejection() -> dict[str, Any]:
+    headers = {
+        HEADER_PREFIX + name: {"type": "string"} | rules
+        for name, rules in REJECTION_HEADERS.items()
+    }
+    required = [name for name in headers if name != f"{HEADER_PREFIX}truncated"]
+    return {
+        "summary": "A record that was not applied, with its own key, value and headers.",
+        "contentType": "application/octet-stream",
+        "headers": {"type": "object", "properties": headers, "required": required},
+    }
+
+
+def files() -> dict[str, str]:
+    """The text of each file, by its name."""
+    schemas = {f"{name}.json": json.dumps(json_schema(name), indent=2) + "\n" for name in KINDS}
+    note = "# Written by generate.py.\n"
+    return schemas | {"asyncapi.yaml": note + yaml.safe_dump(asyncapi(), sort_keys=False)}
+
+
+if __name__ == "__main__":
+    for file_name, text in files().items():
+        Path(__file__).with_name(file_name).write_text(text)

@@ -1,0 +1,131 @@
+import com.fasterxml.jackson.databind.JsonNode;
+import com.fasterxml.jackson.databind.ObjectMapper;
+import com.fasterxml.jackson.databind.node.ObjectNode;
+import java.io.IOException;
+import java.lang.System.Logger.Level;
+import java.time.Duration;
+import java.util.HashMap;
+import java.util.List;
+import java.util.Map;
+import java.util.Optional;
+import java.util.concurrent.ArrayBlockingQueue;
+import java.util.concurrent.ConcurrentHashMap;
+import java.util.concurrent.ExecutorService;
+import java.util.concurrent.ThreadPoolExecutor;
+import java.util.concurrent.TimeUnit;
+import org.apache.kafka.clients.consumer.ConsumerRecord;
+import org.apache.kafka.clients.consumer.KafkaConsumer;
+import org.apache.kafka.clients.producer.KafkaProducer;
+import org.apache.kafka.clients.producer.ProducerRecord;
+import org.apache.kafka.common.TopicPartition;
+import org.apache.kafka.common.errors.WakeupException;
+import org.apache.kafka.common.serialization.StringDeserializer;
+import org.apache.kafka.common.serialization.StringSerializer;
+
+/** Follows an app's decisions and reports rewards. Threads may share it. */
+public final class AgentClient implements AutoCloseable {
+    /** {@code arm} is a string for named arms, and an object for parameters. */
+    public record Decision(String experiment, long step, JsonNode arm) {}
+
+    private static final System.Logger LOG = System.getLogger("stream-agent");
+    private static final ObjectMapper JSON = new ObjectMapper();
+
+    private final Map<String, Decision> newest = new ConcurrentHashMap<>();
+    private final KafkaConsumer<String, String> consumer;
+    private final KafkaProducer<String, String> producer;
+    private final String rewardsTopic;
+    private final Thread follower = new Thread(this::follow, "stream-agent-decisions");
+
+    // KafkaProducer.send can block while Kafka is down, so callers only ever touch this queue.
+    private final ExecutorService sender = new ThreadPoolExecutor(
+            1, 1, 0, TimeUnit.SECONDS, new ArrayBlockingQueue<>(10_000),
+            (task, pool) -> LOG.log(Level.WARNING, "Dropped a reward: the queue is full"));
+
+    /** Returns once it has the newest decisions. Throws if no worker has made the topics yet. */
+    public AgentClient(Map<String, Object> kafkaSettings, String appId) {
+        Map<String, Object> reading = new HashMap<>(kafkaSettings);
+        // Java's default would also show decisions that a crashed worker never committed.
+        reading.put("isolation.level", "read_committed");
+        reading.put("allow.auto.create.topics", false);
+        reading.put("auto.offset.reset", "earliest");
+        consumer = new KafkaConsumer<>(reading, new StringDeserializer(), new StringDeserializer());
+        try {
+            catchUp(appId + ".decisions");
+        } catch (RuntimeException error) {
+            consumer.close();
+            throw error;
+        }
+        producer = new KafkaProducer<>(kafkaSettings, new StringSerializer(), new StringSerializer());
+        rewardsTopic = appId + ".rewards";
+        follower.start();
+    }
+
+    /** What to play now, from memory. */
+    public Optional<Decision> decision(String experiment) {
+        return Optional.ofNullable(newest.get(experiment));
+    }
+
+    /** Reports what came of a decision. Rewards with the same id count once. */
+    public void reward(Decision decision, double reward, String id) {
+        ObjectNode value = JSON.createObjectNode()
+                .put("step", decision.step())
+                .put("reward", reward)
+                .put("id", id);
+        // The key names the experiment, and Java's partitioner takes it straight to its worker.
+        var record = new ProducerRecord<>(rewardsTopic, decision.experiment(), value.toString());
+        sender.execute(() -> producer.send(record, (written, error) -> {
+            if (error != null) {
+                LOG.log(Level.WARNING, "Dropped a reward", error);
+            }
+        }));
+    }
+
+    @Override
+    public void close() throws InterruptedException {
+        consumer.wakeup();
+        follower.join();
+        sender.shutdown();
+        sender.awaitTermination(30, TimeUnit.SECONDS);
+        producer.close(Duration.ofSeconds(30));
+    }
+
+    private void catchUp(String topic) {
+        List<TopicPartition> partitions = consumer.partitionsFor(topic).stream()
+                .map(info -> new TopicPartition(topic, info.partition()))
+                .toList();
+        if (partitions.isEmpty()) {
+            throw new IllegalStateException("There is no topic " + topic + "; start a worker first");
+        }
+        consumer.assign(partitions);
+        Map<TopicPartition, Long> ends = consumer.endOffsets(partitions);
+        while (partitions.stream().anyMatch(each -> consumer.position(each) < ends.get(each))) {
+            poll();
+        }
+    }
+
+    private void follow() {
+        try (consumer) {
+            while (true) {
+                poll();
+            }
+        } catch (WakeupException closing) {
+            LOG.log(Level.DEBUG, "Closed");
+        }
+    }
+
+    private void poll() {
+        for (ConsumerRecord<String, String> record : consumer.poll(Duration.ofMillis(100))) {
+            try {
+                JsonNode value = JSON.readTree(String.valueOf(record.value()));
+                // A request's decision is for that request alone.
+                if (value.has("step") && !value.has("request_id")) {
+                    String experiment = value.path("experiment").asText();
+                    long step = value.get("step").asLong();
+                    newest.put(experiment, new Decision(experiment, step, value.get("arm")));
+                }
+            } catch (IOException error) {
+                LOG.log(Level.WARNING, "Skipped a record that is not JSON", error);
+            }
+        }
+    }
+}
