@@ -15,6 +15,8 @@ from stream_agent.policies.tracker.record import Record
 
 _LEAST_PULLS_FOR_INTERVAL = 10
 _LONGEST_STREAK = 2 * TIME_SCALES.item(-1)
+_UNSEEN = 0.3
+"""The bias allowed for, as a share of an arm's swing: time does not mend what goes unseen."""
 
 
 def estimate_arms(
@@ -38,7 +40,7 @@ def estimate_arms(
         arm_scale = max(scale, record.squared_errors / (pulls - 1))
         fitted = arm_scale * (abs(mean_variance) + belief.own_wander(record.watched).item(0))
         # The fit serves the next step, and misses how long outages last. This does not rest on it.
-        observed = swing * _LONGEST_STREAK / (_LONGEST_STREAK + record.watched)
+        observed = swing * (_LONGEST_STREAK / (_LONGEST_STREAK + record.watched) + _UNSEEN**2)
         # The rule of three: a run of successes does not show that failures never come.
         radius = hypot(2 * sqrt(fitted + observed), 0.0 if graded else 3 / pulls)
         low, high = max(0.0, min(mean, direct) - radius), min(1.0, max(mean, direct) + radius)
