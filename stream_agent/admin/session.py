@@ -10,7 +10,7 @@ from aiokafka.errors import KafkaConnectionError
 from stream_agent.config import KafkaConfig
 from stream_agent.errors import UserError
 from stream_agent.kafka.cluster import Cluster
-from stream_agent.kafka.connection import KAFKA_FAULTS, raise_if_denied
+from stream_agent.kafka.connection import KAFKA_FAULTS, drop_echoes, raise_if_denied
 
 T = TypeVar("T")
 
@@ -19,6 +19,7 @@ def visit(config: KafkaConfig, work: Callable[[Cluster], Awaitable[T]]) -> T:
     """Connect, do the work and disconnect. Any fault of Kafka's becomes a UserError."""
 
     async def connected() -> T:
+        asyncio.get_running_loop().set_exception_handler(drop_echoes)
         async with Cluster(config) as cluster:
             return await work(cluster)
 

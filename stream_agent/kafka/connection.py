@@ -1,5 +1,7 @@
 """The options of every Kafka connection, and plain words for the faults that no retry mends."""
 
+import asyncio
+import logging
 import ssl
 from collections.abc import Iterator
 from typing import Any
@@ -18,6 +20,14 @@ _DENIED = {
     errors.TransactionalIdAuthorizationFailed: "transactional id",
     errors.ClusterAuthorizationFailedError: "cluster",
 }
+
+
+def _holds_no_login(record: logging.LogRecord) -> bool:
+    """At the debug level aiokafka logs each request whole, a password included."""
+    return not any(type(each).__name__.startswith("SaslAuthenticate") for each in record.args or ())
+
+
+logging.getLogger("aiokafka.conn").addFilter(_holds_no_login)
 
 
 def connection_options(config: KafkaConfig) -> dict[str, Any]:
@@ -46,6 +56,12 @@ def raise_if_denied(error: BaseException) -> None:
             raise denial(
                 f"access to the {kind} {names}" if names else f"access to a {kind}"
             ) from None
+
+
+def drop_echoes(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    """A loop's exception handler. aiokafka puts one fault into many futures, and one is awaited."""
+    if not ("future" in context and isinstance(context.get("exception"), errors.KafkaError)):
+        loop.default_exception_handler(context)
 
 
 def denial(what: str) -> UserError:
