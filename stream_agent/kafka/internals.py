@@ -2,11 +2,16 @@
 
 import asyncio
 import contextlib
+from collections.abc import Iterator
 from typing import Any
 
-from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, errors
+from aiokafka.consumer import fetcher
 from aiokafka.consumer.fetcher import PartitionRecords
+from aiokafka.protocol.transaction import EndTxnRequest
 from aiokafka.record.control_record import ABORT_MARKER, ControlRecord
+from aiokafka.record.default_records import _DefaultRecordBatchPy
+from aiokafka.record.memory_records import MemoryRecords, _MemoryRecordsPy
 
 from stream_agent.kafka.connection import KAFKA_FAULTS
 
@@ -17,12 +22,79 @@ def _contains_abort_marker(_: PartitionRecords, batch: Any) -> bool:
     return marker is not None and bool(ControlRecord.parse(marker.key) == ABORT_MARKER)
 
 
+class _Fetched(MemoryRecords):  # type: ignore[misc]
+    """Keeps the bytes that were fetched, in case they have to be parsed again."""
+
+    def __init__(self, raw: bytes) -> None:
+        super().__init__(raw)
+        self.raw = raw
+
+
+class _LenientBytes(bytearray):
+    def __getitem__(self, index: Any) -> Any:
+        part = super().__getitem__(index)
+        return _LenientBytes(part) if isinstance(part, bytearray) else part
+
+    def decode(self, encoding: str = "utf-8", errors: str = "replace") -> str:
+        return super().decode(encoding, errors)
+
+
+class _LenientBatch(_DefaultRecordBatchPy):  # type: ignore[misc]
+    _buffer: bytearray
+
+    def __iter__(self) -> Any:
+        self._maybe_uncompress()
+        self._buffer = _LenientBytes(self._buffer)
+        return self
+
+
+class _LenientRecords(_MemoryRecordsPy):  # type: ignore[misc]
+    """The batches from the one that holds `offset`, read slowly, with bad header keys mended."""
+
+    def __init__(self, raw: bytes, offset: int) -> None:
+        super().__init__(raw)
+        while _LenientBatch(self._next_slice).next_offset <= offset:
+            self._cache_next()
+
+    def next_batch(self) -> _LenientBatch:
+        batch = _LenientBatch(self._next_slice)
+        self._cache_next()
+        return batch
+
+
+_unpack_strictly = PartitionRecords._unpack_records
+
+
+def _unpack_records(records: PartitionRecords) -> Iterator[Any]:
+    """Kafka takes a header key that is not UTF-8, and aiokafka could never read past one."""
+    try:
+        yield from _unpack_strictly(records)
+    except UnicodeDecodeError:
+        records._records = _LenientRecords(records._records.raw, records.next_fetch_offset)
+        yield from _unpack_strictly(records)
+
+
+fetcher.MemoryRecords = _Fetched
+PartitionRecords._unpack_records = _unpack_records
 PartitionRecords._contains_abort_marker = _contains_abort_marker
+
+
+class _Reader(AIOKafkaConsumer):  # type: ignore[misc]
+    async def stop(self) -> None:
+        """In a task of its own: aiokafka cancels its fetches, and can let that reach the caller."""
+        await asyncio.wait([asyncio.create_task(self._stop_and_disconnect())])
+
+    async def _stop_and_disconnect(self) -> None:
+        try:
+            with contextlib.suppress(*KAFKA_FAULTS):
+                await super().stop()
+        finally:
+            await self._client.close()
 
 
 def committed_reader(options: dict[str, Any], **settings: Any) -> AIOKafkaConsumer:
     """A read_committed consumer that can read compacted topics, and never seeks by itself."""
-    return AIOKafkaConsumer(
+    return _Reader(
         **options,
         isolation_level="read_committed",
         enable_auto_commit=False,
@@ -36,9 +108,30 @@ def request_rejoin(consumer: AIOKafkaConsumer) -> None:
     consumer._coordinator.request_rejoin()
 
 
-def has_stopped_coordinating(consumer: AIOKafkaConsumer) -> bool:
-    """Whether an error has ended the task that keeps the consumer in its group, for good."""
-    return bool(consumer._coordinator._coordination_task.done())
+def has_broken_down(consumer: AIOKafkaConsumer) -> bool:
+    """Whether the task that fetches, or the one that keeps it in its group, has ended for good."""
+    return bool(
+        consumer._coordinator._coordination_task.done() or consumer._fetcher.error_future.done()
+    )
+
+
+def never_repeat_a_commit(producer: AIOKafkaProducer) -> None:
+    """Have the producer fail when a commit gets no answer, where aiokafka would send it again.
+
+    A commit does not name its transaction. The first copy could still be on its way, and would
+    commit half of a later one. A new producer has a new epoch, which makes that copy void.
+    """
+    send = producer.client.send
+
+    async def send_commit_once(node: int, request: object, **options: Any) -> Any:
+        try:
+            return await send(node, request, **options)
+        except (errors.KafkaConnectionError, errors.RequestTimedOutError) as error:
+            if isinstance(request, EndTxnRequest):
+                raise ConnectionError("a commit got no answer") from error
+            raise
+
+    producer.client.send = send_commit_once
 
 
 async def drop_producer(producer: AIOKafkaProducer) -> None:

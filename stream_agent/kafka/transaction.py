@@ -8,7 +8,7 @@ from aiokafka import AIOKafkaProducer, TopicPartition
 
 from stream_agent.clock import wall_clock
 from stream_agent.kafka.cluster import Cluster
-from stream_agent.kafka.internals import drop_producer
+from stream_agent.kafka.internals import drop_producer, never_repeat_a_commit
 from stream_agent.wire.encode import decision_value, receipt_value, rejected_record
 from stream_agent.wire.ledger import Ledger
 from stream_agent.wire.processor import Output
@@ -41,6 +41,7 @@ class Writer:
             max_batch_size=_BATCH_BYTES,
             retry_backoff_ms=50,
         )
+        never_repeat_a_commit(self._producer)
 
     async def __aenter__(self) -> Self:
         try:
@@ -80,6 +81,13 @@ class Writer:
                     task.cancel()
             await self._producer.commit_transaction()
         ledger.offset = sends[0].result()
+
+    async def confirm(self) -> None:
+        """Raise one of KAFKA_FAULTS if a later writer has fenced this one. It changes nothing."""
+        async with asyncio.timeout(_COMMIT_SECONDS):
+            await self._producer.begin_transaction()
+            await self._send_positions({TopicPartition(self._topics.journal, self._partition): 0})
+            await self._producer.abort_transaction()
 
     def _outputs(self, out: Output) -> dict[TopicPartition, Iterable[Outgoing]]:
         topics, now = self._topics, wall_clock()

@@ -6,9 +6,10 @@ why.
 """
 
 import asyncio
+import contextlib
 import itertools
 import logging
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from typing import Any, cast
 
 import faust
@@ -37,11 +38,13 @@ def build_app(owner: Owner, fail: Callable[[BaseException], None]) -> faust.App:
     @app.agent(inputs, name="learn")
     async def learn(batches: StreamT[Batch]) -> None:
         async for batch in batches:
-            await owner.deliver(batch)
+            with app.failing():
+                await owner.deliver(batch)
 
     @app.timer(notices.INTERVAL_SECONDS)  # type: ignore[untyped-decorator]
     async def log_notices() -> None:
         context.notices.flush()
+        owner.warn_if_unsettled()
 
     @app.timer(_TRIM_SECONDS)  # type: ignore[untyped-decorator]
     async def trim() -> None:
@@ -74,11 +77,13 @@ class _Membership(Service, ConsumerRebalanceListener):  # type: ignore[misc]
         return set()
 
     async def on_partitions_revoked(self, revoked: Iterable[TopicPartition]) -> None:
-        await self._app.owner.release()
+        with self._app.failing():
+            await self._app.owner.release()
 
     async def on_partitions_assigned(self, assigned: Iterable[TopicPartition]) -> None:
-        self._app.owner.assign(assigned)
-        await self._app.topics.on_partitions_assigned({TP(*source) for source in assigned})
+        with self._app.failing():
+            self._app.owner.assign(assigned)
+            await self._app.topics.on_partitions_assigned({TP(*source) for source in assigned})
 
 
 class _BatchConsumer(Consumer):
@@ -145,6 +150,14 @@ class _App(faust.App):
             # Each event is a whole batch, so a long queue would hold a backlog in memory.
             stream_buffer_maxsize=2,
         )
+
+    @contextlib.contextmanager
+    def failing(self) -> Iterator[None]:
+        """Stop the worker on an error that Faust or aiokafka would log and go on from."""
+        try:
+            yield
+        except Exception as error:
+            self.fail(error)
 
     def _new_consumer(self) -> Consumer:
         return _BatchConsumer(

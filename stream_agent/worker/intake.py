@@ -2,23 +2,24 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 from aiokafka import ConsumerRebalanceListener, TopicPartition
-from aiokafka.errors import InvalidSessionTimeoutError, OffsetOutOfRangeError
+from aiokafka.errors import InvalidSessionTimeoutError, KafkaError, OffsetOutOfRangeError
 
-from stream_agent.errors import ConfigError, StateError
+from stream_agent.errors import ConfigError
 from stream_agent.kafka.cluster import Cluster
 from stream_agent.kafka.connection import KAFKA_FAULTS, raise_if_denied
-from stream_agent.kafka.internals import committed_reader, has_stopped_coordinating, request_rejoin
+from stream_agent.kafka.internals import committed_reader, has_broken_down, request_rejoin
 from stream_agent.wire.records import Record
 from stream_agent.worker.assignor import HomeAssignor
-from stream_agent.worker.metrics import Metrics
 
 log = logging.getLogger(__name__)
 
 BATCH_RECORDS = 4000
+_ROLL_CALL_SECONDS = 2.0
 
 
 @dataclass(slots=True)
@@ -37,14 +38,16 @@ class Batch:
     start: int
     end: int
     records: list[Record]
+    lost: bool = False
+    """Kafka no longer has `start`, and `end` is the nearest offset that it has."""
 
 
 class Intake:
     """Fetches only the partitions that `follow` has been called for since the last rebalance."""
 
-    def __init__(self, cluster: Cluster, partitions: int, metrics: Metrics) -> None:
+    def __init__(self, cluster: Cluster, partitions: int) -> None:
         self._cluster = cluster
-        self._metrics = metrics
+        self._roll_called = time.monotonic()
         self._cursors: dict[TopicPartition, Cursor] = {}
         session = int(cluster.config.session_timeout_seconds * 1000)
         self._consumer = committed_reader(
@@ -100,9 +103,8 @@ class Intake:
 
     async def fetch(self) -> list[Batch]:
         """What has come within a moment. Raises only what must stop the worker."""
-        fetched = {}
         try:
-            fetched = await self._poll()
+            return await self._poll()
         except InvalidSessionTimeoutError:
             raise ConfigError(
                 "kafka.session_timeout_seconds is outside what the broker allows "
@@ -110,49 +112,43 @@ class Intake:
             ) from None
         except KAFKA_FAULTS as error:
             raise_if_denied(error)
-            if has_stopped_coordinating(self._consumer):
+            if has_broken_down(self._consumer):
                 raise
             log.warning("Fetching failed, and will be tried again: %r", error)
             await asyncio.sleep(1)
+            return []
+
+    async def _poll(self) -> list[Batch]:
+        try:
+            fetched = await self._consumer.getmany(timeout_ms=250, max_records=BATCH_RECORDS)
+        except KAFKA_FAULTS as error:
+            # The failed call may have moved past records, of any partition, that it never gave us.
+            for source, cursor in self._cursors.items():
+                self._consumer.seek(source, cursor.offset)
+            if isinstance(error, OffsetOutOfRangeError):
+                return await self._skip_lost(*error.args[0])
+            raise
+        if has_broken_down(self._consumer):
+            raise KafkaError("the consumer has stopped working")
+        # Now and then even an empty batch goes out, to show if the one before it went astray.
+        if roll_call := time.monotonic() - self._roll_called > _ROLL_CALL_SECONDS:
+            self._roll_called = time.monotonic()
         batches = []
         for source, cursor in list(self._cursors.items()):
             # Every followed partition has a position, so this never yields to a rebalance.
             end = await self._consumer.position(source)
-            if end != cursor.offset:
+            if end != cursor.offset or roll_call:
                 batches.append(Batch(source, cursor, cursor.offset, end, fetched.get(source, [])))
                 cursor.offset = end
         return batches
 
-    async def _poll(self) -> dict[TopicPartition, list[Record]]:
-        try:
-            return dict(await self._consumer.getmany(timeout_ms=250, max_records=BATCH_RECORDS))
-        except OffsetOutOfRangeError as error:
-            for source, offset in error.args[0].items():
-                await self._skip_lost(source, offset)
-            return {}
-
-    async def _skip_lost(self, source: TopicPartition, offset: int) -> None:
-        """Move to the nearest offset that the partition still has, and say what was lost."""
-        cursor = self._cursors.get(source)
+    async def _skip_lost(self, source: TopicPartition) -> list[Batch]:
+        """Move to the nearest offset that the partition still has."""
         start = (await self._cluster.starts([source]))[source]
         end = (await self._cluster.ends([source]))[source]
-        if cursor is None or cursor is not self._cursors.get(source) or start <= offset <= end:
-            return
-        where = f"{source.topic}[{source.partition}]"
-        if source.topic == self._cluster.topics.forwarded:
-            raise StateError(
-                f"{where} no longer has offset {offset}, so forwarded records are lost"
-            )
-        if offset < start:
-            log.error(
-                "INPUT LOST: offsets %d to %d of %s were deleted before they were read",
-                *(offset, start - 1, where),
-            )
-        else:
-            log.error(
-                "INPUT LOST: %s ends at offset %d, but was read up to %d. It was truncated or made "
-                "anew. Going on from its end, so that nothing counts twice.",
-                *(where, end, offset),
-            )
-        self._metrics.input_lost.inc(start - offset if offset < start else max(1, end - start))
-        self._consumer.seek(source, min(end, max(start, offset)))
+        cursor = self._cursors.get(source)
+        if cursor is None or start <= cursor.offset <= end:
+            return []
+        skipped, cursor.offset = cursor.offset, min(end, max(start, cursor.offset))
+        self._consumer.seek(source, cursor.offset)
+        return [Batch(source, cursor, skipped, cursor.offset, [], lost=True)]

@@ -14,7 +14,7 @@ from stream_agent.config import Config
 from stream_agent.engine.catalog import Catalog
 from stream_agent.errors import UserError
 from stream_agent.kafka.cluster import Cluster
-from stream_agent.kafka.connection import KAFKA_FAULTS, raise_if_denied
+from stream_agent.kafka.connection import KAFKA_FAULTS, drop_echoes, raise_if_denied
 from stream_agent.kafka.provision import provision
 from stream_agent.kafka.refusal import raise_if_refused
 from stream_agent.kafka.topics import home_finder
@@ -60,6 +60,7 @@ class _Worker:
         self._fault: BaseException | None = None
 
     async def run(self) -> None:
+        asyncio.get_running_loop().set_exception_handler(drop_echoes)
         for number in signal.SIGTERM, signal.SIGINT:
             asyncio.get_running_loop().add_signal_handler(number, self._stopping.set)
         async with self._views.serve(self._config.http) as port, AsyncExitStack() as resources:
@@ -117,7 +118,7 @@ class _Worker:
                 async with AsyncExitStack() as attempt:
                     cluster = await attempt.enter_async_context(Cluster(config.kafka))
                     partitions = await provision(cluster)
-                    intake = Intake(cluster, partitions, self._metrics)
+                    intake = Intake(cluster, partitions)
                     attempt.push_async_callback(_leave, intake)
                     await intake.start()
                     resources.push_async_exit(attempt.pop_all())

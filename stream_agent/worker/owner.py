@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 
 from aiokafka import TopicPartition
+from aiokafka.errors import ProducerFenced
 
 from stream_agent.clock import wall_clock
 from stream_agent.kafka.connection import KAFKA_FAULTS, raise_if_denied
@@ -19,6 +20,7 @@ log = logging.getLogger(__name__)
 _RELEASE_SECONDS = 15
 _REJOIN_PAUSE_SECONDS = 1.0
 _SETTLE_POLL_SECONDS = 0.1
+_SETTLE_WARN_SECONDS = 60
 
 
 class Owner:
@@ -64,11 +66,13 @@ class Owner:
             if partition.ledger is None:
                 tasks[number].cancel()
             partition.close()
-        if tasks:
-            _, stuck = await asyncio.wait(tasks.values(), timeout=_RELEASE_SECONDS)
-            for task in stuck:
+        running, patience = set(tasks.values()), _RELEASE_SECONDS
+        # More than once, because aiokafka swallows a cancellation that comes while it closes.
+        while running:
+            _, running = await asyncio.wait(running, timeout=patience)
+            patience = 1
+            for task in running:
                 task.cancel()
-            await asyncio.wait(tasks.values())
         self._tasks = {}
 
     async def stop(self) -> None:
@@ -96,10 +100,16 @@ class Owner:
                 await self.context.watermark.advance()
             except KAFKA_FAULTS as error:
                 raise_if_denied(error)
-                log.debug("The watermark waits for Kafka: %r", error)
+                self.context.watermark.obstacle = f"Kafka does not answer ({error})"
                 await asyncio.sleep(_REJOIN_PAUSE_SECONDS)
             for partition in self.partitions.values():
                 partition.wake()
+
+    def warn_if_unsettled(self) -> None:
+        since = self.overdue_since()
+        if since is not None and (seconds := (wall_clock() - since) // 1000) > _SETTLE_WARN_SECONDS:
+            obstacle = self.context.watermark.obstacle
+            log.warning("Steps have waited %d s to settle, because %s", seconds, obstacle)
 
     async def trim(self) -> None:
         """Delete the journal entries and forwarded records that no recovery can need."""
@@ -125,9 +135,9 @@ class Owner:
     async def _recover_later(self, partition: Partition, error: Exception) -> None:
         """Ask the group who owns the partition. To recover at once could fence its new owner."""
         self.context.metrics.partition_failures.inc()
-        log.warning(
-            "Dropped partition %d, to recover it: %r", partition.number, error.__cause__ or error
-        )
+        fenced = isinstance(error, ProducerFenced)
+        why = "another worker has taken it over" if fenced else repr(error.__cause__ or error)
+        log.warning("Dropped partition %d, to recover it: %s", partition.number, why)
         if self.partitions.get(partition.number) is partition:
             await asyncio.sleep(_REJOIN_PAUSE_SECONDS)
             self.context.intake.rejoin()

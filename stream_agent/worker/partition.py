@@ -7,6 +7,7 @@ import time
 from aiokafka import TopicPartition
 
 from stream_agent.clock import wall_clock
+from stream_agent.errors import StateError
 from stream_agent.kafka.recovery import is_current, read_ledger
 from stream_agent.kafka.transaction import Writer
 from stream_agent.wire.ledger import Ledger
@@ -40,7 +41,7 @@ class Partition:
         started = time.monotonic()
         try:
             async with Writer(context.cluster, self.number) as writer:
-                ledger = await self._recover(parked)
+                ledger = await self._recover(writer, parked)
                 processor = Processor(ledger.roster, self.number, context.home_of)
                 await self._commit(writer, ledger, self._configure(ledger, processor), whole=True)
                 self._begin(ledger, time.monotonic() - started)
@@ -82,13 +83,18 @@ class Partition:
         """A forwarded record is a bundle of many."""
         return 200 if batch.source.topic == self._context.cluster.topics.forwarded else 1
 
-    async def _recover(self, parked: Ledger | None) -> Ledger:
+    async def _recover(self, writer: Writer, parked: Ledger | None) -> Ledger:
         cluster = self._context.cluster
         if parked and await is_current(cluster, self.number, parked):
             ledger = parked
         else:
             capacity = self._context.config.limits.experiments
-            ledger = await read_ledger(cluster, self.number, capacity, fenced=True)
+            try:
+                ledger = await read_ledger(cluster, self.number, capacity, fenced=True)
+            except StateError:
+                # If the partition has a newer owner, its commits and trims look like damage.
+                await writer.confirm()
+                raise
         if unread := [source for source in self.sources if source not in ledger.positions]:
             ledger.positions |= await cluster.starts(unread)
         return ledger
@@ -123,12 +129,15 @@ class Partition:
     async def _work_once(self, writer: Writer, ledger: Ledger, processor: Processor) -> None:
         batches, self._inbox, self._waiting = self._inbox, [], 0
         self._room.set()
-        out = self._open_batch(ledger)
+        if any(batch.lost for batch in batches):
+            # Nothing is lost if a newer owner has read it.
+            await writer.confirm()
+        out, positions = self._open_batch(ledger), dict(ledger.positions)
         for batch in batches:
             self._take(batch, ledger, processor, out)
         processor.finish(min(out.now, self._context.watermark.time), out)
         due = ledger.checkpoint_due()
-        if batches or out.events or (due is not None and due <= out.now):
+        if ledger.positions != positions or out.events or (due is not None and due <= out.now):
             batches.clear()
             await self._commit(writer, ledger, out)
 
@@ -138,15 +147,36 @@ class Partition:
             return
         position = ledger.positions[batch.source]
         if batch.start != position:
-            log.warning("A batch of %s went astray; reading again from %d", batch.source, position)
+            log.warning("A batch of %s[%d] went astray, and is read again", *batch.source)
             intake.follow(batch.source, position)
             return
-        if batch.source.topic == topics.forwarded:
+        if batch.lost:
+            self._report_loss(batch)
+        elif batch.source.topic == topics.forwarded:
             for bundle in map(unpack, batch.records):
                 processor.process(bundle.kind, bundle.records, out)
         else:
             processor.process(topics.kinds[batch.source.topic], batch.records, out)
         ledger.positions[batch.source] = batch.end
+
+    def _report_loss(self, batch: Batch) -> None:
+        where = f"{batch.source.topic}[{batch.source.partition}]"
+        if batch.source.topic == self._context.cluster.topics.forwarded:
+            raise StateError(
+                f"{where} no longer has offset {batch.start}, so forwarded records are lost"
+            )
+        if batch.start < batch.end:
+            log.error(
+                "INPUT LOST: offsets %d to %d of %s were deleted before they were read",
+                *(batch.start, batch.end - 1, where),
+            )
+        else:
+            log.error(
+                "INPUT LOST: %s ends at offset %d, but was read up to %d. It was truncated or made "
+                "anew. Going on from its end, so that nothing counts twice.",
+                *(where, batch.end, batch.start),
+            )
+        self._context.metrics.input_lost.inc(abs(batch.end - batch.start))
 
     def _open_batch(self, ledger: Ledger) -> Output:
         return Output(max(ledger.now, wall_clock()))

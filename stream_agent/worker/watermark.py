@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Iterable
 
-from aiokafka import TopicPartition
+from aiokafka import TopicPartition, errors
 
 from stream_agent.clock import wall_clock
 from stream_agent.kafka.cluster import Cluster
@@ -16,18 +16,28 @@ class Watermark:
 
     def __init__(self, cluster: Cluster) -> None:
         self.time = 0
+        self.obstacle = ""
+        """What last held it up, for the log."""
         self._cluster = cluster
 
     async def advance(self) -> None:
         """Move to the present, once all the workers have committed what the inputs hold now."""
         topics, now = self._cluster.topics, wall_clock()
-        counts = await self._cluster.partition_counts()
+        counts = await self._partition_counts()
         # What was read in another partition is now in the forwarded topic, so that comes second.
         for stage in topics.kinds, [topics.forwarded]:
-            await self._wait_for(
-                TopicPartition(topic, n) for topic in stage for n in range(counts.get(topic, 0))
-            )
+            await self._wait_for(TopicPartition(t, n) for t in stage for n in range(counts[t]))
         self.time = now
+
+    async def _partition_counts(self) -> dict[str, int]:
+        """By name, as this is asked often, and the cluster may have thousands of topics."""
+        counts = {}
+        for topic in await self._cluster.admin.describe_topics(self._cluster.topics.inputs):
+            if code := topic["error_code"]:
+                # A broker that has just started may not know it yet, and its backlog still counts.
+                raise errors.for_code(code)(topic["topic"])
+            counts[topic["topic"]] = len(topic["partitions"])
+        return counts
 
     async def _wait_for(self, partitions: Iterable[TopicPartition]) -> None:
         ends = await self._cluster.ends(list(partitions))
@@ -37,6 +47,7 @@ class Watermark:
             behind = [tp for tp, end in ends.items() if committed.get(tp, 0) < end]
             if not behind:
                 return
+            self.obstacle = f"{behind[0].topic}[{behind[0].partition}] is not read to its end"
             await asyncio.sleep(pause)
             pause = min(1.0, pause * 1.5)
             if pause == 1.0:
