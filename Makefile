@@ -3,11 +3,12 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP_INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: help demo test lint kafka constraints
+.PHONY: help demo test faults lint kafka constraints
 
 help:
 	@echo "make demo         watch the worker learn, on a local Apache Kafka"
 	@echo "make test         run the tests; ARGS='tests/local -x' goes to pytest"
+	@echo "make faults       200 crashes and broker faults over a million rewards; about 20 minutes"
 	@echo "make lint         check style, formatting, types and the layers of imports"
 	@echo "make constraints  lock the dependencies again; ARGS=--upgrade takes newer versions"
 
@@ -16,6 +17,9 @@ demo: .venv/demo.installed
 
 test: kafka
 	$(BIN)/python -m pytest $(ARGS)
+
+faults: kafka
+	$(BIN)/python -m tests.faults.run $(ARGS)
 
 lint: .venv/dev.installed
 	$(BIN)/ruff check .

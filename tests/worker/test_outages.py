@@ -1,0 +1,135 @@
+"""Kafka or the worker is away for a while, or input goes missing on its way."""
+
+import pytest
+from confluent_kafka import TopicPartition
+
+from stream_agent.local.broker import Broker
+from tests.support import topics
+from tests.support.deployment import Deployment, wait_until
+from tests.support.patched import patched
+
+GATEWAY = """
+[experiments.gateway]
+arms = ["a", "b"]
+"""
+AN_HOUR_AGO = """
+    import time
+    time.time_ns = lambda now=time.time_ns: now() - 3600 * 10**9
+"""
+DROP_THE_SECOND_BATCH = """
+    from stream_agent.worker.owner import Owner
+
+    async def deliver(owner, batch, deliver=Owner.deliver, seen=[]):
+        seen += batch.records[:1]
+        if len(seen) != 2 or not batch.records:
+            await deliver(owner, batch)
+
+    Owner.deliver = deliver
+"""
+FAIL_AFTER_THE_SECOND_FETCH = """
+    from aiokafka import AIOKafkaConsumer, errors
+
+    async def getmany(consumer, *arguments, getmany=AIOKafkaConsumer.getmany, seen=[], **options):
+        fetched = await getmany(consumer, *arguments, **options)
+        if any(source.topic.endswith(".rewards") for source in fetched):
+            seen.append(True)
+            if len(seen) == 2:
+                raise errors.CorruptRecordException("in another partition")
+        return fetched
+
+    AIOKafkaConsumer.getmany = getmany
+"""
+
+
+def rewards(*steps):
+    return [{"experiment": "gateway", "step": step, "reward": 1} for step in steps]
+
+
+def delete_below(app, role, offsets):
+    below = [TopicPartition(app.topic(role), *place) for place in offsets.items()]
+    admin = app.admin()
+    for deletion in admin.delete_records(below).values():
+        deletion.result()
+
+
+def test_a_worker_waits_for_the_broker_to_start_and_goes_on_after_it_restarts(tmp_path):
+    broker = Broker(tmp_path / "kafka")
+    with Deployment(broker.bootstrap_servers, tmp_path) as app:
+        app.callback(broker.kill)
+        app.configure(GATEWAY, partitions=1, session_timeout_seconds=6)
+        worker = app.spawn()
+        wait_until(lambda: "Waiting for Kafka" in worker.log, "the worker to try")
+        assert (worker.get("/healthz")[0], worker.get("/readyz")[0]) == (200, 503)
+        broker.start()
+        worker.wait_ready()
+        decisions = app.read("decisions")
+        app.send("rewards", *rewards(1, 2))
+        decisions.wait_for(3)
+
+        broker.kill()
+        assert worker.get("/healthz")[0] == 200
+        broker.start()
+        app.send("rewards", *rewards(3, 4))
+        decisions.wait_for(5)
+
+        assert [decision["step"] for decision in decisions.values()] == [1, 2, 3, 4, 5]
+        assert "Traceback" not in worker.log
+
+
+def test_an_hours_backlog_reaches_its_timed_step_before_that_settles(app):
+    app.configure(f"{GATEWAY}step = {{ seconds = 600, grace_seconds = 0.001 }}")
+    assert app.spawn(patched(AN_HOUR_AGO)).wait_ready().stop() == 0
+    # Several fetches deep, and mostly in partitions from which it has to be forwarded.
+    for partition in range(4):
+        app.send("rewards", *rewards(1) * 10_000, partition=partition)
+
+    worker = app.start()
+    wait_until(lambda: worker.metric("steps_settled_total"), "the first step to settle")
+
+    summary = worker.summaries()["gateway"]
+    assert (summary["rewards"], summary["late"]) == (40_000, 0)
+    assert worker.metric("steps_settled_total", outcome="learned") == 1
+    assert (summary["step"], summary["open_steps"]) == (2, 1)
+
+
+def test_input_deleted_before_it_was_read_is_reported_and_the_rest_counts(app):
+    app.configure(f"{GATEWAY}step = {{ rewards = 100 }}", partitions=1)
+    assert app.start().stop() == 0
+    app.send("rewards", *rewards(1) * 10)
+    delete_below(app, "rewards", {0: 7})
+
+    worker = app.start()
+    wait_until(lambda: worker.metric("rewards_total") >= 3, "the rest to be read")
+
+    assert worker.metric("rewards_total") == 3
+    assert worker.metric("input_lost_total") == 7
+    assert f"ERROR INPUT LOST: offsets 0 to 6 of {app.topic('rewards')}[0]" in worker.log
+
+
+def test_forwarded_records_deleted_before_they_were_read_stop_the_worker(app):
+    app.configure(GATEWAY, partitions=1)
+    assert app.start().stop() == 0
+    app.send("forwarded", b"deleted unread")
+    delete_below(app, "forwarded", topics.ends(app.admin(), app.topic("forwarded")))
+
+    for _ in "the first worker", "and the next, as nothing was skipped":
+        worker = app.spawn()
+        assert worker.process.wait(90) == 1
+        assert "forwarded records are lost" in worker.log
+
+
+@pytest.mark.parametrize(
+    "mishap", [DROP_THE_SECOND_BATCH, FAIL_AFTER_THE_SECOND_FETCH], ids=["dropped", "failed"]
+)
+def test_a_batch_that_goes_astray_is_read_again_though_no_other_follows(app, mishap):
+    app.configure(GATEWAY, partitions=1)
+    worker = app.spawn(patched(mishap)).wait_ready()
+    decisions = app.read("decisions")
+
+    for step in 1, 2:
+        app.send("rewards", *rewards(step))
+        decisions.wait_for(step + 1)
+
+    assert "WARNING" in worker.log
+    summary = worker.summaries()["gateway"]
+    assert (summary["rewards"], summary["late"]) == (2, 0)
