@@ -40,7 +40,9 @@ class KafkaConfig(Struct, frozen=True, forbid_unknown_fields=True):
     ssl_key_password: str | None = None
 
     def __post_init__(self) -> None:
-        if not self.servers or not all(re.fullmatch(r"[^\s/@]+", host) for host in self.servers):
+        if not self.servers or not all(
+            re.fullmatch(r"([\w.-]+|\[[\w:.%]+\])(:\d{1,5})?", host) for host in self.servers
+        ):
             raise ValueError(
                 "`bootstrap_servers` must be host:port, or several with commas between"
             )
@@ -172,11 +174,17 @@ def _override(tables: dict[str, Any], environ: Mapping[str, str]) -> None:
         *parents, key = variable.removeprefix(ENV_PREFIX).lower().split("__")
         table = tables
         for parent in parents:
-            spelled = next((name for name in table if name.lower() == parent), parent)
-            table = table.setdefault(spelled, {})
+            table = table.setdefault(_spelled(parent, table), {})
             if not isinstance(table, dict):
                 raise ConfigError(f"{variable}: `{parent}` is not a table")
-        if key in ("reward_topics", "arms"):
-            table[key] = [item.strip(" \"'") for item in text.strip("[] ").split(",") if item]
+        key = _spelled(key, table)
+        if key in ("bootstrap_servers", "reward_topics", "arms"):
+            listed = text.strip()[1:-1] if re.fullmatch(r"\s*\[.*\]\s*", text) else text
+            table[key] = [item.strip(" \"'") for item in listed.split(",") if item.strip()]
         else:
             table[key] = text
+
+
+def _spelled(key: str, table: dict[str, Any]) -> str:
+    """The key as the file spells it, since a variable's name has no letter case."""
+    return next((name for name in table if name.lower() == key), key)

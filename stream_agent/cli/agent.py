@@ -54,6 +54,10 @@ def pipe(
         except OSError as error:
             raise UserError(f"cannot write {summary}: {error.strerror}") from None
         processor = Pipe(loaded, sys.stdout.buffer, sys.stderr.buffer)
-        processor.run(os.fdopen(sys.stdin.fileno(), "rb", buffering=0, closefd=False))
-        if target:
-            target.write(msgspec.json.format(msgspec.json.encode(processor.summaries())) + b"\n")
+        try:
+            processor.run(os.fdopen(sys.stdin.fileno(), "rb", buffering=0, closefd=False))
+        finally:
+            if target:
+                target.write(
+                    msgspec.json.format(msgspec.json.encode(processor.summaries())) + b"\n"
+                )

@@ -43,7 +43,9 @@ def _checked_setting(spec: Spec, arm: Arm) -> Arm:
         value = arm[name]
         if not parameter.min <= value <= parameter.max:
             raise _refuse(f"{name} = {value:g} is outside [{parameter.min:g}, {parameter.max:g}]")
-        setting[name] = int(value) if parameter.is_whole and value % 1 == 0 else value
+        if parameter.is_whole and value % 1:
+            raise _refuse(f"{name} takes whole numbers, not {value:g}")
+        setting[name] = int(value) if parameter.is_whole else value
     return setting
 
 
@@ -54,9 +56,14 @@ class Controls(Struct):
     paused: dict[str, Order] = {}
 
     def obey(self, spec: Spec, command: Command, now: int) -> None:
-        """Apply a pin, unpin, pause or resume, or raise Rejected."""
-        if command.action == "unpin":
-            self.pin = None
+        """Check a command and make its change to the orders, or raise Rejected."""
+        if command.seconds is not None and command.action != "pin":
+            raise _refuse(f"{command.action} takes no `seconds`: only a pin expires")
+        if command.action in ("unpin", "reset"):
+            if command.arm is not None:
+                raise _refuse(f"{command.action} takes no `arm`: it acts on the whole experiment")
+            if command.action == "unpin":
+                self.pin = None
             return
         if command.arm is None:
             raise _refuse(f"{command.action} needs an `arm`")
@@ -76,8 +83,6 @@ class Controls(Struct):
             self.paused.pop(str(arm), None)
 
     def _pause(self, spec: Spec, arm: str, order: Order) -> None:
-        if order.until is not None:
-            raise _refuse("a pause lasts until `resume`, so it takes no `seconds`")
         if self.pin is not None and self.pin.arm == arm:
             raise _refuse(f"{quoted(arm)} is pinned; unpin it, or pin another arm, first")
         if spec.arm_names - self.paused.keys() == {arm}:

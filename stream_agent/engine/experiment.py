@@ -78,9 +78,7 @@ class Experiment:
         step = self._step_of(reward)
 
         tally = state.tally
-        state.active_at = now
-        if state.silence.hear(now, state.step):
-            self._excuse_steps_before(step)
+        state.active_at = state.rewarded_at = now
         if reward.id is not None and not state.ids.add(reward.id, spec.remember_ids):
             tally.duplicates += 1
             out.counts[Outcome.DUPLICATE] += 1
@@ -92,6 +90,9 @@ class Experiment:
         if value != reward.value:
             tally.clipped += 1
             out.counts[Outcome.CLIPPED] += 1
+        if spec.reward.missing is not None:
+            sent = min(now, reward.time)
+            state.silence.hear(sent, step, self.steps, spec.step.grace, state.step)
         step.count += 1
         step.total += value
         tally.rewards += 1
@@ -105,8 +106,9 @@ class Experiment:
         if step.count >= spec.step.quota:
             if step.decision.request_id is not None:
                 self._settle(step, out)
-            elif step is self.current and now >= state.hold_until:
-                self._advance(step, now, out)
+            elif step is self.current and not (spec.guard.min_seconds and now < self._held_until()):
+                self._end(step, now, out)
+                self.current = self._begin(now, out, None, None)
 
     def request(self, request: Request, now: int, out: Effects) -> None:
         if not self.spec.step.on_request:
@@ -124,10 +126,9 @@ class Experiment:
     def command(self, command: Command, now: int, out: Effects) -> None:
         controls = self.state.controls
         pin = controls.pin
+        controls.obey(self.spec, command, now)
         if command.action == "reset":
             self._forget(self.spec)
-        else:
-            controls.obey(self.spec, command, now)
         self.state.active_at = now
         step = self.current
         paused = step and command.action == "pause" and command.arm == step.decision.arm
@@ -137,12 +138,12 @@ class Experiment:
 
     def tick(self, now: int, watermark: int, out: Effects) -> None:
         """Do what is due. Steps end by the clock, but settle only once the watermark has passed."""
-        while (due := self.settles_at()) is not None and due <= watermark:
-            self._settle(next(iter(self.steps)), out)
         if self.state.controls.expire_pin(now):
             self._interrupt(now, out)
         elif self.current and (due := self._ends_at(self.current)) is not None and due <= now:
-            self._advance(self.current, now, out)
+            self._end(self.current, now, out)
+        while (due := self.settles_at()) is not None and due <= watermark:
+            self._settle(next(iter(self.steps)), out)
         self._ensure_step(now, out)
 
     # Deadlines
@@ -161,8 +162,9 @@ class Experiment:
         return None if step is None or step.ended is None else step.ended + self.spec.step.grace
 
     def expires_at(self) -> int | None:
-        """The watermark at which it has been idle for too long. A pinned one never has."""
-        if self.spec.idle_seconds is None or self.state.controls.pin is not None:
+        """The watermark at which it has been idle for too long. A pin or a pause keeps it."""
+        controls = self.state.controls
+        if self.spec.idle_seconds is None or controls.pin or controls.paused:
             return None
         return self.state.active_at + millis(self.spec.idle_seconds)
 
@@ -190,6 +192,7 @@ class Experiment:
             self.policy.abandon(step.choice)
         step.choice = None
         step.decision = self.state.newest = replace(step.decision, arm=arm)
+        self.steps.forget_index()
         if isinstance(arm, str):
             self.state.tally.arms.setdefault(arm, ArmTally())
 
@@ -228,11 +231,11 @@ class Experiment:
                 )
             step = self.steps.by_number.get(reward.step)
         elif reward.request_id is not None and self.spec.step.on_request:
-            step = self.steps.by_request.get(reward.request_id)
+            step = self.steps.by_request.get(str(reward.request_id))
         elif reward.arm is not None:
             return self.steps.newest_playing(reward.arm)
         else:
-            return self.steps.in_force_at(reward.time)
+            return self.steps.in_force_at(reward.time, self.state.step)
         if step and reward.arm is not None and not same_arm(reward.arm, step.decision.arm):
             raise Rejected(
                 Cause.WRONG_ARM,
@@ -256,10 +259,17 @@ class Experiment:
     def _ends_at(self, step: Step) -> int | None:
         rule = self.spec.step
         if step.count >= rule.quota:
-            return self.state.hold_until
+            return self._held_until()
         if rule.seconds is None:
             return None
-        return max(self.state.hold_until, step.decision.time + millis(rule.seconds))
+        return max(self._held_until(), step.decision.time + millis(rule.seconds))
+
+    def _held_until(self) -> int:
+        """The first step on a new arm lasts at least `guard.min_seconds`."""
+        newest = self.state.newest
+        if newest is None or newest.arm == self.state.previous_arm:
+            return 0
+        return newest.time + millis(self.spec.guard.min_seconds)
 
     # A step's life: begin, end, then settle or abandon
 
@@ -282,8 +292,7 @@ class Experiment:
             choice = pick = self._choose(controls.playable(spec, eligible))
         arm, reason = pick.arm, pick.reason
 
-        if spec.guard.min_seconds and (state.newest is None or state.newest.arm != arm):
-            state.hold_until = now + millis(spec.guard.min_seconds)
+        state.previous_arm = state.newest.arm if state.newest else None
         state.step += 1
         state.newest = decision = Decision(
             state.name,
@@ -316,12 +325,10 @@ class Experiment:
     def _end(self, step: Step, now: int, out: Effects) -> None:
         step.ended = now
         self.current = None
-        if not self.spec.step.grace:
+        rule = self.spec.step
+        # One that time has ended waits for the watermark, even with no grace.
+        if not rule.grace and (rule.seconds is None or step.count >= rule.quota):
             self._settle(step, out)
-
-    def _advance(self, step: Step, now: int, out: Effects) -> None:
-        self._end(step, now, out)
-        self.current = self._begin(now, out, None, None)
 
     def _interrupt(self, now: int, out: Effects) -> None:
         if self.current is not None:
@@ -339,7 +346,7 @@ class Experiment:
     def _settle(self, step: Step, out: Effects) -> None:
         if step.count:
             mean, outcome = step.total / step.count, _LEARNED
-        elif (missing := self.spec.reward.missing) is not None and self._earned_nothing(step):
+        elif (missing := self.spec.reward.missing) is not None and self._is_blamed(step):
             mean, outcome = missing, Outcome.MISSING
             self.state.tally.missing += 1
         else:
@@ -351,16 +358,8 @@ class Experiment:
         if step.choice is not None:
             self.policy.learn(step.choice, self.spec.reward.to_unit(mean))
 
-    def _earned_nothing(self, step: Step) -> bool:
-        if step.excused or step.ended is None:
-            return False
-        return self.state.silence.blames_arm(step.ended, self.spec.step.grace, self.state.step)
-
-    def _excuse_steps_before(self, first_heard: Step | None) -> None:
-        for step in self.steps:
-            if step is first_heard:
-                break
-            step.excused = True
+    def _is_blamed(self, step: Step) -> bool:
+        return self.state.silence.blames_arm(step, self.spec.step.grace, self.state.step)
 
     def _abandon(self, step: Step) -> None:
         self.steps.remove(step, self.spec.remember_ids)
@@ -388,6 +387,8 @@ class Experiment:
     def _change_arms(self, spec: Spec) -> None:
         for step in [step for step in self.steps if step.decision.arm not in spec.arm_names]:
             self._abandon(step)
+        answered = [each for each in self.steps.answered.values() if each.arm in spec.arm_names]
+        self.steps = OpenSteps(list(self.steps), answered)
         snapshot = self.policy.snapshot()
         self.spec = spec
         self.policy = self._build_policy(snapshot)

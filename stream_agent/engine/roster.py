@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 
-from stream_agent.engine.catalog import Catalog
+from stream_agent.engine.catalog import Catalog, is_pattern
 from stream_agent.engine.events import (
     Cause,
     Command,
@@ -97,9 +97,9 @@ class Roster:
         """Set the timers of experiments that have changed."""
         for name in names:
             if experiment := self.active.get(name):
-                self.by_clock.schedule(name, experiment.wakes_at())
-                self.by_watermark.schedule(name, experiment.settles_at())
-                self.by_watermark.schedule(name, experiment.expires_at())
+                self.by_clock.schedule(name, "wake", experiment.wakes_at())
+                self.by_watermark.schedule(name, "settle", experiment.settles_at())
+                self.by_watermark.schedule(name, "expire", experiment.expires_at())
 
     def configure(
         self, catalog: Catalog, is_home: Callable[[str], bool], now: int, out: Effects
@@ -142,7 +142,7 @@ class Roster:
         if spec is None:
             state = "is retired" if name in self.retired else "is not configured"
             raise Rejected(Cause.UNKNOWN_EXPERIMENT, f"the experiment {quoted(name)} {state}")
-        experiment = Experiment(ExperimentState.new(name, spec, self.expired.pop(name, 0)))
+        experiment = Experiment(ExperimentState(name, spec, self.expired.pop(name, 0)))
         experiment.start(now, out)
         self.active[name] = experiment
 
@@ -150,6 +150,8 @@ class Roster:
         name = event.experiment
         if fault := name_fault(name):
             raise Rejected(Cause.INVALID, f"`experiment`: {fault}")
+        if is_pattern(name):
+            raise Rejected(Cause.INVALID, f"{quoted(name)} is a pattern; name one experiment")
         if len(self.active) >= self.capacity and self.catalog.spec_for(name):
             raise Rejected(
                 Cause.TOO_MANY_EXPERIMENTS,

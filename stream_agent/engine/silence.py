@@ -1,6 +1,11 @@
 """Tells a step that earned no reward from a pipeline that delivers none."""
 
+from collections.abc import Iterable
+from itertools import takewhile
+
 from msgspec import Struct
+
+from stream_agent.engine.steps import Step
 
 # A lone failing arm can leave a few steps in a row unanswered; a broken pipeline leaves them all.
 _UNHEARD_STEPS = 3
@@ -8,26 +13,37 @@ _STEPS_SINCE_REWARD = 20
 
 
 class Silence(Struct, array_like=True, gc=False):
-    """When rewards last arrived, and how many steps have settled unheard since."""
+    """When the newest accepted reward was sent, and how many steps have gone unheard since."""
 
-    heard_at: int | None = None
+    heard_at: int = 0
     heard_step: int = 0
     unheard: int = 0
 
-    def hear(self, now: int, newest_step: int) -> bool:
-        """Note that a reward arrived. True if it ends a silence."""
-        was_silent = self.unheard >= _UNHEARD_STEPS
-        self.heard_at, self.heard_step, self.unheard = now, newest_step, 0
-        return was_silent
+    def hear(self, sent: int, own: Step, steps: Iterable[Step], grace: int, newest: int) -> None:
+        """Note an accepted reward, and excuse the open steps that fell in a silence before it."""
+        if sent > self.heard_at + grace:
+            # Steps that were past their deadline by then, and only wait for the watermark.
+            for step in steps:
+                if step.ended is None or step.ended + grace >= sent:
+                    break
+                if step.ended > self.heard_at and not step.excused:
+                    step.excused = True
+                    self.unheard += 1
+        if self.unheard >= _UNHEARD_STEPS:
+            for step in takewhile(lambda step: step is not own, steps):
+                step.excused = True
+        self.heard_at, self.heard_step, self.unheard = max(sent, self.heard_at), newest, 0
 
-    def blames_arm(self, ended: int, grace: int, newest_step: int) -> bool:
+    def blames_arm(self, step: Step, grace: int, newest: int) -> bool:
         """Whether other rewards were arriving while a step, now settling empty, waited for its own.
 
         They were not if none came after it ended, or if they stopped in the first half of its
         grace although steps went on starting.
         """
-        if self.heard_at is None or self.heard_at < ended:
+        if step.excused or step.ended is None:
+            return False
+        if self.heard_at < step.ended:
             self.unheard += 1
             return False
-        stopped_early = self.heard_at < ended + grace // 2
-        return not (stopped_early and newest_step - self.heard_step >= _STEPS_SINCE_REWARD)
+        stopped_early = self.heard_at < step.ended + grace // 2
+        return not (stopped_early and newest - self.heard_step >= _STEPS_SINCE_REWARD)

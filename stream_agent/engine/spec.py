@@ -128,7 +128,8 @@ class Spec(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
 
     @cached_property
     def space(self) -> Space:
-        return Arms(self.arms) if self.arms else Box(self.parameters or {})
+        # Sorted, so that reordering the file cannot swap the axes under a tree.
+        return Arms(self.arms) if self.arms else Box(dict(sorted((self.parameters or {}).items())))
 
     @cached_property
     def arm_names(self) -> frozenset[str]:
@@ -160,6 +161,10 @@ class Spec(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
             raise ValueError("`guard.min_seconds` does not go with `step.on_request`")
         if not guard.bounds_shares:
             return
+        if guard.min_seconds:
+            raise ValueError(
+                "`guard.min_seconds` would upset the shares; set `step.seconds` instead"
+            )
         if self.arms is None:
             raise ValueError("`guard.min_share` and `guard.max_share` need named arms")
         for key, table in ("min_share", guard.min_share), ("max_share", guard.max_share):
@@ -201,10 +206,7 @@ class Spec(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
         kind = policy_class(self.policy_name)
         meanings = {
             "options": (parse_options(kind, earlier.options), parse_options(kind, self.options)),
-            "parameters": (
-                list((earlier.parameters or {}).items()),
-                list((self.parameters or {}).items()),
-            ),
+            "parameters": (earlier.parameters, self.parameters),
             "reward.min": (earlier.reward.min, self.reward.min),
             "reward.max": (earlier.reward.max, self.reward.max),
             "reward.goal": (earlier.reward.goal, self.reward.goal),

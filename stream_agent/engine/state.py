@@ -9,6 +9,7 @@ from stream_agent.engine.shares import Shares
 from stream_agent.engine.silence import Silence
 from stream_agent.engine.spec import Spec
 from stream_agent.engine.steps import Step
+from stream_agent.policies.spaces import Arm
 
 
 class ArmTally(Struct, array_like=True, gc=False):
@@ -41,16 +42,13 @@ class ExperimentState(Struct):
     step: int = 0
     policy: bytes | None = None
     newest: Decision | None = None
+    previous_arm: Arm | None = None
     open_steps: list[Step] = []
     answered: list[Decision] = []
-    hold_until: int = 0
     active_at: int = 0
+    rewarded_at: int | None = None
     ids: RecentIds = field(default_factory=RecentIds)
     tally: Tally = field(default_factory=Tally)
     controls: Controls = field(default_factory=Controls)
     shares: Shares = field(default_factory=Shares)
     silence: Silence = field(default_factory=Silence)
-
-    @classmethod
-    def new(cls, name: str, spec: Spec, after_step: int = 0) -> "ExperimentState":
-        return cls(name, spec, after_step)

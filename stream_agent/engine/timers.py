@@ -7,13 +7,15 @@ class Timers:
     """A deadline may fire early, after it was moved or dropped, so the caller checks it again."""
 
     def __init__(self) -> None:
-        self._heap: list[tuple[int, str]] = []
-        self._due: dict[str, int] = {}
+        self._heap: list[tuple[int, tuple[str, str]]] = []
+        self._due: dict[tuple[str, str], int] = {}
 
-    def schedule(self, name: str, due: int | None) -> None:
-        if due is not None and due < self._due.get(name, due + 1):
-            self._due[name] = due
-            heapq.heappush(self._heap, (due, name))
+    def schedule(self, name: str, purpose: str, due: int | None) -> None:
+        """Deadlines of one purpose must seldom move earlier: each such move leaves an entry."""
+        key = name, purpose
+        if due is not None and due < self._due.get(key, due + 1):
+            self._due[key] = due
+            heapq.heappush(self._heap, (due, key))
 
     def earliest(self) -> int | None:
         return self._heap[0][0] if self._heap else None
@@ -21,8 +23,8 @@ class Timers:
     def pop_due(self, time: int) -> list[str]:
         names = []
         while self._heap and self._heap[0][0] <= time:
-            due, name = heapq.heappop(self._heap)
-            if self._due.get(name) == due:
-                del self._due[name]
-                names.append(name)
+            due, key = heapq.heappop(self._heap)
+            if self._due.get(key) == due:
+                del self._due[key]
+                names.append(key[0])
         return names

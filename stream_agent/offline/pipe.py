@@ -65,6 +65,9 @@ class Pipe:
                 record = PlainRecord("stdin", 0, self._line, out.now, None, value)
                 self._processor.process(kind_of(record), (record,), out)
         self._processor.finish(out.now, out)
+        expired = self._roster.expired
+        while len(expired) > self._roster.capacity:
+            del expired[next(iter(expired))]
         self._write(out)
 
     def _write(self, out: Output) -> None:

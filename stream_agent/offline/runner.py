@@ -85,7 +85,7 @@ def play(
         step=StepSpec(seconds=1, grace_seconds=delay, max_open=delay + 1),
         seed=seed,
     )
-    experiment, out = Experiment(ExperimentState.new(_NAME, spec), contender.kind), Effects()
+    experiment, out = Experiment(ExperimentState(_NAME, spec), contender.kind), Effects()
     arms: list[Arm] = list(spec.arms or ())
     places = {str(arm): place for place, arm in enumerate(arms)}
     picks, rewards, reports = np.empty(steps, np.int32), np.empty(steps), []

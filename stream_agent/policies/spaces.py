@@ -6,7 +6,7 @@ from typing import Literal, TypeAlias
 
 from msgspec import Struct
 
-Setting: TypeAlias = dict[str, float]
+Setting: TypeAlias = dict[str, int | float]
 """A value for each parameter, in the user's units. Never changed once it is made."""
 
 Arm: TypeAlias = str | Setting

@@ -1,9 +1,12 @@
 """Rebuilds a partition's ledger from its snapshots and its journal's tail, with no output."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
+
+from msgspec.structs import replace
 
 from stream_agent.engine.catalog import Catalog
-from stream_agent.engine.events import Effects, Rejected
+from stream_agent.engine.events import Effects, Event, Rejected, Request, Reward, Tick
 from stream_agent.engine.roster import Roster
 from stream_agent.engine.snapshot import damaged, sealed_size, unseal
 from stream_agent.errors import StateError
@@ -112,6 +115,7 @@ class Restorer:
         out = Effects()
         for event in events:
             if event.experiment in ledger.diverged:
+                self._salvage(event, entry.now)
                 continue
             try:
                 roster.apply(event, entry.now, out)
@@ -128,3 +132,11 @@ class Restorer:
             ledger.diverged[name] = max(step, ledger.diverged.get(name, 0))
         ledger.sequence = entry.sequence
         ledger.positions = {(topic, number): offset for topic, number, offset in entry.positions}
+
+    def _salvage(self, event: Event, now: int) -> None:
+        """With its steps in doubt, an experiment still obeys commands, and counts rewards late."""
+        if isinstance(event, Reward):
+            event = replace(event, step=0)
+        if not isinstance(event, Request | Tick):
+            with suppress(Rejected):
+                self._ledger.roster.apply(event, now, Effects())

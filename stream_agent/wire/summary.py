@@ -33,7 +33,7 @@ def summarize(experiment: Experiment) -> dict[str, Any]:
         "decisions": dict(tally.reasons),
         "open_steps": len(experiment.steps),
         "last_decision_time": _time(newest.time if newest else None),
-        "last_reward_time": _time(state.silence.heard_at),
+        "last_reward_time": _time(state.rewarded_at),
         "pin": _order(controls.pin) if controls.pin else None,
         "paused": {arm: _order(order) for arm, order in controls.paused.items()},
         "state_bytes": len(seal(experiment.snapshot())),

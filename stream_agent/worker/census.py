@@ -55,7 +55,7 @@ class Watch:
         state = experiment.state
         if (pin := state.controls.pin) and pin.until is None:
             _keep(self._pinned, pin.since, name)
-        heard = state.silence.heard_at or 0
+        heard = state.rewarded_at or 0
         if heard < self._now - _QUIET_MILLIS and expects_rewards(experiment):
             _keep(self._silent, heard, name)
         if len(experiment.steps) > _NEARLY_FULL * experiment.spec.step.max_open:

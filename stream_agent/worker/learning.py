@@ -103,7 +103,7 @@ def all_series(experiment: Experiment, arm_limit: int) -> Iterator[Series]:
 def alert_series(experiment: Experiment) -> Iterator[Series]:
     """The few that the alert rules read. They cost next to nothing."""
     state = experiment.state
-    yield Series("experiment_last_reward_timestamp_seconds", (state.silence.heard_at or 0) / 1000)
+    yield Series("experiment_last_reward_timestamp_seconds", (state.rewarded_at or 0) / 1000)
     yield Series("experiment_expects_rewards", expects_rewards(experiment))
     yield Series("experiment_open_steps", len(experiment.steps))
     yield Series("experiment_open_steps_limit", experiment.spec.step.max_open)

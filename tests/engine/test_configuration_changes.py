@@ -95,3 +95,21 @@ def test_a_worker_with_the_old_file_does_not_undo_a_new_revision():
     driver.play(5, lambda _: 1)
     driver.crash(arms())
     assert (driver.summary()["policy"], driver.summary()["rewards"]) == ("tracker", 5)
+
+
+def test_reordering_the_parameters_swaps_no_axis():
+    head, x, y = "[experiments.e]\n", *(f"parameters.{n} = {{ min = 0, max = 1 }}\n" for n in "xy")
+    driver = Driver(head + x + y)
+    driver.play(300, lambda arm: (1 + arm["x"] - arm["y"]) / 2)
+    before = driver.summary()
+    driver.crash(head + y + x)
+    driver.crash()
+    assert driver.summary() == before
+
+
+def test_a_hold_ends_with_its_guard():
+    driver = Driver(arms("guard = { min_seconds = 86400 }"))
+    driver.reward(1)
+    driver.crash(arms())
+    driver.wait(1)
+    assert driver.last["step"] == 2

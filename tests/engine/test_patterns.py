@@ -58,3 +58,15 @@ def test_expired_names_do_not_pile_up():
             driver.crash()
     assert driver.rejections == []
     assert len(driver.state) < 12
+
+
+def test_a_pattern_itself_cannot_be_pinned():
+    driver = Driver(arms(table="p.*"))
+    assert "name one experiment" in driver.command("pin", experiment="p.*", arm="a")
+
+
+def test_a_pause_keeps_an_idle_experiment():
+    driver = Driver(arms("idle_seconds = 1", table="*"))
+    driver.command("pause", arm="a")
+    driver.wait(100)
+    assert "a" in driver.summary()["paused"]

@@ -129,3 +129,32 @@ def test_thousands_of_open_steps_never_make_a_record_too_large_for_kafka():
     driver.crash()
     driver.send("reward", *({"reward": 1, "step": step} for step in range(10_000, 0, -1)))
     assert sum(driver.pulls().values()) == 10_000
+
+
+def test_a_reward_is_found_by_its_arm_newest_first_and_never_by_an_older_steps_time():
+    driver = Driver(arms(ON_REQUEST))
+    for n, arm in enumerate("aab"):
+        driver.request(n, eligible=[arm])
+    driver.reward(1, arm="b")
+    driver.reward(1)
+    driver.reward(1, arm="a")
+    assert list(driver.ledger.roster.active["e"].steps.by_number) == [1]
+    assert driver.summary()["late"] == 1
+
+
+def test_rewards_that_all_come_late_punish_no_arm():
+    driver = Driver(arms(ON_REQUEST + "\nreward = { missing = 0 }"))
+    for n in range(100):
+        driver.request(n)
+        driver.reward(1, request_id=n - 36)
+        driver.wait(10)
+    assert (driver.summary()["missing"], driver.summary()["rewards"]) == (0, 0)
+
+
+def test_one_reward_after_downtime_does_not_blame_the_requests_before_it():
+    driver = Driver(arms(ON_REQUEST + "\nreward = { missing = 0 }"))
+    driver.send("request", *requests(range(200)))
+    driver.now += 3_600_000
+    driver.send("request", {"request_id": "after"}, watermark=0)
+    driver.reward(1, request_id="after")
+    assert (driver.summary()["missing"], driver.summary()["open_steps"]) == (0, 0)

@@ -1,5 +1,6 @@
 import random
 
+import numpy as np
 import pytest
 
 from stream_agent.engine.recent_ids import RecentIds
@@ -123,7 +124,7 @@ def test_the_decided_arm_is_not_credited_when_another_was_used(policy):
 def test_a_setting_names_its_step_even_as_a_32_bit_float():
     driver = Driver(box("step = { rewards = 5 }", high=0.7))
     x = driver.last["arm"]["x"]
-    driver.reward(1, arm={"x": x * (1 + 5e-8)})
+    driver.reward(1, arm={"x": float(np.float32(x))})
     driver.reward(1, step=1, arm={"x": x + 0.01})
     assert (driver.summary()["rewards"], driver.rejections[0].cause) == (1, "wrong_arm")
 

@@ -115,3 +115,10 @@ def test_an_hour_of_silence_punishes_no_arm():
     summary = driver.summary()
     assert summary["missing"] == 0
     assert [arm["mean"] for arm in summary["arms"].values()] == pytest.approx([1, 1, 1])
+
+
+def test_a_timed_step_with_no_grace_still_waits_for_its_backlog():
+    driver = Driver(arms("step = { seconds = 60, grace_seconds = 0 }"))
+    driver.wait(HOUR, watermark=START)
+    driver.reward(1, step=1)
+    assert (learned(driver), driver.summary()["late"]) == (1, 0)

@@ -5,18 +5,18 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from stream_agent.engine.experiment import Experiment
+from stream_agent.engine.spec import StepSpec
 from stream_agent.errors import StateError
 from stream_agent.policies import Choice
 from stream_agent.policies.registry import policy_class
 from tests.support.driver import ARM_POLICIES, BOX_POLICIES, Driver, any_policy, arms, box
 
 MIXED = (
-    arms("guard = { min_share = 0.1, min_seconds = 1 }", table="counted")
+    arms("guard = { min_share = 0.1 }", table="counted")
     + arms("step = { seconds = 2 }\nreward = { missing = 0 }", table="timed", policy="tracker")
     + arms("step = { on_request = true, grace_seconds = 5, max_open = 4 }", table="asked")
     + arms("idle_seconds = 6", table="p.*", policy="remix-ucb")
-    + box("step = { rewards = 2, grace_seconds = 3 }")
+    + box("step = { rewards = 2, grace_seconds = 3 }\nguard = { min_seconds = 1 }")
 )
 NAMES = ["counted", "timed", "asked", "p.1", "p.2", "e"]
 
@@ -100,15 +100,32 @@ def test_a_release_that_chooses_differently_credits_no_arm_with_anothers_reward(
     assert (driver.summary()["rewards"], driver.summary()["playing"]) == (30, driver.last["arm"])
 
 
-def test_a_release_that_ends_steps_differently_reuses_no_step_number(monkeypatch):
+def test_a_release_that_ends_steps_differently_keeps_commands_ids_and_step_numbers(monkeypatch):
     driver = Driver(arms())
-    driver.play(30, lambda _: 1)
+    for step in range(1, 30):
+        driver.reward(1, step=step, id=str(step))
+    driver.command("pin", arm="c")
     with monkeypatch.context() as patch:
-        patch.setattr(Experiment, "_advance", lambda *_: None)
+        patch.setattr(StepSpec, "quota", property(lambda _: 5))
         driver.crash()
     driver.reward(1, step=31)
+    driver.reward(1, step=32, id="29")
     assert [each["step"] for each in driver.decisions] == list(range(1, 33))
-    assert driver.summary()["late"] == 1
+    summary = driver.summary()
+    assert (summary["rewards"], summary["late"], summary["duplicates"]) == (1, 29, 1)
+    assert driver.last["reason"] == "pinned"
+
+
+def test_whole_numbers_stay_whole_across_a_restart():
+    table = "[experiments.e]\nparameters.n = { min = 1, max = 64, step = 1 }\n"
+    driver = Driver(table + "step = { on_request = true }")
+    driver.request("before")
+    assert "whole numbers" in driver.command("pin", arm={"n": 7.5})
+    driver.command("pin", arm={"n": 32.0})
+    for request in ("before", "after"):
+        driver.crash()
+        driver.request(request)
+    assert {type(each[key]["n"]) for each in driver.decisions for key in ("arm", "best")} == {int}
 
 
 def flip(value, at):
