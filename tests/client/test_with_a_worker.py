@@ -19,7 +19,8 @@ from tests.client.support import (
 )
 from tests.support.deployment import wait_until
 
-EXAMPLE = Path(__file__).parents[2] / "examples" / "client.py"
+ROOT = Path(__file__).parents[2]
+EXAMPLE = ROOT / "examples" / "client.py"
 
 
 @pytest.fixture
@@ -49,6 +50,7 @@ def test_the_ten_line_example_teaches_the_agent(live):
     run_python(live, EXAMPLE)
 
     assert len(EXAMPLE.read_text().splitlines()) <= 10
+    assert EXAMPLE.read_text() in (ROOT / "docs" / "client.md").read_text()
     wait_for_rewards(live, "gateway", before + 200)
 
 

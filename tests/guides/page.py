@@ -40,9 +40,15 @@ class Page:
 
     def run(self, words):
         """Run the next block, which must hold `words`, and return what it printed."""
-        done = self._attempt(self._next(words))
-        assert done.returncode == 0, done.stdout + done.stderr
-        return done.stdout
+        return next(self.runs(words, most=1))
+
+    def runs(self, words, most):
+        """The same, for a block that the page says may be run again."""
+        command = self._next(words)
+        for _ in range(most):
+            done = self._attempt(command)
+            assert done.returncode == 0, done.stdout + done.stderr
+            yield done.stdout
 
     def run_until_it_prints(self, words):
         command = self._next(words)
@@ -84,3 +90,11 @@ class Page:
 
 def _unindented(text):
     return "\n".join(line.strip() for line in text.strip().splitlines())
+
+
+def table(output):
+    """The rows of numbers in a program's output, by the words of the line above the first."""
+    lines = [line.replace("%", "").split() for line in output.splitlines() if line]
+    numeric = [n for n, words in enumerate(lines) if all(word.isdigit() for word in words)]
+    names = lines[numeric[0] - 1]
+    return [dict(zip(names, map(int, lines[n]), strict=True)) for n in numeric]

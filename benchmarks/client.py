@@ -1,0 +1,118 @@
+"""The client's costs on real Kafka, each beside confluent-kafka doing the same job by hand.
+
+python -m benchmarks.client [BOOTSTRAP_SERVERS]
+"""
+
+import json
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from pathlib import Path
+from statistics import median
+
+from confluent_kafka import OFFSET_BEGINNING, OFFSET_END, Consumer, TopicPartition
+
+from stream_agent.client import Client
+from stream_agent.local.broker import Broker
+from tests.support.deployment import Deployment
+
+CALLS, ROUND_TRIPS, HISTORY = 50_000, 50, 500_000
+EXPERIMENTS = """
+[experiments.quiet]
+arms = ["a", "b"]
+step = { seconds = 3600 }
+[experiments.asked]
+arms = ["a", "b"]
+step = { on_request = true }
+"""
+
+
+def seconds(work: Callable[[], object], clock: Callable[[], float] = time.perf_counter) -> float:
+    start = clock()
+    work()
+    return clock() - start
+
+
+def consumer(app: Deployment, offset: int) -> Consumer:
+    made = Consumer(app.settings | {"group.id": "peer", "enable.auto.commit": False})
+    made.assign([TopicPartition(app.topic("decisions"), 0, offset)])
+    return made
+
+
+def read_until(reader: Consumer, text: str) -> None:
+    while not (record := reader.poll(1)) or text.encode() not in record.value():
+        pass
+
+
+def calls(app: Deployment, client: Client) -> None:
+    decision, producer, topic = client.decision("quiet", "a"), app.producer(), app.topic("rewards")
+
+    def decide() -> None:
+        for _ in range(CALLS):
+            client.decision("quiet", "a")
+
+    def reward() -> None:
+        for _ in range(CALLS):
+            client.reward(decision, 1)
+        assert client.flush(600)
+
+    def reward_by_hand() -> None:
+        for number in range(CALLS):
+            producer.produce(topic, json.dumps({"step": 1, "reward": 1, "id": number}), "quiet")
+        producer.flush()
+
+    for name, work in ("decision", decide), ("reward", reward), ("reward, peer", reward_by_hand):
+        print(f"{name}: {seconds(work, time.process_time) / CALLS * 1e6:.1f} µs of CPU")
+
+
+def round_trips(app: Deployment, client: Client) -> None:
+    ours, peers, producer = [], [], app.producer(linger_ms=0)
+    with closing(consumer(app, OFFSET_END)) as reader:
+        reader.poll(2)
+
+        def ask_by_hand() -> None:
+            name = f"peer-{len(peers)}"
+            producer.produce(app.topic("requests"), json.dumps({"request_id": name}), "asked")
+            read_until(reader, name)
+
+        for _ in range(ROUND_TRIPS):
+            ours.append(seconds(lambda: client.request("asked", "a", timeout=60)))
+            peers.append(seconds(ask_by_hand))
+    print(f"request: median {median(ours) * 1000:.0f} ms; peer {median(peers) * 1000:.0f} ms")
+
+
+def starts(app: Deployment) -> None:
+    fields = {"arm": "a", "reason": "exploit", "best": "a", "probability": 1}
+    fields |= {"experiment": "busy", "time": "2026-01-05T10:00:00.120Z"}
+    for first in range(1, HISTORY, 50_000):
+        app.send("decisions", *(fields | {"step": step} for step in range(first, first + 50_000)))
+
+    for name, where in ("busy", "at the end of"), ("quiet", "under"):
+        with closing(Client(app.bootstrap_servers, app_id=app.app_id, experiments=name)) as client:
+            took = seconds(lambda: client.start(600))
+            assert not client.decision(name, "a").is_default
+        print(f"start, with the decision {where} {HISTORY} others: {took:.2f} s")
+    with closing(consumer(app, OFFSET_BEGINNING)) as reader:
+        took = seconds(lambda: read_until(reader, f'"step": {HISTORY}'))
+    print(f"start, peer reading the whole topic: {took:.2f} s")
+
+
+def main() -> None:
+    with ExitStack() as stack:
+        directory = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        servers = "".join(sys.argv[1:])
+        servers = servers or stack.enter_context(Broker(directory / "kafka")).bootstrap_servers
+        app = stack.enter_context(Deployment(servers, directory))
+        app.configure(EXPERIMENTS, partitions=1, session_timeout_seconds=10)
+        worker = app.start()
+        with Client(servers, app_id=app.app_id, max_buffered=CALLS) as client:
+            round_trips(app, client)
+            calls(app, client)
+        worker.stop()
+        starts(app)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,28 @@
+from tests.guides.page import Page, table
+
+
+def share(rows, gateway):
+    total = sum(row[name] for row in rows for name in ("adyen", "stripe", "worldpay"))
+    return sum(row[gateway] for row in rows) / total
+
+
+def test_payments_leave_a_failing_gateway_and_come_back_as_the_guide_says(app):
+    page = Page("docs/guides/payments.md", app)
+    assert page.quotes("toml", "examples/payments/agent.toml")
+    assert page.quotes("python", "examples/payments/checkout.py")
+    worker = page.start_worker()
+
+    assert share(table(page.run("checkout.py"))[2:], "stripe") > 0.5
+
+    assert share(table(page.run("--down stripe"))[1:], "stripe") < 0.3
+    assert "worldpay" in page.run("status")
+
+    assert share(table(page.run("pause")), "stripe") == 0
+
+    page.run("resume")
+    rows = (row for output in page.runs("checkout.py", most=10) for row in table(output))
+    assert any(share([row], "stripe") > 0.5 for row in rows)
+
+    assert share(table(page.run("pin")), "adyen") == 1
+    assert worker.summaries()["gateway"]["pin"] is None
+    assert not page.commands
