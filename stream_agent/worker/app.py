@@ -173,6 +173,7 @@ class _App(faust.App):
         """Faust would make a data directory here, and the worker keeps nothing on disk."""
         self.flow_control.resume()
 
-    async def crash(self, reason: BaseException) -> None:
+    def _crash(self, reason: BaseException) -> None:
+        """Where the crash of any of its services arrives. Faust would stop them and live on."""
         self.fail(reason)
-        await super().crash(reason)
+        super()._crash(reason)

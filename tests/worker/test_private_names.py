@@ -1,0 +1,299 @@
+"""The private names of aiokafka and Faust that the worker leans on. These guard a new pin."""
+
+import asyncio
+import itertools
+import struct
+from contextlib import asynccontextmanager
+from types import SimpleNamespace
+from unittest.mock import AsyncMock, Mock
+
+import pytest
+from aiokafka import AIOKafkaProducer, ConsumerRebalanceListener, TopicPartition, errors
+from aiokafka.consumer import fetcher
+from aiokafka.protocol.transaction import EndTxnRequest
+from aiokafka.record.default_records import _DefaultRecordBatchBuilderPy
+from aiokafka.record.util import calc_crc32c
+
+from stream_agent.kafka import internals
+from stream_agent.worker.app import build_app
+from stream_agent.worker.intake import Batch, Cursor
+from tests.support import topics
+
+TRANSACTIONAL, CONTROL = 0x10, 0x20
+ABORT = (struct.pack(">hh", 0, 0), b"")
+COMMIT = (struct.pack(">hh", 0, 1), b"")
+PRODUCER = 7
+
+
+def stored_batch(offset, records, flags=0, headers=()):
+    """A batch as the broker stores it. With no records, it is what compaction leaves of one."""
+    builder = _DefaultRecordBatchBuilderPy(2, 0, 0, PRODUCER, 0, 0, 2**20)
+    for delta, (key, value) in enumerate(records):
+        builder.append(delta, 0, key, value, list(headers))
+    batch = bytearray(builder.build().replace(b"key?", b"key\xff"))
+    struct.pack_into(">q", batch, 0, offset)
+    struct.pack_into(">h", batch, 21, flags)
+    struct.pack_into(">I", batch, 17, calc_crc32c(bytes(batch[21:])))
+    return bytes(batch)
+
+
+def read_committed(batches, start=0, aborted=()):
+    raw = fetcher.MemoryRecords(b"".join(batches))
+    source = TopicPartition("topic", 0)
+    records = fetcher.PartitionRecords(source, raw, aborted, start, None, None, True, 1)
+    return list(records), records.next_fetch_offset
+
+
+async def until(condition):
+    async with asyncio.timeout(90):
+        while not condition():  # noqa: ASYNC110
+            await asyncio.sleep(0.01)
+
+
+def test_the_empty_marker_that_compaction_leaves_is_stepped_over():
+    records, position = read_committed(
+        [
+            stored_batch(0, [(b"k", b"kept")], TRANSACTIONAL),
+            stored_batch(1, [], TRANSACTIONAL | CONTROL),
+            stored_batch(2, [(b"k", b"aborted")], TRANSACTIONAL),
+            stored_batch(3, [ABORT], TRANSACTIONAL | CONTROL),
+            stored_batch(4, [(b"k", b"committed")], TRANSACTIONAL),
+            stored_batch(5, [COMMIT], TRANSACTIONAL | CONTROL),
+        ],
+        aborted=[(PRODUCER, 2)],
+    )
+    assert ([record.value for record in records], position) == ([b"kept", b"committed"], 6)
+
+
+@pytest.mark.parametrize("start", [0, 1])
+def test_reading_past_a_bad_header_key_repeats_nothing_and_still_hides_aborts(start):
+    two = [(b"k", b"v")] * 2
+    records, position = read_committed(
+        [
+            stored_batch(0, two),
+            stored_batch(2, two[:1], TRANSACTIONAL),
+            stored_batch(3, two, headers=[("key?", b"1")]),
+            stored_batch(5, two[:1], TRANSACTIONAL),
+            stored_batch(6, [ABORT], TRANSACTIONAL | CONTROL),
+            stored_batch(7, two[:1]),
+        ],
+        start,
+        aborted=[(PRODUCER, 2)],
+    )
+    assert [record.offset for record in records] == [n for n in (0, 1, 3, 4, 7) if n >= start]
+    assert records[-2].headers == (("key\N{REPLACEMENT CHARACTER}", b"1"),)
+    assert position == 8
+
+
+class Assignments(ConsumerRebalanceListener):
+    count = 0
+
+    def on_partitions_revoked(self, revoked):
+        pass
+
+    def on_partitions_assigned(self, assigned):
+        self.count += 1
+
+
+@pytest.fixture
+def topic(app):
+    topics.create(app.admin(), app.topic("any"), 1)
+    return app.topic("any")
+
+
+@asynccontextmanager
+async def member(app, topic):
+    options = {"bootstrap_servers": app.bootstrap_servers}
+    consumer = internals.committed_reader(options, group_id=app.app_id)
+    assignments = Assignments()
+    consumer.subscribe([topic], listener=assignments)
+    async with consumer:
+        await until(lambda: assignments.count)
+        yield consumer, assignments
+
+
+def test_a_member_can_ask_for_a_rebalance(app, topic):
+    async def scenario():
+        async with member(app, topic) as (consumer, assignments):
+            before = assignments.count
+            internals.request_rejoin(consumer)
+            await until(lambda: assignments.count > before)
+
+    asyncio.run(scenario())
+
+
+@pytest.mark.parametrize(
+    "task_of",
+    [lambda c: c._fetcher._fetch_task, lambda c: c._coordinator._coordination_task],
+    ids=["fetching", "coordinating"],
+)
+def test_a_consumer_whose_task_has_ended_is_known_to_be_broken(app, topic, task_of):
+    async def scenario():
+        async with member(app, topic) as (consumer, _):
+            assert not internals.has_broken_down(consumer)
+            await until(lambda: not task_of(consumer).cancel())
+            assert internals.has_broken_down(consumer)
+
+    asyncio.run(scenario())
+
+
+def test_stopping_a_reader_in_mid_retry_does_not_cancel_its_caller(app):
+    async def scenario():
+        async with internals.committed_reader({"bootstrap_servers": app.bootstrap_servers}) as one:
+            await asyncio.sleep(0)
+            one._fetcher._pending_tasks.add(asyncio.create_task(asyncio.Event().wait()))
+        return one._client._sync_task
+
+    assert asyncio.run(scenario()) is None
+
+
+def transactional(app):
+    return AIOKafkaProducer(bootstrap_servers=app.bootstrap_servers, transactional_id=app.app_id)
+
+
+def test_a_commit_that_gets_no_answer_is_not_sent_again(app, topic):
+    commits = []
+
+    async def scenario():
+        producer = transactional(app)
+
+        async def lose_commits(node, request, send=producer.client.send, **options):
+            if isinstance(request, EndTxnRequest):
+                commits.append(request)
+                if len(commits) == 1:
+                    raise errors.KafkaConnectionError
+            return await send(node, request, **options)
+
+        producer.client.send = lose_commits
+        internals.never_repeat_a_commit(producer)
+        await producer.start()
+        await producer.begin_transaction()
+        await producer.send_and_wait(topic, b"value")
+        with pytest.raises(errors.KafkaError):
+            await producer.commit_transaction()
+        await internals.drop_producer(producer)
+
+    asyncio.run(scenario())
+    assert len(commits) == 1
+
+
+def test_a_dropped_producer_does_not_wait_for_records_that_cannot_be_sent(app, topic):
+    async def scenario():
+        producer = transactional(app)
+        await producer.start()
+        await producer.partitions_for(topic)
+        producer.client.send = AsyncMock(side_effect=errors.NodeNotReadyError)
+        await producer.begin_transaction()
+        await producer.send(topic, b"value")
+        await until(lambda: producer.client.send.called)
+        await asyncio.wait_for(internals.drop_producer(producer), 90)
+        await until(lambda: len(asyncio.all_tasks()) == 1)
+        assert producer._closed
+
+    asyncio.run(scenario())
+
+
+SOURCE = TopicPartition("input", 0)
+
+
+class StandIn:
+    """An owner and its intake with no Kafka behind them, so that only Faust is on trial."""
+
+    def __init__(self):
+        self.delivered, self.faults = [], []
+        self.assign, self.release, self.trim = Mock(), AsyncMock(), AsyncMock()
+        self.fetches = asyncio.Queue()
+        self.listener = None
+        self.context = SimpleNamespace(
+            intake=self,
+            config=SimpleNamespace(kafka=SimpleNamespace(app_id="app")),
+            cluster=SimpleNamespace(topics=SimpleNamespace(inputs=[SOURCE.topic])),
+        )
+
+    def subscribe(self, names, listener):
+        assert list(names) == [SOURCE.topic]
+        self.listener = listener
+
+    async def fetch(self):
+        try:
+            fetched = await asyncio.wait_for(self.fetches.get(), 0.05)
+        except TimeoutError:
+            return []
+        if isinstance(fetched, Exception):
+            raise fetched
+        return fetched
+
+    def is_current(self, batch):
+        return True
+
+    async def deliver(self, batch):
+        self.delivered.append(batch)
+
+
+def with_faust(scenario):
+    async def run():
+        owner = StandIn()
+        faust_app = build_app(owner, owner.faults.append)
+        await faust_app.start()
+        try:
+            await until(lambda: owner.listener)
+            await owner.listener.on_partitions_assigned([SOURCE])
+            await scenario(owner, faust_app)
+        finally:
+            await faust_app.stop()
+
+    asyncio.run(run())
+
+
+def test_faust_hands_over_every_batch_in_order_across_seeks_and_rebalances(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    starts = itertools.cycle([100, 0, 50])
+    batches = [Batch(SOURCE, Cursor(0), next(starts), 200 + n, []) for n in range(60)]
+
+    async def scenario(owner, _):
+        owner.fetches.put_nowait(batches[:30])
+        await until(lambda: len(owner.delivered) == 30)
+        await owner.listener.on_partitions_revoked([SOURCE])
+        await owner.listener.on_partitions_assigned([SOURCE])
+        owner.fetches.put_nowait(batches[30:])
+        await until(lambda: len(owner.delivered) == 60)
+        assert (owner.delivered, owner.faults) == (batches, [])
+        assert (owner.assign.call_count, owner.release.await_count) == (2, 1)
+
+    with_faust(scenario)
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_faust_starts_no_producer_or_web_server_and_has_no_offsets_to_commit():
+    async def scenario(_, faust_app):
+        assert not faust_app.producer.started
+        assert not faust_app.tables.started
+        assert not faust_app.conf.web_enabled
+        assert faust_app.consumer.assignment() == set()
+        assert faust_app._fetcher.started
+
+    with_faust(scenario)
+
+
+def test_an_error_that_faust_or_aiokafka_would_swallow_stops_the_worker():
+    mishaps = [RuntimeError(where) for where in ("fetch", "deliver", "revoke", "assign")]
+
+    async def scenario(owner, _):
+        owner.deliver = AsyncMock(side_effect=mishaps[1])
+        owner.release.side_effect, owner.assign.side_effect = mishaps[2:]
+        owner.fetches.put_nowait(mishaps[0])
+        owner.fetches.put_nowait([Batch(SOURCE, Cursor(0), 0, 1, [])])
+        await until(lambda: len(owner.faults) == 2)
+        await owner.listener.on_partitions_revoked([SOURCE])
+        await owner.listener.on_partitions_assigned([SOURCE])
+        assert owner.faults == mishaps
+
+    with_faust(scenario)
+
+
+def test_a_crash_of_a_faust_service_stops_the_worker():
+    async def scenario(owner, faust_app):
+        await faust_app._fetcher.crash(mishap := RuntimeError("in the fetcher"))
+        assert set(owner.faults) == {mishap}
+
+    with_faust(scenario)
