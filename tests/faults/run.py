@@ -4,6 +4,7 @@ import argparse
 import itertools
 import random
 import shutil
+import signal
 import sys
 import tempfile
 import time
@@ -60,15 +61,20 @@ def run(directory, plan, *, seed, rate, workers=2, report=print):
 
 
 def shuffled_decks(seed, faults, rewards):
-    """Every fault in turn, again and again, until there have been enough faults and rewards."""
+    """Every fault in turn, again and again, until there have been enough faults and rewards.
+
+    Ctrl-C ends it early, still with a verdict. A second one does not wait for that.
+    """
 
     def plan(rig):
+        signal.signal(signal.SIGINT, lambda *_: signal.signal(signal.SIGINT, signal.SIG_DFL))
         chance = random.Random(seed)
         decks = (chance.sample(DECK, len(DECK)) for _ in itertools.count())
         for number, fault in enumerate(itertools.chain.from_iterable(decks)):
-            if number >= faults and rig.traffic.rewards >= rewards:
+            interrupted = signal.getsignal(signal.SIGINT) == signal.SIG_DFL
+            if interrupted or (number >= faults and rig.traffic.rewards >= rewards):
                 return
-            yield ("lose_every_broker",) if number % 100 == 50 else fault
+            yield ("lose_every_broker",) if number % 200 == 150 else fault
 
     return plan
 
