@@ -92,7 +92,7 @@ REJECTION_HEADERS: dict[str, dict[str, Any]] = {
 def json_schema(name: str) -> dict[str, Any]:
     kind = KINDS[name]
     _, components = msgspec.json.schema_components([kind.type])
-    (schema,) = components.values()
+    schema: dict[str, Any] = components[kind.type.__name__]
     for field, rules in schema["properties"].items():
         rules["description"] = FIELDS[field]
     # Draft 7 is the one that AsyncAPI 3 takes.

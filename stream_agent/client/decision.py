@@ -19,7 +19,7 @@ from stream_agent.wire.messages import (
     StepNumber,
 )
 
-A = TypeVar("A", str, dict[str, float])
+A = TypeVar("A", str, dict[str, Any])
 
 # A setting may hold numpy's numbers.
 encode = msgspec.json.Encoder(enc_hook=float).encode
