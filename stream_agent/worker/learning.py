@@ -117,7 +117,8 @@ def expects_rewards(experiment: Experiment) -> bool:
     spec, state = experiment.spec, experiment.state
     if spec.idle_seconds is not None:
         return False
-    return not spec.step.on_request or state.step > state.silence.heard_step
+    asked_at = state.newest.time if state.newest else 0
+    return not spec.step.on_request or asked_at > (state.rewarded_at or 0)
 
 
 def _contest(summary: dict[str, Any]) -> Iterator[Series]:

@@ -142,8 +142,12 @@ def test_the_variables_offer_the_deployment_its_experiments_and_their_arms(stack
 
 def test_the_panels_tell_what_the_traffic_was(stack):
     assert [labels for labels, _ in stack.shown("experiment", "Verdict")] == [{"arm": "stripe"}]
-    (gain,) = stack.figure("experiment", "Gain over an even split")
-    assert 0.05 < gain < 0.6
+
+    def gain():
+        return sum(stack.figure("experiment", "Gain over an even split"))
+
+    # Playing only the best arm would gain 0.3. How soon it nears that depends on the machine.
+    stack.play_until(lambda: 0.1 < gain() < 0.5, "a gain")
     assert stack.figure("operations", "Pins and pauses") == [2]
 
 

@@ -152,6 +152,7 @@ def test_an_experiment_that_waits_for_requests_expects_no_rewards():
     agent = Agent(f"[experiments.e]\n{ARMS}\nstep = {{ on_request = true }}")
     expected = [agent.scrape().value("experiment_expects_rewards")]
     for event in Request("e", "r"), Reward("e", 1, agent.now, step=1):
+        agent.now += 1
         agent.send(event)
         expected.append(agent.scrape().value("experiment_expects_rewards"))
     assert expected == [0, 1, 0]
