@@ -34,7 +34,7 @@ _OTHERS = {
     "add_partitions": 2,
 }
 DECK = AT_POINTS + [(name,) for name, count in _OTHERS.items() for _ in range(count)]
-_OVERLAP = 0.35
+_OVERLAP = 0.7
 
 
 def run(directory, plan, *, seed, rate, workers=2, report=print):
@@ -50,7 +50,7 @@ def run(directory, plan, *, seed, rate, workers=2, report=print):
         for fault in plan(rig):
             started = time.monotonic()
             faults.strike(*fault)
-            # Now and then the next fault falls into this one's recovery.
+            # Otherwise the next fault falls into this one's recovery, or its backlog.
             if chance.random() > _OVERLAP:
                 rig.wait_for_progress()
             struck.append(fault)
@@ -83,7 +83,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--faults", type=int, default=200, help="at least this many")
     parser.add_argument("--rewards", type=int, default=10**6, help="at least this many")
-    parser.add_argument("--rate", type=int, default=1000, help="rewards a second")
+    parser.add_argument("--rate", type=int, default=800, help="rewards a second")
     parser.add_argument("--workers", type=int, default=2, choices=[1, 2, 3])
     parser.add_argument("--seed", type=int, default=1)
     options = parser.parse_args()

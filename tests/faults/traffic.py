@@ -61,7 +61,7 @@ REQUESTED = ["requested.0", "requested.1"]
 TIMED = ["timed.0", "timed.1"]
 BAD = b"not a reward"
 
-_TICK_SECONDS = 0.5
+_TICK_SECONDS = 1.0
 _FUTURE_MILLIS = 1_800_000
 
 
@@ -123,7 +123,8 @@ class Traffic:
             self._follow_decisions()
             for _ in range(self._per_tick):
                 self._send_one()
-            self._send("control", 0, next(self._commands))
+            for command in itertools.islice(self._commands, 2):
+                self._send("control", 0, command)
             self._send(*self._anywhere(), BAD)
             self._producer.poll(0.03)
 
