@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, errors
+from aiokafka.conn import AIOKafkaConnection
 from aiokafka.consumer import fetcher
 from aiokafka.consumer.fetcher import PartitionRecords
 from aiokafka.protocol.transaction import EndTxnRequest
@@ -74,6 +75,19 @@ def _unpack_records(records: PartitionRecords) -> Iterator[Any]:
         yield from _unpack_strictly(records)
 
 
+_close_politely = AIOKafkaConnection.close
+
+
+def _close(connection: AIOKafkaConnection, *args: Any, **options: Any) -> Any:
+    """With a fetch in flight, uvloop would wait 30 s for the broker's half of a TLS goodbye."""
+    writer = connection._writer if connection._ssl_context and connection._requests else None
+    closed = _close_politely(connection, *args, **options)
+    if writer is not None:
+        writer.transport.abort()
+    return closed
+
+
+AIOKafkaConnection.close = _close
 fetcher.MemoryRecords = _Fetched
 PartitionRecords._unpack_records = _unpack_records
 PartitionRecords._contains_abort_marker = _contains_abort_marker

@@ -1,11 +1,17 @@
+import asyncio
 import socketserver
 import threading
 
 import pytest
 import trustme
+import uvloop
+from aiokafka import TopicPartition
 from confluent_kafka.admin import ScramMechanism, UserScramCredentialDeletion
 
 from stream_agent.client import Client
+from stream_agent.config import kafka_config
+from stream_agent.kafka.connection import connection_options
+from stream_agent.kafka.internals import committed_reader
 from stream_agent.local.processes import LOOPBACK
 from tests.admin.support import wait_for
 from tests.security.acls import grant, rights_of
@@ -61,6 +67,24 @@ def test_worker_client_and_commands_get_in_and_show_no_secret(app, secured, tmp_
         succeed("status", app.config_path, "--json"),
         (tmp_path / "export").read_text("latin-1"),
     )
+
+
+def test_a_tls_reader_stops_without_waiting_for_the_fetch_in_flight(app, secured):
+    app.send("rewards", b"the only record")
+    partition = TopicPartition(app.topic("rewards"), 0)
+    options = connection_options(kafka_config(secured.tls(), {}))
+
+    async def stops():
+        reader = committed_reader(options, fetch_max_wait_ms=29_000)
+        await reader.start()
+        reader.assign([partition])
+        reader.seek(partition, 0)
+        await reader.getone()
+        await reader.getmany(timeout_ms=200)
+        done, _ = await asyncio.wait([asyncio.create_task(reader.stop())], timeout=25)
+        return bool(done)
+
+    assert uvloop.run(stops())
 
 
 REFUSALS = {
