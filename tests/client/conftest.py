@@ -30,7 +30,7 @@ def impatient(monkeypatch):
     monkeypatch.setattr(follower, "_PULSE_PATIENCE_SECONDS", 0.5)
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="module")
 def live(kafka, tmp_path_factory):
     """One running worker for many tests, which keep apart by their experiments' names."""
     with Deployment(kafka.bootstrap_servers, tmp_path_factory.mktemp("live")) as deployment:

@@ -9,6 +9,8 @@ from tests.support.deployment import wait_until
 def test_kcat_and_the_java_client_work_as_the_page_says(app):
     assert shutil.which("kcat"), "install kcat"
     page = Page("docs/other-languages.md", app)
+    # Java starts sooner with only its quick compiler.
+    page.environment["JAVA_TOOL_OPTIONS"] = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
     worker = page.start_worker()
 
     def gateway():
