@@ -104,7 +104,7 @@ class HctAuto(Policy[Box, NoOptions]):
             "It starts in the middle of each range, and may try any value up to the ends.",
             "It plays the best setting so far on most steps, and probes others in between.",
             "With little noise it nears the top of a smooth curve in about "
-            f"{100 * len(self._box.parameters)} steps; noisy rewards take thousands.",
+            f"{150 * len(self._box.parameters)} steps; noisy rewards take thousands.",
             f"It keeps at most {MAX_SITES} settings.",
         ]
 
