@@ -47,7 +47,7 @@ class Adoption:
         ):
             roster.expired[name] = max(self.last_steps[name], roster.expired.get(name, 0))
             ledger.touch([name])
-        ledger.touch(roster.configure(Catalog(self.config.experiments), is_home, out.now, out))
+        ledger.adopt(Catalog(self.config.experiments), is_home, out)
         if len(roster.active) > capacity:
             raise UserError(
                 f"partition {partition} would hold {len(roster.active):,} experiments, and "

@@ -1,6 +1,7 @@
 """Creates an app's missing topics, and checks that those which exist are safe to use."""
 
 import asyncio
+import contextlib
 import logging
 
 import msgspec
@@ -10,9 +11,12 @@ from aiokafka.admin import NewPartitions, NewTopic
 from stream_agent.errors import ConfigError, UserError
 from stream_agent.kafka.cluster import Cluster, Layout
 from stream_agent.kafka.connection import denial
+from stream_agent.kafka.internals import committed_reader
 from stream_agent.kafka.retention import check_retention
 
 log = logging.getLogger(__name__)
+
+_PAST_ANY_END = 2**62
 
 
 async def provision(cluster: Cluster) -> int:
@@ -38,6 +42,7 @@ async def provision(cluster: Cluster) -> int:
     await _ensure(cluster, dict.fromkeys(others, homes))
     await check_retention(cluster)
     await _check_trimming(cluster)
+    await _check_reading(cluster)
     return homes
 
 
@@ -98,6 +103,23 @@ async def _create(cluster: Cluster, partitions: dict[str, int]) -> None:
     for described in await cluster.admin.describe_topics(list(partitions)):
         if errors.for_code(described["error_code"]) is errors.TopicAuthorizationFailedError:
             raise denial(f"access to the topic {described['topic']}")
+
+
+async def _check_reading(cluster: Cluster) -> None:
+    """Read nothing, to learn now and not at the first recovery whether the worker may."""
+    topics = cluster.topics
+    partitions = [TopicPartition(t, 0) for t in (topics.journal, topics.state, topics.forwarded)]
+    reader = committed_reader(cluster.options, fetch_max_wait_ms=0)
+    try:
+        await reader.start()
+        reader.assign(partitions)
+        for partition in partitions:
+            reader.seek(partition, _PAST_ANY_END)
+        for partition in partitions:
+            with contextlib.suppress(errors.OffsetOutOfRangeError, TimeoutError):
+                await asyncio.wait_for(reader.getone(partition), 5)
+    finally:
+        await reader.stop()
 
 
 async def _check_trimming(cluster: Cluster) -> None:

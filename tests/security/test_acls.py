@@ -4,7 +4,7 @@ import pytest
 
 from stream_agent.client import Client
 from tests.admin.support import wait_for
-from tests.security.acls import grant, rights_of
+from tests.security.acls import Right, grant, rights_of
 from tests.security.secured import new_user
 from tests.support import topics
 from tests.support.deployment import Deployment, wait_until
@@ -19,6 +19,8 @@ step = { on_request = true }
 """
 # A worker takes seconds to start, so it goes without one right of each row.
 WORKER_SAMPLE = list({(each.operation, each.kind): each for each in rights_of("worker")}.values())
+# A new app has nothing to recover, so only a check at the start finds that this one is missing.
+WORKER_SAMPLE.append(Right("Read", "topic", "APP.state"))
 
 
 def log_in(app, secured, rights, without=None):
