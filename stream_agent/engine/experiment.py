@@ -100,8 +100,7 @@ class Experiment:
         out.counts[_ACCEPTED] += 1
         arm = step.decision.arm
         if isinstance(arm, str) and (arm_tally := tally.arms.get(arm)):
-            arm_tally.rewards += 1
-            arm_tally.total += value
+            arm_tally.add(value)
 
         if step.count >= spec.step.quota:
             if step.decision.request_id is not None:

@@ -11,6 +11,8 @@ from stream_agent.engine.spec import Spec
 from stream_agent.engine.steps import Step
 from stream_agent.policies.spaces import Arm
 
+_RECENT_REWARDS = 8
+
 
 class ArmTally(Struct, array_like=True, gc=False):
     """An arm's decisions, its accepted rewards, and their sum in the user's units."""
@@ -18,6 +20,14 @@ class ArmTally(Struct, array_like=True, gc=False):
     decisions: int = 0
     rewards: int = 0
     total: float = 0.0
+    recent: float | None = None
+    """A moving average that shows an outage within a few rewards, whatever the policy."""
+
+    def add(self, reward: float) -> None:
+        self.rewards += 1
+        self.total += reward
+        recent = self.recent
+        self.recent = reward if recent is None else recent + (reward - recent) / _RECENT_REWARDS
 
 
 class Tally(Struct):

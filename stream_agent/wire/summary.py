@@ -55,6 +55,7 @@ def _arms(report: ArmsReport, units: RewardSpec, tallies: dict[str, ArmTally]) -
             "decisions": tally.decisions,
             "rewards": tally.rewards,
             "mean_reward": tally.total / tally.rewards if tally.rewards else None,
+            "recent_reward": tally.recent,
         }
     return {
         "winner": report.winner,

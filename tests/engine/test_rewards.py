@@ -158,3 +158,11 @@ def test_steps_past_the_horizon_go_on_with_the_best_arm():
     draw = random.Random(0).random
     played = driver.play(600, lambda arm: draw() < (0.9 if arm == "c" else 0.1))
     assert set(played[400:]) == {"c"}
+
+
+def test_the_recent_reward_shows_an_outage_that_the_mean_hides():
+    driver = Driver(arms(names=["a"]))
+    driver.play(400, lambda _: 1)
+    driver.play(20, lambda _: 0)
+    arm = driver.summary()["arms"]["a"]
+    assert arm["recent_reward"] < 0.1 < 0.9 < arm["mean_reward"]

@@ -1,0 +1,53 @@
+"""What any release stored opens, whole, in this one."""
+
+import msgspec
+import pytest
+
+from stream_agent.engine.snapshot import FORMAT_VERSION
+from stream_agent.wire.records import PlainRecord, unpack
+from tests.support.driver import Driver
+from tests.wire.record_fixture import FIXTURES, Fixture, summaries
+
+FACTS = ["policy", "step", "playing", "rewards", "mean_reward", "late", "pin", "paused"]
+
+
+@pytest.fixture(params=range(1, FORMAT_VERSION + 1))
+def stored(request):
+    content = (FIXTURES / f"format-{request.param}.msgpack").read_bytes()
+    return msgspec.msgpack.decode(content, type=Fixture)
+
+
+def facts(all_summaries):
+    return {name: [each[fact] for fact in FACTS] for name, each in all_summaries.items()}
+
+
+def pulls(summary):
+    estimates = summary["arms"].values() if "arms" in summary else summary["leaves"]
+    return [each["pulls"] for each in estimates]
+
+
+def test_snapshots_open_with_all_that_was_learned(stored):
+    journal = stored.journal[: stored.journal_at_snapshots]
+    driver = Driver(stored.config, stored.snapshots_only, journal)
+    opened, expected = summaries(driver), stored.summaries_at_snapshots
+    assert facts(opened) == facts(expected)
+    assert {name: pulls(opened[name]) for name in opened} == {n: pulls(expected[n]) for n in opened}
+    roster = driver.ledger.roster
+    assert (list(roster.retired), roster.expired) == (["retired"], {"idle.gone": 2})
+
+
+def test_the_journal_replays_and_every_experiment_goes_on(stored):
+    driver = Driver(stored.config, stored.snapshots_only, stored.journal)
+    assert facts(summaries(driver)) == facts(stored.summaries_at_end)
+    assert driver.decisions == []
+    for name, before in stored.summaries_at_end.items():
+        driver.reward(1, experiment=name, step=before["step"], id=f"{driver.now - 250}")
+        driver.reward(1, experiment=name, step=before["step"], id="new")
+        after = driver.summary(name)
+        assert (after["rewards"], after["duplicates"]) == (before["rewards"] + 1, 1)
+    assert driver.request("r5", experiment="asked")["step"] == 6
+
+
+def test_a_forwarded_record_opens(stored):
+    (record,) = unpack(PlainRecord("forwarded", 0, 0, 0, None, stored.forwarded)).records
+    assert record == PlainRecord("t", 1, 2, 3, b"k", b"v", [("h", b"1")])
