@@ -8,7 +8,7 @@ PIP_INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 help:
 	@echo "make demo         watch the worker learn, on a local Apache Kafka"
 	@echo "make test         run the tests; ARGS='tests/local -x' goes to pytest"
-	@echo "make faults       200 crashes and broker faults over a million rewards; about 20 minutes"
+	@echo "make faults       200 crashes and broker faults over a million rewards; about 25 minutes"
 	@echo "make lint         check style, formatting, types and the layers of imports"
 	@echo "make constraints  lock the dependencies again; ARGS=--upgrade takes newer versions"
 
