@@ -116,11 +116,18 @@ def _detail(summary: Summary, everything: bool) -> Iterator[str]:
     else:
         title, estimates = "SETTING", summary["leaves"]
     estimates = sorted(estimates, key=lambda each: -each["pulls"])
+    recent = ["RECENT"] if "arms" in summary else []
     rows = [
-        [describe_arm(each["arm"]), f"{each['pulls']:,}", _interval(each), _note(each, summary)]
+        [
+            describe_arm(each["arm"]),
+            f"{each['pulls']:,}",
+            _interval(each),
+            *([_recent(each)] if recent else []),
+            _note(each, summary),
+        ]
         for each in estimates[: None if everything else _DETAIL_ROWS]
     ]
-    yield from _table((title, "PULLS", "MEAN [LOW, HIGH]", ""), rows)
+    yield from _table((title, "PULLS", "MEAN [LOW, HIGH]", *recent, ""), rows)
     if hidden := len(estimates) - len(rows):
         yield f"... and {hidden:,} more with fewer pulls. --all shows them."
 
@@ -134,6 +141,10 @@ def _note(estimate: Summary, summary: Summary) -> str:
         "eliminated": estimate.get("eliminated"),
     }
     return ", ".join(note for note, applies in notes.items() if applies)
+
+
+def _recent(arm: Summary) -> str:
+    return "-" if arm["recent_reward"] is None else _number(arm["recent_reward"])
 
 
 def _interval(estimate: Summary | None) -> str:
