@@ -75,7 +75,9 @@ class Experiment:
         value = reward.value
         if not spec.reward.min <= value <= spec.reward.max:
             value = self._clip(value)
-        step = self._step_of(reward)
+        step = self.current
+        if step is None or reward.step != state.step or reward.arm is not None:
+            step = self._step_of(reward)
 
         tally = state.tally
         state.active_at = state.rewarded_at = now
@@ -287,8 +289,10 @@ class Experiment:
             controls.expire_pin(now)
         if controls.pin is not None and (eligible is None or controls.pin.arm in eligible):
             choice, pick = None, Choice(controls.pin.arm, "pinned")
+        elif controls.paused or spec.guard.bounds_shares:
+            choice = pick = self._choose_within_bounds(controls.playable(spec, eligible))
         else:
-            choice = pick = self._choose(controls.playable(spec, eligible))
+            choice = pick = self.policy.choose(eligible)
         arm, reason = pick.arm, pick.reason
 
         state.previous_arm = state.newest.arm if state.newest else None
@@ -314,7 +318,7 @@ class Experiment:
         out.decisions.append(decision)
         return step
 
-    def _choose(self, eligible: Set[str] | None) -> Choice:
+    def _choose_within_bounds(self, eligible: Set[str] | None) -> Choice:
         if not self.spec.guard.bounds_shares:
             return self.policy.choose(eligible)
         choice = self.policy.choose(self.state.shares.narrow(self.spec, eligible))

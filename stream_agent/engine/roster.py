@@ -50,15 +50,11 @@ class Roster:
 
     def accept(self, event: Input, now: int, out: Effects, log: list[Event]) -> None:
         """Apply a user's event, making its experiment if need be, and log what was applied."""
-        experiment = self.active.get(event.experiment)
-        if experiment is None:
-            self._accept_first(event, now, out, log)
-            return
-        if type(event) is Reward:
-            experiment.reward(event, now, out)
-        else:
+        if event.experiment in self.active:
             self.apply(event, now, out)
-        log.append(event)
+            log.append(event)
+        else:
+            self._accept_first(event, now, out, log)
 
     def apply(self, event: Event, now: int, out: Effects) -> None:
         name = event.experiment

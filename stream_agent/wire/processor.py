@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 
-from stream_agent.engine.events import Command, Effects, Event, Input, Rejected
+from stream_agent.engine.events import Command, Effects, Event, Input, Rejected, Reward
 from stream_agent.engine.roster import Roster
 from stream_agent.wire.decode import DECODERS
 from stream_agent.wire.encode import Receipt, Rejection
@@ -67,12 +67,17 @@ class Processor:
         self.roster.run_timers(out.now, watermark, out, out.events)
 
     def _apply(self, kind: Kind, group: list[tuple[Input, Record]], out: Output) -> list[Rejection]:
-        accept, now, events, decisions = self.roster.accept, out.now, out.events, out.decisions
+        now, events, decisions = out.now, out.events, out.decisions
+        experiment = self.roster.active.get(group[0][0].experiment)
         rejections = []
         for event, record in group:
             published, refusal = len(decisions), None
             try:
-                accept(event, now, out, events)
+                if experiment is not None and type(event) is Reward:
+                    experiment.reward(event, now, out)
+                    events.append(event)
+                else:
+                    self.roster.accept(event, now, out, events)
             except Rejected as error:
                 refusal = str(error)
                 rejections.append(Rejection(record, kind, error.cause, refusal))
