@@ -61,7 +61,7 @@ def latency(rig: Rig, rate: int, seconds: float, warm_up: float = 3.0) -> tuple[
 
     Open loop: rewards go out on a fixed schedule, whether or not the job keeps up.
     """
-    load, producer, reader = rig.workload, rig.producer(linger_ms=0), rig.reader()
+    load, producer, reader = rig.workload, rig.producer(linger_ms=5), rig.reader()
     rig.start(commit_seconds=0.05)
     for index in range(load.experiments):
         rig.send(producer, index)
