@@ -1,6 +1,7 @@
 """The one writer of a partition, and the one function that commits for it."""
 
 import asyncio
+import time
 from collections.abc import Iterable, Iterator
 from typing import Self, TypeAlias
 
@@ -21,6 +22,8 @@ Outgoing: TypeAlias = tuple[bytes | None, bytes | None, Headers, int]
 _BATCH_BYTES = 900_000
 _COMMIT_SECONDS = 45
 _KEPT_AGE_MILLIS = 86_400_000
+_REST_SECONDS = 0.005
+"""Kafka ends a transaction after it answers, and one that comes too soon is put off for 20 ms."""
 
 
 class Writer:
@@ -42,6 +45,7 @@ class Writer:
             retry_backoff_ms=50,
         )
         never_repeat_a_commit(self._producer)
+        self._rested_at = 0.0
 
     async def __aenter__(self) -> Self:
         try:
@@ -69,18 +73,21 @@ class Writer:
             writes[TopicPartition(self._topics.state, self._partition)] = _stamped(state)
         positions = {source: ledger.positions[source] for source in sources}
 
+        await asyncio.sleep(max(0.0, self._rested_at - time.monotonic()))
         async with asyncio.timeout(_COMMIT_SECONDS):
             await self._producer.begin_transaction()
             # aiokafka would commit a transaction in which a send has failed, so each is awaited.
             sends = [asyncio.create_task(self._send(*write)) for write in writes.items()]
-            offsets = asyncio.create_task(self._send_positions(positions))
             try:
-                await asyncio.gather(*sends, offsets)
+                await asyncio.gather(*sends)
             finally:
-                for task in (*sends, offsets):
+                for task in sends:
                     task.cancel()
+            # Sent together, Kafka now and then refuses one of them, and the retry waits 50 ms.
+            await self._send_positions(positions)
             await self._producer.commit_transaction()
         ledger.offset = sends[0].result()
+        self._rested_at = time.monotonic() + _REST_SECONDS
 
     async def confirm(self) -> None:
         """Raise one of KAFKA_FAULTS if a later writer has fenced this one. It changes nothing."""
