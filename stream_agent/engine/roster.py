@@ -72,8 +72,9 @@ class Roster:
             case Expire():
                 self.expired[name] = self.active.pop(name).state.step
 
-    def run_timers(self, now: int, watermark: int, out: Effects, log: list[Event]) -> None:
-        """Apply and log a Tick or an Expire for each experiment that is due."""
+    def run_timers(self, now: int, watermark: int, out: Effects) -> list[Event]:
+        """Apply and return a Tick or an Expire for each experiment that is due."""
+        applied: list[Event] = []
         names = dict.fromkeys(self.by_clock.pop_due(now) + self.by_watermark.pop_due(watermark))
         for name in names:
             if (experiment := self.active.get(name)) is None:
@@ -86,8 +87,9 @@ class Roster:
             else:
                 continue
             self.apply(event, now, out)
-            log.append(event)
+            applied.append(event)
         self.schedule(names)
+        return applied
 
     def schedule(self, names: Iterable[str]) -> None:
         """Set the timers of experiments that have changed."""

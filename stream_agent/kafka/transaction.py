@@ -100,10 +100,10 @@ class Writer:
         topics, now = self._topics, wall_clock()
         writes: dict[TopicPartition, Iterable[Outgoing]] = {}
         if decisions := out.to_publish():
-            writes[TopicPartition(topics.decisions, self._partition)] = [
+            writes[TopicPartition(topics.decisions, self._partition)] = (
                 (decision.experiment.encode(), decision_value(decision), (), now)
                 for decision in decisions
-            ]
+            )
         if out.rejections:
             writes[TopicPartition(topics.rejected, self._partition)] = _rejected(out, now)
         if out.receipts:

@@ -83,7 +83,7 @@ class Ledger:
 
     def _entry(self, out: Output) -> list[KeyValue]:
         self.now = out.now
-        self.touch({event.experiment: None for event in out.events})
+        self.touch(out.changed)
         self.sequence += 1
         published = [(d.experiment, d.step, d.arm) for d in out.decisions]
         positions = [(*source, offset) for source, offset in self.positions.items()]

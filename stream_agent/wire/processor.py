@@ -1,5 +1,6 @@
 """Records in, results out. The worker and `pipe` differ only in where they get and put them."""
 
+from array import array
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 
@@ -13,18 +14,20 @@ from stream_agent.wire.records import Kind, Record
 class Output(Effects):
     """All that one batch brings about, at one moment. The worker commits it whole or not at all."""
 
-    __slots__ = ("cue_times", "events", "forwards", "now", "receipts", "rejections")
+    __slots__ = ("changed", "cue_times", "events", "forwards", "now", "receipts", "rejections")
 
     def __init__(self, now: int) -> None:
         super().__init__()
         self.now = now
         self.events: list[Event] = []
         """What was applied, in order."""
+        self.changed: dict[str, None] = {}
+        """The experiments of those events, as an ordered set."""
         self.rejections: list[Rejection] = []
         self.receipts: list[Receipt] = []
         self.forwards: defaultdict[tuple[int, Kind], list[Record]] = defaultdict(list)
         """Records whose experiment lives in another partition, by that partition."""
-        self.cue_times: list[int] = []
+        self.cue_times = array("q")
         """The timestamp of each record that set off a decision."""
 
 
@@ -56,19 +59,23 @@ class Processor:
                 groups[event.experiment].append((event, record))
         for name, group in groups.items():
             if name in self.roster.active or self.is_home(name):
-                rejections += self._apply(kind, group, out)
+                rejections += self._apply(name, kind, group, out)
             else:
                 out.forwards[self._home_of(name), kind] += [record for _, record in group]
         out.rejections += sorted(rejections, key=lambda rejection: rejection.record.offset)
 
     def finish(self, watermark: int, out: Output) -> None:
         """Close a batch: do what is due, now that its rewards have reached their steps."""
-        self.roster.schedule({event.experiment for event in out.events})
-        self.roster.run_timers(out.now, watermark, out, out.events)
+        self.roster.schedule(out.changed)
+        for event in self.roster.run_timers(out.now, watermark, out):
+            out.events.append(event)
+            out.changed[event.experiment] = None
 
-    def _apply(self, kind: Kind, group: list[tuple[Input, Record]], out: Output) -> list[Rejection]:
+    def _apply(
+        self, name: str, kind: Kind, group: list[tuple[Input, Record]], out: Output
+    ) -> list[Rejection]:
         now, events, decisions = out.now, out.events, out.decisions
-        experiment = self.roster.active.get(group[0][0].experiment)
+        experiment = self.roster.active.get(name)
         rejections = []
         for event, record in group:
             published, refusal = len(decisions), None
@@ -85,4 +92,6 @@ class Processor:
                 out.receipts.append(Receipt(event, refusal))
             elif len(decisions) > published:
                 out.cue_times.append(record.timestamp)
+        if len(rejections) < len(group):
+            out.changed[name] = None
         return rejections

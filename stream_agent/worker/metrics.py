@@ -1,6 +1,6 @@
 """The pipeline's counters and histograms. Each moves only after the commit that it counts."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from importlib.metadata import version
 from typing import get_args
 
@@ -28,7 +28,7 @@ class _Latency(Collector):
         self._counts = np.zeros(len(_SECONDS) + 1, dtype=np.int64)
         self._sum = 0.0
 
-    def observe(self, now: int, timestamps: list[int]) -> None:
+    def observe(self, now: int, timestamps: Sequence[int]) -> None:
         # Clipped, so that a record stamped in 1970 or 2099 does not swamp the sum.
         seconds = ((now - np.array(timestamps, dtype=np.float64)) / 1000).clip(0, 3600)
         self._counts += np.bincount(np.searchsorted(_SECONDS, seconds), minlength=len(self._counts))
