@@ -6,12 +6,14 @@ from the start of that stream, so that each run lasts several seconds.
 
 import argparse
 import contextlib
-import statistics
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import astuple
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
 
 from benchmarks.stream import measure
 from benchmarks.stream.rig import BARE, FAUST, OURS, QUIX, Rig, Workload
@@ -27,56 +29,86 @@ WORKLOADS = [
     Workload(100, per_step=1000),
     Workload(10_000, per_step=1000),
 ]
-HEAD = "| Experiments × decisions per reward | Job | Rewards/s | CPU µs per reward | Peak MB |"
 
 NewRig = Callable[[str, Workload], Rig]
 
 
-def table(title: str, head: str) -> None:
-    print(f"\n{title}\n\n{head}\n{'|---' * (head.count('|') - 1)}|", flush=True)
+def table(title: str, runs: int, columns: str) -> None:
+    head = f"| Experiments × decisions per reward | Job | {columns} |"
+    print(f"\n{title}, median of {runs}\n\n{head}\n{'|---' * (head.count('|') - 1)}|", flush=True)
 
 
-def drain_row(
-    new_rig: NewRig, job: str, load: Workload, *, runs: int = 1, times: int = 1, workers: int = 1
-) -> None:
-    """Print the median of some runs."""
-    results = []
-    for _ in range(runs):
-        with new_rig(job, load) as rig:
-            results.append(astuple(measure.drain(rig, BACKLOG[job] * times, workers)))
-    rate, cpu, peak = map(statistics.median, zip(*results, strict=True))
-    label = f"{load}, backlog × {times}" if times > 1 else str(load)
-    who = f"{workers} × {job}" if workers > 1 else job
-    print(f"| {label} | {who} | {rate:,.0f} | {cpu:.1f} | {peak:.0f} |", flush=True)
+class Case(NamedTuple):
+    """One row of a table. `times` multiplies the job's backlog."""
+
+    job: str
+    load: Workload = Workload()
+    times: int = 1
+    workers: int = 1
+
+    def __str__(self) -> str:
+        load = f"{self.load}, backlog × {self.times}" if self.times > 1 else self.load
+        return f"{load} | {f'{self.workers} × ' if self.workers > 1 else ''}{self.job}"
+
+
+def rounds(
+    new_rig: NewRig, cases: list[Case], runs: int, run: Callable[[Rig, Case], tuple[float, ...]]
+) -> Iterator[tuple[Case, np.ndarray]]:
+    """Each case's results, a row a run. They take turns, so that a slow minute slows them all."""
+    results = {case: [] for case in cases}
+    for case in cases * runs:
+        with new_rig(case.job, case.load) as rig:
+            results[case].append(run(rig, case))
+    return ((case, np.array(rows)) for case, rows in results.items())
+
+
+def drain_table(title: str, new_rig: NewRig, cases: list[Case], runs: int) -> None:
+    def drain(rig: Rig, case: Case) -> tuple[float, ...]:
+        return astuple(measure.drain(rig, BACKLOG[case.job] * case.times, case.workers))
+
+    table(title, runs, "Rewards/s | Range | CPU µs per reward | Peak MB")
+    for case, results in rounds(new_rig, cases, runs, drain):
+        rate, cpu, peak = np.median(results, axis=0)
+        spread = f"{results[:, 0].min():,.0f} to {results[:, 0].max():,.0f}"
+        print(f"| {case} | {rate:,.0f} | {spread} | {cpu:.1f} | {peak:.0f} |", flush=True)
 
 
 def headline(new_rig: NewRig, options: argparse.Namespace) -> None:
-    table(f"Draining a backlog, median of {options.runs}", HEAD)
-    for job in options.jobs:
-        drain_row(new_rig, job, Workload(), runs=options.runs)
+    drain_table("Draining a backlog", new_rig, [*map(Case, options.jobs)], options.runs)
 
 
 def workloads(new_rig: NewRig, options: argparse.Namespace) -> None:
-    table("Other workloads", HEAD)
-    for load in WORKLOADS:
-        # The peers keep state by input partition, so where a key lands costs them nothing.
-        for job in [job for job in options.jobs if job == OURS or not load.scattered]:
-            drain_row(new_rig, job, load)
+    # The peers keep state by input partition, so where a key lands costs them nothing.
+    cases = [
+        Case(job, load)
+        for load in WORKLOADS
+        for job in options.jobs
+        if job == OURS or not load.scattered
+    ]
+    drain_table("Other workloads", new_rig, cases, options.runs)
 
 
-def scaling(new_rig: NewRig, _: argparse.Namespace) -> None:
-    table("A longer backlog, and a second worker", HEAD)
-    drain_row(new_rig, OURS, Workload(), times=10)
-    drain_row(new_rig, OURS, Workload(), times=3, workers=2)
+def scaling(new_rig: NewRig, options: argparse.Namespace) -> None:
+    cases = [
+        Case(OURS),
+        Case(OURS, Workload(10_000)),
+        Case(OURS, times=10),
+        Case(OURS, Workload(10_000), times=10),
+        Case(OURS, times=3, workers=2),
+    ]
+    drain_table("More experiments, backlog and workers", new_rig, cases, options.runs)
 
 
 def latency(new_rig: NewRig, options: argparse.Namespace) -> None:
-    table("Latency at 1,000 rewards a second", "| Experiments | Job | p50 ms | p99 ms |")
-    cases = [(job, Workload()) for job in options.jobs]
-    for job, load in [*cases, (OURS, Workload(scattered=True)), (OURS, Workload(10_000))]:
-        with new_rig(job, load) as rig:
-            median, tail = measure.latency(rig, rate=1000, seconds=15)
-        print(f"| {load} | {job} | {median:.0f} | {tail:.0f} |", flush=True)
+    def delays(rig: Rig, _: Case) -> tuple[float, float]:
+        return measure.latency(rig, rate=1000, seconds=15)
+
+    table("Latency at 1,000 rewards a second", options.runs, "p50 ms | p99 ms")
+    others = Workload(1), Workload(scattered=True), Workload(10_000)
+    cases = [*map(Case, options.jobs), *(Case(OURS, load) for load in others)]
+    for case, results in rounds(new_rig, cases, options.runs, delays):
+        median, tail = np.median(results, axis=0)
+        print(f"| {case} | {median:.0f} | {tail:.0f} |", flush=True)
 
 
 def idle(new_rig: NewRig, _: argparse.Namespace) -> None:
@@ -90,7 +122,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
     parser.add_argument("--jobs", nargs="+", choices=BACKLOG, default=list(BACKLOG))
-    parser.add_argument("--runs", type=int, default=3, help="of the headline workload")
+    parser.add_argument("--runs", type=int, default=3, help="of each case")
     options = parser.parse_args()
     with contextlib.ExitStack() as stack:
         directory = Path(stack.enter_context(tempfile.TemporaryDirectory()))
