@@ -47,6 +47,9 @@ class Parameter(Struct, frozen=True, forbid_unknown_fields=True):
         if self.step is not None:
             last = math.floor((self.max - self.min) / self.step + 1e-9)
             value = self.min + self.step * min(last, round((value - self.min) / self.step))
+            # Rounding to digits would keep what is left of -0.3 + 3 * 0.1, which is 5.6e-17.
+            if self.min < 0 and abs(value) < -self.min * 1e-14:
+                value = 0.0
         # Twelve digits survive any JSON library, so a reward can name its setting exactly.
         value = min(self.max, max(self.min, float(f"{value:.12g}")))
         return int(value) if self.is_whole else value

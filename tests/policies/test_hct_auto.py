@@ -125,6 +125,13 @@ def test_no_leaf_is_split_below_a_step():
     assert [leaf.arm["x"] for leaf in agent.report().leaves] == [0, 0.25, 0.5, 0.75, 1]
 
 
+@pytest.mark.parametrize(("end", "step"), [(0.3, 0.1), (0.15, 0.05), (0.7, 0.1)])
+def test_a_stepped_range_across_zero_plays_exactly_zero(end, step):
+    agent = start(Box({"x": Parameter(min=-end, max=end, step=step)}))
+    play(agent, lambda step, x: 1 - abs(x), 300)
+    assert agent.best() == {"x": 0}
+
+
 def test_switches_are_few_and_most_steps_exploit_the_best():
     agent = start()
     luck = np.random.default_rng(0).normal(0, 0.05, 50_000).tolist()
