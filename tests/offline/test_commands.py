@@ -185,6 +185,8 @@ def test_a_report_on_parameters_draws_the_tree(tmp_path, scenario, axis):
     assert "thompson" in traffic
     assert axis in tree.split()
     assert "thompson" not in tree
+    assert "$" not in traffic + tree
+    assert ("10,000" in traffic and "10,000" in tree) == (scenario == "timeout")
 
 
 def test_plots_are_saved_as_png_even_for_one_row(save, tmp_path):

@@ -6,8 +6,10 @@ from typing import cast
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
+from matplotlib.ticker import NullFormatter, StrMethodFormatter
 
 from stream_agent.offline.comparison import Comparison
 from stream_agent.offline.report import style
@@ -46,6 +48,13 @@ def _values(parameter: Parameter, count: int) -> list[float]:
     return [parameter.at(position) for position in np.linspace(0, 1, count).tolist()]
 
 
+def _label_plainly(axis: Axis) -> None:
+    """A log axis labels its ticks in TeX, which the style shows as raw text."""
+    if axis.get_scale() == "log":
+        axis.set_major_formatter(StrMethodFormatter("{x:,g}"))
+        axis.set_minor_formatter(NullFormatter())
+
+
 def _settings(comparison: Comparison, space: Box) -> Plot:
     runs, best = style.learners(comparison), cast(Setting, comparison.world().best_arm)
     steps, count = len(runs[0].picks), len(space.parameters)
@@ -59,6 +68,7 @@ def _settings(comparison: Comparison, space: Box) -> Plot:
             axes.scatter(sample, values, s=4, color=style.BLUE, alpha=0.35, lw=0, rasterized=True)
             axes.axhline(best[name], color=_ORANGE, linestyle=":", linewidth=1.2)
             axes.set(yscale=parameter.scale, ylim=(parameter.min, parameter.max))
+            _label_plainly(axes.yaxis)
             style.narrow_step_axis(axes, steps)
             if row == 0:
                 axes.set_title(style.short(run.contender.label))
@@ -92,6 +102,7 @@ def _line(comparison: Comparison, space: Box, trees: list[tuple[Run, list[Leaf]]
         above.set_title(style.short(run.contender.label))
         _cells(below, name, leaves)
         below.set(xlabel=name, xscale=parameter.scale, xlim=(parameter.min, parameter.max))
+        _label_plainly(below.xaxis)
     grid[0].set_ylabel("mean reward")
     grid[len(trees)].set_ylabel("depth")
     grid[len(trees)].set_ylim(max(leaf.depth for _, leaves in trees for leaf in leaves) + 0.3, 0)
@@ -130,6 +141,8 @@ def _plane(comparison: Comparison, space: Box, trees: list[tuple[Run, list[Leaf]
         )
         axes.scatter(best[x], best[y], s=40, color=style.BLUE, ec="white", zorder=4, clip_on=False)
         axes.set(xlabel=x, xscale=first.scale, yscale=second.scale)
+        _label_plainly(axes.xaxis)
+        _label_plainly(axes.yaxis)
         axes.set_title(style.short(run.contender.label))
     grid[0].set_ylabel(y)
     return figure
