@@ -33,12 +33,29 @@ class Lead(Struct, frozen=True):
         return self.size > self.margin
 
 
+def step_leads(ours: Series, theirs: Series, reward: RewardSpec) -> Series:
+    """How much better `ours` is at each step. Their mean is the gap between the two means.
+
+    Steps with a lost reward cannot just be left out. Both rewards come more often when both
+    policies picked the same cell, so that would shrink every lead towards 0.
+    """
+    return direction(reward) * (_without_gaps(ours) - _without_gaps(theirs))
+
+
+def _without_gaps(rewards: Series) -> Series:
+    """The mean stands in for a lost reward, and the others weigh more to keep its error."""
+    known = ~np.isnan(rewards)
+    if known.all() or not known.any():
+        return rewards
+    mean = rewards[known].mean()
+    return np.where(known, mean + (rewards - mean) / known.mean(), mean)
+
+
 def lead(ours: Series, theirs: Series, reward: RewardSpec) -> Lead:
     """Neighbouring steps are not independent, so the margin comes from the means of long blocks."""
-    differences = direction(reward) * (ours - theirs)
-    differences = differences[~np.isnan(differences)]
-    if len(differences) < _BLOCKS:
-        return Lead(float(differences.mean()) if len(differences) else math.nan, math.inf)
+    differences = step_leads(ours, theirs, reward)
+    if min(np.isfinite(ours).sum(), np.isfinite(theirs).sum()) < _BLOCKS:
+        return Lead(float(differences.mean()), math.inf)
     blocks = [block.mean() for block in np.array_split(differences, _BLOCKS)]
     error = float(np.std(blocks, ddof=1)) / math.sqrt(_BLOCKS)
     return Lead(float(differences.mean()), _STUDENT_95 * error)
@@ -83,10 +100,11 @@ def advise(
     policy, other = ("tracker", "remix-auto") if follow else ("remix-auto", "tracker")
     found = compare(policy, other)
     outcome = f"It did {'better' if found.size >= 0 else 'worse'} than {other} by {amount(found)}"
-    reasons = [
-        f"{outcome}." if found.is_clear else f"{outcome}, which may be chance.",
-        _explain_streaks(correlation, delay),
-    ]
+    if not found.size:
+        outcome = f"It did as well as {other}"
+    elif not found.is_clear:
+        outcome += ", which may be chance"
+    reasons = [f"{outcome}.", _explain_streaks(correlation, delay)]
     if not follow:
         reasons.append("remix-auto looks for the best arm in the long run, and says when it knows.")
     elif correlation is None:

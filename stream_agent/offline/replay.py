@@ -9,7 +9,7 @@ import numpy as np
 
 from stream_agent.engine.spec import RewardSpec
 from stream_agent.errors import UserError
-from stream_agent.offline.advice import advise, lead
+from stream_agent.offline.advice import advise, lead, step_leads
 from stream_agent.offline.comparison import Comparison, direction, number_format
 from stream_agent.offline.contenders import line_up
 from stream_agent.offline.runner import Progress, Run, Series, checkpoints, part_of, play
@@ -110,7 +110,7 @@ def replay(
         world=lambda: world,
         runs=list(runs.values()),
         gain={
-            label: direction(reward) * np.nancumsum(run.rewards - fixed)[None, marks]
+            label: np.nancumsum(step_leads(run.rewards, fixed, reward))[None, marks]
             for label, run in runs.items()
         },
     )
@@ -142,7 +142,7 @@ def _describe(table: Table, reward: RewardSpec, delay: int) -> list[str]:
     better = "higher" if reward.goal == "maximize" else "lower"
     lines = [
         f"{steps:,} steps of {listed}.",
-        f"Rewards run from {reward.min:g} to {reward.max:g}, and {better} is better. "
+        f"The reward range is {reward.min:g} to {reward.max:g}, and {better} is better. "
         f"Delay: {delay:,}.",
     ]
     if table.left_out:

@@ -76,6 +76,18 @@ def test_an_empty_cell_is_lost_and_not_a_zero(save):
     assert (found["mean_reward"], found["lost"], found["pulls"]["a"]) == (1, 10, 20)
 
 
+@pytest.mark.parametrize("kept", [1, 2])
+def test_leads_are_not_shrunk_by_empty_cells(save, kept):
+    rows = steady()
+    rows[np.random.default_rng(1).random(rows.shape).argsort() >= kept] = np.nan
+    text = command("replay", save(rows))
+    found = re.search(r"uniform +(\S+) +(\S+) ± (\S+)", text)
+    mean, lead, margin = map(float, found.groups())
+    assert lead == pytest.approx(mean - np.nanmean(rows[:, 1]), abs=2e-4)
+    assert 0.02 < margin < 0.1
+    assert "did not clearly beat an even split" not in " ".join(text.split())
+
+
 def test_the_seed_decides_the_run(save):
     arguments = ["replay", save(steady(200)), "--policy", "thompson", "--seed"]
     assert figures(*arguments, 1) == figures(*arguments, 1)
@@ -106,6 +118,7 @@ def test_independent_rewards_call_for_remix_auto(save):
         ([[1.0, 0.0]], "a,b", "200 rows or more"),
         ([[7.0]] * 250, "only", "two arms"),
         ([[0.0, 0.0]] * 250, "a,b", "did not clearly beat an even split"),
+        ([[5.0, 5.0]] * 250, "a,b", "did as well as tracker."),
     ],
 )
 def test_a_table_that_cannot_tell_policies_apart_says_so(save, rows, header, reason):
