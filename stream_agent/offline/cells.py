@@ -35,9 +35,9 @@ def is_number(cell: str) -> bool:
 
 
 def unit_of(cell: str) -> str:
-    """The currency or unit beside a number. A percentage is a plain number."""
+    """The currency and unit beside a number. A percentage is a plain number."""
     match = None if _PLAIN.fullmatch(cell) else _NUMBER.fullmatch(cell)
-    return (match["currency"] or match["unit"] or "").strip("%").lower() if match else ""
+    return (match["currency"] + (match["unit"] or "")).strip("%").lower() if match else ""
 
 
 def decimal_mark(cells: Iterable[str]) -> Mark | None:

@@ -166,7 +166,7 @@ def _numbers(
         for cell in filter(cells.is_ambiguous, distinct):
             if "," in cell or sheet.separator == ";":
                 raise fault(cell, "can be read two ways; give --decimal . or --decimal ,")
-    values, unit = {}, ""
+    values, unit, bare = {}, "", ""
     for cell in distinct:
         try:
             values[cell] = cells.to_number(cell, mark or ".")
@@ -176,4 +176,9 @@ def _numbers(
             unit = unit or found
             if found != unit:
                 raise fault(cell, f"is not in {unit}, as earlier cells are")
+        elif not bare and abs(values[cell]) > 0:
+            bare = cell
+    # A word may stand for a factor, as in 1.2 K beside 950. A currency sign cannot.
+    if bare and any(map(str.isalpha, unit)):
+        raise fault(bare, f"has no unit, but other cells are in {unit}")
     return np.array([[values[cell] for cell in column] for column in columns.values()]).T

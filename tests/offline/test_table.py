@@ -76,6 +76,8 @@ def test_another_form_gives_the_same_table(read, form):
         (CLEAN.replace("-3.25", '"-3,25"'), "line 3, column 'b'.*decimal mark"),
         ("a;b\n1.234;2\n", "line 2, column 'a': '1.234' can be read two ways"),
         ("a,b\n1 s,20 ms\n", "'20 ms' is not in s"),
+        ("a,b\n950,1.2 K\n", "line 2, column 'a': '950' has no unit, but other cells are in k"),
+        ("a,b\n$950,$1.2K\n", r"'\$1.2K' is not in \$"),
         ("a,a\n1,2\n", "2 columns are named 'a'"),
         ("a,,c\n1,2,3\n", "no name"),
         ("a,\x1b[2Jb\n1,2\n", "cannot be printed"),
@@ -109,6 +111,11 @@ def test_a_first_column_is_the_time_only_if_it_counts(read):
     assert table("improving", [step / 20 for step in range(20)]) == ("b", "improving")
     assert table("repaired", [0] * 10 + [1] * 10) == ("b", "repaired")
     assert table("day", [5, 3, 4]) == ("b", "day")
+
+
+def test_a_zero_needs_no_unit_and_a_currency_sign_may_be_left_out(read):
+    assert read("a,b\n0,12 ms\n").rewards.tolist() == [[0, 12]]
+    assert read("a,b\n5,$12\n").rewards.tolist() == [[5, 12]]
 
 
 def test_arms_may_be_named_by_numbers(read):
