@@ -23,9 +23,10 @@ _TIME_NAME = re.compile(
     r"|\w+_at)([ _]\(?(utc|m?s)\)?)?",
     re.IGNORECASE,
 )
-# These could also name arms, so their values must rise as well.
+# These could also name arms, so their values must be in order as well.
 _COUNTER_NAME = re.compile(r"t|n|minute|day|week|month|year|period|round|epoch", re.IGNORECASE)
-_ROWS_TO_TRUST_A_RISE = 12
+_ROWS_TO_TRUST_AN_ORDER = 12
+_LOG_NAMES = {"arm", "reward"}
 
 
 class Table(Struct, frozen=True):
@@ -55,6 +56,8 @@ def read_table(
 
 def _table(sheet: Sheet, wanted: Sequence[str], decimal: cells.Mark | None) -> Table:
     header, columns = sheet.header, list(zip(*(row.cells for row in sheet.rows), strict=True))
+    if _ends_in_total(header[0], columns[0]):
+        columns = [column[:-1] for column in columns]
     used = [i for i, column in enumerate(columns) if not all(map(cells.is_lost, column))]
     if len(used) > limits.ARMS + 1 and not wanted:
         raise UserError(f"it has {len(used):,} columns, and the limit is {limits.ARMS:,} arms")
@@ -75,6 +78,12 @@ def _table(sheet: Sheet, wanted: Sequence[str], decimal: cells.Mark | None) -> T
     return Table(names, rewards[::-1] if backwards else rewards, left_out, backwards)
 
 
+def _ends_in_total(name: str, column: Sequence[str]) -> bool:
+    """Whether the last row alone has no time, as a spreadsheet's sums have none."""
+    *others, last = column
+    return not last and bool(others) and all(others) and _is_time(name, others, leading=True)
+
+
 def _place_of(name: str, header: list[str], used: list[int]) -> int:
     found = [i for i in used if header[i] == name] or [
         i for i in used if header[i].casefold() == name.casefold()
@@ -92,11 +101,17 @@ def _arm_places(header: list[str], columns: list[tuple[str, ...]], places: list[
             "it has no column of rewards; each arm needs a column of numbers, with commas, "
             "semicolons or tabs between the columns"
         )
-    if len(numeric) == 1 and len(places) > 1:
-        raise UserError(
-            f"only the column {quoted(header[numeric[0]])} holds numbers; replay needs a column "
-            "for each arm, with what that arm would have earned at each step"
-        )
+    if len(places) == 1:
+        return numeric
+    need = "replay needs a column for each arm, with what that arm would have earned at each step"
+    if len(numeric) == 1:
+        raise UserError(f"only the column {quoted(header[numeric[0]])} holds numbers; {need}")
+    for place in places:
+        if header[place].casefold() in _LOG_NAMES:
+            raise UserError(
+                f"the column {header[place]!r} suggests a log with one arm a row; {need}. "
+                "If it has those, pick them with --arm"
+            )
     return numeric
 
 
@@ -121,7 +136,7 @@ def _is_time(name: str, column: Sequence[str], leading: bool) -> bool:
     if _TIME_NAME.fullmatch(name) and (name or leading):
         return True
     if _COUNTER_NAME.fullmatch(name):
-        return _rises(_moments(column))
+        return _in_order(_moments(column))
     if not leading:
         return False
     if not _holds_numbers(column):
@@ -129,8 +144,8 @@ def _is_time(name: str, column: Sequence[str], leading: bool) -> bool:
     # A counter, a Unix time or a spreadsheet's day number, under a name that we do not know.
     moments = _moments(column)
     return (
-        len(set(moments)) == len(column) >= _ROWS_TO_TRUST_A_RISE
-        and _rises(moments)
+        len(set(moments)) == len(column) >= _ROWS_TO_TRUST_AN_ORDER
+        and _in_order(moments)
         and all(moment.is_integer() or moment > 10_000 for moment in moments)
     )
 
@@ -150,6 +165,10 @@ def _moments(column: Sequence[str]) -> list[float]:
 
 def _rises(moments: list[float]) -> bool:
     return bool(moments) and moments[0] < moments[-1] and all(a <= b for a, b in pairwise(moments))
+
+
+def _in_order(moments: list[float]) -> bool:
+    return _rises(moments) or _rises(moments[::-1])
 
 
 def _numbers(

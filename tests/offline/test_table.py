@@ -34,6 +34,8 @@ SAME = {
     "row of units": CLEAN.replace("b\n", "b\nUTC,ms,ms\n"),
     "empty rows and columns": CLEAN.replace("\n", ",,\n,,\n \n"),
     "total and note": CLEAN + "Total,0.625,1197.75\nExported by the billing system\n",
+    "total without a label": CLEAN + ",0.625,1197.75\n",
+    "counter, newest first": "t,a,b\n3,0.125,1\n2,,-3.25\n1,0.5,1200\n",
     "header repeated": CLEAN.replace("2026-01-03", "time,a,b\n2026-01-03"),
     "other dates": CLEAN.replace("time", "Datum").replace("2026-01-0", "1.1.202"),
     "dates in words": CLEAN.replace("time", "When").replace("2026-01-0", "Jan "),
@@ -82,6 +84,7 @@ def test_another_form_gives_the_same_table(read, form):
         ("a,,c\n1,2,3\n", "no name"),
         ("a,\x1b[2Jb\n1,2\n", "cannot be printed"),
         ("time,arm,reward\n1,x,1\n2,y,0\n", "only the column 'reward'"),
+        ("time,arm,reward\n1,0,1\n2,1,0\n", "'arm' suggests a log with one arm a row"),
         ("a b\n1 0\n", "no column of rewards"),
         ("Zürich,b\n1,0\n".encode("cp1252"), "not utf-8 text.*--encoding"),
         ('a,b\n1,"' + "0\n" * 70_000, "quote left open"),
@@ -108,6 +111,7 @@ def test_a_first_column_is_the_time_only_if_it_counts(read):
         return read(f"{name},b\n" + "".join(f"{value},1\n" for value in values)).arms
 
     assert table("zeit", range(1_700_000_000, 1_700_000_020)) == ("b",)
+    assert table("zeit", range(1_700_000_020, 1_700_000_000, -1)) == ("b",)
     assert table("improving", [step / 20 for step in range(20)]) == ("b", "improving")
     assert table("repaired", [0] * 10 + [1] * 10) == ("b", "repaired")
     assert table("day", [5, 3, 4]) == ("b", "day")
@@ -125,6 +129,10 @@ def test_arms_may_be_named_by_numbers(read):
 
 def test_a_timed_row_with_no_cells_is_a_step_whose_reward_is_lost(read):
     assert_array_equal(read("time,a,b\n1,,\n2,1,0\n3\n").rewards[:, 1], [math.nan, 0, math.nan])
+
+
+def test_a_last_row_that_lost_its_first_reward_is_no_total(read):
+    assert read("a,b\n0.5,1\n0.25,0\n,1\n").rewards[:, 1].tolist() == [1, 0, 1]
 
 
 def test_files_past_the_limits_are_refused(read, monkeypatch):
