@@ -4,14 +4,35 @@ import asyncio
 import atexit
 import os
 import threading
-from collections.abc import Coroutine, Iterable
-from concurrent.futures import Future, wait
+from collections.abc import Callable, Coroutine, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any, Self, SupportsFloat, TypeVar
 
 from stream_agent.client.asynchronous import AsyncClient, Health
 from stream_agent.client.decision import A, Decision
 
 T = TypeVar("T")
+
+
+class _Errands(ThreadPoolExecutor):
+    """Runs the loop's look-ups of host names and its SASL steps, each on a daemon thread.
+
+    A real pool takes no work once the main thread has ended, which is before the last rewards are
+    sent, and closing the loop would wait for a look-up that hangs.
+    """
+
+    def submit(self, job: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
+        outcome: Future[T] = Future()
+        outcome.set_running_or_notify_cancel()
+
+        def run() -> None:
+            try:
+                outcome.set_result(job(*args, **kwargs))
+            except Exception as error:
+                outcome.set_exception(error)
+
+        threading.Thread(target=run, name="stream-agent-errand", daemon=True).start()
+        return outcome
 
 
 class _Background:
@@ -49,7 +70,9 @@ class _Background:
         self.thread.join()
 
     async def _serve(self) -> None:
-        self._loop.set_result(asyncio.get_running_loop())
+        loop = asyncio.get_running_loop()
+        loop.set_default_executor(_Errands())
+        self._loop.set_result(loop)
         await self.client.start(timeout=0)
         await self._stop.wait()
 

@@ -1,8 +1,10 @@
 """Real Kafka and no worker: the test writes the decisions, and reads what the client writes."""
 
 import json
+import socket
 import subprocess
 import sys
+import threading
 from contextlib import closing
 
 import pytest
@@ -183,6 +185,43 @@ def test_a_closed_client_answers_with_defaults_and_counts_what_it_drops(app):
     assert client.next_decision("e", "x", timeout=2 * LONG).is_default
     client.reward('["e", 1, "a", null]', 1)
     assert (client.health().fault, client.health().rewards_dropped) == ("the client is closed", 1)
+
+
+ENDS_WITHOUT_CLOSING = """
+import sys
+from stream_agent.client import Client
+
+agent = Client(sys.argv[1], app_id=sys.argv[2])
+agent.reward('["e", 1, "a", null]', 1, id="last")
+"""
+
+
+def test_the_last_reward_is_sent_at_exit_though_a_host_name_must_be_looked_up(kafka, app):
+    create_topics(app, decisions=1, rewards=1)
+    arguments = "-c", ENDS_WITHOUT_CLOSING, f"localhost:{kafka.port}", app.app_id
+
+    done = subprocess.run([sys.executable, *arguments], capture_output=True, text=True)
+
+    assert (done.returncode, done.stderr) == (0, "")
+    assert json.loads(app.read("rewards").wait_for(1)[0].value())["id"] == "last"
+
+
+def test_close_does_not_wait_for_a_look_up_that_hangs(monkeypatch):
+    asked, released, answered = threading.Event(), threading.Event(), threading.Event()
+
+    def hang(*_):
+        asked.set()
+        released.wait(LONG)
+        answered.set()
+        raise socket.gaierror
+
+    monkeypatch.setattr(socket, "getaddrinfo", hang)
+    with closing(Client("localhost:1")) as client:
+        client.start(0)
+        assert asked.wait(LONG)
+
+    assert not answered.is_set()
+    released.set()
 
 
 def test_importing_the_client_imports_no_faust_and_no_numpy():
