@@ -120,7 +120,10 @@ class AsyncClient:
         if self._is_closed:
             return
         try:
-            await self.flush(timeout)
+            # Other tasks and threads may still be reporting their last rewards.
+            deadline = time.monotonic() + timeout
+            while len(self._rewards) and (left := deadline - time.monotonic()) > 0:
+                await self.flush(left)
         finally:
             self._is_closed = True
             self._requests.give_up()
@@ -132,12 +135,15 @@ class AsyncClient:
             self._rewards.close()
 
     async def flush(self, timeout: float = 5.0) -> bool:
-        """Wait until Kafka has every buffered reward. False if the timeout came first."""
+        """Wait until Kafka has the rewards reported so far. False if the timeout came first."""
         if len(self._rewards):
             self._run()
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._rewards.emptied(), timeout)
-        return not len(self._rewards)
+            try:
+                async with asyncio.timeout(timeout):
+                    await self._rewards.flush()
+            except TimeoutError:
+                return False
+        return True
 
     def decision(self, experiment: str, default: A) -> Decision[A]:
         """What to play now, from memory: the newest decision that is known, or the default."""

@@ -126,7 +126,7 @@ class Client:
             atexit.unregister(self.close)
 
     def flush(self, timeout: float = 5.0) -> bool:
-        """Wait until Kafka has every buffered reward. False if the timeout came first."""
+        """Wait until Kafka has the rewards reported so far. False if the timeout came first."""
         here = self._here()
         return here.call(here.client.flush(timeout))
 

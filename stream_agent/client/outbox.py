@@ -37,10 +37,11 @@ class Outbox:
         self._waiting: deque[Message] = deque()
         self._batch: list[Message] = []
         """Taken for sending, and kept until Kafka has acknowledged all of it."""
+        self._put_count = self._put_before_batch = 0
         self._is_closed = False
         self._warned_at = -math.inf
         self._filled = Wakeup()
-        self._emptied = asyncio.Event()
+        self._progress = asyncio.Event()
 
     def __len__(self) -> int:
         with self._lock:
@@ -49,6 +50,7 @@ class Outbox:
     def put(self, message: Message) -> None:
         with self._lock:
             self._waiting.append(message)
+            self._put_count += 1
             drops = self._is_closed or len(self._waiting) + len(self._batch) > self._capacity
             if drops:
                 self._waiting.popleft()
@@ -62,10 +64,12 @@ class Outbox:
         await self._filled.wait()
         await self.link.keep(self._session)
 
-    async def emptied(self) -> None:
-        while len(self):
-            self._emptied.clear()
-            await self._emptied.wait()
+    async def flush(self) -> None:
+        """Wait for the messages put so far. Under steady traffic the queue is never empty."""
+        count = self._put_count
+        while self._put_before_oldest() < count:
+            self._progress.clear()
+            await self._progress.wait()
 
     def close(self) -> None:
         with self._lock:
@@ -73,7 +77,7 @@ class Outbox:
             left = sum(map(_matters, (*self._batch, *self._waiting)))
             self._waiting, self._batch = deque(), []
             self.dropped += left
-        self._emptied.set()
+        self._progress.set()
         if left:
             self._warn("the client closed before Kafka took them")
 
@@ -86,13 +90,19 @@ class Outbox:
                     self.sent += len(batch)
                     self._batch = []
                 self.link.working()
+                self._progress.set()
                 if not len(self):
-                    self._emptied.set()
                     await self._filled.wait()
+
+    def _put_before_oldest(self) -> int:
+        with self._lock:
+            return self._put_before_batch if self._batch else self._put_count - len(self._waiting)
 
     def _take(self) -> list[Message]:
         with self._lock:
             self._batch = list(filter(_matters, self._batch))
+            if not self._batch:
+                self._put_before_batch = self._put_count - len(self._waiting)
             while self._waiting and len(self._batch) < _BATCH_MESSAGES:
                 if _matters(message := self._waiting.popleft()):
                     self._batch.append(message)

@@ -1,5 +1,6 @@
 """Real Kafka and no worker: the test writes the decisions, and reads what the client writes."""
 
+import asyncio
 import json
 import socket
 import subprocess
@@ -11,7 +12,14 @@ import pytest
 
 from stream_agent.client import Client, UserError, follower
 from stream_agent.kafka.topics import home_finder
-from tests.client.support import LONG, connect, create_topics, decision, settings
+from tests.client.support import (
+    LONG,
+    connect,
+    create_topics,
+    decision,
+    settings,
+    with_async_client,
+)
 from tests.support.deployment import wait_until
 
 
@@ -222,6 +230,25 @@ def test_close_does_not_wait_for_a_look_up_that_hangs(monkeypatch):
 
     assert not answered.is_set()
     released.set()
+
+
+def test_flush_waits_for_earlier_rewards_and_not_for_those_that_keep_coming(app):
+    create_topics(app, decisions=1, rewards=1)
+
+    async def scenario(client):
+        for _ in range(2500):
+            client.reward('["e", 1, "a", null]', 1)
+        flush = asyncio.create_task(client.flush(LONG))
+        while not flush.done():
+            client.reward('["e", 2, "a", null]', 1)
+            await asyncio.sleep(0)
+        return flush.result(), client.health()
+
+    is_flushed, health = with_async_client(app, scenario, max_buffered=10**6)
+
+    assert is_flushed
+    assert health.rewards_sent >= 2500
+    assert health.rewards_buffered > 0
 
 
 def test_importing_the_client_imports_no_faust_and_no_numpy():
