@@ -21,6 +21,11 @@ TopicName = Annotated[str, Meta(pattern=r"^[A-Za-z0-9._-]{1,249}\Z")]
 T = TypeVar("T")
 
 
+def _is_address(text: str) -> bool:
+    found = re.fullmatch(r"(?:[\w.-]+|\[[\w:.%]+\])(?::(\d{1,5}))?", text)
+    return found is not None and int(found[1] or 0) <= 65535
+
+
 class KafkaConfig(Struct, frozen=True, forbid_unknown_fields=True):
     """`[kafka]`: the cluster, the topics and the credentials."""
 
@@ -40,9 +45,7 @@ class KafkaConfig(Struct, frozen=True, forbid_unknown_fields=True):
     ssl_key_password: str | None = None
 
     def __post_init__(self) -> None:
-        if not self.servers or not all(
-            re.fullmatch(r"([\w.-]+|\[[\w:.%]+\])(:\d{1,5})?", host) for host in self.servers
-        ):
+        if not self.servers or not all(map(_is_address, self.servers)):
             raise ValueError(
                 "`bootstrap_servers` must be host:port, or several with commas between"
             )
@@ -109,7 +112,9 @@ def load_config(path: Path, environ: Mapping[str, str]) -> Config:
     except UnicodeDecodeError:
         raise ConfigError(f"{path} is not UTF-8 text, which TOML must be") from None
     except ConfigError as error:
-        raise ConfigError(f"{path}: {error}") from None
+        named = re.findall(r"\w+", str(error).lower())
+        overrides = [name for name in _overrides(environ) if name.split("__")[-1].lower() in named]
+        raise ConfigError(f"{' with '.join([str(path), *overrides])}: {error}") from None
 
 
 def parse_config(text: str, environ: Mapping[str, str]) -> Config:
@@ -165,12 +170,15 @@ def _convert(value: object, kind: type[T], key: str) -> T:
         raise ConfigError(f"{where}: {problem}" if where else problem) from None
 
 
+def _overrides(environ: Mapping[str, str]) -> list[str]:
+    # Kubernetes sets STREAM_AGENT_PORT and the like for a service; those have no `__`.
+    return sorted(name for name in environ if name.startswith(ENV_PREFIX) and "__" in name)
+
+
 def _override(tables: dict[str, Any], environ: Mapping[str, str]) -> None:
     """Set the key a.b from STREAM_AGENT_A__B. A list is written as in JSON, or with commas."""
-    for variable, text in sorted(environ.items()):
-        # Kubernetes sets STREAM_AGENT_PORT and the like for a service; those have no `__`.
-        if not variable.startswith(ENV_PREFIX) or "__" not in variable:
-            continue
+    for variable in _overrides(environ):
+        text = environ[variable]
         *parents, key = variable.removeprefix(ENV_PREFIX).lower().split("__")
         table = tables
         for parent in parents:

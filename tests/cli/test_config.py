@@ -20,6 +20,7 @@ def test_the_defaults_need_only_arms_or_parameters():
         ("[kafka]\nbootstrap = 1\n" + arms(), "kafka: unknown key `bootstrap`"),
         ("[kafka]\npartitions = 0\n" + arms(), "kafka.partitions"),
         ('[kafka]\nreward_topics = ["stream-agent.control"]\n' + arms(), "agent's own"),
+        ('[kafka]\nbootstrap_servers = "kafka:90920"\n' + arms(), "must be host:port"),
         ("[htp]\n" + arms(), "unknown key `htp`"),
         (arms("steps = 1"), "experiments.e: unknown key `steps`"),
         (arms("step = { seconds = -1 }"), "experiments.e.step.seconds"),
@@ -68,6 +69,14 @@ def test_the_environment_overrides_the_file_and_secrets_stay_out_of_sight():
     assert "007" not in repr(config)
     with pytest.raises(ConfigError, match="unknown key `prot`"):
         parse_config(arms(), {"STREAM_AGENT_HTTP__PROT": "1"})
+
+
+def test_a_bad_value_from_the_environment_names_its_variable(tmp_path):
+    path = tmp_path / "agent.toml"
+    path.write_text(arms())
+    environ = {"STREAM_AGENT_HTTP__PORT": "http", "STREAM_AGENT_LOG__LEVEL": "debug"}
+    with pytest.raises(ConfigError, match=r"agent.toml with STREAM_AGENT_HTTP__PORT: http.port"):
+        load_config(path, environ)
 
 
 def test_a_file_saved_on_windows_reads_the_same(tmp_path):
