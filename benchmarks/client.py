@@ -9,6 +9,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing
+from functools import partial
 from pathlib import Path
 from statistics import median
 
@@ -83,6 +84,21 @@ def round_trips(app: Deployment, client: Client) -> None:
     print(f"request: median {median(ours) * 1000:.0f} ms; peer {median(peers) * 1000:.0f} ms")
 
 
+def pins(app: Deployment) -> None:
+    """The floor is the peer's request, which makes the same trip."""
+    producer = app.producer(linger_ms=0)
+    with closing(consumer(app, OFFSET_END)) as reader:
+        reader.poll(2)
+
+        def pin(arm: str) -> None:
+            command = json.dumps({"command": "pin", "arm": arm})
+            producer.produce(app.topic("control"), command, "quiet")
+            read_until(reader, f'"arm":"{arm}","reason":"pinned"')
+
+        took = [seconds(partial(pin, "ab"[turn % 2])) for turn in range(ROUND_TRIPS)]
+    print(f"pin: median {median(took) * 1000:.0f} ms, worst {max(took) * 1000:.0f} ms")
+
+
 def starts(app: Deployment) -> None:
     fields = {"arm": "a", "reason": "exploit", "best": "a", "probability": 1}
     fields |= {"experiment": "busy", "time": "2026-01-05T10:00:00.120Z"}
@@ -110,6 +126,7 @@ def main() -> None:
         with Client(servers, app_id=app.app_id, max_buffered=CALLS) as client:
             round_trips(app, client)
             calls(app, client)
+        pins(app)
         worker.stop()
         starts(app)
 
