@@ -47,8 +47,8 @@ def _without_gaps(rewards: Series) -> Series:
     known = ~np.isnan(rewards)
     if known.all() or not known.any():
         return rewards
-    mean = rewards[known].mean()
-    return np.where(known, mean + (rewards - mean) / known.mean(), mean)
+    mean, share = float(rewards[known].mean()), float(known.mean())
+    return np.where(known, mean + (rewards - mean) / share, mean)
 
 
 def lead(ours: Series, theirs: Series, reward: RewardSpec) -> Lead:
