@@ -59,8 +59,13 @@ def raise_if_denied(error: BaseException) -> None:
 
 
 def drop_echoes(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
-    """A loop's exception handler. aiokafka puts one fault into many futures, and one is awaited."""
-    if not ("future" in context and isinstance(context.get("exception"), errors.KafkaError)):
+    """A loop's exception handler, which leaves out two reports that call for nothing.
+
+    aiokafka puts one fault into many futures, and one is awaited. And a client that is cancelled
+    while it starts lets go of a connection, which then closes itself and says that it had to.
+    """
+    is_echo = "future" in context and isinstance(context.get("exception"), errors.KafkaError)
+    if not is_echo and context.get("message") != "Unclosed AIOKafkaConnection":
         loop.default_exception_handler(context)
 
 

@@ -1,4 +1,7 @@
-"""Every use of aiokafka's private names. Each has a test, and the version is pinned."""
+"""Mends and extends aiokafka through its private names, so its version is pinned.
+
+The only other module that uses such names is stream_agent.client.connections.
+"""
 
 import asyncio
 import contextlib
@@ -6,9 +9,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, errors
-from aiokafka.conn import AIOKafkaConnection
+from aiokafka.conn import AIOKafkaConnection, CloseReason
 from aiokafka.consumer import fetcher
 from aiokafka.consumer.fetcher import PartitionRecords
+from aiokafka.producer.sender import Sender
 from aiokafka.protocol.transaction import EndTxnRequest
 from aiokafka.record.control_record import ABORT_MARKER, ControlRecord
 from aiokafka.record.default_records import _DefaultRecordBatchPy
@@ -87,7 +91,26 @@ def _close(connection: AIOKafkaConnection, *args: Any, **options: Any) -> Any:
     return closed
 
 
+_send_unguarded = AIOKafkaConnection.send
+
+
+def _send(connection: AIOKafkaConnection, *args: Any, **options: Any) -> Any:
+    """Just after a reset, uvloop fails a write with a RuntimeError, where aiokafka expects OSError.
+
+    That would end whichever task had sent the request, and some are never started again.
+    """
+    try:
+        return _send_unguarded(connection, *args, **options)
+    except RuntimeError as error:
+        if connection._writer is None or not connection._writer.is_closing():
+            raise
+        connection.close(reason=CloseReason.CONNECTION_BROKEN)
+        where = f"{connection.host}:{connection.port}"
+        raise errors.KafkaConnectionError(f"Connection at {where} closed") from error
+
+
 AIOKafkaConnection.close = _close
+AIOKafkaConnection.send = _send
 fetcher.MemoryRecords = _Fetched
 PartitionRecords._unpack_records = _unpack_records
 PartitionRecords._contains_abort_marker = _contains_abort_marker
@@ -129,6 +152,12 @@ def has_broken_down(consumer: AIOKafkaConsumer) -> bool:
     )
 
 
+def has_lost_its_heartbeat(consumer: AIOKafkaConsumer) -> bool:
+    """After an unexpected answer to one, it sends none and fails every fetch until it rejoins."""
+    task = consumer._coordinator._heartbeat_task
+    return task is not None and bool(task.done())
+
+
 def never_repeat_a_commit(producer: AIOKafkaProducer) -> None:
     """Have the producer fail when a commit gets no answer, where aiokafka would send it again.
 
@@ -151,10 +180,17 @@ def never_repeat_a_commit(producer: AIOKafkaProducer) -> None:
 async def drop_producer(producer: AIOKafkaProducer) -> None:
     """Close a producer without its unsent records, which `stop` would wait for without end."""
     producer._closed = True
-    sender = producer._sender.sender_task
-    # Once cancelled, the sender waits for its requests. Each further cancel ends one wait.
-    while sender is not None and not sender.done():
-        sender.cancel()
-        await asyncio.wait([sender], timeout=0.05)
+    while running := [task for task in _tasks_of(producer._sender) if task.cancel()]:
+        await asyncio.wait(running, timeout=0.05)
     with contextlib.suppress(*KAFKA_FAULTS):
         await producer.client.close()
+
+
+def _tasks_of(sender: Sender) -> Iterator[asyncio.Task[Any]]:
+    """Its routine and its requests, which would outlive the routine and connect again."""
+    for task in asyncio.all_tasks():
+        frame = getattr(task.get_coro(), "cr_frame", None)
+        if frame is None or not frame.f_code.co_qualname.startswith("Sender."):
+            continue
+        if frame.f_locals.get("self") is sender:
+            yield task

@@ -1,20 +1,34 @@
 """The private names of aiokafka and Faust that the worker leans on. These guard a new pin."""
 
 import asyncio
+import gc
 import itertools
+import socket
 import struct
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from types import SimpleNamespace
 from unittest.mock import AsyncMock, Mock
 
 import pytest
-from aiokafka import AIOKafkaProducer, ConsumerRebalanceListener, TopicPartition, errors
+import uvloop
+from aiokafka import (
+    AIOKafkaClient,
+    AIOKafkaProducer,
+    ConsumerRebalanceListener,
+    TopicPartition,
+    errors,
+)
+from aiokafka.conn import AIOKafkaConnection
 from aiokafka.consumer import fetcher
+from aiokafka.protocol.admin import ApiVersionRequest
+from aiokafka.protocol.metadata import MetadataRequest
 from aiokafka.protocol.transaction import EndTxnRequest
 from aiokafka.record.default_records import _DefaultRecordBatchBuilderPy
 from aiokafka.record.util import calc_crc32c
 
 from stream_agent.kafka import internals
+from stream_agent.kafka.connection import drop_echoes
+from stream_agent.local.processes import LOOPBACK
 from stream_agent.worker.app import build_app
 from stream_agent.worker.intake import Batch, Cursor
 from tests.support import topics
@@ -85,6 +99,25 @@ def test_reading_past_a_bad_header_key_repeats_nothing_and_still_hides_aborts(st
     assert position == 8
 
 
+@pytest.mark.parametrize("turns", range(6))
+def test_a_request_just_after_a_reset_fails_as_on_any_broken_connection(turns):
+    async def scenario(server):
+        connection = AIOKafkaConnection(*server.getsockname())
+        connection._do_version_lookup = AsyncMock()
+        await connection.connect()
+        with server.accept()[0] as peer:
+            peer.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        # The news takes a few turns of the loop to get from the socket to aiokafka.
+        for _ in range(turns):
+            await asyncio.sleep(0)
+        with pytest.raises(errors.KafkaConnectionError):
+            await connection.send(ApiVersionRequest())
+        assert not connection.connected()
+
+    with socket.create_server((LOOPBACK, 0)) as server:
+        uvloop.run(scenario(server))
+
+
 class Assignments(ConsumerRebalanceListener):
     count = 0
 
@@ -147,6 +180,24 @@ def test_stopping_a_reader_in_mid_retry_does_not_cancel_its_caller(app):
     assert asyncio.run(scenario()) is None
 
 
+@pytest.mark.parametrize("handler", [None, drop_echoes])
+def test_a_start_that_is_cancelled_logs_no_unclosed_connection(kafka, monkeypatch, caplog, handler):
+    def send(connection, request, send=AIOKafkaConnection.send):
+        if isinstance(request, MetadataRequest):
+            raise asyncio.CancelledError
+        return send(connection, request)
+
+    async def scenario():
+        asyncio.get_running_loop().set_exception_handler(handler)
+        with suppress(asyncio.CancelledError):
+            await AIOKafkaClient(bootstrap_servers=kafka.bootstrap_servers).bootstrap()
+        gc.collect()
+
+    monkeypatch.setattr(AIOKafkaConnection, "send", send)
+    asyncio.run(scenario())
+    assert ("Unclosed AIOKafkaConnection" in caplog.text) == (handler is None)
+
+
 def transactional(app):
     return AIOKafkaProducer(bootstrap_servers=app.bootstrap_servers, transactional_id=app.app_id)
 
@@ -189,6 +240,30 @@ def test_a_dropped_producer_does_not_wait_for_records_that_cannot_be_sent(app, t
         await asyncio.wait_for(internals.drop_producer(producer), 90)
         await until(lambda: len(asyncio.all_tasks()) == 1)
         assert producer._closed
+
+    asyncio.run(scenario())
+
+
+def test_a_dropped_producer_leaves_no_request_behind_to_connect_again(app, topic):
+    async def scenario():
+        producer = transactional(app)
+        await producer.start()
+        await producer.begin_transaction()
+        await producer.send_and_wait(topic, b"value")
+        unanswered = []
+
+        async def never_answer(node, request, **options):
+            unanswered.append(asyncio.current_task())
+            await asyncio.Event().wait()
+
+        producer.client.send = never_answer
+        await producer.send(topic, b"value")
+        offsets = producer.send_offsets_to_transaction({TopicPartition(topic, 0): 0}, app.app_id)
+        sending = asyncio.create_task(offsets)
+        await until(lambda: len(unanswered) == 2)
+        sending.cancel()
+        await internals.drop_producer(producer)
+        assert all(task.done() for task in unanswered)
 
     asyncio.run(scenario())
 
