@@ -12,7 +12,12 @@ from aiokafka.errors import InvalidSessionTimeoutError, KafkaError, OffsetOutOfR
 from stream_agent.errors import ConfigError
 from stream_agent.kafka.cluster import Cluster
 from stream_agent.kafka.connection import KAFKA_FAULTS, raise_if_denied
-from stream_agent.kafka.internals import committed_reader, has_broken_down, request_rejoin
+from stream_agent.kafka.internals import (
+    committed_reader,
+    has_broken_down,
+    has_lost_its_heartbeat,
+    request_rejoin,
+)
 from stream_agent.wire.records import Record
 from stream_agent.worker.assignor import HomeAssignor
 
@@ -114,6 +119,8 @@ class Intake:
             raise_if_denied(error)
             if has_broken_down(self._consumer):
                 raise
+            if has_lost_its_heartbeat(self._consumer):
+                self.rejoin()
             log.warning("Fetching failed, and will be tried again: %r", error)
             await asyncio.sleep(1)
             return []

@@ -68,8 +68,9 @@ class _Worker:
             working = asyncio.create_task(self._work(resources))
             await self._stopping.wait()
             log.info("Stopping")
-            working.cancel()
-            await asyncio.wait([working])
+            # More than once, because aiokafka swallows a cancellation that comes while it closes.
+            while working.cancel():
+                await asyncio.wait([working], timeout=1)
         if self._fault is not None:
             raise self._fault
 

@@ -39,6 +39,28 @@ FAIL_AFTER_THE_SECOND_FETCH = """
 
     AIOKafkaConsumer.getmany = getmany
 """
+FAIL_THE_FIRST_HEARTBEAT = """
+    from aiokafka import errors
+    from aiokafka.consumer.group_coordinator import GroupCoordinator
+
+    async def heartbeat(coordinator, send=GroupCoordinator._do_heartbeat):
+        GroupCoordinator._do_heartbeat = send
+        raise errors.KafkaError("Unexpected exception in heartbeat task: UnknownError()")
+
+    GroupCoordinator._do_heartbeat = heartbeat
+"""
+SWALLOW_A_SIGTERM_WHILE_CONNECTING = """
+    import asyncio, contextlib, signal
+    from stream_agent.kafka.cluster import Cluster
+
+    async def enter(cluster, enter=Cluster.__aenter__):
+        signal.raise_signal(signal.SIGTERM)
+        with contextlib.suppress(asyncio.CancelledError):
+            await asyncio.Event().wait()
+        return await enter(cluster)
+
+    Cluster.__aenter__ = enter
+"""
 
 
 def rewards(*steps):
@@ -74,6 +96,23 @@ def test_a_worker_waits_for_the_broker_to_start_and_goes_on_after_it_restarts(tm
 
         assert [decision["step"] for decision in decisions.values()] == [1, 2, 3, 4, 5]
         assert "Traceback" not in worker.log
+
+
+def test_a_worker_goes_on_after_a_heartbeat_gets_an_unexpected_error(app):
+    app.configure(GATEWAY, partitions=1)
+    worker = app.spawn(patched(FAIL_THE_FIRST_HEARTBEAT))
+    wait_until(lambda: "in heartbeat task" in worker.log, "the heartbeat to fail")
+    wait_until(lambda: worker.metric("rebalances_total") > 1, "the worker to rejoin")
+
+    app.send("rewards", *rewards(1))
+
+    app.read("decisions").wait_for(2)
+
+
+def test_sigterm_stops_a_worker_though_aiokafka_swallows_the_cancellation(app):
+    app.configure(GATEWAY, partitions=1)
+
+    assert app.spawn(patched(SWALLOW_A_SIGTERM_WHILE_CONNECTING)).process.wait(90) == 0
 
 
 def test_an_hours_backlog_reaches_its_timed_step_before_that_settles(app):
