@@ -2,6 +2,8 @@
 
 import asyncio
 
+from aiokafka.errors import OffsetOutOfRangeError
+
 from stream_agent.errors import StateError
 from stream_agent.kafka.cluster import Cluster
 from stream_agent.kafka.recovery import read_ledger
@@ -14,13 +16,14 @@ async def committed_ledger(cluster: Cluster, partition: int, capacity: int) -> L
     """The partition as of a recent commit. Raises StateError if every read shows damage.
 
     The state topic and the journal are read one after the other, so a commit or a trim between
-    the two looks like damage. Real damage is still there at the next read.
+    the two looks like damage, and a trim can overtake the read of the journal. Real damage is
+    still there at the next read.
     """
     for topic in cluster.topics.state, cluster.topics.journal:
         await cluster.require(topic)
     for pause in _RETRY_PAUSES:
         try:
             return await read_ledger(cluster, partition, capacity, fenced=False)
-        except StateError:
+        except (StateError, OffsetOutOfRangeError):
             await asyncio.sleep(pause)
     return await read_ledger(cluster, partition, capacity, fenced=False)

@@ -1,4 +1,5 @@
 import pytest
+from aiokafka import TopicPartition
 
 from stream_agent.admin import survey
 from stream_agent.admin.session import visit
@@ -81,6 +82,31 @@ def test_a_commit_between_the_reads_of_state_and_journal_is_not_taken_for_damage
     config = load_config(app.config_path, {}).kafka
     with pytest.raises(StateError, match="damaged"):
         visit(config, lambda c: race(c, lambda *where: read_ledger(*where, fenced=False)))
+
+
+def test_a_trim_while_the_journal_is_read_does_not_fail_the_read(app):
+    app.configure(EXPERIMENTS, partitions=1)
+
+    async def race(cluster):
+        await provision(cluster)
+        journal, plain_starts = TopicPartition(cluster.topics.journal, 0), cluster.starts
+        async with Writer(cluster, 0) as writer:
+            ledger = await read_ledger(cluster, 0, 10, fenced=True)
+            await writer.commit(ledger, Output(1), (), whole=True)
+
+            async def starts_before_a_trim(partitions):
+                starts = await plain_starts(partitions)
+                if journal in partitions:
+                    cluster.starts = plain_starts
+                    for now in 2, 3:
+                        await writer.commit(ledger, Output(now), (), whole=True)
+                    await cluster.trim({journal: ledger.replay_offset})
+                return starts
+
+            cluster.starts = starts_before_a_trim
+            return await survey.committed_ledger(cluster, 0, 10)
+
+    assert visit(load_config(app.config_path, {}).kafka, race).sequence == 3
 
 
 def lines(roster, *, retired=(), everything=False, in_detail=False):
