@@ -186,3 +186,10 @@ def test_leaves_tile_the_space_and_their_intervals_hold_the_curve():
     assert all(leaf.cell["x"][0] <= leaf.arm["x"] <= leaf.cell["x"][1] for leaf in leaves)
     assert np.mean([leaf.low <= hill(0, **leaf.arm) <= leaf.high for leaf in leaves]) > 0.85
     assert np.median([leaf.high - leaf.low for leaf in leaves]) < 0.05
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_setting_past_a_cliff_does_not_lead_a_late_round(seed):
+    choices = play(start(seed=seed), lambda _, x: 0.8 if x > 0.9 else 0.2, 10_000)
+    leaders = {choice.arm["x"] for choice in choices[2000:] if choice.reason == "exploit"}
+    assert min(leaders) > 0.9

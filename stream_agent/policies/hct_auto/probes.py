@@ -21,6 +21,10 @@ FIRST_BOLD_STEP = 300
 AUDIT_SURPRISE = 1.8
 
 
+def shortest_probe(step: int) -> int:
+    return max(1, int(0.8 * step**0.25))
+
+
 class Prober:
     """Plans one round's probes. `white` is the white noise's variance in the contest's units."""
 
@@ -32,7 +36,7 @@ class Prober:
         self._white = white
         self._step = step
         self._budget = PROBE_SHARE * length
-        self.shortest = max(1, int(0.8 * step**0.25))
+        self.shortest = shortest_probe(step)
         # Past this length a run gains more error from drift than it loses from white noise.
         self._steady = 1.5 / math.sqrt(noise.drift) if noise.drift else math.inf
         self._longest = min(self._steady, 2 * self._budget / MAX_PROBES)

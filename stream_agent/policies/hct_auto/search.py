@@ -9,7 +9,7 @@ from msgspec import Struct, field
 from stream_agent.policies.hct_auto import cube
 from stream_agent.policies.hct_auto.cube import Floats, Point
 from stream_agent.policies.hct_auto.evidence import Comparisons, Noise
-from stream_agent.policies.hct_auto.probes import Prober
+from stream_agent.policies.hct_auto.probes import FIRST_BOLD_STEP, Prober, shortest_probe
 from stream_agent.policies.hct_auto.rounds import Probe, Role, Run
 from stream_agent.policies.hct_auto.surface import NEGLIGIBLE, Contest, Surface
 from stream_agent.policies.rng import Rng
@@ -90,9 +90,7 @@ class Search:
         known.noise.settling = min(known.noise.settling, length / 4)
         surface, spread, white = self._fit()
         contest = Contest(surface, self._candidates(surface.sites), known.leader)
-        margins = contest.bound(-LEAD_MARGIN)
-        if margins.max() > NEGLIGIBLE:
-            contest.follow(int(margins.argmax()))
+        self._elect(contest, white, step)
         fitted = zip(known.sites, contest.gain.tolist(), contest.variance.tolist(), strict=False)
         for site, gain, variance in fitted:
             site.gain, site.variance = gain * spread, variance * spread**2 if spread else None
@@ -112,6 +110,18 @@ class Search:
         known.leader = placed.get(contest.leader, known.leader)
         probes = [Probe(placed.get(point, known.leader), steps) for point, steps in probes]
         return [probe for probe in probes if probe.point != known.leader]
+
+    def _elect(self, contest: Contest, white: float, step: int) -> None:
+        """Hand the lead to the point that is most surely ahead, if one is."""
+        margins = contest.bound(-LEAD_MARGIN)
+        if step > FIRST_BOLD_STEP:
+            # An untried point may lie past a cliff. Rather than stake a long round on it, wait for
+            # its probe wherever the shortest would tell more than the model does.
+            doubtful = contest.variance * shortest_probe(step) > white
+            doubtful[: len(self._known.sites)] &= self._comparisons.weights.diagonal() < 1e-9
+            margins[doubtful] = 0
+        if margins.max() > NEGLIGIBLE:
+            contest.follow(int(margins.argmax()))
 
     def _fit(self) -> tuple[Surface, float, float]:
         """The surface, the spread of rewards that is its unit, and the white noise in that unit."""
