@@ -8,7 +8,7 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
-from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, errors
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition, errors
 from aiokafka.conn import AIOKafkaConnection, CloseReason
 from aiokafka.consumer import fetcher
 from aiokafka.consumer.fetcher import PartitionRecords
@@ -19,6 +19,7 @@ from aiokafka.record.default_records import _DefaultRecordBatchPy
 from aiokafka.record.memory_records import MemoryRecords, _MemoryRecordsPy
 
 from stream_agent.kafka.connection import KAFKA_FAULTS
+from stream_agent.wire.records import PlainRecord
 
 
 def _contains_abort_marker(_: PartitionRecords, batch: Any) -> bool:
@@ -114,6 +115,16 @@ AIOKafkaConnection.send = _send
 fetcher.MemoryRecords = _Fetched
 PartitionRecords._unpack_records = _unpack_records
 PartitionRecords._contains_abort_marker = _contains_abort_marker
+
+
+def read_plain_records() -> None:
+    """Have every consumer of the process give PlainRecords, which cost half as much to make."""
+
+    def plain(_: PartitionRecords, source: TopicPartition, r: Any) -> PlainRecord:
+        topic, partition = source
+        return PlainRecord(topic, partition, r.offset, r.timestamp, r.key, r.value, r.headers)
+
+    PartitionRecords._consumer_record = plain
 
 
 class _Reader(AIOKafkaConsumer):  # type: ignore[misc]

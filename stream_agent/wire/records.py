@@ -34,7 +34,7 @@ class Record(Protocol):
 
 
 class PlainRecord(Struct, frozen=True, array_like=True, gc=False):
-    """A record that is not a Kafka client's own: a forwarded one, or a line of `pipe`."""
+    """Those fields and no more: a fetched record, a forwarded one, or a line of `pipe`."""
 
     topic: str
     partition: int

@@ -15,6 +15,7 @@ from stream_agent.engine.catalog import Catalog
 from stream_agent.errors import UserError
 from stream_agent.kafka.cluster import Cluster
 from stream_agent.kafka.connection import KAFKA_FAULTS, drop_echoes, raise_if_denied
+from stream_agent.kafka.internals import read_plain_records
 from stream_agent.kafka.provision import provision
 from stream_agent.kafka.refusal import raise_if_refused
 from stream_agent.kafka.topics import home_finder
@@ -39,6 +40,7 @@ def run_worker(config: Config) -> None:
     """Return after SIGTERM or SIGINT. Raise what stopped the worker otherwise."""
     configure_logging(config.log)
     disable_created_metrics()  # type: ignore[no-untyped-call]
+    read_plain_records()
     # A batch makes many short-lived objects and no cycles, so frequent collections find nothing.
     gc.freeze()
     gc.set_threshold(50_000, 20, 100)

@@ -29,6 +29,7 @@ from aiokafka.record.util import calc_crc32c
 from stream_agent.kafka import internals
 from stream_agent.kafka.connection import drop_echoes
 from stream_agent.local.processes import LOOPBACK
+from stream_agent.wire.records import PlainRecord
 from stream_agent.worker.app import build_app
 from stream_agent.worker.intake import Batch, Cursor
 from tests.support import topics
@@ -62,6 +63,20 @@ async def until(condition):
     async with asyncio.timeout(90):
         while not condition():  # noqa: ASYNC110
             await asyncio.sleep(0.01)
+
+
+def test_plain_records_hold_what_aiokafkas_own_do(monkeypatch):
+    batches = [stored_batch(3, [(b"k", b"v"), (None, None)], headers=[("trace", b"1")])]
+    own, _ = read_committed(batches)
+    # So that the patch is undone after the test.
+    monkeypatch.setattr(fetcher.PartitionRecords, "_consumer_record", None)
+    internals.read_plain_records()
+
+    assert read_committed(batches)[0] == [
+        PlainRecord(r.topic, r.partition, r.offset, r.timestamp, r.key, r.value, list(r.headers))
+        for r in own
+    ]
+    assert len(own) == 2
 
 
 def test_the_empty_marker_that_compaction_leaves_is_stepped_over():
