@@ -66,7 +66,8 @@ def latency(rig: Rig, rate: int, seconds: float, warm_up: float = 3.0) -> tuple[
     for index in range(load.experiments):
         rig.send(producer, index)
     for _ in rig.polls():
-        if rig.committed("rewards") >= load.experiments:
+        # The reader must be past the first decisions too, or it would count its own backlog.
+        if rig.committed("rewards") >= load.experiments and not reader.consume(100_000, 1):
             break
     indices = range(load.experiments, load.experiments + int(rate * (warm_up + seconds)))
     began = time.monotonic()
@@ -86,7 +87,7 @@ def latency(rig: Rig, rate: int, seconds: float, warm_up: float = 3.0) -> tuple[
     first_step = 1 if rig.job == BARE else 2
     read_at = {}
     for _ in rig.polls(seconds=seconds + 120, pause=0):
-        if (record := reader.poll(0.1)) is not None:
+        for record in reader.consume(1, 0.1) + reader.consume(10_000, 0):
             value = json.loads(record.value())
             index = (value["step"] - first_step) * load.experiments + int(value["experiment"][1:])
             if index in indices:
