@@ -188,6 +188,21 @@ def never_repeat_a_commit(producer: AIOKafkaProducer) -> None:
     producer.client.send = send_commit_once
 
 
+@contextlib.contextmanager
+def naming_the_failure(producer: AIOKafkaProducer) -> Iterator[None]:
+    """Raise what ended a transaction between two calls, such as a fence.
+
+    aiokafka would only say that the second call is out of place, which looks like a bug of ours.
+    """
+    try:
+        yield
+    except (errors.IllegalOperation, AssertionError):
+        ended = producer._txn_manager.wait_for_transaction_end()
+        if ended is not None and ended.done():
+            ended.result()
+        raise
+
+
 async def drop_producer(producer: AIOKafkaProducer) -> None:
     """Close a producer without its unsent records, which `stop` would wait for without end."""
     producer._closed = True

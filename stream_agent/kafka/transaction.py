@@ -1,15 +1,16 @@
 """The one writer of a partition, and the one function that commits for it."""
 
 import asyncio
+import contextlib
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import AsyncIterator, Iterable, Iterator
 from typing import Self, TypeAlias
 
 from aiokafka import AIOKafkaProducer, TopicPartition
 
 from stream_agent.clock import wall_clock
 from stream_agent.kafka.cluster import Cluster
-from stream_agent.kafka.internals import drop_producer, never_repeat_a_commit
+from stream_agent.kafka.internals import drop_producer, naming_the_failure, never_repeat_a_commit
 from stream_agent.wire.encode import decision_value, receipt_value, rejected_record
 from stream_agent.wire.ledger import Ledger
 from stream_agent.wire.processor import Output
@@ -74,8 +75,7 @@ class Writer:
         positions = {source: ledger.positions[source] for source in sources}
 
         await asyncio.sleep(max(0.0, self._rested_at - time.monotonic()))
-        async with asyncio.timeout(_COMMIT_SECONDS):
-            await self._producer.begin_transaction()
+        async with self._transaction():
             # aiokafka would commit a transaction in which a send has failed, so each is awaited.
             sends = [asyncio.create_task(self._send(*write)) for write in writes.items()]
             try:
@@ -91,10 +91,17 @@ class Writer:
 
     async def confirm(self) -> None:
         """Raise one of KAFKA_FAULTS if a later writer has fenced this one. It changes nothing."""
-        async with asyncio.timeout(_COMMIT_SECONDS):
-            await self._producer.begin_transaction()
+        async with self._transaction():
             await self._send_positions({TopicPartition(self._topics.journal, self._partition): 0})
             await self._producer.abort_transaction()
+
+    @contextlib.asynccontextmanager
+    async def _transaction(self) -> AsyncIterator[None]:
+        """Begin one, which the caller must end in time."""
+        with naming_the_failure(self._producer):
+            async with asyncio.timeout(_COMMIT_SECONDS):
+                await self._producer.begin_transaction()
+                yield
 
     def _outputs(self, out: Output) -> dict[TopicPartition, Iterable[Outgoing]]:
         topics, now = self._topics, wall_clock()
