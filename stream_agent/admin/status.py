@@ -4,8 +4,8 @@ import fnmatch
 from dataclasses import dataclass
 from typing import Any
 
+from stream_agent.admin.committed import committed_ledger
 from stream_agent.admin.session import home_partitions
-from stream_agent.admin.survey import committed_ledger
 from stream_agent.engine.catalog import is_pattern
 from stream_agent.engine.events import quoted
 from stream_agent.engine.experiment import Experiment

@@ -21,9 +21,9 @@ ExportFile = Annotated[Path, typer.Argument(metavar="FILE", help="The export fil
 @app.command("export")
 def export(config: ConfigFile, file: ExportFile) -> None:
     """Write every experiment to a file. Workers may be running."""
-    from stream_agent.admin.backup import check_target, write_backup
-    from stream_agent.admin.exporting import export_state
     from stream_agent.admin.session import visit
+    from stream_agent.admin.transfer.export_file import check_target, write_backup
+    from stream_agent.admin.transfer.exporting import export_state
 
     loaded = load_config(config, os.environ)
     check_target(file)
@@ -50,9 +50,9 @@ def import_(
     ] = 1_000_000,
 ) -> None:
     """Put a file's experiments into the configured app. Its workers must be stopped."""
-    from stream_agent.admin.backup import read_backup
-    from stream_agent.admin.importing import import_state
     from stream_agent.admin.session import visit
+    from stream_agent.admin.transfer.export_file import read_backup
+    from stream_agent.admin.transfer.importing import import_state
 
     loaded, backup = load_config(config, os.environ), read_backup(file)
     catalog = Catalog(loaded.experiments)

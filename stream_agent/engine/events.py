@@ -96,9 +96,14 @@ class Outcome(StrEnum):
 class Effects:
     """Collects what a run of events brings about."""
 
-    __slots__ = ("counts", "decisions", "repeats")
+    __slots__ = ("changed", "counts", "decisions", "events", "now", "repeats")
 
-    def __init__(self) -> None:
+    def __init__(self, now: int = 0) -> None:
+        self.now = now
+        self.events: list[Event] = []
+        """What was applied, in order."""
+        self.changed: dict[str, None] = {}
+        """The experiments of those events, as an ordered set."""
         self.decisions: list[Decision] = []
         self.repeats: list[tuple[int, Decision]] = []
         """Earlier decisions whose request came again, each with its place among `decisions`."""

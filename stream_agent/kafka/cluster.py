@@ -9,12 +9,12 @@ from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition, errors
 from aiokafka.admin import AIOKafkaAdminClient, RecordsToDelete
 
 from stream_agent.config import KafkaConfig
-from stream_agent.engine.snapshot import damaged
 from stream_agent.errors import UserError
 from stream_agent.kafka.connection import KAFKA_FAULTS, connection_options
 from stream_agent.kafka.internals import committed_reader, drop_producer
 from stream_agent.kafka.refusal import raise_if_refused
 from stream_agent.kafka.topics import Topics
+from stream_agent.store.envelope import damaged
 from stream_agent.wire.records import Record
 
 _STALL_SECONDS = 30

@@ -7,9 +7,9 @@ from contextlib import aclosing
 from aiokafka import TopicPartition
 
 from stream_agent.kafka.cluster import Cluster
-from stream_agent.wire import stored
-from stream_agent.wire.ledger import Ledger
-from stream_agent.wire.restore import Restorer
+from stream_agent.store import stored
+from stream_agent.store.ledger import Ledger
+from stream_agent.store.restore import Restorer
 
 
 class Pacer:
@@ -51,7 +51,7 @@ async def read_ledger(cluster: Cluster, partition: int, capacity: int, *, fenced
     ) as tail:
         async for records in tail:
             for record in records:
-                restorer.replay(record)
+                restorer.replay(record.offset, record.value or b"")
                 await pacer.breathe()
     return restorer.finish()
 

@@ -11,11 +11,11 @@ from aiokafka import AIOKafkaProducer, TopicPartition
 from stream_agent.clock import wall_clock
 from stream_agent.kafka.cluster import Cluster
 from stream_agent.kafka.internals import drop_producer, naming_the_failure, never_repeat_a_commit
+from stream_agent.store.ledger import Ledger
+from stream_agent.store.stored import KeyValue
 from stream_agent.wire.encode import decision_value, receipt_value, rejected_record
-from stream_agent.wire.ledger import Ledger
 from stream_agent.wire.processor import Output
 from stream_agent.wire.records import Headers, pack
-from stream_agent.wire.stored import KeyValue
 
 Outgoing: TypeAlias = tuple[bytes | None, bytes | None, Headers, int]
 """A key, a value, headers and a timestamp."""

@@ -4,7 +4,7 @@ from array import array
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 
-from stream_agent.engine.events import Command, Effects, Event, Input, Rejected, Reward
+from stream_agent.engine.events import Command, Effects, Input, Rejected, Reward
 from stream_agent.engine.roster import Roster
 from stream_agent.wire.decode import DECODERS
 from stream_agent.wire.encode import Receipt, Rejection
@@ -14,15 +14,10 @@ from stream_agent.wire.records import Kind, Record
 class Output(Effects):
     """All that one batch brings about, at one moment. The worker commits it whole or not at all."""
 
-    __slots__ = ("changed", "cue_times", "events", "forwards", "now", "receipts", "rejections")
+    __slots__ = ("cue_times", "forwards", "receipts", "rejections")
 
     def __init__(self, now: int) -> None:
-        super().__init__()
-        self.now = now
-        self.events: list[Event] = []
-        """What was applied, in order."""
-        self.changed: dict[str, None] = {}
-        """The experiments of those events, as an ordered set."""
+        super().__init__(now)
         self.rejections: list[Rejection] = []
         self.receipts: list[Receipt] = []
         self.forwards: defaultdict[tuple[int, Kind], list[Record]] = defaultdict(list)

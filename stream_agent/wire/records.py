@@ -5,7 +5,7 @@ from typing import Literal, Protocol, TypeAlias
 
 from msgspec import Struct
 
-from stream_agent.engine.snapshot import seal, unseal
+from stream_agent.store.envelope import seal, unseal
 
 Kind: TypeAlias = Literal["reward", "request", "command"]
 Headers: TypeAlias = Sequence[tuple[str, bytes | None]]

@@ -4,10 +4,10 @@ from typing import Any
 
 from stream_agent.engine.controls import Order
 from stream_agent.engine.experiment import Experiment
-from stream_agent.engine.snapshot import seal
 from stream_agent.engine.spec import RewardSpec
 from stream_agent.engine.state import ArmTally
 from stream_agent.policies.base import ArmsReport, Estimate, TreeReport
+from stream_agent.store.envelope import seal
 from stream_agent.wire.messages import iso_time
 
 

@@ -10,7 +10,7 @@ from aiokafka.errors import ProducerFenced
 
 from stream_agent.clock import wall_clock
 from stream_agent.kafka.connection import KAFKA_FAULTS, raise_if_denied
-from stream_agent.wire.ledger import Ledger
+from stream_agent.store.ledger import Ledger
 from stream_agent.worker.context import Context
 from stream_agent.worker.intake import Batch
 from stream_agent.worker.partition import Partition

@@ -10,7 +10,7 @@ from stream_agent.clock import wall_clock
 from stream_agent.errors import StateError
 from stream_agent.kafka.recovery import is_current, read_ledger
 from stream_agent.kafka.transaction import Writer
-from stream_agent.wire.ledger import Ledger
+from stream_agent.store.ledger import Ledger
 from stream_agent.wire.processor import Output, Processor
 from stream_agent.wire.records import unpack
 from stream_agent.worker.context import Context

@@ -47,7 +47,7 @@ def lost_journal_tail(app):
 def test_state_that_cannot_be_read_stops_the_worker_and_is_left_as_it_is(
     app, tmp_path, monkeypatch, spoil, cause
 ):
-    monkeypatch.setattr("stream_agent.admin.survey._RETRY_PAUSES", [0])
+    monkeypatch.setattr("stream_agent.admin.committed._RETRY_PAUSES", [0])
     app.configure(EXPERIMENTS, partitions=1)
     roster = roster_after(EXPERIMENTS, [Reward("gateway", 1.0, 1000, 1)])
     file = export_of(roster, tmp_path / "export")

@@ -1,7 +1,7 @@
 import pytest
 from aiokafka import TopicPartition
 
-from stream_agent.admin import survey
+from stream_agent.admin import committed
 from stream_agent.admin.session import visit
 from stream_agent.admin.status import Status
 from stream_agent.cli.status_view import status_lines
@@ -76,7 +76,7 @@ def test_a_commit_between_the_reads_of_state_and_journal_is_not_taken_for_damage
         return await read(cluster, 0, 10)
 
     config = load_config(app.config_path, {}).kafka
-    assert visit(config, lambda cluster: race(cluster, survey.committed_ledger)).sequence == 1
+    assert visit(config, lambda cluster: race(cluster, committed.committed_ledger)).sequence == 1
 
     app.configure(EXPERIMENTS, partitions=1, app_id=f"{app.app_id}-once")
     config = load_config(app.config_path, {}).kafka
@@ -104,7 +104,7 @@ def test_a_trim_while_the_journal_is_read_does_not_fail_the_read(app):
                 return starts
 
             cluster.starts = starts_before_a_trim
-            return await survey.committed_ledger(cluster, 0, 10)
+            return await committed.committed_ledger(cluster, 0, 10)
 
     assert visit(load_config(app.config_path, {}).kafka, race).sequence == 3
 

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from stream_agent.admin.backup import read_backup
+from stream_agent.admin.transfer.export_file import read_backup
 from stream_agent.engine.events import Command, Request, Reward
 from tests.admin.support import (
     assert_steps_grow,

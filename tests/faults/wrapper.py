@@ -135,7 +135,7 @@ def main():
         break_order(traps, order)
     # Faults come seconds apart, and snapshots and trims should fall between them.
     with (
-        patch("stream_agent.wire.ledger._SNAPSHOT_AGE_MILLIS", 1500),
+        patch("stream_agent.store.ledger._SNAPSHOT_AGE_MILLIS", 1500),
         patch("stream_agent.worker.app._TRIM_SECONDS", 1.0),
     ):
         stream_agent()

@@ -4,10 +4,10 @@ import json
 
 from stream_agent.config import parse_config
 from stream_agent.engine.catalog import Catalog
+from stream_agent.store.restore import Restorer
 from stream_agent.wire.encode import decision_value
 from stream_agent.wire.processor import Output, Processor
 from stream_agent.wire.records import PlainRecord
-from stream_agent.wire.restore import Restorer
 from stream_agent.wire.summary import summarize
 
 START = 1_767_607_200_000
@@ -31,7 +31,7 @@ class Driver:
         list(restorer.load(self.state))
         for record in self.journal:
             if record.offset >= restorer.replay_offset:
-                restorer.replay(record)
+                restorer.replay(record.offset, record.value or b"")
         ledger = restorer.finish()
         self.now = max(self.now, ledger.now)
         out = Output(self.now)

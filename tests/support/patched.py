@@ -12,8 +12,8 @@ def patched(*snippets):
 
 QUICK_TIMERS = """
     from unittest.mock import patch
-    patch("stream_agent.wire.ledger._SNAPSHOT_AGE_MILLIS", 100).start()
-    patch("stream_agent.wire.ledger._CHECKPOINT_MILLIS", 100).start()
+    patch("stream_agent.store.ledger._SNAPSHOT_AGE_MILLIS", 100).start()
+    patch("stream_agent.store.ledger._CHECKPOINT_MILLIS", 100).start()
     patch("stream_agent.worker.app._TRIM_SECONDS", 0.3).start()
     patch("stream_agent.worker.notices.INTERVAL_SECONDS", 1.0).start()
 """

@@ -51,7 +51,7 @@ HEAR_NOTHING_ONCE_WOKEN = """
 """
 FREEZE_BEFORE_THE_REPLAY = """
     import signal
-    from stream_agent.wire.restore import Restorer
+    from stream_agent.store.restore import Restorer
 
     def freeze_and_load(restorer, state, load=Restorer.load):
         Restorer.load = load

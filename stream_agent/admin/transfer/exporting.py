@@ -1,8 +1,8 @@
 """Gathers what an app has learned. It only reads, so it is safe beside running workers."""
 
-from stream_agent.admin.backup import Backup
+from stream_agent.admin.committed import committed_ledger
 from stream_agent.admin.session import home_partitions
-from stream_agent.admin.survey import committed_ledger
+from stream_agent.admin.transfer.export_file import Backup
 from stream_agent.clock import wall_clock
 from stream_agent.engine.state import ExperimentState
 from stream_agent.kafka.cluster import Cluster

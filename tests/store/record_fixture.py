@@ -1,6 +1,6 @@
 """Records what this release stores, for every later one to open.
 
-Run `python -m tests.wire.record_fixture` when the format version is raised. A fixture is never
+Run `python -m tests.store.record_fixture` when the format version is raised. A fixture is never
 recorded again or deleted.
 """
 
@@ -9,7 +9,7 @@ from pathlib import Path
 
 import msgspec
 
-from stream_agent.engine.snapshot import FORMAT_VERSION
+from stream_agent.store.envelope import FORMAT_VERSION
 from stream_agent.wire.records import PlainRecord, pack
 from tests.support.driver import ARM_POLICIES, BOX_POLICIES, Driver, any_policy, arms
 

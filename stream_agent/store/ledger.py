@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from stream_agent.engine.catalog import Catalog
+from stream_agent.engine.events import Effects
 from stream_agent.engine.roster import Roster
-from stream_agent.engine.snapshot import seal
-from stream_agent.wire import stored
-from stream_agent.wire.processor import Output
-from stream_agent.wire.stored import Checkpoint, Entry, KeyValue, Snapshot, Specs
+from stream_agent.store import stored
+from stream_agent.store.envelope import seal
+from stream_agent.store.stored import Checkpoint, Entry, KeyValue, Snapshot, Specs
 
 _CHECKPOINT_MILLIS = 1000
 _SNAPSHOT_AGE_MILLIS = 5000
@@ -51,7 +51,7 @@ class Ledger:
         for name in names:
             self._stale.setdefault(name, mark)
 
-    def adopt(self, catalog: Catalog, is_home: Callable[[str], bool], out: Output) -> None:
+    def adopt(self, catalog: Catalog, is_home: Callable[[str], bool], out: Effects) -> None:
         """Go on after a recovery, under this worker's configuration. Raises ConfigError.
 
         No event in the journal repeats what this does, so it must be written `whole`.
@@ -59,7 +59,7 @@ class Ledger:
         self.mend_divergence(out)
         self.touch(self.roster.configure(catalog, is_home, out.now, out))
 
-    def mend_divergence(self, out: Output) -> None:
+    def mend_divergence(self, out: Effects) -> None:
         """Restart the experiments whose replay lost step, above every number that was published."""
         for name, step in self.diverged.items():
             if experiment := self.roster.active.get(name):
@@ -68,7 +68,7 @@ class Ledger:
                 self.roster.expired[name] = step
         self.diverged = {}
 
-    def write(self, out: Output, *, whole: bool) -> tuple[list[KeyValue], list[KeyValue]]:
+    def write(self, out: Effects, *, whole: bool) -> tuple[list[KeyValue], list[KeyValue]]:
         """A batch's journal records and state records. With `whole`, every snapshot is due."""
         entry = self._entry(out)
         due = self.checkpoint_due()
@@ -81,7 +81,7 @@ class Ledger:
             return None
         return max(oldest.time + _SNAPSHOT_AGE_MILLIS, self._checkpoint_at + _CHECKPOINT_MILLIS)
 
-    def _entry(self, out: Output) -> list[KeyValue]:
+    def _entry(self, out: Effects) -> list[KeyValue]:
         self.now = out.now
         self.touch(out.changed)
         self.sequence += 1

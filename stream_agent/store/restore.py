@@ -8,12 +8,11 @@ from msgspec.structs import replace
 from stream_agent.engine.catalog import Catalog
 from stream_agent.engine.events import Effects, Event, Rejected, Request, Reward, Tick
 from stream_agent.engine.roster import Roster
-from stream_agent.engine.snapshot import damaged, sealed_size, unseal
 from stream_agent.errors import StateError
-from stream_agent.wire import stored
-from stream_agent.wire.ledger import Ledger
-from stream_agent.wire.records import Record
-from stream_agent.wire.stored import Checkpoint, Entry, Snapshot, Specs
+from stream_agent.store import stored
+from stream_agent.store.envelope import damaged, sealed_size, unseal
+from stream_agent.store.ledger import Ledger
+from stream_agent.store.stored import Checkpoint, Entry, Snapshot, Specs
 
 
 class Restorer:
@@ -27,7 +26,7 @@ class Restorer:
         self._ledger = Ledger(Roster(Catalog({}), capacity))
         self._checkpoint: Checkpoint | None = None
         self._stamps: dict[str, int] = {}
-        self._parts: list[Record] = []
+        self._parts: list[tuple[int, bytes]] = []
 
     @property
     def replay_offset(self) -> int:
@@ -56,22 +55,22 @@ class Restorer:
             raise damaged(f"the state of {self._where}", fault)
         ledger.expired_at = dict(sorted(ledger.expired_at.items(), key=lambda item: item[1]))
 
-    def replay(self, record: Record) -> None:
+    def replay(self, offset: int, value: bytes) -> None:
         what = f"the journal of {self._where}"
         if self._checkpoint is None:
             raise damaged(f"the state of {self._where}", "it is empty, but the journal is not")
-        self._parts.append(record)
-        first = self._parts[0]
-        if len(self._parts) < stored.part_count(sealed_size(first.value or b"", what)):
+        self._parts.append((offset, value))
+        start, first = self._parts[0]
+        if len(self._parts) < stored.part_count(sealed_size(first, what)):
             return
-        entry = unseal(b"".join(part.value or b"" for part in self._parts), Entry, what)
+        entry = unseal(b"".join(part for _, part in self._parts), Entry, what)
         self._parts = []
         if entry.sequence < self._checkpoint.replay_sequence:
             return
         if entry.sequence != self._ledger.sequence + 1:
             raise damaged(what, f"entry {self._ledger.sequence + 1} is missing")
         self._apply(entry)
-        self._ledger.offset = first.offset
+        self._ledger.offset = start
 
     def finish(self) -> Ledger:
         ledger = self._ledger

@@ -15,7 +15,7 @@ from stream_agent.engine.events import quoted
 from stream_agent.engine.experiment import Experiment
 from stream_agent.engine.state import ExperimentState
 from stream_agent.errors import UserError
-from stream_agent.wire.ledger import Ledger
+from stream_agent.store.ledger import Ledger
 from stream_agent.wire.processor import Output
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import msgspec
 
-from stream_agent.admin.backup import Backup
+from stream_agent.admin.transfer.export_file import Backup
 from stream_agent.kafka.cluster import Cluster
 
 

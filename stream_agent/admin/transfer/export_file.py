@@ -6,9 +6,9 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from stream_agent.engine.snapshot import seal, unseal
 from stream_agent.engine.state import ExperimentState
 from stream_agent.errors import StateError, UserError
+from stream_agent.store.envelope import seal, unseal
 
 _MAGIC = b"SAGT"
 

@@ -10,10 +10,10 @@ from typing import TypeAlias
 from msgspec import Struct
 
 from stream_agent.engine.events import Event
-from stream_agent.engine.snapshot import damaged, sealed_size
 from stream_agent.engine.spec import Spec
 from stream_agent.engine.state import ExperimentState
 from stream_agent.policies.spaces import Arm
+from stream_agent.store.envelope import damaged, sealed_size
 
 PART_BYTES = 512 * 1024
 CHECKPOINT, SPECS, EXPERIMENT = "checkpoint", "specs", "experiment "

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from aiokafka import TopicPartition
 
-from stream_agent.admin.adoption import Adoption
-from stream_agent.admin.backup import Backup
-from stream_agent.admin.origin import Origin, find_origin, published_steps
+from stream_agent.admin.transfer.adoption import Adoption
+from stream_agent.admin.transfer.export_file import Backup
+from stream_agent.admin.transfer.origin import Origin, find_origin, published_steps
 from stream_agent.clock import wall_clock
 from stream_agent.config import Config
 from stream_agent.engine.events import quoted
@@ -18,7 +18,7 @@ from stream_agent.kafka.provision import provision
 from stream_agent.kafka.recovery import read_ledger
 from stream_agent.kafka.topics import home_finder
 from stream_agent.kafka.transaction import Writer
-from stream_agent.wire.ledger import Ledger
+from stream_agent.store.ledger import Ledger
 from stream_agent.wire.processor import Output
 
 

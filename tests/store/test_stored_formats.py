@@ -3,10 +3,10 @@
 import msgspec
 import pytest
 
-from stream_agent.engine.snapshot import FORMAT_VERSION
+from stream_agent.store.envelope import FORMAT_VERSION
 from stream_agent.wire.records import PlainRecord, unpack
+from tests.store.record_fixture import FIXTURES, Fixture, summaries
 from tests.support.driver import Driver
-from tests.wire.record_fixture import FIXTURES, Fixture, summaries
 
 FACTS = ["policy", "step", "playing", "rewards", "mean_reward", "late", "pin", "paused"]
 

@@ -1,0 +1,1 @@
+"""What a partition stores, and how it is rebuilt from that. docs/state.md has the format."""
