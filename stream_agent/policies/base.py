@@ -37,6 +37,10 @@ class ArmEstimate(Estimate, frozen=True, kw_only=True):
 
     effective_samples: float | None = None
     eliminated: bool = False
+    current: float | None = None
+    """The mean reward now, from a policy that follows it through outages and drift."""
+    down: bool = False
+    """It is plainly failing now, measured against its own past."""
 
 
 class Leaf(Estimate, frozen=True, kw_only=True):
@@ -72,17 +76,19 @@ SpaceT = TypeVar("SpaceT", Arms, Box)
 OptionsT = TypeVar("OptionsT", bound=Struct)
 
 
-class Policy(ABC, Generic[SpaceT, OptionsT]):
-    """A learner. Its rewards lie in [0, 1], and more is better.
+class BasePolicy(ABC, Generic[SpaceT, OptionsT]):
+    """What every policy has. Its rewards lie in [0, 1], and more is better.
 
-    It reads no clock and no global random state. Thousands of its choices may be open at once, and
-    they come back in any order. Its state stays bounded and holds no history of rewards.
+    It reads no clock and no global random state. Its state stays bounded and holds no history of
+    rewards.
     """
 
     space_type: ClassVar[type[Arms] | type[Box]]
     options_type: ClassVar[type[Struct]] = NoOptions
     fixed_schedule: ClassVar[bool] = False
     """Its guarantee rests on when each arm is pulled, which rules out requests and shares."""
+    state_version: ClassVar[int] = 1
+    """Raise it when an earlier release of the policy would misread a snapshot of this one."""
 
     @abstractmethod
     def __init__(self, space: SpaceT, options: OptionsT, seed: int, state: bytes | None) -> None:
@@ -92,18 +98,6 @@ class Policy(ABC, Generic[SpaceT, OptionsT]):
         keep what was learned, and their open choices still come back; no other choice does.
         Raises ValueError if the options do not fit the space.
         """
-
-    @abstractmethod
-    def choose(self, eligible: Set[str] | None = None) -> Choice:
-        """Pick an arm. `eligible`, only ever given for named arms, is a non-empty set of them."""
-
-    @abstractmethod
-    def learn(self, choice: Choice, reward: float) -> None:
-        """Take the reward of an open choice."""
-
-    @abstractmethod
-    def abandon(self, choice: Choice) -> None:
-        """Close a choice that will get no reward."""
 
     @abstractmethod
     def best(self) -> Arm:
@@ -120,3 +114,41 @@ class Policy(ABC, Generic[SpaceT, OptionsT]):
     def describe(self) -> list[str]:
         """Plain sentences for `stream-agent check`: what it will do, and in how many steps."""
         return []
+
+
+class Policy(BasePolicy[SpaceT, OptionsT]):
+    """Chooses one arm for each step.
+
+    Thousands of its choices may be open at once, and they come back in any order.
+    """
+
+    @abstractmethod
+    def choose(self, eligible: Set[str] | None = None) -> Choice:
+        """Pick an arm. `eligible`, only ever given for named arms, is a non-empty set of them."""
+
+    @abstractmethod
+    def learn(self, choice: Choice, reward: float) -> None:
+        """Take the reward of an open choice."""
+
+    @abstractmethod
+    def abandon(self, choice: Choice) -> None:
+        """Close a choice that will get no reward."""
+
+
+class TakesAnyArm(ABC):
+    """For a Policy of parameters that can learn from a setting which it did not choose.
+
+    A policy of named arms needs no such thing: it is asked to choose from that one arm.
+    """
+
+    @abstractmethod
+    def impose(self, arm: Arm) -> Choice:
+        """Open a choice of exactly this arm. It is closed like any other."""
+
+
+class WeighsRewards(ABC):
+    """For a Policy to which a step of many rewards means more than a step of one."""
+
+    @abstractmethod
+    def learn_many(self, choice: Choice, mean: float, count: int) -> None:
+        """Called in place of `learn`, with the mean of the step's `count` rewards."""

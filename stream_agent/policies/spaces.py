@@ -10,12 +10,16 @@ Setting: TypeAlias = dict[str, int | float]
 """A value for each parameter, in the user's units. Never changed once it is made."""
 
 Arm: TypeAlias = str | Setting
+FeatureKind: TypeAlias = Literal["category", "number"]
+Context: TypeAlias = dict[str, str | float]
+"""A request's value of each feature that it has."""
 
 
 class Arms(Struct, frozen=True):
-    """Named arms, in the order of the configuration."""
+    """Named arms, in the order of the configuration, and the features of a request."""
 
     names: tuple[str, ...]
+    features: tuple[tuple[str, FeatureKind], ...] = ()
 
 
 class Parameter(Struct, frozen=True, forbid_unknown_fields=True):

@@ -1,0 +1,69 @@
+"""What the engine asks of a policy that splits each step's traffic among the arms."""
+
+from abc import abstractmethod
+from collections.abc import Sequence, Set
+from typing import Any
+
+from msgspec import Struct
+
+from stream_agent.policies.base import BasePolicy, OptionsT
+from stream_agent.policies.spaces import Arms, Context
+
+
+class Trials(Struct, frozen=True, array_like=True, gc=False):
+    """Results of one arm that were drawn alike. Each reward lies in [0, 1].
+
+    With a `count` of 0, `total` corrects trials that came earlier, and may be negative.
+    """
+
+    arm: str
+    count: int
+    total: float
+    squares: float
+    """The sum of the rewards' squares. Where it is not known, it is the most that it could be."""
+    probability: float | None = None
+    """The chance with which each was given this arm, if that is known."""
+    age: float | None = 0.0
+    """How many normal steps ago they were played. None is history, which says nothing of now."""
+    eligible: tuple[str, ...] | None = None
+    """The arms that they could have been given, sorted. None is all of them."""
+    context: Context | None = None
+
+
+class Split(Struct, frozen=True):
+    """A policy's wish, before the rollout, the guards and a pin are applied to it."""
+
+    weights: dict[str, float]
+    """A share for each eligible arm. They add up to 1."""
+    expected: dict[str, float] = {}
+    """The reward that each arm is expected to give now. Good guesses narrow the gain's interval."""
+    model: dict[str, Any] | None = None
+    """With features: what clients need to find the weights of a context."""
+
+
+class SplitPolicy(BasePolicy[Arms, OptionsT]):
+    """Publishes weights, and learns from the results of any arm, whoever chose it.
+
+    In each step the engine calls `observe` any number of times, then `advance`, then `split`.
+    """
+
+    space_type = Arms
+
+    @abstractmethod
+    def observe(self, trials: Sequence[Trials]) -> None:
+        """Take results that have arrived during the step in force."""
+
+    @abstractmethod
+    def advance(self, elapsed: float) -> None:
+        """End the step, which has lasted `elapsed` times as long as a normal one."""
+
+    @abstractmethod
+    def split(self, eligible: Set[str] | None = None) -> Split:
+        """The weights for the next step. Changes no state."""
+
+    def jumped(self, arm: str, count: int, total: float) -> bool:
+        """Whether these newest results, not observed yet, plainly contradict what it expects.
+
+        A timed step then ends early. It is asked often, so it must be cheap. Changes no state.
+        """
+        return False
