@@ -31,7 +31,8 @@ from confluent_kafka import OFFSET_BEGINNING, Consumer, Producer, TopicPartition
 from stream_agent.config import Config, parse_config
 from stream_agent.local.broker import Broker
 from stream_agent.local.processes import LOOPBACK, free_port
-from stream_agent.worker import main, scrape
+from stream_agent.worker import main
+from stream_agent.worker.metrics import scrape
 
 CONFIG = """
 kafka = {{ bootstrap_servers = "{servers}", app_id = "scrape", session_timeout_seconds = 30 }}

@@ -7,7 +7,7 @@ from stream_agent.config import Config
 from stream_agent.engine.catalog import Catalog
 from stream_agent.kafka.cluster import Cluster
 from stream_agent.worker.intake import Intake
-from stream_agent.worker.metrics import Metrics
+from stream_agent.worker.metrics.pipeline import Metrics
 from stream_agent.worker.notices import Notices
 from stream_agent.worker.watermark import Watermark
 

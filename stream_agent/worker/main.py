@@ -21,10 +21,10 @@ from stream_agent.kafka.refusal import raise_if_refused
 from stream_agent.kafka.topics import home_finder
 from stream_agent.worker.app import build_app
 from stream_agent.worker.context import Context
-from stream_agent.worker.gauges import register_gauges
 from stream_agent.worker.intake import Intake
 from stream_agent.worker.logs import configure_logging
-from stream_agent.worker.metrics import Metrics
+from stream_agent.worker.metrics.partitions import register_gauges
+from stream_agent.worker.metrics.pipeline import Metrics
 from stream_agent.worker.notices import Notices
 from stream_agent.worker.owner import Owner
 from stream_agent.worker.watermark import Watermark

@@ -11,9 +11,9 @@ from stream_agent.config import HttpConfig
 from stream_agent.engine.experiment import Experiment
 from stream_agent.errors import UserError
 from stream_agent.wire.summary import summarize
-from stream_agent.worker.metrics import PREFIX
+from stream_agent.worker.metrics.pipeline import PREFIX
+from stream_agent.worker.metrics.scrape import CONTENT_TYPE, Courtesy, Scraper
 from stream_agent.worker.owner import Owner
-from stream_agent.worker.scrape import CONTENT_TYPE, Courtesy, Scraper
 
 
 class Views:

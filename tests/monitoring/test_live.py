@@ -9,7 +9,7 @@ from collections import Counter
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from stream_agent.worker.learning import FAMILIES
+from stream_agent.worker.metrics.experiments import FAMILIES
 from tests.support import monitoring
 from tests.support.deployment import Deployment, wait_until
 from tests.support.monitoring import ROOT, alerts, dashboard, interpolate, panels

@@ -13,9 +13,9 @@ from stream_agent.config import LimitsConfig, parse_config
 from stream_agent.engine.catalog import Catalog
 from stream_agent.engine.events import Command, Effects, Request, Reward, Start
 from stream_agent.engine.roster import Roster
-from stream_agent.worker.census import WATCHED
-from stream_agent.worker.learning import most_series
-from stream_agent.worker.scrape import Scraper
+from stream_agent.worker.metrics.budget import WATCHED
+from stream_agent.worker.metrics.experiments import most_series
+from stream_agent.worker.metrics.scrape import Scraper
 
 HOUR = 3_600_000
 ARMS = 'arms = ["a", "b", "c"]'

@@ -5,7 +5,7 @@ from collections.abc import Container, Iterable, Mapping
 from itertools import chain
 
 from stream_agent.engine.experiment import Experiment
-from stream_agent.worker.learning import SERIES_PER_ARM, expects_rewards, most_series
+from stream_agent.worker.metrics.experiments import SERIES_PER_ARM, expects_rewards, most_series
 
 WATCHED = 20
 """How many of the experiments that are left out are named for each kind of trouble."""

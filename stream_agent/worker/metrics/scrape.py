@@ -11,9 +11,10 @@ from prometheus_client.registry import Collector
 
 from stream_agent.clock import wall_clock
 from stream_agent.engine.experiment import Experiment
-from stream_agent.worker import census, learning
-from stream_agent.worker.gauges import gauge
-from stream_agent.worker.metrics import PREFIX
+from stream_agent.worker.metrics.budget import Watch, arm_limit, choose
+from stream_agent.worker.metrics.experiments import FAMILIES, Series, alert_series, all_series
+from stream_agent.worker.metrics.partitions import gauge
+from stream_agent.worker.metrics.pipeline import PREFIX
 
 log = logging.getLogger(__name__)
 
@@ -60,19 +61,19 @@ class Scraper:
         async with self._one_at_a_time:
             courtesy, families = Courtesy(), _Families()
             pipeline = list(self._registry.collect())
-            self._chosen = census.choose(experiments, fixed, self._chosen, budget)
-            shown, arm_limit = set(), census.arm_limit(budget)
+            self._chosen = choose(experiments, fixed, self._chosen, budget)
+            shown, most_arms = set(), arm_limit(budget)
             for name in self._chosen:
                 await courtesy.give_way()
-                if series := self._series_of(experiments[name], arm_limit):
+                if series := self._series_of(experiments[name], most_arms):
                     families.add(name, series)
                     shown.add(name)
             totals = await _survey(experiments, shown, families, courtesy)
             return await _render([*pipeline, *totals, *families.values()], courtesy)
 
-    def _series_of(self, experiment: Experiment, arm_limit: int) -> list[learning.Series]:
+    def _series_of(self, experiment: Experiment, most_arms: int) -> list[Series]:
         try:
-            return list(learning.all_series(experiment, arm_limit))
+            return list(all_series(experiment, most_arms))
         except Exception:
             # A plug-in's broken report must not make the whole worker look down.
             if (policy := experiment.spec.policy_name) not in self._faulty_policies:
@@ -84,13 +85,13 @@ class Scraper:
 class _Families(dict[str, Metric]):
     """The experiments' samples by metric, as the text format wants each metric in one piece."""
 
-    def add(self, experiment: str, series: Iterable[learning.Series]) -> None:
+    def add(self, experiment: str, series: Iterable[Series]) -> None:
         for family, value, labels, suffix in series:
             if value is None:
                 continue
             name = f"{PREFIX}_{family}"
             if family not in self:
-                kind, text = learning.FAMILIES[family]
+                kind, text = FAMILIES[family]
                 self[family] = Metric(name.removesuffix("_total"), text, kind)
             self[family].add_sample(
                 name + suffix, {"experiment": experiment, **(labels or {})}, value
@@ -101,7 +102,7 @@ async def _survey(
     experiments: Mapping[str, Experiment], shown: set[str], families: _Families, courtesy: Courtesy
 ) -> list[Metric]:
     """Count over all the experiments, and add the troubled among those that are not `shown`."""
-    watch, pinned, paused = census.Watch(wall_clock()), 0, 0
+    watch, pinned, paused = Watch(wall_clock()), 0, 0
     for place, (name, experiment) in enumerate(experiments.items()):
         if place % _LOOKS_PER_TURN == 0:
             await courtesy.give_way()
@@ -111,7 +112,7 @@ async def _survey(
         if name not in shown:
             watch.look_at(name, experiment)
     for name in sorted(watch.worst()):
-        families.add(name, learning.alert_series(experiments[name]))
+        families.add(name, alert_series(experiments[name]))
     left_out = len(experiments) - len(shown)
     return [
         gauge("experiments_left_out", "Experiments past limits.metric_series.", left_out),

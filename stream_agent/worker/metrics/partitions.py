@@ -7,7 +7,7 @@ from prometheus_client.metrics_core import Metric
 from prometheus_client.registry import Collector
 
 from stream_agent.clock import wall_clock
-from stream_agent.worker.metrics import PREFIX
+from stream_agent.worker.metrics.pipeline import PREFIX
 from stream_agent.worker.owner import Owner
 
 

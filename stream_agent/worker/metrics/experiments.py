@@ -12,7 +12,7 @@ from stream_agent.engine.experiment import Experiment
 from stream_agent.engine.spec import Spec
 from stream_agent.policies.spaces import Arm
 from stream_agent.wire.summary import summarize
-from stream_agent.worker.metrics import REASONS
+from stream_agent.worker.metrics.pipeline import REASONS
 
 FAMILIES = {
     "experiment_info": ("gauge", "1, with the experiment's policy and goal."),

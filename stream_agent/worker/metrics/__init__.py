@@ -1,0 +1,1 @@
+"""What a worker tells Prometheus: its pipeline, its partitions and its experiments."""
