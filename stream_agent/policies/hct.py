@@ -12,18 +12,20 @@ is as certain as its cell is small. Long runs let the effect of earlier settings
 
 import math
 from collections.abc import Set
-from typing import Annotated
+from typing import Annotated, cast
 
 from msgspec import Meta, Struct, msgpack
 
-from stream_agent.policies.base import Choice, Leaf, Policy, Reason, TreeReport
+from stream_agent.policies.base import Choice, Leaf, Policy, Reason, TakesAnyArm, TreeReport
 from stream_agent.policies.rng import Rng
-from stream_agent.policies.spaces import Box, Setting
+from stream_agent.policies.spaces import Arm, Box, Setting
 
 # A node's number has one bit for each level, and must fit a ticket.
 _MAX_DEPTH = 48
 # With nothing to measure, the tree is looked at again after this many steps.
 _IDLE_RUN = 16
+# The ticket of a setting that the tree did not choose. No node has this number.
+_IMPOSED = 0
 
 
 class HctOptions(Struct, frozen=True, forbid_unknown_fields=True):
@@ -88,7 +90,7 @@ class _State(Struct):
     run_left: int = 0
 
 
-class Hct(Policy[Box, HctOptions]):
+class Hct(Policy[Box, HctOptions], TakesAnyArm):
     """The paper's policy, with a cap on the size of the tree."""
 
     space_type = Box
@@ -117,9 +119,15 @@ class Hct(Policy[Box, HctOptions]):
             self._leaves[state.run_node].pending += 1
         return Choice(self._settings[state.run_node], state.run_reason, ticket=state.run_node)
 
+    def impose(self, arm: Arm) -> Choice:
+        return Choice(arm, "waiting", ticket=_IMPOSED)
+
     def learn(self, choice: Choice, reward: float) -> None:
+        node = choice.ticket
+        if node == _IMPOSED:
+            node = self._node_of(cast(Setting, choice.arm))
         # A waiting pull can outlive its leaf, and says nothing of the children's settings.
-        if leaf := self._leaves.get(choice.ticket):
+        if leaf := self._leaves.get(node):
             leaf.count += 1
             leaf.total += reward
             leaf.pending -= choice.reason == "explore"
@@ -151,6 +159,17 @@ class Hct(Policy[Box, HctOptions]):
             )
         lines.append(f"At {self._options.max_nodes} nodes it stops and plays the best setting.")
         return lines
+
+    def _node_of(self, setting: Setting) -> int:
+        """The leaf that plays a setting, or else the one whose cell holds it."""
+        for node, played in self._settings.items():
+            if played == setting:
+                return node
+        point, node = self._space.locate(setting), 1
+        while node not in self._leaves:
+            axis = _depth(node) % self._dimensions
+            node = 2 * node + (point[axis] >= sum(_cell(node, self._dimensions)[axis]) / 2)
+        return node
 
     def _next_run(self) -> tuple[_Leaf, Reason, int]:
         state = self._state

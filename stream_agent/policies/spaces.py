@@ -37,6 +37,8 @@ class Parameter(Struct, frozen=True, forbid_unknown_fields=True):
             raise ValueError('`min` must be above 0 with scale = "log"')
         if self.step is not None and not 0 < self.step <= self.max - self.min:
             raise ValueError("`step` must be above 0 and at most `max` - `min`")
+        if self.step is not None and not math.isfinite((self.max - self.min) / self.step):
+            raise ValueError("`step` is too small for this range: raise it, or leave it out")
 
     def at(self, position: float) -> float:
         """The value at a position in [0, 1]. It is always in range, and on a step.
@@ -56,7 +58,14 @@ class Parameter(Struct, frozen=True, forbid_unknown_fields=True):
                 value = 0.0
         # Twelve digits survive any JSON library, so a reward can name its setting exactly.
         value = min(self.max, max(self.min, float(f"{value:.12g}")))
-        return int(value) if self.is_whole else value
+        return math.floor(value) if self.is_whole else value
+
+    def position(self, value: float) -> float:
+        """Where a value lies: the inverse of `at`. It is outside [0, 1] for one out of range."""
+        low, high = self.min, self.max
+        if self.scale == "log" and math.log(low) < math.log(high):
+            low, high, value = math.log(low), math.log(high), math.log(max(value, math.ulp(0)))
+        return (value - low) / (high - low)
 
     @property
     def is_whole(self) -> bool:
@@ -74,6 +83,11 @@ class Box(Struct, frozen=True):
         """The setting at a point of the unit cube."""
         axes = zip(self.parameters.items(), point, strict=True)
         return {name: parameter.at(position) for (name, parameter), position in axes}
+
+    def locate(self, setting: Setting) -> tuple[float, ...]:
+        """The point of the unit cube that is nearest to a setting: the inverse of `at`."""
+        axes = self.parameters.items()
+        return tuple(min(1.0, max(0.0, axis.position(setting[name]))) for name, axis in axes)
 
 
 Space: TypeAlias = Arms | Box

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_agent.policies.rng import Rng
-from stream_agent.policies.spaces import Box, Parameter, Setting
+from stream_agent.policies.spaces import Box
 
 Floats: TypeAlias = NDArray[np.float64]
 Point: TypeAlias = tuple[float, ...]
@@ -69,24 +69,12 @@ def sweep(origin: Sequence[float], index: int) -> Point:
     return tuple((x + index * stride) % 1 for x, stride in zip(origin, _STRIDES, strict=False))
 
 
-def locate(box: Box, setting: Setting) -> Point:
-    """The point at which a setting lies: the inverse of `Box.at`."""
-    return tuple(_position(parameter, setting[name]) for name, parameter in box.parameters.items())
-
-
 def snap(box: Box, points: Floats) -> Floats:
     """The nearest points that lie in the cube and on a step of each stepped parameter."""
     points = points.clip(0, 1)
     for axis, parameter in enumerate(box.parameters.values()):
         if parameter.step is not None:
             points[:, axis] = [
-                _position(parameter, parameter.at(x)) for x in points[:, axis].tolist()
+                parameter.position(parameter.at(x)) for x in points[:, axis].tolist()
             ]
     return points
-
-
-def _position(parameter: Parameter, value: float) -> float:
-    low, high = parameter.min, parameter.max
-    if parameter.scale == "log" and math.log(low) < math.log(high):
-        low, high, value = math.log(low), math.log(high), math.log(value)
-    return (value - low) / (high - low)

@@ -5,14 +5,13 @@ from typing import cast
 
 from msgspec import Struct, msgpack
 
-from stream_agent.policies.base import Choice, NoOptions, Policy, TreeReport
-from stream_agent.policies.hct_auto import cube
+from stream_agent.policies.base import Choice, NoOptions, Policy, TakesAnyArm, TreeReport
 from stream_agent.policies.hct_auto.evidence import Comparisons
 from stream_agent.policies.hct_auto.leaves import tree_report
 from stream_agent.policies.hct_auto.rounds import Probe, Run, lay_out, round_length
 from stream_agent.policies.hct_auto.search import MAX_SITES, Knowledge, Search
 from stream_agent.policies.rng import Rng
-from stream_agent.policies.spaces import Box, Setting
+from stream_agent.policies.spaces import Arm, Box, Setting
 
 MAX_OPEN_ROUNDS = 16
 """Past this, the oldest round is learned from as it stands."""
@@ -30,7 +29,7 @@ class _Snapshot(Struct, array_like=True):
 _DECODER = msgpack.Decoder(_Snapshot)
 
 
-class HctAuto(Policy[Box, NoOptions]):
+class HctAuto(Policy[Box, NoOptions], TakesAnyArm):
     """Plays the best setting so far, and between its runs probes those that may be better.
 
     >>> from stream_agent.policies.spaces import Parameter
@@ -70,11 +69,14 @@ class HctAuto(Policy[Box, NoOptions]):
         self._left -= 1
         return self._choice
 
+    def impose(self, arm: Arm) -> Choice:
+        return Choice(arm, "explore", ticket=-1)
+
     def learn(self, choice: Choice, reward: float) -> None:
         run = self._runs.get(choice.ticket)
         if run is None:
             # Its round could not wait any longer, so there is nothing left to compare it with.
-            self._search.count(cube.locate(self._box, cast(Setting, choice.arm)), 1, reward)
+            self._search.count(self._box.locate(cast(Setting, choice.arm)), 1, reward)
             return
         if run.pulls:
             jump = reward - run.last

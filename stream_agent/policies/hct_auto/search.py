@@ -57,7 +57,7 @@ class Search:
         dimensions = len(self._box.parameters)
         origin = [self._known.rng.uniform() for _ in range(dimensions)]
         spread = [cube.sweep(origin, index) for index in range(3 + 2 * dimensions)]
-        points = [cube.locate(self._box, self._box.at(at)) for at in [[0.5] * dimensions, *spread]]
+        points = [self._box.locate(self._box.at(at)) for at in [[0.5] * dimensions, *spread]]
         self._known.sites = [Site(point) for point in dict.fromkeys(points)]
         return [Probe(site, 1) for site in range(1, len(self._known.sites))]
 
