@@ -34,7 +34,7 @@ def line_up(labels: Sequence[str], world: Environment) -> list[Contender]:
     """The policies named as NAME or NAME:KEY=VALUE,...; or, with none named, all that apply."""
     if not labels:
         ours = [name for name in BUILT_IN if isinstance(world.space, policy_class(name).space_type)]
-        labels = [*ours, *BASELINES]
+        labels = [*(name for name in ours if issubclass(policy_class(name), Policy)), *BASELINES]
     return [_contender(label, world) for label in dict.fromkeys(labels)]
 
 

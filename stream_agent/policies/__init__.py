@@ -11,6 +11,7 @@ from stream_agent.policies.base import (
 )
 from stream_agent.policies.rng import Rng
 from stream_agent.policies.spaces import Arm, Arms, Box, Parameter
+from stream_agent.policies.weights import Split, SplitPolicy, Trials
 
 __all__ = [
     "Arm",
@@ -24,5 +25,8 @@ __all__ = [
     "Parameter",
     "Policy",
     "Rng",
+    "Split",
+    "SplitPolicy",
     "TreeReport",
+    "Trials",
 ]
