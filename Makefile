@@ -3,11 +3,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP_INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: help demo test faults lint kafka constraints
+# The tests mostly wait, so more processes than cores pay off. JOBS=0 runs them in one.
+JOBS ?= 3
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses $(JOBS) --dist loadfile --no-loadscope-reorder
+
+.PHONY: help demo test quick faults lint programs constraints
 
 help:
 	@echo "make demo         watch the worker learn, on a local Apache Kafka"
 	@echo "make test         run the tests; ARGS='tests/local -x' goes to pytest"
+	@echo "make quick        run the tests that need no broker"
 	@echo "make faults       200 crashes and broker faults over a million rewards; about 25 minutes"
 	@echo "make lint         check style, formatting, types and the layers of imports"
 	@echo "make constraints  lock the dependencies again; ARGS=--upgrade takes newer versions"
@@ -15,10 +20,13 @@ help:
 demo: .venv/demo.installed
 	$(BIN)/stream-agent demo $(ARGS)
 
-test: kafka
-	$(BIN)/python -m pytest $(ARGS)
+test: programs
+	$(PYTEST) $(ARGS)
 
-faults: kafka
+quick: programs
+	$(PYTEST) -m "not broker and not slow" $(ARGS)
+
+faults: programs
 	$(BIN)/python -m tests.faults.run $(ARGS)
 
 lint: .venv/dev.installed
@@ -28,8 +36,8 @@ lint: .venv/dev.installed
 	$(BIN)/lint-imports
 
 # Ahead of the tests, so that a slow download does not count against a test's time limit.
-kafka: .venv/dev.installed
-	@$(BIN)/python -m stream_agent.local.artifacts
+programs: .venv/dev.installed
+	@$(BIN)/python -m tests.support.programs
 
 constraints: | $(BIN)/pip
 	$(PIP_INSTALL) uv

@@ -1,6 +1,7 @@
 """All that can be checked of deploy/ without an engine, a cluster or a running systemd."""
 
 import json
+import os
 import shutil
 import sys
 import tomllib
@@ -14,7 +15,7 @@ from stream_agent.config import HttpConfig, load_config, parse_config
 from stream_agent.local.artifacts import KAFKA_VERSION
 from stream_agent.worker.web import Views
 from tests.support.monitoring import ROOT, alerts
-from tests.support.programs import program, run, unavailable
+from tests.support.programs import program, run
 
 DEPLOY = ROOT / "deploy"
 BIN = Path(sys.executable).parent
@@ -140,11 +141,13 @@ def test_promtool_accepts_the_operators_copy_of_the_rules(manifests, tmp_path):
 
 
 def test_systemd_finds_no_fault_in_the_unit(tmp_path):
-    analyze = shutil.which("systemd-analyze") or unavailable("systemd-analyze is not installed")
     unit = tmp_path / "stream-agent.service"
     # It checks that the program exists.
     text = (DEPLOY / "systemd" / unit.name).read_text()
     unit.write_text(text.replace("/opt/stream-agent/bin", str(BIN)))
+    # The system may have no units of its own, and every service needs this one.
+    (tmp_path / "sysinit.target").write_text("[Unit]\n")
+    alone = os.environ | {"SYSTEMD_UNIT_PATH": str(tmp_path)}
     # An unknown key or a bad value is only a warning, which names the unit.
-    said = run("sh", "-c", '"$0" verify "$1" 2>&1', analyze, unit)
+    said = run("sh", "-c", '"$0" verify "$1" 2>&1', program("systemd-analyze"), unit, env=alone)
     assert unit.name not in said

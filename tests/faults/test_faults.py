@@ -24,6 +24,8 @@ SELECTION = [
 ]
 
 
+@pytest.mark.broker
+@pytest.mark.slow
 @pytest.mark.timeout(900)
 def test_no_fault_loses_or_doubles_a_reward_or_contradicts_a_decision(tmp_path):
     struck, verdict = run(tmp_path, lambda _: SELECTION, seed=SEED, rate=300)

@@ -1,13 +1,14 @@
 import json
 import re
-import shutil
 
 from tests.guides.page import Page
 from tests.support.deployment import wait_until
+from tests.support.programs import program
 
 
 def test_kcat_and_the_java_client_work_as_the_page_says(app):
-    assert shutil.which("kcat"), "install kcat"
+    for name in "kcat", "javac", "java":
+        program(name)
     page = Page("docs/other-languages.md", app)
     # Java starts sooner with only its quick compiler.
     page.environment["JAVA_TOOL_OPTIONS"] = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"

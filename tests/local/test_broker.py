@@ -62,6 +62,7 @@ def read_first(servers, topic):
         consumer.close()
 
 
+@pytest.mark.broker
 def test_command_keeps_data_across_ports_and_leaves_no_process_however_it_ends(tmp_path):
     directory = tmp_path / "données, with spaces"
     port = free_port()
@@ -81,6 +82,7 @@ def test_command_keeps_data_across_ports_and_leaves_no_process_however_it_ends(t
         assert survivors(children, seconds=30) == []
 
 
+@pytest.mark.broker
 def test_scram_user_and_proxied_listener_are_served_until_a_kill(tmp_path):
     secure = Listener("SECURE", "SASL_PLAINTEXT")
     proxied = Listener("PROXIED", advertised_port=free_port())
@@ -133,6 +135,7 @@ def test_taken_port_is_one_line(tmp_path):
     assert f"cannot listen on port {port}" in line
 
 
+@pytest.mark.broker
 def test_file_in_place_of_the_directory_is_left_alone(tmp_path):
     file = tmp_path / "notes"
     file.write_text("mine")
@@ -141,6 +144,7 @@ def test_file_in_place_of_the_directory_is_left_alone(tmp_path):
     assert file.read_text() == "mine"
 
 
+@pytest.mark.broker
 def test_bad_property_points_to_a_log_that_names_it(tmp_path):
     broker = Broker(tmp_path, properties={"num.partitions": "many"})
     with pytest.raises(UserError, match=broker.log_path.name):

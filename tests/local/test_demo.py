@@ -18,6 +18,7 @@ def metrics(url):
         return ""
 
 
+@pytest.mark.broker
 def test_the_demo_learns_serves_metrics_and_leaves_no_process():
     # Were this to reach the demo's worker or client, neither could connect.
     environ = os.environ | {"STREAM_AGENT_KAFKA__SECURITY_PROTOCOL": "SSL"}

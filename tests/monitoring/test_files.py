@@ -7,7 +7,6 @@ import yaml
 from prometheus_client import CollectorRegistry
 
 from stream_agent.worker.web import Views
-from tests.support import programs
 from tests.support.monitoring import ALERTS, ROOT, alerts, dashboard, interpolate, panels
 from tests.support.programs import program, run
 
@@ -106,15 +105,3 @@ def test_panels_hold_when_an_experiment_goes_and_returns_and_is_then_reset(tmp_p
     test = {"interval": "1m", "input_series": series, "promql_expr_test": checks}
     (tmp_path / "test.yml").write_text(yaml.safe_dump({"tests": [test]}))
     run(program("promtool"), "test", "rules", tmp_path / "test.yml")
-
-
-@pytest.mark.parametrize(("ci", "outcome"), [("", pytest.skip), ("true", pytest.fail)])
-def test_a_program_that_cannot_be_fetched_skips_but_not_in_ci(monkeypatch, tmp_path, ci, outcome):
-    name = f"absent-{ci}"
-    monkeypatch.setitem(programs._SOURCES, name, (programs._from_debian,))
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    monkeypatch.setenv("PATH", str(tmp_path))
-    monkeypatch.setenv("CI", ci)
-    with pytest.raises(BaseException, match="could not be fetched: this system has no") as raised:
-        program(name)
-    assert raised.type is outcome.Exception

@@ -85,9 +85,8 @@ class Stack:
 
 
 @pytest.fixture(scope="module")
-def stack(request, tmp_path_factory):
-    program("prometheus")
-    kafka, directory = request.getfixturevalue("kafka"), tmp_path_factory.mktemp("monitoring")
+def stack(kafka, tmp_path_factory):
+    directory = tmp_path_factory.mktemp("monitoring")
     with Deployment(kafka.bootstrap_servers, directory) as app:
         app.configure(EXPERIMENTS, session_timeout_seconds=10)
         workers = app.spawn(), app.spawn()

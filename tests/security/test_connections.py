@@ -189,14 +189,15 @@ def test_a_worker_whose_password_has_lapsed_exits_when_it_next_must_connect(app,
 
 
 def test_a_proxy_that_hangs_up_for_a_broker_that_is_down_is_no_refusal(app, secured):
-    with socketserver.TCPServer((LOOPBACK, 0), socketserver.BaseRequestHandler) as proxy:
+    calls = []
+    with socketserver.TCPServer((LOOPBACK, 0), lambda *call: calls.append(call)) as proxy:
         threading.Thread(target=proxy.serve_forever, args=[0.05], daemon=True).start()
         address = f"{LOOPBACK}:{proxy.server_address[1]}"
         keys = secured.sasl("user-0", tls=True) | {"bootstrap_servers": address}
         app.configure(EXPERIMENTS, **keys)
         worker = app.spawn()
 
-        wait_until(lambda: worker.is_ready() or worker.log.count("Waiting for") >= 2, "retries")
+        wait_until(lambda: worker.is_ready() or len(calls) >= 8, "retries")
         assert fail("status", app.config_path) == f"stream-agent: cannot reach Kafka at {address}"
         assert worker.stop() == 0
         proxy.shutdown()

@@ -1,101 +1,43 @@
-"""Programs that the tests run, fetched once into the user's cache. Nothing here needs root."""
+"""Programs that the tests run, fetched once into the user's cache. Nothing here needs root.
+
+`python -m tests.support.programs` fetches them all, with Kafka's jars.
+"""
 
 import asyncio
 import fcntl
 import os
+import re
+import shlex
 import shutil
 import subprocess
-import tempfile
-from functools import cache
+import sys
+from functools import cache, partial
 from pathlib import Path
 
 import pytest
 
+from stream_agent.errors import UserError
+from stream_agent.local import artifacts
+
+_CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute()
+FOLDER = _CACHE / "stream-agent" / "programs"
+"""Holds a folder for each package, and `bin`, with a script that starts each fetched program."""
+
 
 class Unavailable(Exception):
-    """This source cannot give the program on this system."""
+    """The program cannot be had on this system, or not from this source."""
 
 
 def program(name):
-    """Its path. Without it the test is skipped, except in CI, where it fails."""
-    path, reasons = _fetch(name)
-    return path or unavailable(f"{name} could not be fetched: {'; '.join(reasons)}")
-
-
-def unavailable(reason):
-    if os.environ.get("CI", "").lower() in ("true", "1"):
-        pytest.fail(reason, pytrace=False)
-    pytest.skip(reason)
-
-
-def _from_debian(name, work):
-    """Unpack the package, with package lists of our own, which any user may write."""
-    if shutil.which("apt-get") is None:
-        raise Unavailable("this system has no apt-get")
-    (work / "lists" / "partial").mkdir(parents=True)
-    apt = [
-        "apt-get",
-        "-qq",
-        "-o",
-        f"Dir::State::Lists={work / 'lists'}",
-        "-o",
-        f"Dir::Cache={work}",
-    ]
-    # One unreachable repository fails the update, though the others may have the package.
-    subprocess.run([*apt, "update"], capture_output=True, timeout=120)
-    # promtool has a package of its own in newer releases only.
-    for package in dict.fromkeys([name, "prometheus"]):
-        subprocess.run([*apt, "download", package], cwd=work, capture_output=True, timeout=120)
-        if archives := list(work.glob(f"{package}_*.deb")):
-            subprocess.run(["dpkg-deb", "--extract", archives[0], work], check=True)
-            return work / "usr" / "bin" / name
-    raise Unavailable("apt-get could not download it")
-
-
-def _from_conda_forge(name, work):
-    import rattler
-
-    async def install():
-        system = rattler.VirtualPackage.detect()
-        records = await rattler.solve(["conda-forge"], [name], virtual_packages=system)
-        await rattler.install(records, work, show_progress=False)
-
+    """Its path. It is then on the PATH of the tests too, for the commands of the manual."""
     try:
-        asyncio.run(asyncio.wait_for(install(), 120))
-    except Exception as error:  # rattler's errors have no common base.
-        raise Unavailable(f"conda-forge: {error!r}") from error
-    return work / "bin" / name
+        return _fetch(name)
+    except Unavailable as error:
+        pytest.fail(str(error), pytrace=False)
 
 
-# Each is one self-contained file. conda-forge's Prometheus is older, and comes without promtool.
-_SOURCES = {
-    "prometheus": (_from_debian, _from_conda_forge),
-    "promtool": (_from_debian,),
-    "kustomize": (_from_conda_forge,),
-    "docker-compose": (_from_conda_forge,),
-}
-
-
-@cache
-def _fetch(name):
-    """The path, or None and why each source failed."""
-    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute()
-    folder = home / "stream-agent" / "programs"
-    folder.mkdir(parents=True, exist_ok=True)
-    path, reasons = folder / name, []
-    with (folder / ".lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        for source in _SOURCES[name]:
-            if path.exists():
-                break
-            with tempfile.TemporaryDirectory(dir=folder) as work:
-                try:
-                    source(name, Path(work)).resolve(strict=True).rename(path)
-                except (Unavailable, OSError, subprocess.SubprocessError) as error:
-                    reasons.append(str(error))
-    if path.exists():
-        return path, []
-    return shutil.which(name), reasons
+def put_on_path():
+    os.environ["PATH"] = f"{FOLDER / 'bin'}{os.pathsep}{os.environ['PATH']}"
 
 
 def run(*command, **options):
@@ -103,3 +45,136 @@ def run(*command, **options):
     done = subprocess.run(command, capture_output=True, text=True, timeout=240, **options)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
+
+
+def _installed(name):
+    if path := shutil.which(name):
+        return Path(path)
+    raise Unavailable("it is not installed")
+
+
+def _installed_jdk(name):
+    """A runtime alone will not do, as the tests compile Java clients."""
+    _call(_installed("javac"), "--release", str(artifacts.OLDEST_JAVA), "-version")
+    return _installed(name)
+
+
+def _debian(package, name):
+    root = _unpacked(f"debian-{package}", partial(_unpack_with_apt, package))
+    found = [path for path in root.glob(f"**/*bin/{name}") if path.is_file()]
+    if not found:
+        raise Unavailable(f"the package {package} does not have it")
+    libraries = sorted({str(path.parent) for path in root.rglob("lib*.so*")})
+    return _launcher(name, "env", f"LD_LIBRARY_PATH={':'.join(libraries)}", found[0])
+
+
+def _unpack_with_apt(package, root):
+    """The package and what this system lacks for it, through lists that any user may write."""
+    if shutil.which("apt-get") is None:
+        raise Unavailable("this system has no apt-get")
+    work = root / "apt"
+    (work / "partial").mkdir(parents=True)
+    apt = ["apt-get", "-q", "-o", f"Dir::State::Lists={work}", "-o", f"Dir::Cache={work}"]
+    # One unreachable repository fails the update, though the others may have the package.
+    subprocess.run([*apt, "update"], capture_output=True, timeout=300)
+    plan = _call(*apt, "--simulate", "--no-install-recommends", "install", package)
+    _call(*apt, "download", *{package, *re.findall(r"^Inst (\S+)", plan, re.MULTILINE)}, cwd=work)
+    for archive in work.glob("*.deb"):
+        _call("dpkg-deb", "--extract", archive, root)
+    shutil.rmtree(work)
+
+
+def _conda_forge(package, name):
+    root = _unpacked(f"conda-{package}", partial(_install_with_rattler, package))
+    if not (root / "bin" / name).exists():
+        raise Unavailable(f"the package {package} does not have it")
+    return _launcher(name, root / "bin" / name)
+
+
+def _install_with_rattler(package, root):
+    import rattler
+
+    async def install():
+        system = rattler.VirtualPackage.detect()
+        records = await rattler.solve(["conda-forge"], [package], virtual_packages=system)
+        await rattler.install(records, root, show_progress=False)
+
+    try:
+        asyncio.run(asyncio.wait_for(install(), 600))
+    except Exception as error:  # rattler's errors have no common base.
+        raise Unavailable(f"conda-forge: {error!r}") from error
+
+
+def _unpacked(label, unpack):
+    """A package's folder. It is filled in place, because its files may name their own paths."""
+    root = FOLDER / re.sub(r"[^\w-]", "-", label)
+    if not (root / ".complete").exists():
+        shutil.rmtree(root, ignore_errors=True)
+        root.mkdir()
+        unpack(root)
+        (root / ".complete").touch()
+    return root
+
+
+def _launcher(name, *command):
+    draft = FOLDER / "draft"
+    draft.write_text(f'#!/bin/sh\nexec {shlex.join(map(str, command))} "$@"\n')
+    draft.chmod(0o755)
+    return draft.rename(FOLDER / "bin" / name)
+
+
+def _call(*command, **options):
+    done = subprocess.run(command, capture_output=True, text=True, timeout=600, **options)
+    if done.returncode:
+        raise Unavailable(f"{command[0]}: {done.stderr.strip()}")
+    return done.stdout
+
+
+_JDK = [_installed_jdk, partial(_conda_forge, f"openjdk={artifacts.OLDEST_JAVA}")]
+# In order of preference. The system's own comes last where an old version would fail the tests.
+SOURCES = {
+    "java": _JDK,
+    "javac": _JDK,
+    "kcat": [_installed, partial(_debian, "kcat"), partial(_conda_forge, "kafkacat")],
+    "haproxy": [_installed, partial(_debian, "haproxy")],
+    "systemd-analyze": [_installed, partial(_debian, "systemd")],
+    "prometheus": [partial(_debian, "prometheus"), partial(_conda_forge, "prometheus"), _installed],
+    # It has a package of its own in newer releases of Debian only.
+    "promtool": [partial(_debian, "prometheus"), partial(_debian, "promtool"), _installed],
+    "kustomize": [partial(_conda_forge, "kustomize"), _installed],
+    "docker-compose": [partial(_conda_forge, "docker-compose"), _installed],
+}
+
+
+@cache
+def _fetch(name):
+    launcher, reasons = FOLDER / "bin" / name, []
+    if launcher.exists():
+        return launcher
+    launcher.parent.mkdir(parents=True, exist_ok=True)
+    with (FOLDER / ".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        for source in SOURCES[name]:
+            try:
+                return source(name)
+            except (Unavailable, OSError, subprocess.SubprocessError) as error:
+                reasons.append(str(error))
+    raise Unavailable(f"Install {name}, which could not be fetched: {'; '.join(reasons)}")
+
+
+def main():
+    put_on_path()
+    for name in SOURCES:
+        try:
+            print(f"{name}: {_fetch(name)}", flush=True)
+        except Unavailable as error:
+            # Only the tests that need it fail.
+            print(error, file=sys.stderr)
+    try:
+        print(f"Apache Kafka: {artifacts.classpath()}")
+    except UserError as error:
+        sys.exit(str(error))
+
+
+if __name__ == "__main__":
+    main()

@@ -18,6 +18,7 @@ from stream_agent.local import artifacts
 from tests.support import topics
 from tests.support.deployment import Deployment, wait_until
 from tests.support.patched import QUICK_TIMERS, patched
+from tests.support.programs import program
 
 EXPERIMENTS = """
 [experiments."timed.*"]
@@ -32,6 +33,17 @@ LENIENT_TOPIC = {
     "message.timestamp.after.max.ms": 2**62,
     "retention.ms": -1,
 }
+COUNT_SUMMARIES = """
+    import pathlib, sys
+    from stream_agent.worker.notices import Notices
+
+    def flush(notices, flush=Notices.flush):
+        flush(notices)
+        with pathlib.Path(sys.argv[-1]).with_name("summaries").open("a") as count:
+            count.write(".")
+
+    Notices.flush = flush
+"""
 
 
 @pytest.fixture(scope="module")
@@ -39,7 +51,7 @@ def app(kafka, tmp_path_factory):
     with Deployment(kafka.bootstrap_servers, tmp_path_factory.mktemp("input")) as app:
         topics.create(app.admin(), app.topic("rewards"), 4, LENIENT_TOPIC)
         app.configure(EXPERIMENTS, session_timeout_seconds=30)
-        app.spawn(patched(QUICK_TIMERS)).wait_ready()
+        app.spawn(patched(QUICK_TIMERS, COUNT_SUMMARIES)).wait_ready()
         yield app
 
 
@@ -83,7 +95,7 @@ def rejections(app, key, count):
 def test_java_librdkafka_and_keyless_rewards_reach_one_experiment(app, worker):
     name = "timed.mixed"
     sender = Path(__file__).with_name("SendRewards.java")
-    java = ["java", "-XX:TieredStopAtLevel=1", "-cp", artifacts.classpath(), sender]
+    java = [program("java"), "-XX:TieredStopAtLevel=1", "-cp", artifacts.classpath(), sender]
     arguments = [app.bootstrap_servers, app.topic("rewards"), name, json.dumps(reward(name, 1))]
     subprocess.run([*java, *arguments, "10"], check=True, capture_output=True)
     app.send("rewards", *[reward(name, 0.5)] * 20)
@@ -207,15 +219,20 @@ def test_a_record_from_another_time_does_not_move_the_clock(app, worker, stamp):
 
 
 def test_a_flood_of_bad_records_does_not_flood_the_log(app, worker):
-    before, started = len(worker.log), time.monotonic()
+    count = app.directory / "summaries"
+    count.touch()
+    first, before = count.stat().st_size, len(worker.log)
     unknown = [json.dumps(reward(f"nobody.{n}")).encode() for n in range(10_000)]
     app.send("rewards", *unknown, *[b"{"] * 10_000, key=b"flood")
 
     causes = Counter(notes["cause"] for _, notes in rejections(app, b"flood", 20_000))
     assert causes == {b"unknown_experiment": 10_000, b"malformed": 10_000}
-    wait_until(lambda: "as unknown_experiment" in worker.log[before:], "the log's summary")
-    # A line for each cause in each interval, which here is a second, and earlier tests' causes.
-    assert len(worker.log[before:].splitlines()) <= 2 * (time.monotonic() - started + 1) + 4
+    last = count.stat().st_size
+    wait_until(lambda: count.stat().st_size > last + 1, "the next summaries")
+    logged = worker.log[before:]
+    assert "as unknown_experiment" in logged
+    # A line for each cause in each summary, and earlier tests' causes.
+    assert len(logged.splitlines()) <= 2 * (count.stat().st_size - first + 1) + 4
 
 
 def test_the_journal_and_the_forwarded_topic_are_trimmed(app, worker):

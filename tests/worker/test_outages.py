@@ -74,16 +74,18 @@ def delete_below(app, role, offsets):
         deletion.result()
 
 
+@pytest.mark.broker
 def test_a_worker_waits_for_the_broker_to_start_and_goes_on_after_it_restarts(tmp_path):
     broker = Broker(tmp_path / "kafka")
     with Deployment(broker.bootstrap_servers, tmp_path) as app:
         app.callback(broker.kill)
         app.configure(GATEWAY, partitions=1, session_timeout_seconds=6)
         worker = app.spawn()
-        wait_until(lambda: "Waiting for Kafka" in worker.log, "the worker to try")
-        assert (worker.get("/healthz")[0], worker.get("/readyz")[0]) == (200, 503)
+        wait_until(lambda: worker.get("/healthz")[0] == 200, "the worker to be alive")
+        assert worker.get("/readyz")[0] == 503
         broker.start()
         worker.wait_ready()
+        assert "Waiting for Kafka" in worker.log
         decisions = app.read("decisions")
         app.send("rewards", *rewards(1, 2))
         decisions.wait_for(3)
@@ -101,8 +103,8 @@ def test_a_worker_waits_for_the_broker_to_start_and_goes_on_after_it_restarts(tm
 def test_a_worker_goes_on_after_a_heartbeat_gets_an_unexpected_error(app):
     app.configure(GATEWAY, partitions=1)
     worker = app.spawn(patched(FAIL_THE_FIRST_HEARTBEAT))
-    wait_until(lambda: "in heartbeat task" in worker.log, "the heartbeat to fail")
     wait_until(lambda: worker.metric("rebalances_total") > 1, "the worker to rejoin")
+    assert "in heartbeat task" in worker.log
 
     app.send("rewards", *rewards(1))
 
