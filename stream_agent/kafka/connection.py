@@ -7,9 +7,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from aiokafka import errors
+from aiokafka.abc import AbstractTokenProvider
 
 from stream_agent.config import KafkaConfig
 from stream_agent.errors import ConfigError, UserError
+from stream_agent.kafka.tokens import TokenError, token_source
 
 KAFKA_FAULTS = (errors.KafkaError, TimeoutError, ConnectionError)
 """What a call to Kafka raises when it fails."""
@@ -30,6 +32,22 @@ def _holds_no_login(record: logging.LogRecord) -> bool:
 logging.getLogger("aiokafka.conn").addFilter(_holds_no_login)
 
 
+class _TokenProvider(AbstractTokenProvider):  # type: ignore[misc]
+    def __init__(self, config: KafkaConfig) -> None:
+        self._source = token_source(config)
+        self._extensions = config.oauth_extensions
+
+    async def token(self) -> str:
+        try:
+            return (await asyncio.to_thread(self._source)).value
+        except TokenError as error:
+            # Any other kind of error would end the task of aiokafka's that is connecting.
+            raise errors.KafkaConnectionError(str(error)) from error
+
+    def extensions(self) -> dict[str, str]:
+        return self._extensions
+
+
 def connection_options(config: KafkaConfig) -> dict[str, Any]:
     """Keyword arguments for any aiokafka client."""
     return {
@@ -41,6 +59,7 @@ def connection_options(config: KafkaConfig) -> dict[str, Any]:
         "sasl_mechanism": config.sasl_mechanism,
         "sasl_plain_username": config.sasl_username,
         "sasl_plain_password": config.sasl_password,
+        "sasl_oauth_token_provider": _TokenProvider(config) if config.uses_oauth else None,
     }
 
 
@@ -85,6 +104,8 @@ def _ssl_context(config: KafkaConfig) -> ssl.SSLContext:
         context = ssl.create_default_context(cafile=config.ssl_ca_file)
     except OSError as error:
         raise _unreadable(f"ssl_ca_file ({config.ssl_ca_file})", error, "is not PEM") from None
+    # From Python 3.13 on this is set, and refuses certificates that Strimzi and others issue.
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
     if config.ssl_cert_file:
         try:
             # An empty password keeps OpenSSL from asking for one on the terminal.
