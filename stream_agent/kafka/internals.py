@@ -19,6 +19,7 @@ from aiokafka.record.default_records import _DefaultRecordBatchPy
 from aiokafka.record.memory_records import MemoryRecords, _MemoryRecordsPy
 
 from stream_agent.kafka.connection import KAFKA_FAULTS
+from stream_agent.kafka.tasks import end_tasks
 from stream_agent.wire.records import PlainRecord
 
 
@@ -206,8 +207,7 @@ def naming_the_failure(producer: AIOKafkaProducer) -> Iterator[None]:
 async def drop_producer(producer: AIOKafkaProducer) -> None:
     """Close a producer without its unsent records, which `stop` would wait for without end."""
     producer._closed = True
-    while running := [task for task in _tasks_of(producer._sender) if task.cancel()]:
-        await asyncio.wait(running, timeout=0.05)
+    await end_tasks(lambda: _tasks_of(producer._sender), patience=0.05)
     with contextlib.suppress(*KAFKA_FAULTS):
         await producer.client.close()
 

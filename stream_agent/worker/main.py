@@ -18,6 +18,7 @@ from stream_agent.kafka.connection import KAFKA_FAULTS, drop_echoes, raise_if_de
 from stream_agent.kafka.internals import read_plain_records
 from stream_agent.kafka.provision import provision
 from stream_agent.kafka.refusal import raise_if_refused
+from stream_agent.kafka.tasks import end_tasks
 from stream_agent.kafka.topics import home_finder
 from stream_agent.worker.app import build_app
 from stream_agent.worker.context import Context
@@ -70,9 +71,7 @@ class _Worker:
             working = asyncio.create_task(self._work(resources))
             await self._stopping.wait()
             log.info("Stopping")
-            # More than once, because aiokafka swallows a cancellation that comes while it closes.
-            while working.cancel():
-                await asyncio.wait([working], timeout=1)
+            await end_tasks(lambda: [working])
         if self._fault is not None:
             raise self._fault
 

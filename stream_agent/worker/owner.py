@@ -10,6 +10,7 @@ from aiokafka.errors import ProducerFenced
 
 from stream_agent.clock import wall_clock
 from stream_agent.kafka.connection import KAFKA_FAULTS, raise_if_denied
+from stream_agent.kafka.tasks import end_tasks
 from stream_agent.store.ledger import Ledger
 from stream_agent.worker.context import Context
 from stream_agent.worker.intake import Batch
@@ -66,13 +67,9 @@ class Owner:
             if partition.ledger is None:
                 tasks[number].cancel()
             partition.close()
-        running, patience = set(tasks.values()), _RELEASE_SECONDS
-        # More than once, because aiokafka swallows a cancellation that comes while it closes.
-        while running:
-            _, running = await asyncio.wait(running, timeout=patience)
-            patience = 1
-            for task in running:
-                task.cancel()
+        if tasks:
+            await asyncio.wait(tasks.values(), timeout=_RELEASE_SECONDS)
+        await end_tasks(tasks.values)
         self._tasks = {}
 
     async def stop(self) -> None:
