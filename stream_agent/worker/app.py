@@ -21,34 +21,36 @@ from faust.types import TP, ConsumerMessage, Message, StreamT
 from mode import Service, ServiceT
 
 from stream_agent.worker import notices
+from stream_agent.worker.assignment import Assignment
 from stream_agent.worker.intake import Batch
-from stream_agent.worker.owner import Owner
+from stream_agent.worker.settling import warn_if_unsettled
+from stream_agent.worker.trimming import trim
 
 _FAUST_LOG = logging.getLogger("faust")
 
 _TRIM_SECONDS = 30.0
 
 
-def build_app(owner: Owner, fail: Callable[[BaseException], None]) -> faust.App:
-    """The app around an owner whose intake has started."""
-    context = owner.context
-    app = _App(owner, fail)
+def build_app(assignment: Assignment, fail: Callable[[BaseException], None]) -> faust.App:
+    """The app around an assignment whose intake has started."""
+    context = assignment.context
+    app = _App(assignment, fail)
     inputs = app.topic(*context.cluster.topics.inputs, schema=_BatchSchema(), acks=False)
 
     @app.agent(inputs, name="learn")
     async def learn(batches: StreamT[Batch]) -> None:
         async for batch in batches:
             with app.failing():
-                await owner.deliver(batch)
+                await assignment.deliver(batch)
 
     @app.timer(notices.INTERVAL_SECONDS)  # type: ignore[untyped-decorator]
     async def log_notices() -> None:
         context.notices.flush()
-        owner.warn_if_unsettled()
+        warn_if_unsettled(assignment)
 
     @app.timer(_TRIM_SECONDS)  # type: ignore[untyped-decorator]
-    async def trim() -> None:
-        await owner.trim()
+    async def trim_topics() -> None:
+        await trim(assignment)
 
     return app
 
@@ -70,7 +72,7 @@ class _Membership(Service, ConsumerRebalanceListener):  # type: ignore[misc]
         self._app = app
 
     async def subscribe(self, topics: Iterable[str]) -> None:
-        self._app.owner.context.intake.subscribe(topics, self)
+        self._app.assignment.context.intake.subscribe(topics, self)
 
     def assignment(self) -> set[TP]:
         """Empty, so that Faust has no offsets of its own to commit or to watch."""
@@ -78,11 +80,11 @@ class _Membership(Service, ConsumerRebalanceListener):  # type: ignore[misc]
 
     async def on_partitions_revoked(self, revoked: Iterable[TopicPartition]) -> None:
         with self._app.failing():
-            await self._app.owner.release()
+            await self._app.assignment.release()
 
     async def on_partitions_assigned(self, assigned: Iterable[TopicPartition]) -> None:
         with self._app.failing():
-            self._app.owner.assign(assigned)
+            self._app.assignment.assign(assigned)
             await self._app.topics.on_partitions_assigned({TP(*source) for source in assigned})
 
 
@@ -98,13 +100,13 @@ class _BatchConsumer(Consumer):
 
     async def getmany(self, timeout: float) -> AsyncIterator[tuple[TP, Message]]:
         try:
-            batches = await self.app.owner.context.intake.fetch()
+            batches = await self.app.assignment.context.intake.fetch()
         except Exception as error:
             self.app.fail(error)
             await self.sleep(timeout)
             return
         for batch in batches:
-            if self.app.owner.context.intake.is_current(batch):
+            if self.app.assignment.context.intake.is_current(batch):
                 message = self._wrap(batch)
                 yield message.tp, message
 
@@ -140,10 +142,10 @@ class _App(faust.App):
     BootStrategy = _Boot
     logger = _FAUST_LOG
 
-    def __init__(self, owner: Owner, fail: Callable[[BaseException], None]) -> None:
-        self.owner, self.fail = owner, fail
+    def __init__(self, assignment: Assignment, fail: Callable[[BaseException], None]) -> None:
+        self.assignment, self.fail = assignment, fail
         super().__init__(
-            owner.context.config.kafka.app_id,
+            assignment.context.config.kafka.app_id,
             loop=asyncio.get_running_loop(),
             TableManager=_NoTables,
             web_enabled=False,

@@ -21,13 +21,14 @@ from stream_agent.kafka.refusal import raise_if_refused
 from stream_agent.kafka.tasks import end_tasks
 from stream_agent.kafka.topics import home_finder
 from stream_agent.worker.app import build_app
+from stream_agent.worker.assignment import Assignment
 from stream_agent.worker.context import Context
 from stream_agent.worker.intake import Intake
 from stream_agent.worker.logs import configure_logging
 from stream_agent.worker.metrics.partitions import register_gauges
 from stream_agent.worker.metrics.pipeline import Metrics
 from stream_agent.worker.notices import Notices
-from stream_agent.worker.owner import Owner
+from stream_agent.worker.settling import keep_settling
 from stream_agent.worker.watermark import Watermark
 from stream_agent.worker.web import Views
 
@@ -82,30 +83,30 @@ class _Worker:
     async def _work(self, resources: AsyncExitStack) -> None:
         try:
             context = await self._connect(resources)
-            owner = self._views.owner = Owner(context, self._fail)
-            register_gauges(owner)
-            app = build_app(owner, self._fail)
+            assignment = self._views.assignment = Assignment(context, self._fail)
+            register_gauges(assignment)
+            app = build_app(assignment, self._fail)
             resources.callback(context.notices.flush)
             resources.push_async_callback(app.stop)
-            resources.push_async_callback(owner.stop)
-            watching = asyncio.create_task(self._watch_access(owner))
+            resources.push_async_callback(assignment.stop)
+            watching = asyncio.create_task(self._watch_access(assignment))
             resources.callback(watching.cancel)
             await app.start()
-            await owner.keep_settling()
+            await keep_settling(assignment)
         except Exception as error:
             self._fail(error)
 
-    async def _watch_access(self, owner: Owner) -> None:
+    async def _watch_access(self, assignment: Assignment) -> None:
         """Stop if a password or a certificate has lapsed: aiokafka would retry without a word.
 
         Open connections outlive their credentials, so a worker that still works is left to.
         """
-        cluster = owner.context.cluster
+        cluster = assignment.context.cluster
         while True:
             await asyncio.sleep(_WATCH_SECONDS)
             with contextlib.suppress(*KAFKA_FAULTS):
                 await cluster.committed()
-                if owner.ready:
+                if assignment.ready:
                     continue
             try:
                 await raise_if_refused(cluster.options)

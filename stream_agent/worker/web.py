@@ -11,19 +11,19 @@ from stream_agent.config import HttpConfig
 from stream_agent.engine.experiment import Experiment
 from stream_agent.errors import UserError
 from stream_agent.wire.summary import summarize
+from stream_agent.worker.assignment import Assignment
 from stream_agent.worker.metrics.pipeline import PREFIX
 from stream_agent.worker.metrics.scrape import CONTENT_TYPE, Courtesy, Scraper
-from stream_agent.worker.owner import Owner
 
 
 class Views:
-    """`owner` is set once the worker has reached Kafka."""
+    """`assignment` is set once the worker has reached Kafka."""
 
     def __init__(self, registry: CollectorRegistry) -> None:
-        self.owner: Owner | None = None
+        self.assignment: Assignment | None = None
         self._scraper = Scraper(registry)
         ready = Gauge("ready", "1 while /readyz answers 200.", namespace=PREFIX, registry=registry)
-        ready.set_function(lambda: self.owner is not None and self.owner.ready)
+        ready.set_function(lambda: self.assignment is not None and self.assignment.ready)
 
     def application(self) -> web.Application:
         app = web.Application()
@@ -53,15 +53,15 @@ class Views:
         return web.Response(text="ok\n")
 
     async def _readiness(self, _: web.Request) -> web.Response:
-        if self.owner is None or not self.owner.in_group:
+        if self.assignment is None or not self.assignment.in_group:
             return web.Response(status=503, text="waiting for Kafka and the consumer group\n")
-        if not self.owner.ready:
+        if not self.assignment.ready:
             return web.Response(status=503, text="recovering\n")
         return web.Response(text="ok\n")
 
     async def _metrics(self, _: web.Request) -> web.Response:
-        budget = self.owner.context.config.limits.metric_series if self.owner else 0
-        fixed = self.owner.context.catalog.fixed if self.owner else {}
+        budget = self.assignment.context.config.limits.metric_series if self.assignment else 0
+        fixed = self.assignment.context.catalog.fixed if self.assignment else {}
         body = await self._scraper.scrape(self._experiments(), fixed, budget)
         return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE})
 
@@ -81,7 +81,7 @@ class Views:
 
     def _experiments(self) -> dict[str, Experiment]:
         experiments: dict[str, Experiment] = {}
-        for ledger in self.owner.ledgers().values() if self.owner else ():
+        for ledger in self.assignment.ledgers().values() if self.assignment else ():
             experiments |= ledger.roster.active
         return experiments
 

@@ -17,14 +17,14 @@ AN_HOUR_AGO = """
     time.time_ns = lambda now=time.time_ns: now() - 3600 * 10**9
 """
 DROP_THE_SECOND_BATCH = """
-    from stream_agent.worker.owner import Owner
+    from stream_agent.worker.assignment import Assignment
 
-    async def deliver(owner, batch, deliver=Owner.deliver, seen=[]):
+    async def deliver(assignment, batch, deliver=Assignment.deliver, seen=[]):
         seen += batch.records[:1]
         if len(seen) != 2 or not batch.records:
-            await deliver(owner, batch)
+            await deliver(assignment, batch)
 
-    Owner.deliver = deliver
+    Assignment.deliver = deliver
 """
 FAIL_AFTER_THE_SECOND_FETCH = """
     from aiokafka import AIOKafkaConsumer, errors

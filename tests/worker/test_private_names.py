@@ -287,11 +287,11 @@ SOURCE = TopicPartition("input", 0)
 
 
 class StandIn:
-    """An owner and its intake with no Kafka behind them, so that only Faust is on trial."""
+    """An assignment and its intake with no Kafka behind them, so that only Faust is on trial."""
 
     def __init__(self):
         self.delivered, self.faults = [], []
-        self.assign, self.release, self.trim = Mock(), AsyncMock(), AsyncMock()
+        self.assign, self.release = Mock(), AsyncMock()
         self.fetches = asyncio.Queue()
         self.listener = None
         self.context = SimpleNamespace(
@@ -322,13 +322,13 @@ class StandIn:
 
 def with_faust(scenario):
     async def run():
-        owner = StandIn()
-        faust_app = build_app(owner, owner.faults.append)
+        assignment = StandIn()
+        faust_app = build_app(assignment, assignment.faults.append)
         await faust_app.start()
         try:
-            await until(lambda: owner.listener)
-            await owner.listener.on_partitions_assigned([SOURCE])
-            await scenario(owner, faust_app)
+            await until(lambda: assignment.listener)
+            await assignment.listener.on_partitions_assigned([SOURCE])
+            await scenario(assignment, faust_app)
         finally:
             await faust_app.stop()
 
@@ -340,15 +340,15 @@ def test_faust_hands_over_every_batch_in_order_across_seeks_and_rebalances(tmp_p
     starts = itertools.cycle([100, 0, 50])
     batches = [Batch(SOURCE, Cursor(0), next(starts), 200 + n, []) for n in range(60)]
 
-    async def scenario(owner, _):
-        owner.fetches.put_nowait(batches[:30])
-        await until(lambda: len(owner.delivered) == 30)
-        await owner.listener.on_partitions_revoked([SOURCE])
-        await owner.listener.on_partitions_assigned([SOURCE])
-        owner.fetches.put_nowait(batches[30:])
-        await until(lambda: len(owner.delivered) == 60)
-        assert (owner.delivered, owner.faults) == (batches, [])
-        assert (owner.assign.call_count, owner.release.await_count) == (2, 1)
+    async def scenario(assignment, _):
+        assignment.fetches.put_nowait(batches[:30])
+        await until(lambda: len(assignment.delivered) == 30)
+        await assignment.listener.on_partitions_revoked([SOURCE])
+        await assignment.listener.on_partitions_assigned([SOURCE])
+        assignment.fetches.put_nowait(batches[30:])
+        await until(lambda: len(assignment.delivered) == 60)
+        assert (assignment.delivered, assignment.faults) == (batches, [])
+        assert (assignment.assign.call_count, assignment.release.await_count) == (2, 1)
 
     with_faust(scenario)
     assert list(tmp_path.iterdir()) == []
@@ -368,22 +368,22 @@ def test_faust_starts_no_producer_or_web_server_and_has_no_offsets_to_commit():
 def test_an_error_that_faust_or_aiokafka_would_swallow_stops_the_worker():
     mishaps = [RuntimeError(where) for where in ("fetch", "deliver", "revoke", "assign")]
 
-    async def scenario(owner, _):
-        owner.deliver = AsyncMock(side_effect=mishaps[1])
-        owner.release.side_effect, owner.assign.side_effect = mishaps[2:]
-        owner.fetches.put_nowait(mishaps[0])
-        owner.fetches.put_nowait([Batch(SOURCE, Cursor(0), 0, 1, [])])
-        await until(lambda: len(owner.faults) == 2)
-        await owner.listener.on_partitions_revoked([SOURCE])
-        await owner.listener.on_partitions_assigned([SOURCE])
-        assert owner.faults == mishaps
+    async def scenario(assignment, _):
+        assignment.deliver = AsyncMock(side_effect=mishaps[1])
+        assignment.release.side_effect, assignment.assign.side_effect = mishaps[2:]
+        assignment.fetches.put_nowait(mishaps[0])
+        assignment.fetches.put_nowait([Batch(SOURCE, Cursor(0), 0, 1, [])])
+        await until(lambda: len(assignment.faults) == 2)
+        await assignment.listener.on_partitions_revoked([SOURCE])
+        await assignment.listener.on_partitions_assigned([SOURCE])
+        assert assignment.faults == mishaps
 
     with_faust(scenario)
 
 
 def test_a_crash_of_a_faust_service_stops_the_worker():
-    async def scenario(owner, faust_app):
+    async def scenario(assignment, faust_app):
         await faust_app._fetcher.crash(mishap := RuntimeError("in the fetcher"))
-        assert set(owner.faults) == {mishap}
+        assert set(assignment.faults) == {mishap}
 
     with_faust(scenario)

@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterable
 from aiokafka import TopicPartition
 from aiokafka.errors import ProducerFenced
 
-from stream_agent.clock import wall_clock
 from stream_agent.kafka.connection import KAFKA_FAULTS, raise_if_denied
 from stream_agent.kafka.tasks import end_tasks
 from stream_agent.store.ledger import Ledger
@@ -20,11 +19,9 @@ log = logging.getLogger(__name__)
 
 _RELEASE_SECONDS = 15
 _REJOIN_PAUSE_SECONDS = 1.0
-_SETTLE_POLL_SECONDS = 0.1
-_SETTLE_WARN_SECONDS = 60
 
 
-class Owner:
+class Assignment:
     """The partitions of one worker. `fail` is called with an error that must stop the worker."""
 
     def __init__(self, context: Context, fail: Callable[[BaseException], None]) -> None:
@@ -80,44 +77,6 @@ class Owner:
         partition = self.partitions.get(batch.source.partition % self.context.partitions)
         if partition is not None and self.context.intake.is_current(batch):
             await partition.offer(batch)
-
-    def overdue_since(self) -> int | None:
-        """When the longest-waiting step fell due to settle, if one waits for the watermark."""
-        due = (ledger.roster.by_watermark.earliest() for ledger in self.ledgers().values())
-        now = wall_clock()
-        return min((each for each in due if each is not None and each <= now), default=None)
-
-    async def keep_settling(self) -> None:
-        """Advance the watermark whenever a step waits for it."""
-        while True:
-            await asyncio.sleep(_SETTLE_POLL_SECONDS)
-            if self.overdue_since() is None:
-                continue
-            try:
-                await self.context.watermark.advance()
-            except KAFKA_FAULTS as error:
-                raise_if_denied(error)
-                self.context.watermark.obstacle = f"Kafka does not answer ({error})"
-                await asyncio.sleep(_REJOIN_PAUSE_SECONDS)
-            for partition in self.partitions.values():
-                partition.wake()
-
-    def warn_if_unsettled(self) -> None:
-        since = self.overdue_since()
-        if since is not None and (seconds := (wall_clock() - since) // 1000) > _SETTLE_WARN_SECONDS:
-            obstacle = self.context.watermark.obstacle
-            log.warning("Steps have waited %d s to settle, because %s", seconds, obstacle)
-
-    async def trim(self) -> None:
-        """Delete the journal entries and forwarded records that no recovery can need."""
-        cluster = self.context.cluster
-        offsets: dict[TopicPartition, int] = {}
-        for partition in self.partitions.values():
-            offsets |= partition.trimmable
-        try:
-            await cluster.trim(offsets)
-        except KAFKA_FAULTS as error:
-            log.warning("Could not trim the journal, which grows until it is: %r", error)
 
     async def _run(self, partition: Partition, parked: Ledger | None) -> None:
         try:
