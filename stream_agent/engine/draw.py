@@ -1,0 +1,52 @@
+"""How one request gets its arm from published weights. Clients in any language do the same."""
+
+from collections.abc import Collection, Mapping
+from math import log
+
+from xxhash import xxh64_intdigest
+
+
+def among(weights: Mapping[str, float], eligible: Collection[str]) -> dict[str, float]:
+    """The weights of the eligible arms. The draws below scale them to add up to 1."""
+    return {arm: weight for arm, weight in weights.items() if arm in eligible}
+
+
+def draw(weights: Mapping[str, float], luck: float) -> tuple[str, float] | None:
+    """The arm at `luck` in [0, 1), and its probability. None if no arm has any weight.
+
+    >>> draw({"a": 0.125, "b": 0.375}, 0.5)
+    ('b', 0.75)
+    """
+    total = sum(weights.values())
+    left, drawn = luck * total, None
+    for arm, weight in weights.items():
+        if weight > 0.0:
+            drawn = arm
+            if (left := left - weight) < 0.0:
+                break
+    return None if drawn is None else (drawn, weights[drawn] / total)
+
+
+def draw_for_key(
+    weights: Mapping[str, float], experiment: str, key: str
+) -> tuple[str, float] | None:
+    """The same by weighted rendezvous hashing, with a probability that is over all keys.
+
+    Each arm runs a race whose time is exponential at the rate of its weight, and the key fixes the
+    luck of each. So a key moves only to an arm that has gained weight against its own.
+
+    >>> draw_for_key({"adyen": 0.5, "stripe": 0.5}, "gateway", "customer-7")
+    ('adyen', 0.5)
+    """
+    drawn, lead, total = None, 0.0, 0.0
+    for arm, weight in weights.items():
+        total += weight
+        speed = -weight / log(luck_of(experiment, key, arm))
+        if speed > lead:
+            drawn, lead = arm, speed
+    return None if drawn is None else (drawn, weights[drawn] / total)
+
+
+def luck_of(experiment: str, key: str, arm: str) -> float:
+    """A number strictly between 0 and 1: the top 52 bits of a hash, which a double holds whole."""
+    return ((xxh64_intdigest(f"{experiment}\n{key}\n{arm}".encode()) >> 12) + 0.5) * 2.0**-52
