@@ -14,10 +14,9 @@ from aiokafka.protocol.metadata import MetadataRequest
 from stream_agent.client.connections import PATIENCE_SECONDS, end_tasks, read_range, reading
 from stream_agent.config import KafkaConfig
 from stream_agent.errors import UserError
-from stream_agent.kafka.cluster import Layout
 from stream_agent.kafka.connection import KAFKA_FAULTS, denial
 from stream_agent.kafka.refusal import why_refused
-from stream_agent.kafka.topics import Topics, home_finder
+from stream_agent.kafka.topics import Layout, Topics, home_finder
 
 log = logging.getLogger("stream_agent.client")
 

@@ -13,20 +13,11 @@ from stream_agent.errors import UserError
 from stream_agent.kafka.connection import KAFKA_FAULTS, connection_options
 from stream_agent.kafka.internals import committed_reader, drop_producer
 from stream_agent.kafka.refusal import raise_if_refused
-from stream_agent.kafka.topics import Topics
+from stream_agent.kafka.topics import Layout, Topics
 from stream_agent.store.envelope import damaged
 from stream_agent.wire.records import Record
 
 _STALL_SECONDS = 30
-
-
-class Layout(msgspec.Struct, frozen=True):
-    """The number of home partitions. Only the layout topic's first record counts.
-
-    It never changes, so partitions that are added to a topic cannot split an experiment in two.
-    """
-
-    partitions: int
 
 
 class Cluster:

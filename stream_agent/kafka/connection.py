@@ -1,7 +1,6 @@
 """The options of every Kafka connection, and plain words for the faults that no retry mends."""
 
 import asyncio
-import logging
 import ssl
 from collections.abc import Iterator
 from typing import Any
@@ -22,14 +21,6 @@ _DENIED = {
     errors.TransactionalIdAuthorizationFailed: "transactional id",
     errors.ClusterAuthorizationFailedError: "cluster",
 }
-
-
-def _holds_no_login(record: logging.LogRecord) -> bool:
-    """At the debug level aiokafka logs each request whole, a password included."""
-    return not any(type(each).__name__.startswith("SaslAuthenticate") for each in record.args or ())
-
-
-logging.getLogger("aiokafka.conn").addFilter(_holds_no_login)
 
 
 class _TokenProvider(AbstractTokenProvider):  # type: ignore[misc]

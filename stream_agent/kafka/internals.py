@@ -1,10 +1,11 @@
 """Mends and extends aiokafka through its private names, so its version is pinned.
 
-The only other module that uses such names is stream_agent.client.connections.
+Importing this changes aiokafka for the whole process, so the client never does.
 """
 
 import asyncio
 import contextlib
+import logging
 from collections.abc import Iterator
 from typing import Any
 
@@ -111,6 +112,12 @@ def _send(connection: AIOKafkaConnection, *args: Any, **options: Any) -> Any:
         raise errors.KafkaConnectionError(f"Connection at {where} closed") from error
 
 
+def _holds_no_login(record: logging.LogRecord) -> bool:
+    """At the debug level aiokafka logs each request whole, a password included."""
+    return not any(type(each).__name__.startswith("SaslAuthenticate") for each in record.args or ())
+
+
+logging.getLogger("aiokafka.conn").addFilter(_holds_no_login)
 AIOKafkaConnection.close = _close
 AIOKafkaConnection.send = _send
 fetcher.MemoryRecords = _Fetched

@@ -9,10 +9,11 @@ from aiokafka import TopicPartition, errors
 from aiokafka.admin import NewPartitions, NewTopic
 
 from stream_agent.errors import ConfigError, UserError
-from stream_agent.kafka.cluster import Cluster, Layout
+from stream_agent.kafka.cluster import Cluster
 from stream_agent.kafka.connection import denial
 from stream_agent.kafka.internals import committed_reader
 from stream_agent.kafka.retention import check_retention
+from stream_agent.kafka.topics import Layout
 
 log = logging.getLogger(__name__)
 

@@ -10,10 +10,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from aiokafka import errors
-from aiokafka.conn import collect_hosts, create_conn
+from aiokafka.conn import collect_hosts
 from aiokafka.protocol.admin import SaslHandShakeRequest
 
 from stream_agent.errors import UserError
+from stream_agent.kafka.channel import connect
 from stream_agent.kafka.connection import KAFKA_FAULTS, causes
 
 _PATIENCE_MILLIS = 5000
@@ -49,7 +50,7 @@ async def why_refused(host: str, port: int, options: Mapping[str, Any]) -> str |
 
 async def _sasl_mechanisms(host: str, port: int, tls: ssl.SSLContext | None) -> list[str]:
     """Those that the listener takes, if it demands SASL. No credentials are sent."""
-    connection = await create_conn(
+    connection = await connect(
         host,
         port,
         request_timeout_ms=_PATIENCE_MILLIS,
@@ -75,7 +76,7 @@ async def _login_refusal(
         return f"takes {' or '.join(mechanisms)}, but kafka.sasl_mechanism is {mechanism}"
     login = {key: value for key, value in options.items() if key != "bootstrap_servers"}
     try:
-        (await create_conn(host, port, **login | {"request_timeout_ms": _PATIENCE_MILLIS})).close()
+        (await connect(host, port, **login | {"request_timeout_ms": _PATIENCE_MILLIS})).close()
     except errors.SaslAuthenticationFailed:
         # The broker's own words could quote what it was sent.
         return (

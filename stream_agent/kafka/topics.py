@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import lru_cache
 
+import msgspec
 from aiokafka.partitioner import murmur2
 
 from stream_agent.config import KafkaConfig
@@ -28,6 +29,15 @@ _DECISIONS = {
     "min.compaction.lag.ms": str(_DAY_MILLIS),
     "segment.ms": str(_DAY_MILLIS),
 }
+
+
+class Layout(msgspec.Struct, frozen=True):
+    """The number of home partitions. Only the layout topic's first record counts.
+
+    It never changes, so partitions that are added to a topic cannot split an experiment in two.
+    """
+
+    partitions: int
 
 
 class Topics:

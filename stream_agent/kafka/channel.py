@@ -1,0 +1,44 @@
+"""One connection to one broker, which needs no change to aiokafka or to its loggers."""
+
+from functools import cache
+from typing import Any
+
+from aiokafka.conn import AIOKafkaConnection
+from aiokafka.protocol.admin import SaslAuthenticateRequest
+
+
+class Channel(AIOKafkaConnection):  # type: ignore[misc]
+    """It logs no login, and closing it waits for nothing."""
+
+    def send(self, request: Any, expect_response: bool = True) -> Any:
+        if isinstance(request, SaslAuthenticateRequest):
+            build = request.build
+            request.build = lambda version: build(_unlogged(version))
+        # Just after a reset, uvloop would fail the write with a RuntimeError.
+        if self._writer is not None and self._writer.is_closing():
+            self.close()
+        return super().send(request, expect_response)
+
+    def close(self, *args: Any, **options: Any) -> Any:
+        """With a fetch in flight, a polite close would wait for the broker's TLS goodbye."""
+        writer = self._writer
+        closed = super().close(*args, **options)
+        if writer is not None:
+            writer.transport.abort()
+        return closed
+
+
+async def connect(host: str, port: int, **options: Any) -> Channel:
+    """Connect and log in. The options are `connection_options`, less the bootstrap servers."""
+    channel = Channel(host, port, **options)
+    await channel.connect()
+    return channel
+
+
+@cache
+def _unlogged(message: type) -> type:
+    """At the debug level aiokafka logs each request and its answer whole, a password included."""
+    members: dict[str, Any] = {"__repr__": lambda _: f"{message.__name__}(...)"}
+    if answer := getattr(message, "RESPONSE_TYPE", None):
+        members["RESPONSE_TYPE"] = _unlogged(answer)
+    return type(message.__name__, (message,), members)
