@@ -1,0 +1,18 @@
+import pytest
+
+from tests.upgrade import release
+
+
+@pytest.fixture(scope="session")
+def versions(tmp_path_factory):
+    return release.unpack(tmp_path_factory.mktemp("release"))
+
+
+@pytest.fixture(scope="session")
+def old(versions):
+    return versions[0]
+
+
+@pytest.fixture(scope="session")
+def new(versions):
+    return versions[1]
