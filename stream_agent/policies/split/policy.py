@@ -1,7 +1,7 @@
 """Follows each arm's recent mean, and gives a rival traffic by its chance of being better."""
 
 import math
-from collections.abc import Sequence, Set
+from collections.abc import Mapping, Sequence, Set
 
 from msgspec import Struct, field, msgpack, structs
 
@@ -43,7 +43,22 @@ class TrafficSplit(SplitPolicy[NoOptions]):
         self._state.long_run.keep(space.names)
 
     def observe(self, trials: Sequence[Trials]) -> None:
-        self._state.long_run.add(trials, self._expected())
+        self.record(trials)
+        self.follow(trials)
+
+    def record(self, trials: Sequence[Trials], lifts: Mapping[str, float] | None = None) -> None:
+        """Teach only the long-run means. `lifts` are added to the forecasts for these trials."""
+        lifts = lifts or {}
+        expected = {name: now + lifts.get(name, 0.0) for name, now in self._expected().items()}
+        self._state.long_run.add(trials, expected)
+
+    def outlook(self) -> dict[str, tuple[float, float, bool]]:
+        """For each arm: its mean reward now, the variance of that, and whether it is down."""
+        arms = self._state.recent.items()
+        return {name: (each.mean, each.variance(each.count), False) for name, each in arms}
+
+    def follow(self, trials: Sequence[Trials]) -> None:
+        """Teach only the forecasts. A mean reward may lie a little outside [0, 1]."""
         for each in trials:
             recent = self._state.recent[each.arm]
             self._state.trials += each.count
