@@ -1,5 +1,6 @@
 # Prometheus alert rules. Each deployment is one `job`, whose name contains "stream-agent".
 # Rules drop `instance` wherever the subject can move, so that a rebalance does not restart `for`.
+# They keep `namespace`, by which the Prometheus Operator's Alertmanager routes.
 groups:
   - name: stream-agent-workers
     rules:
@@ -11,8 +12,12 @@ groups:
           summary: "The worker {{ $labels.instance }} does not answer scrapes."
           runbook: docs/runbook.md#streamagentworkerdown
 
+      # absent() has no namespace to give, so it speaks only once none is remembered.
       - alert: StreamAgentNoWorkers
-        expr: absent(up{job=~".*stream-agent.*"} == 1)
+        expr: |
+          max by (namespace) (max_over_time(up{job=~".*stream-agent.*"}[1d]))
+          unless on (namespace) up{job=~".*stream-agent.*"} == 1
+          or absent(max_over_time(up{job=~".*stream-agent.*"}[1d]))
         for: 5m
         labels: { severity: critical }
         annotations:
@@ -20,7 +25,7 @@ groups:
           runbook: docs/runbook.md#streamagentnoworkers
 
       - alert: StreamAgentWorkerOutsideGroup
-        expr: stream_agent_ready == 0 unless on (job, instance) stream_agent_partition_ready
+        expr: stream_agent_ready == 0 unless on (namespace, job, instance) stream_agent_partition_ready
         for: 5m
         labels: { severity: warning }
         annotations:
@@ -30,10 +35,10 @@ groups:
       # The count of partitions is remembered, as it vanishes with the last worker.
       - alert: StreamAgentPartitionUnowned
         expr: |
-          max by (job) (max_over_time(stream_agent_partitions[6h]))
+          max by (namespace, job) (max_over_time(stream_agent_partitions[6h]))
           - (
-            count by (job) (max by (job, partition) (stream_agent_partition_ready))
-            or 0 * max by (job) (max_over_time(stream_agent_partitions[6h]))
+            count by (namespace, job) (max by (namespace, job, partition) (stream_agent_partition_ready))
+            or 0 * max by (namespace, job) (max_over_time(stream_agent_partitions[6h]))
           ) > 0
         for: 3m
         labels: { severity: critical }
@@ -43,7 +48,7 @@ groups:
 
       # The range bridges the gaps between attempts.
       - alert: StreamAgentRecoveryStuck
-        expr: max by (job, partition) (max_over_time(stream_agent_partition_ready[2m])) == 0
+        expr: max by (namespace, job, partition) (max_over_time(stream_agent_partition_ready[2m])) == 0
         for: 5m
         labels: { severity: critical }
         annotations:
@@ -51,7 +56,7 @@ groups:
           runbook: docs/runbook.md#streamagentrecoverystuck
 
       - alert: StreamAgentCommitsFailing
-        expr: sum by (job) (increase(stream_agent_partition_failures_total[5m])) > 0
+        expr: sum by (namespace, job) (increase(stream_agent_partition_failures_total[5m])) > 0
         for: 15m
         labels: { severity: warning }
         annotations:
@@ -62,8 +67,8 @@ groups:
     rules:
       - alert: StreamAgentLagGrowing
         expr: |
-          sum by (job) (max by (job, partition) (stream_agent_lag_records)) > 1000
-          >= sum by (job) (max by (job, partition) (stream_agent_lag_records offset 5m))
+          sum by (namespace, job) (max by (namespace, job, partition) (stream_agent_lag_records)) > 1000
+          >= sum by (namespace, job) (max by (namespace, job, partition) (stream_agent_lag_records offset 5m))
         for: 10m
         labels: { severity: warning }
         annotations:
@@ -71,7 +76,7 @@ groups:
           runbook: docs/runbook.md#streamagentlaggrowing
 
       - alert: StreamAgentSettlingDelayed
-        expr: max by (job) (stream_agent_settle_delay_seconds) > 300
+        expr: max by (namespace, job) (stream_agent_settle_delay_seconds) > 300
         for: 5m
         labels: { severity: warning }
         annotations:
@@ -90,8 +95,8 @@ groups:
 
       - alert: StreamAgentRewardsSilent
         expr: |
-          sum by (job) (rate(stream_agent_rewards_total{outcome="accepted"}[5m])) == 0
-          and sum by (job) (stream_agent_experiments) > 0
+          sum by (namespace, job) (rate(stream_agent_rewards_total{outcome="accepted"}[5m])) == 0
+          and sum by (namespace, job) (stream_agent_experiments) > 0
         for: 15m
         labels: { severity: critical }
         annotations:
@@ -100,10 +105,10 @@ groups:
 
       - alert: StreamAgentRejectionsHigh
         expr: |
-          sum by (job) (rate(stream_agent_rejections_total{cause!="refused"}[10m]))
+          sum by (namespace, job) (rate(stream_agent_rejections_total{cause!="refused"}[10m]))
           / (
-            sum by (job) (rate(stream_agent_rejections_total{cause!="refused"}[10m]))
-            + sum by (job) (rate(stream_agent_rewards_total{outcome!="rejected"}[10m]))
+            sum by (namespace, job) (rate(stream_agent_rejections_total{cause!="refused"}[10m]))
+            + sum by (namespace, job) (rate(stream_agent_rewards_total{outcome!="rejected"}[10m]))
           ) > 0.05
         for: 15m
         labels: { severity: warning }
@@ -113,8 +118,8 @@ groups:
 
       - alert: StreamAgentLateRewardsHigh
         expr: |
-          sum by (job) (rate(stream_agent_rewards_total{outcome="late"}[10m]))
-          / sum by (job) (rate(stream_agent_rewards_total{outcome=~"accepted|late"}[10m])) > 0.1
+          sum by (namespace, job) (rate(stream_agent_rewards_total{outcome="late"}[10m]))
+          / sum by (namespace, job) (rate(stream_agent_rewards_total{outcome=~"accepted|late"}[10m])) > 0.1
         for: 15m
         labels: { severity: warning }
         annotations:
@@ -126,9 +131,9 @@ groups:
       # While all are silent, StreamAgentRewardsSilent speaks for them.
       - alert: StreamAgentExperimentSilent
         expr: |
-          time() - max by (job, experiment) (stream_agent_experiment_last_reward_timestamp_seconds) > 3600
-          and max by (job, experiment) (stream_agent_experiment_expects_rewards) == 1
-          and on (job) sum by (job) (rate(stream_agent_rewards_total{outcome="accepted"}[15m])) > 0
+          time() - max by (namespace, job, experiment) (stream_agent_experiment_last_reward_timestamp_seconds) > 3600
+          and max by (namespace, job, experiment) (stream_agent_experiment_expects_rewards) == 1
+          and on (namespace, job) sum by (namespace, job) (rate(stream_agent_rewards_total{outcome="accepted"}[15m])) > 0
         for: 15m
         labels: { severity: warning }
         annotations:
@@ -137,8 +142,8 @@ groups:
 
       - alert: StreamAgentPinForgotten
         expr: |
-          time() - max by (job, experiment, arm) (stream_agent_experiment_pin_start_timestamp_seconds) > 86400
-          unless on (job, experiment) stream_agent_experiment_pin_end_timestamp_seconds
+          time() - max by (namespace, job, experiment, arm) (stream_agent_experiment_pin_start_timestamp_seconds) > 86400
+          unless on (namespace, job, experiment) stream_agent_experiment_pin_end_timestamp_seconds
         for: 5m
         labels: { severity: warning }
         annotations:
@@ -147,7 +152,7 @@ groups:
 
       - alert: StreamAgentExperimentsNearLimit
         expr: |
-          max by (job, partition) (
+          max by (namespace, job, partition) (
             stream_agent_experiments / ignoring (partition) group_left stream_agent_experiments_limit
           ) > 0.8
         for: 10m
@@ -158,7 +163,7 @@ groups:
 
       - alert: StreamAgentOpenStepsNearLimit
         expr: |
-          max by (job, experiment) (
+          max by (namespace, job, experiment) (
             stream_agent_experiment_open_steps / stream_agent_experiment_open_steps_limit
           ) > 0.8
         for: 10m

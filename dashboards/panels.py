@@ -55,7 +55,11 @@ def lay_out(empty: dashboard.Dashboard, rows: Mapping[str, Sequence[Panel]]) -> 
         empty.with_row(dashboard.Row(title).id(100 * place))
         for number, panel in enumerate(panels, start=100 * place + 1):
             empty.with_panel(panel.id(number))
-    return empty.build()
+    built = empty.build()
+    # The SDK's default would fold them into a menu.
+    for control in [*(built.links or ()), *(built.annotations.list_val or ())]:
+        control.placement = None
+    return built
 
 
 def graph(title: str, description: str, unit: str, queries: Queries) -> timeseries.Panel:
@@ -105,8 +109,10 @@ def trouble(title: str, description: str, query: str, color: str = "red") -> sta
     )
 
 
-def words(title: str, description: str, queries: Queries) -> stat.Panel:
-    """Shows the legends of what the queries return, and not their values."""
+def words(title: str, description: str, label: str, query: str, otherwise: str) -> stat.Panel:
+    """Shows a label of each result. Grafana would leave the panel blank if there were none."""
+    stand_in = f'label_replace(vector(1), "{label}", "{otherwise}", "", "")'
+    queries = {f"{{{{{label}}}}}": f"{query} or on () {stand_in}"}
     return _stat(title, description, queries).text_mode(styles.BigValueTextMode.NAME)
 
 

@@ -16,7 +16,8 @@ spec:
         summary: The worker {{ $labels.instance }} does not answer scrapes.
         runbook: docs/runbook.md#streamagentworkerdown
     - alert: StreamAgentNoWorkers
-      expr: absent(up{job=~".*stream-agent.*"} == 1)
+      expr: max by (namespace) (max_over_time(up{job=~".*stream-agent.*"}[1d])) unless on (namespace)
+        up{job=~".*stream-agent.*"} == 1 or absent(max_over_time(up{job=~".*stream-agent.*"}[1d]))
       for: 5m
       labels:
         severity: critical
@@ -24,7 +25,7 @@ spec:
         summary: Prometheus finds no running worker.
         runbook: docs/runbook.md#streamagentnoworkers
     - alert: StreamAgentWorkerOutsideGroup
-      expr: stream_agent_ready == 0 unless on (job, instance) stream_agent_partition_ready
+      expr: stream_agent_ready == 0 unless on (namespace, job, instance) stream_agent_partition_ready
       for: 5m
       labels:
         severity: warning
@@ -32,9 +33,9 @@ spec:
         summary: The worker {{ $labels.instance }} cannot reach Kafka or join its group.
         runbook: docs/runbook.md#streamagentworkeroutsidegroup
     - alert: StreamAgentPartitionUnowned
-      expr: max by (job) (max_over_time(stream_agent_partitions[6h])) - ( count by (job) (max by (job,
-        partition) (stream_agent_partition_ready)) or 0 * max by (job) (max_over_time(stream_agent_partitions[6h]))
-        ) > 0
+      expr: max by (namespace, job) (max_over_time(stream_agent_partitions[6h])) - ( count by (namespace,
+        job) (max by (namespace, job, partition) (stream_agent_partition_ready)) or 0 * max by (namespace,
+        job) (max_over_time(stream_agent_partitions[6h])) ) > 0
       for: 3m
       labels:
         severity: critical
@@ -42,7 +43,7 @@ spec:
         summary: 'Partitions without a worker: {{ $value }}. Their experiments make no decisions.'
         runbook: docs/runbook.md#streamagentpartitionunowned
     - alert: StreamAgentRecoveryStuck
-      expr: max by (job, partition) (max_over_time(stream_agent_partition_ready[2m])) == 0
+      expr: max by (namespace, job, partition) (max_over_time(stream_agent_partition_ready[2m])) == 0
       for: 5m
       labels:
         severity: critical
@@ -50,7 +51,7 @@ spec:
         summary: Partition {{ $labels.partition }} has an owner, but is not recovered.
         runbook: docs/runbook.md#streamagentrecoverystuck
     - alert: StreamAgentCommitsFailing
-      expr: sum by (job) (increase(stream_agent_partition_failures_total[5m])) > 0
+      expr: sum by (namespace, job) (increase(stream_agent_partition_failures_total[5m])) > 0
       for: 15m
       labels:
         severity: warning
@@ -60,8 +61,9 @@ spec:
   - name: stream-agent-input
     rules:
     - alert: StreamAgentLagGrowing
-      expr: sum by (job) (max by (job, partition) (stream_agent_lag_records)) > 1000 >= sum by (job) (max
-        by (job, partition) (stream_agent_lag_records offset 5m))
+      expr: sum by (namespace, job) (max by (namespace, job, partition) (stream_agent_lag_records)) >
+        1000 >= sum by (namespace, job) (max by (namespace, job, partition) (stream_agent_lag_records
+        offset 5m))
       for: 10m
       labels:
         severity: warning
@@ -69,7 +71,7 @@ spec:
         summary: The workers are {{ $value | humanize }} records behind, and not catching up.
         runbook: docs/runbook.md#streamagentlaggrowing
     - alert: StreamAgentSettlingDelayed
-      expr: max by (job) (stream_agent_settle_delay_seconds) > 300
+      expr: max by (namespace, job) (stream_agent_settle_delay_seconds) > 300
       for: 5m
       labels:
         severity: warning
@@ -85,8 +87,8 @@ spec:
         summary: Kafka deleted input before {{ $labels.instance }} read it.
         runbook: docs/runbook.md#streamagentinputlost
     - alert: StreamAgentRewardsSilent
-      expr: sum by (job) (rate(stream_agent_rewards_total{outcome="accepted"}[5m])) == 0 and sum by (job)
-        (stream_agent_experiments) > 0
+      expr: sum by (namespace, job) (rate(stream_agent_rewards_total{outcome="accepted"}[5m])) == 0 and
+        sum by (namespace, job) (stream_agent_experiments) > 0
       for: 15m
       labels:
         severity: critical
@@ -94,9 +96,9 @@ spec:
         summary: No experiment is getting rewards.
         runbook: docs/runbook.md#streamagentrewardssilent
     - alert: StreamAgentRejectionsHigh
-      expr: sum by (job) (rate(stream_agent_rejections_total{cause!="refused"}[10m])) / ( sum by (job)
-        (rate(stream_agent_rejections_total{cause!="refused"}[10m])) + sum by (job) (rate(stream_agent_rewards_total{outcome!="rejected"}[10m]))
-        ) > 0.05
+      expr: sum by (namespace, job) (rate(stream_agent_rejections_total{cause!="refused"}[10m])) / ( sum
+        by (namespace, job) (rate(stream_agent_rejections_total{cause!="refused"}[10m])) + sum by (namespace,
+        job) (rate(stream_agent_rewards_total{outcome!="rejected"}[10m])) ) > 0.05
       for: 15m
       labels:
         severity: warning
@@ -104,8 +106,8 @@ spec:
         summary: '{{ $value | humanizePercentage }} of the input is rejected.'
         runbook: docs/runbook.md#streamagentrejectionshigh
     - alert: StreamAgentLateRewardsHigh
-      expr: sum by (job) (rate(stream_agent_rewards_total{outcome="late"}[10m])) / sum by (job) (rate(stream_agent_rewards_total{outcome=~"accepted|late"}[10m]))
-        > 0.1
+      expr: sum by (namespace, job) (rate(stream_agent_rewards_total{outcome="late"}[10m])) / sum by (namespace,
+        job) (rate(stream_agent_rewards_total{outcome=~"accepted|late"}[10m])) > 0.1
       for: 15m
       labels:
         severity: warning
@@ -115,9 +117,10 @@ spec:
   - name: stream-agent-experiments
     rules:
     - alert: StreamAgentExperimentSilent
-      expr: time() - max by (job, experiment) (stream_agent_experiment_last_reward_timestamp_seconds)
-        > 3600 and max by (job, experiment) (stream_agent_experiment_expects_rewards) == 1 and on (job)
-        sum by (job) (rate(stream_agent_rewards_total{outcome="accepted"}[15m])) > 0
+      expr: time() - max by (namespace, job, experiment) (stream_agent_experiment_last_reward_timestamp_seconds)
+        > 3600 and max by (namespace, job, experiment) (stream_agent_experiment_expects_rewards) == 1
+        and on (namespace, job) sum by (namespace, job) (rate(stream_agent_rewards_total{outcome="accepted"}[15m]))
+        > 0
       for: 15m
       labels:
         severity: warning
@@ -125,8 +128,8 @@ spec:
         summary: '{{ $labels.experiment }} gets no rewards, while other experiments do.'
         runbook: docs/runbook.md#streamagentexperimentsilent
     - alert: StreamAgentPinForgotten
-      expr: time() - max by (job, experiment, arm) (stream_agent_experiment_pin_start_timestamp_seconds)
-        > 86400 unless on (job, experiment) stream_agent_experiment_pin_end_timestamp_seconds
+      expr: time() - max by (namespace, job, experiment, arm) (stream_agent_experiment_pin_start_timestamp_seconds)
+        > 86400 unless on (namespace, job, experiment) stream_agent_experiment_pin_end_timestamp_seconds
       for: 5m
       labels:
         severity: warning
@@ -134,8 +137,8 @@ spec:
         summary: '{{ $labels.experiment }} has been pinned to {{ $labels.arm }} for over a day.'
         runbook: docs/runbook.md#streamagentpinforgotten
     - alert: StreamAgentExperimentsNearLimit
-      expr: max by (job, partition) ( stream_agent_experiments / ignoring (partition) group_left stream_agent_experiments_limit
-        ) > 0.8
+      expr: max by (namespace, job, partition) ( stream_agent_experiments / ignoring (partition) group_left
+        stream_agent_experiments_limit ) > 0.8
       for: 10m
       labels:
         severity: warning
@@ -143,7 +146,7 @@ spec:
         summary: Partition {{ $labels.partition }} is at {{ $value | humanizePercentage }} of limits.experiments.
         runbook: docs/runbook.md#streamagentexperimentsnearlimit
     - alert: StreamAgentOpenStepsNearLimit
-      expr: max by (job, experiment) ( stream_agent_experiment_open_steps / stream_agent_experiment_open_steps_limit
+      expr: max by (namespace, job, experiment) ( stream_agent_experiment_open_steps / stream_agent_experiment_open_steps_limit
         ) > 0.8
       for: 10m
       labels:

@@ -42,8 +42,38 @@ def test_panels_are_described_follow_the_variables_and_tile_the_grid(name):
     assert sorted(cells) == [(x, y) for x in range(24) for y in range(len(cells) // 24)]
 
 
+def test_words_have_a_stand_in_and_no_control_is_hidden_in_a_menu(tmp_path):
+    """Grafana draws nothing, not even `noValue`, for a panel of names that has no data."""
+    assert "inControlsMenu" not in repr([dashboard("operations"), dashboard("experiment")])
+    named = [p for p in panels("experiment").values() if p["options"].get("textMode") == "name"]
+    checks = [
+        {
+            "expr": f"count({interpolate(panel['targets'][0]['expr'], experiment='e')})",
+            "eval_time": "0m",
+            "exp_samples": [{"labels": "{}", "value": 1}],
+        }
+        for panel in named
+    ]
+    assert checks
+    (tmp_path / "test.yml").write_text(yaml.safe_dump({"tests": [{"promql_expr_test": checks}]}))
+    run(program("promtool"), "test", "rules", tmp_path / "test.yml")
+
+
 def test_the_alerts_fire_when_their_unit_tests_say():
     run(program("promtool"), "test", "rules", ALERT_TESTS)
+
+
+def test_every_alert_keeps_the_namespace_by_which_alertmanager_routes(tmp_path):
+    # As text, or the values `0x70` would be read as a hexadecimal number.
+    suite = yaml.load(ALERT_TESTS.read_text(), yaml.BaseLoader) | {"rule_files": [str(ALERTS)]}
+    for test in suite["tests"]:
+        for each in test["input_series"]:
+            each["series"] = each["series"].replace("{", '{namespace="shop", ', 1)
+        for check in test["alert_rule_test"]:
+            for alert in check.get("exp_alerts", ()):
+                alert["exp_labels"] = alert["exp_labels"] | {"namespace": "shop"}
+    (tmp_path / "test.yml").write_text(yaml.safe_dump(suite))
+    run(program("promtool"), "test", "rules", tmp_path / "test.yml")
 
 
 def test_each_alert_is_tested_at_firing_and_a_minute_before():

@@ -30,6 +30,7 @@ arms = ["a", "b"]
 OPEN_LOOP = ["paper", "price", *(f"shop.{number}" for number in range(8))]
 SUCCESS = {"adyen": 0.5, "stripe": 0.9, "worldpay": 0.4}
 PER_ROUND = 50
+WINNER = 'stream_agent_arm_winner{experiment="gateway"}'
 
 
 class Stack:
@@ -101,7 +102,7 @@ def stack(kafka, tmp_path_factory):
                 order | {"command": "pin", "arm": "a", "seconds": 3600},
             )
             stack = Stack(app, prometheus)
-            stack.play_until(lambda: stack.shown("experiment", "Verdict"), "a verdict")
+            stack.play_until(lambda: prometheus.now(WINNER), "a verdict")
             yield stack
 
 
