@@ -100,7 +100,8 @@ def test_steps_that_count_as_missing_count_against_the_gain():
     page = agent.scrape()
 
     assert page.value("experiment_reward_sum") == page.value("experiment_reward_count")
-    assert page.value("experiment_gain") == pytest.approx(0, abs=0.1)
+    assert -0.2 < page.value("experiment_gain_low") < 0 < page.value("experiment_gain_high") < 0.2
+    assert not page.where("experiment_gain")
 
 
 def test_there_is_no_mean_and_no_gain_before_the_arms_are_measured():

@@ -148,7 +148,9 @@ def _gain(experiment: Experiment, arms: list[dict[str, Any]]) -> Iterator[Series
     gain, *bounds = (
         sign * (earned - fmean(arm[key] for arm in arms)) for key in ("mean", "low", "high")
     )
-    yield Series("experiment_gain", gain)
+    # Nothing was played evenly to compare with, so only the interval can vouch for the sign.
+    if not min(bounds) <= 0 <= max(bounds):
+        yield Series("experiment_gain", gain)
     yield Series("experiment_gain_low", min(bounds))
     yield Series("experiment_gain_high", max(bounds))
 
