@@ -5,6 +5,7 @@ from collections import Counter
 
 from stream_agent.engine.events import Cause, Outcome
 from stream_agent.wire.processor import Output
+from stream_agent.worker.best_arms import BestArms
 
 log = logging.getLogger(__name__)
 
@@ -22,9 +23,11 @@ class Notices:
         self._rejected: Counter[Cause] = Counter()
         self._examples: dict[Cause, str] = {}
         self._commands = 0
+        self._best_arms = BestArms()
 
     def note(self, out: Output) -> None:
         self._counts.update(out.counts)
+        self._best_arms.note(out.decisions)
         for rejection in out.rejections:
             self._rejected[rejection.cause] += 1
             if rejection.cause not in self._examples:
@@ -38,6 +41,7 @@ class Notices:
                 log.info("%s %r: arm %r, by %r, why %r", c.action, c.experiment, c.arm, c.by, c.why)
 
     def flush(self) -> None:
+        self._best_arms.flush()
         for cause, count in self._rejected.items():
             log.warning("Rejected %d as %s. The first, %s", count, cause, self._examples[cause])
         late, accepted = self._counts[Outcome.LATE], self._counts[Outcome.ACCEPTED]
