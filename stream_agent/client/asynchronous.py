@@ -2,38 +2,36 @@
 
 import asyncio
 import copy
+import math
 import os
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import partial
-from typing import Any, Self, SupportsFloat
+from random import Random
+from typing import Annotated, Any, Self, SupportsFloat
 
 import msgspec
 
-from stream_agent.client.board import Board
-from stream_agent.client.decision import (
-    A,
-    Decision,
-    check_default,
-    from_token,
-    new_id,
-    request_value,
-    reward_value,
-)
+from stream_agent.client import arguments
+from stream_agent.client.cache import DecisionCache
+from stream_agent.client.decision import A, Context, Decision, encode, from_token
 from stream_agent.client.follower import Follower
-from stream_agent.client.link import Link
-from stream_agent.client.outbox import Message, Outbox
+from stream_agent.client.link import Link, log
+from stream_agent.client.outbox import Outbox
+from stream_agent.client.published import Published
 from stream_agent.client.requests import Requests
+from stream_agent.client.rewards import Rewards, new_id
 from stream_agent.config import kafka_config
 from stream_agent.errors import UserError
-from stream_agent.kafka.connection import connection_options
+from stream_agent.kafka.connection import TokenProvider, connection_options
 from stream_agent.kafka.topics import Topics
+from stream_agent.wire.messages import Name
 
 _MOST_UNSENT_REQUESTS = 100_000
-_MOST_STARTERS = 1000
-_STARTER_SECONDS = 1
+_WARNING_SECONDS = 60
+_Probability = Annotated[float, msgspec.Meta(gt=0, le=1)]
 
 
 class Health(msgspec.Struct, frozen=True, kw_only=True):
@@ -81,24 +79,33 @@ class AsyncClient:
 
     def _assemble(self) -> None:
         topics, link = Topics(self._config), partial(Link, self._config, self._options)
-        self._board = Board()
+        self._cache = DecisionCache()
         self._link = link(topics.decisions)
-        self._rewards = Outbox(link(topics.rewards), self._max_buffered)
-        self._requests = Requests(Outbox(link(topics.requests), _MOST_UNSENT_REQUESTS))
-        self._follower = Follower(self._link, self._board, self._requests.answer)
+        self._outbox = Outbox(link(topics.rewards), self._max_buffered)
+        self._rewards = Rewards(self._outbox, self._cache, self._link, self._max_buffered)
+        self._cache.on_post = self._rewards.release
+        self._requests = Requests(
+            Outbox(link(topics.requests), _MOST_UNSENT_REQUESTS),
+            on_unplayed=lambda late: self.discard(late.answer()),
+        )
+        self._follower = Follower(self._link, self._cache, self._requests.answer)
         self._tasks: list[asyncio.Task[None]] = []
         self._is_closed = False
         self._lock = threading.Lock()
+        self._random = Random()
         self._defaults = 0
-        self._starters: dict[str, float] = {}
+        self._warned_at = -math.inf
         for experiment in self._experiments:
-            self._board.get(experiment)
+            self._cache.get(experiment)
 
     def _successor(self) -> Self:
         """A client for another process, which has only these settings and these decisions."""
         successor = copy.copy(self)
+        if self._config.uses_oauth:  # Its lock may have been held at the moment of the fork.
+            provider = TokenProvider(self._config)
+            successor._options = self._options | {"sasl_oauth_token_provider": provider}
         successor._assemble()
-        successor._board.doubtful = self._board.doubtful | self._board.newest
+        successor._cache.inherit(self._cache)
         return successor
 
     async def __aenter__(self) -> Self:
@@ -122,45 +129,69 @@ class AsyncClient:
         try:
             # Other tasks and threads may still be reporting their last rewards.
             deadline = time.monotonic() + timeout
-            while len(self._rewards) and (left := deadline - time.monotonic()) > 0:
+            while len(self._outbox) and (left := deadline - time.monotonic()) > 0:
                 await self.flush(left)
         finally:
             self._is_closed = True
             self._requests.give_up()
-            self._board.wake_all()
+            self._cache.wake_all()
             self._follower.settled.set()
             for task in self._tasks:
                 task.cancel()
             await asyncio.gather(*self._tasks, return_exceptions=True)
-            self._rewards.close()
+            self._outbox.close()
 
     async def flush(self, timeout: float = 5.0) -> bool:
         """Wait until Kafka has the rewards reported so far. False if the timeout came first."""
-        if len(self._rewards):
+        if len(self._outbox):
             self._run()
             try:
                 async with asyncio.timeout(timeout):
-                    await self._rewards.flush()
+                    await self._outbox.flush()
             except TimeoutError:
                 return False
         return True
 
-    def decision(self, experiment: str, default: A) -> Decision[A]:
-        """What to play now, from memory: the newest decision that is known, or the default."""
-        check_default(default)
-        return self._board.get(experiment) or self._default(experiment, default)
+    def decision(
+        self,
+        experiment: str,
+        default: A,
+        *,
+        key: object = None,
+        eligible: Iterable[str] | None = None,
+        context: Mapping[str, object] | None = None,
+    ) -> Decision[A]:
+        """What to play now, from memory: by the newest decision that is known, or the default.
+
+        Args:
+            key: Whose request it is. A key keeps its arm for as long as the weights stay.
+            eligible: The only arms that this request can use, among them the default.
+            context: This request's value of each feature.
+        """
+        arguments.check_default(default)
+        text = None if key is None else arguments.key_text(key)
+        arms = None if eligible is None else arguments.eligible_arms(eligible, default)
+        values = None if context is None else arguments.context_values(context)
+        entry = self._cache.get(experiment)
+        # A request's decision is for that request alone.
+        if entry and (published := entry.published) and published.request_id is None:
+            if is_overdue := entry.overdue_at < time.monotonic():
+                self._warn_overdue(experiment)
+            if decision := published.play(self._random.random, text, arms, values, is_overdue):
+                return decision
+        return self._default(experiment, default, None, arms, values)
 
     async def next_decision(
         self, experiment: str, default: A, *, after: Decision[A] | None = None, timeout: float = 5.0
     ) -> Decision[A]:
-        """Wait for a decision other than `after`. At the timeout, it is as `decision`."""
-        check_default(default)
+        """Wait for a decision of another step than `after`. At the timeout, it is as `decision`."""
+        arguments.check_default(default)
         if not self._is_closed:
             self._run()
             with suppress(TimeoutError):
                 async with asyncio.timeout(timeout):
-                    while self._board.get(experiment) in (None, after) and not self._is_closed:
-                        await self._board.change(experiment)
+                    while not self._has_step_after(experiment, after) and not self._is_closed:
+                        await self._cache.change(experiment)
         return self.decision(experiment, default)
 
     async def request(
@@ -170,68 +201,121 @@ class AsyncClient:
         *,
         request_id: object = None,
         eligible: Iterable[str] | None = None,
+        context: Mapping[str, object] | None = None,
         timeout: float = 1.0,
     ) -> Decision[A]:
         """Ask for a decision of one's own, from an experiment with `step.on_request`.
 
         It is the default after `timeout`, and at once while Kafka or the agent is known to be down.
         """
-        check_default(default)
-        name = new_id() if request_id is None else str(request_id)
-        value = request_value(experiment, name, eligible, default)
+        arguments.check_default(default)
+        arguments.checked(experiment, Name, "experiment")
+        name = new_id() if request_id is None else arguments.id_text(request_id, "request_id")
+        arms = None if eligible is None else arguments.eligible_arms(eligible, default)
+        values = None if context is None else arguments.context_values(context)
+        fields = {"request_id": name, "experiment": experiment, "eligible": arms, "context": values}
+        value = encode({field: given for field, given in fields.items() if given})
         self._run()
         is_down = self._is_closed or self._link.fault
-        decision = None if is_down else await self._requests.ask(experiment, name, value, timeout)
-        return decision or self._default(experiment, default, name)
+        answer = None if is_down else await self._requests.ask(experiment, name, value, timeout)
+        if answer is None:
+            return self._default(experiment, default, name, arms, values)
+        return answer.answer(arms, values)
+
+    def played(
+        self,
+        experiment: str,
+        arm: str,
+        *,
+        probability: float | None = None,
+        eligible: Iterable[str] | None = None,
+        context: Mapping[str, object] | None = None,
+    ) -> Decision[str]:
+        """A choice of the caller's own, as a decision whose reward teaches a split experiment.
+
+        Args:
+            probability: The chance with which the caller's router chose this arm, if it knows.
+        """
+        arguments.checked(arm, Name, "the arm")
+        arguments.checked(probability, _Probability | None, "the probability")
+        arms = None if eligible is None else arguments.eligible_arms(eligible, arm)
+        values = None if context is None else arguments.context_values(context)
+        own = Decision(
+            experiment, arm, None, "own", None, probability, eligible=arms, context=values
+        )
+        split = self._shared(experiment)
+        if split is None or split.weights is None:
+            return own
+        return msgspec.structs.replace(
+            own,
+            step=split.step,
+            best=split.best,
+            time=split.time,
+            weights=split.weights,
+            eligible=split.known(arms),
+        )
 
     def reward(
         self, decision: Decision[Any] | str, reward: SupportsFloat, *, id: object = None
     ) -> None:
         """Report what came of a decision, or of its `token`. It is sent in the background."""
-        if not isinstance(decision, Decision):
-            decision = from_token(decision)
-        experiment, value = decision.experiment, reward_value(decision, reward, id)
-        if not decision.is_default:
-            self._rewards.put(Message(experiment, value))
-        elif decision.request_id is None and self._needs_starter(experiment):
-            self._rewards.put(Message(experiment, value, lambda: experiment in self._board.newest))
+        played = decision if isinstance(decision, Decision) else from_token(decision)
+        name = None if id is None else arguments.id_text(id, "the reward's id")
+        self._rewards.report(played, arguments.finite(reward), name)
+
+    def discard(self, decision: Decision[Any] | str) -> None:
+        """Report that a decision was not played, or failed through the caller's own fault."""
+        played = decision if isinstance(decision, Decision) else from_token(decision)
+        self._rewards.report(played, None, None)
 
     def health(self) -> Health:
-        links = self._link, self._rewards.link, self._requests.outbox.link
+        links = self._link, self._outbox.link, self._requests.outbox.link
         fault = next((link.fault for link in links if link.fault), self._requests.fault)
+        if fault is None and (overdue := self._cache.overdue()):
+            fault = _overdue(overdue[0])
         return Health(
             connected=self._link.is_up and not self._is_closed,
             fault="the client is closed" if self._is_closed else fault,
             defaults=self._defaults,
-            rewards_buffered=len(self._rewards),
-            rewards_sent=self._rewards.sent,
-            rewards_dropped=self._rewards.dropped,
+            rewards_buffered=len(self._outbox),
+            rewards_sent=self._outbox.sent,
+            rewards_dropped=self._outbox.dropped,
         )
 
     def _run(self) -> None:
         if not self._tasks and not self._is_closed:
-            parts = self._follower, self._rewards, self._requests.outbox
+            self._random.seed()  # It may have been made before a fork.
+            parts = self._follower, self._outbox, self._requests.outbox
             self._tasks = [asyncio.create_task(part.run()) for part in parts]
 
-    def _default(self, experiment: str, arm: A, request_id: str | None = None) -> Decision[A]:
+    def _shared(self, experiment: str) -> Published | None:
+        """The newest decision, unless it is one request's own."""
+        published = entry.published if (entry := self._cache.get(experiment)) else None
+        return published if published and published.request_id is None else None
+
+    def _has_step_after(self, experiment: str, after: Decision[Any] | None) -> bool:
+        if (newest := self._shared(experiment)) is None:
+            return False
+        # By its time too, because an experiment that is made anew counts from 1 again.
+        return after is None or (newest.step, newest.time) != (after.step, after.time)
+
+    def _default(
+        self,
+        experiment: str,
+        arm: A,
+        request_id: str | None,
+        eligible: tuple[str, ...] | None,
+        context: Context | None,
+    ) -> Decision[A]:
         with self._lock:
             self._defaults += 1
-        return Decision(experiment, arm, request_id=request_id)
+        return Decision(experiment, arm, request_id=request_id, eligible=eligible, context=context)
 
-    def _needs_starter(self, experiment: str) -> bool:
-        """Whether to send a default's reward, which belongs to no step.
+    def _warn_overdue(self, experiment: str) -> None:
+        if (now := time.monotonic()) > self._warned_at + _WARNING_SECONDS:
+            self._warned_at = now
+            log.warning("%s", _overdue(experiment))
 
-        A pattern experiment exists only from its first event on, so one a second goes out until
-        there is a decision. It names the arm that was played, and so can count for no other.
-        """
-        # While the topic cannot be read, the experiment may well exist, and one is enough.
-        is_enough = not self._link.is_up and experiment in self._starters
-        if is_enough or experiment in self._board.newest:
-            return False
-        now = time.monotonic()
-        with self._lock:
-            if len(self._starters) >= _MOST_STARTERS:
-                self._starters.clear()
-            if is_due := now >= self._starters.get(experiment, now):
-                self._starters[experiment] = now + _STARTER_SECONDS
-        return is_due
+
+def _overdue(experiment: str) -> str:
+    return f"the next step of {experiment!r} is overdue; no worker runs, or it has fallen behind"

@@ -4,7 +4,7 @@ import asyncio
 import atexit
 import os
 import threading
-from collections.abc import Callable, Coroutine, Iterable
+from collections.abc import Callable, Coroutine, Iterable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any, Self, SupportsFloat, TypeVar
 
@@ -130,14 +130,23 @@ class Client:
         here = self._here()
         return here.call(here.client.flush(timeout))
 
-    def decision(self, experiment: str, default: A) -> Decision[A]:
-        """What to play now, from memory: the newest decision that is known, or the default."""
-        return self._here().client.decision(experiment, default)
+    def decision(
+        self,
+        experiment: str,
+        default: A,
+        *,
+        key: object = None,
+        eligible: Iterable[str] | None = None,
+        context: Mapping[str, object] | None = None,
+    ) -> Decision[A]:
+        """What to play now, from memory: by the newest decision that is known, or the default."""
+        client = self._here().client
+        return client.decision(experiment, default, key=key, eligible=eligible, context=context)
 
     def next_decision(
         self, experiment: str, default: A, *, after: Decision[A] | None = None, timeout: float = 5.0
     ) -> Decision[A]:
-        """Wait for a decision other than `after`. At the timeout, it is as `decision`."""
+        """Wait for a decision of another step than `after`. At the timeout, it is as `decision`."""
         here = self._here()
         return here.call(
             here.client.next_decision(experiment, default, after=after, timeout=timeout)
@@ -150,14 +159,34 @@ class Client:
         *,
         request_id: object = None,
         eligible: Iterable[str] | None = None,
+        context: Mapping[str, object] | None = None,
         timeout: float = 1.0,
     ) -> Decision[A]:
         """Ask for a decision of one's own, from an experiment with `step.on_request`."""
         here = self._here()
         return here.call(
             here.client.request(
-                experiment, default, request_id=request_id, eligible=eligible, timeout=timeout
+                experiment,
+                default,
+                request_id=request_id,
+                eligible=eligible,
+                context=context,
+                timeout=timeout,
             )
+        )
+
+    def played(
+        self,
+        experiment: str,
+        arm: str,
+        *,
+        probability: float | None = None,
+        eligible: Iterable[str] | None = None,
+        context: Mapping[str, object] | None = None,
+    ) -> Decision[str]:
+        """A choice of the caller's own, as a decision whose reward teaches a split experiment."""
+        return self._here().client.played(
+            experiment, arm, probability=probability, eligible=eligible, context=context
         )
 
     def reward(
@@ -165,6 +194,10 @@ class Client:
     ) -> None:
         """Report what came of a decision, or of its `token`. It is sent in the background."""
         self._here().client.reward(decision, reward, id=id)
+
+    def discard(self, decision: Decision[Any] | str) -> None:
+        """Report that a decision was not played, or failed through the caller's own fault."""
+        self._here().client.discard(decision)
 
     def health(self) -> Health:
         return self._here().client.health()

@@ -1,31 +1,23 @@
-"""A decision as its user holds it, and the messages that the client makes of one."""
+"""A decision as its user holds it, and the token that stands for it."""
 
-import math
-import secrets
-from collections.abc import Iterable
 from datetime import datetime
-from typing import Any, Generic, SupportsFloat, TypeVar
+from typing import Annotated, Any, Generic, TypeAlias, TypeVar
 
 import msgspec
+from msgspec import Meta, Struct
 
 from stream_agent.engine.events import quoted
 from stream_agent.errors import UserError
-from stream_agent.wire.messages import (
-    ArmValue,
-    Id,
-    Name,
-    RequestMessage,
-    RewardMessage,
-    StepNumber,
-)
+from stream_agent.wire.messages import ArmValue, Id, Name, StepNumber
 
 A = TypeVar("A", str, dict[str, Any])
+Context: TypeAlias = dict[str, str | bool | int | float]
 
 # A setting may hold numpy's numbers.
 encode = msgspec.json.Encoder(enc_hook=float).encode
 
 
-class Decision(msgspec.Struct, Generic[A], frozen=True, gc=False):
+class Decision(Struct, Generic[A], frozen=True, gc=False):
     """What to play: an arm's name, or a value for each parameter. A default has no `step`."""
 
     experiment: str
@@ -36,6 +28,13 @@ class Decision(msgspec.Struct, Generic[A], frozen=True, gc=False):
     probability: float | None = None
     time: datetime | None = None
     request_id: str | None = None
+    weights: dict[str, float] | None = None
+    """Those of the step, if the experiment splits its traffic."""
+    eligible: tuple[str, ...] | None = None
+    context: Context | None = None
+
+    def __hash__(self) -> int:
+        return hash((self.experiment, self.step, self.request_id))
 
     @property
     def is_default(self) -> bool:
@@ -43,81 +42,58 @@ class Decision(msgspec.Struct, Generic[A], frozen=True, gc=False):
         return self.step is None
 
     @property
+    def is_of_step(self) -> bool:
+        """Whether its step can take its reward. An overdue step takes none for another arm."""
+        return self.step is not None and self.reason != "overdue"
+
+    @property
     def token(self) -> str:
         """Text to store, with which any process can report this decision's reward later."""
-        return encode([self.experiment, self.step, self.arm, self.request_id]).decode()
+        step = self.step if self.is_of_step else None
+        fields: list[object] = [self.experiment, step, self.arm, self.request_id]
+        # A one-arm decision keeps the four fields that every release can read.
+        if self.weights is not None or (step is None and self._has_details):
+            fields.append(_Details(self.probability, self.eligible, self.context))
+        return encode(fields).decode()
+
+    @property
+    def _has_details(self) -> bool:
+        return self.reason != "overdue" and bool(self.probability or self.eligible or self.context)
 
 
-class _Published(msgspec.Struct, gc=False):
-    """Looser than the agent's own type, so that a later release may add fields and reasons."""
+class _Details(Struct, omit_defaults=True, gc=False):
+    probability: Annotated[float, Meta(gt=0, le=1)] | None = None
+    eligible: tuple[Name, ...] | None = None
+    context: Context | None = None
 
-    experiment: str
+
+class _Token(Struct, array_like=True, gc=False):
+    experiment: Name
+    step: StepNumber | None
     arm: ArmValue
-    step: int
-    reason: str
-    best: ArmValue
-    probability: float
-    time: datetime
-    request_id: str | int | None = None
+    request_id: Id | None
+    details: _Details | None = None
 
 
-_published = msgspec.json.Decoder(_Published)
-_tokens = msgspec.json.Decoder(tuple[Name, StepNumber | None, ArmValue, Id | None])
+_decode_token = msgspec.json.Decoder(_Token).decode
 
 
-def from_record(value: bytes | None) -> Decision[Any] | None:
-    """The decision in a record's value, if it holds one."""
+def from_token(text: str) -> Decision[Any]:
+    """As much of the decision as its reward needs."""
     try:
-        return Decision(*msgspec.structs.astuple(_published.decode(value or b"")))
-    except (ValueError, RecursionError):
-        return None
-
-
-def from_token(token: str) -> Decision[Any]:
-    try:
-        experiment, step, arm, request_id = _tokens.decode(token)
-    except (ValueError, TypeError):
-        raise UserError(f"{quoted(token)} is neither a decision nor a decision's token") from None
-    return Decision(experiment, arm, step, request_id=request_id)
-
-
-def check_default(default: object) -> None:
-    """Done on every call, so that a mistake does not wait for an outage to show."""
-    if not default or not isinstance(default, str | dict):
-        raise UserError(
-            f"the default must be an arm's name or a dict of parameters, not {quoted(default)}"
-        )
-
-
-def new_id() -> str:
-    return secrets.token_hex(12)
-
-
-def reward_value(decision: Decision[Any], reward: SupportsFloat, reward_id: object) -> bytes:
-    """Every reward has an id, so that one sent again after a lost connection counts once."""
-    try:
-        number = float(reward)
-    except (TypeError, ValueError, OverflowError):
-        number = math.nan
-    if not math.isfinite(number):
-        raise UserError(f"the reward {quoted(reward)} is not a finite number")
-    name = new_id() if reward_id is None else _checked(str(reward_id), Id, "the reward's id")
-    return encode(RewardMessage(number, decision.experiment, decision.step, decision.arm, name))
-
-
-def request_value(
-    experiment: str, request_id: str, eligible: Iterable[str] | None, default: object
-) -> bytes:
-    fields: dict[str, object] = {"experiment": experiment, "request_id": request_id}
-    if eligible is not None:
-        fields["eligible"] = names = list(eligible)
-        if default not in names:
-            raise UserError(f"the default {quoted(default)} is not among the eligible arms")
-    return encode(_checked(fields, RequestMessage, "the request"))
-
-
-def _checked(value: object, kind: Any, what: str) -> Any:
-    try:
-        return msgspec.convert(value, kind)
-    except msgspec.ValidationError as error:
-        raise UserError(f"{what}: {error}".replace("`$.", "`")) from None
+        token = _decode_token(text)
+    except (msgspec.DecodeError, ValueError, TypeError, RecursionError):
+        raise UserError(f"{quoted(text)} is neither a decision nor a decision's token") from None
+    arm: Any = token.arm
+    if (details := token.details) is None:
+        return Decision(token.experiment, arm, token.step, request_id=token.request_id)
+    return Decision(
+        token.experiment,
+        arm,
+        token.step,
+        probability=details.probability,
+        request_id=token.request_id,
+        weights=None if token.step is None else {},
+        eligible=details.eligible,
+        context=details.context,
+    )

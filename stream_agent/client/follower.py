@@ -1,23 +1,21 @@
 """Reads the decisions topic: forwards from near its end, and backwards only for what is missing."""
 
 import asyncio
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from itertools import chain
-from typing import Any
+from typing import NamedTuple
 
-from aiokafka import AIOKafkaConsumer, TopicPartition
-
-from stream_agent.client.board import Board
-from stream_agent.client.connections import PATIENCE_SECONDS, read_range, reading
-from stream_agent.client.decision import Decision, from_record
+from stream_agent.client.brokers import END, FIRST, Topic
+from stream_agent.client.cache import DecisionCache
 from stream_agent.client.link import Link
+from stream_agent.client.published import Published, from_record
 from stream_agent.wire.records import Record
 
 _TAIL_OFFSETS = 1000
 _LONGEST_RESUME_OFFSETS = 100_000
 _WINDOW_RECORDS = 50_000
-_PULSE_SECONDS, _PULSE_PATIENCE_SECONDS = 1, 5
+# A broker answers a fetch after this long even with nothing, which tells a quiet one from a dead.
+_FETCH_SECONDS = 1
 
 
 @dataclass
@@ -26,122 +24,146 @@ class _Span:
 
     low: int
     high: int
-    first: int = 0
+    first: int
     """The partition's first offset."""
+
+
+@dataclass
+class _Search:
+    """Experiments that have no decision from `low` on in their home partition."""
+
+    experiments: set[str]
+    low: int
     window: int = 4 * _TAIL_OFFSETS
 
 
+class _News(NamedTuple):
+    experiment: str
+    published: Published | None
+    """None is a tombstone."""
+    size: int
+
+
 class Follower:
-    """Keeps the board current, and shows `on_decision` each decision that it reads forwards."""
+    """Keeps the cache current, and shows `on_answer` each answer to a request."""
 
     def __init__(
-        self, link: Link, board: Board, on_decision: Callable[[Decision[Any]], None]
+        self, link: Link, cache: DecisionCache, on_answer: Callable[[Published], None]
     ) -> None:
         self.settled = asyncio.Event()
         """The first attempt is over: what was wanted has been looked for, or there is a fault."""
-        self._link, self._board, self._on_decision = link, board, on_decision
-        self._spans: dict[TopicPartition, _Span] = {}
+        self._link, self._cache, self._on_answer = link, cache, on_answer
+        self._spans: dict[int, _Span] = {}
 
     async def run(self) -> None:
         await self._link.keep(self._session, on_fault=self.settled.set)
 
-    async def _session(self) -> None:
-        async with reading(self._link.options) as reader:
-            await self._catch_up(reader)
-            self._link.working()
-            async with asyncio.TaskGroup() as tasks:
-                tasks.create_task(self._follow(reader))
-                tasks.create_task(self._check_pulse(reader))
-                tasks.create_task(self._search())
+    async def _session(self, topic: Topic) -> None:
+        await self._catch_up(topic)
+        self._link.working()
+        async with asyncio.TaskGroup() as tasks:
+            for partitions in topic.by_leader(topic.partitions).values():
+                tasks.create_task(self._follow(topic, partitions))
+            tasks.create_task(self._search(topic))
 
-    async def _catch_up(self, reader: AIOKafkaConsumer) -> None:
-        """Read to the end, and only then post, so that nobody plays a decision that is over."""
-        partitions = self._link.partitions
-        reader.assign(partitions)
-        async with asyncio.timeout(PATIENCE_SECONDS):
-            firsts = await reader.beginning_offsets(partitions)
-            ends = await reader.end_offsets(partitions)
+    async def _catch_up(self, topic: Topic) -> None:
+        """Post only what is newest at the end, so that nobody plays a decision that is over."""
+        firsts, ends = await topic.offsets(FIRST), await topic.offsets(END)
         resumes = self._spans.keys() == ends.keys() and all(
-            max(firsts[p], ends[p] - _LONGEST_RESUME_OFFSETS) <= span.high <= ends[p]
-            for p, span in self._spans.items()
+            max(firsts[n], ends[n] - _LONGEST_RESUME_OFFSETS) <= span.high <= ends[n]
+            for n, span in self._spans.items()
         )
-        spans = {}
+        spans: dict[int, _Span] = {}
+        newest: dict[str, _News] = {}
         for partition, end in ends.items():
             tail = max(firsts[partition], end - _TAIL_OFFSETS)
-            read = self._spans[partition] if resumes else _Span(tail, tail)
-            reader.seek(partition, min(read.high, tail))
+            read = self._spans[partition] if resumes else _Span(tail, tail, tail)
+            # The tail is always read, in case the topic has been made anew meanwhile.
+            async for records in topic.read(partition, min(read.high, tail), end):
+                newest |= self._newest(records)
             spans[partition] = _Span(read.low, end, firsts[partition])
-
-        newest: dict[str, Decision[Any]] = {}
-        async with asyncio.timeout(3 * PATIENCE_SECONDS):
-            while any([await reader.position(p) < end for p, end in ends.items()]):
-                newest |= await self._poll(reader, spans, timeout_ms=20)
         if not resumes:
-            self._board.doubt_all()
-        self._board.post(newest.values())
+            self._cache.doubt_all()
+        for news in newest.values():
+            if not self._cache.knows(news.experiment) or self._is_new(news):
+                self._cache.post(*news)
         self._spans = spans
 
-    async def _follow(self, reader: AIOKafkaConsumer) -> None:
-        while True:
-            self._board.post((await self._poll(reader, self._spans, timeout_ms=1000)).values())
+    def _is_new(self, news: _News) -> bool:
+        return news.published != self._cache.peek(news.experiment)
 
-    async def _poll(
-        self, reader: AIOKafkaConsumer, spans: dict[TopicPartition, _Span], timeout_ms: int
-    ) -> dict[str, Decision[Any]]:
-        await asyncio.sleep(0)  # What was fetched already comes back without a pause.
-        batches = await reader.getmany(timeout_ms=timeout_ms, max_records=2000)
+    async def _follow(self, topic: Topic, partitions: list[int]) -> None:
+        while True:
+            # A broker fills its answer in this order, so a busy partition must not always lead.
+            partitions.append(partitions.pop(0))
+            starts = {partition: self._spans[partition].high for partition in partitions}
+            for partition, fetched in (await topic.fetch(starts, _FETCH_SECONDS)).items():
+                for news in self._newest(fetched.records).values():
+                    self._cache.post(*news, is_fresh=True)
+                self._spans[partition].high = fetched.next_offset
+
+    def _newest(self, records: Iterable[Record]) -> dict[str, _News]:
         newest = {}
-        for decision in _decisions(chain.from_iterable(batches.values())):
-            self._on_decision(decision)
-            newest[decision.experiment] = decision
-        for partition, records in batches.items():
-            spans[partition].high = max(spans[partition].high, records[-1].offset + 1)
+        for news in _decode(records):
+            newest[news.experiment] = news
+            if news.published is not None and news.published.request_id is not None:
+                self._on_answer(news.published)
         return newest
 
-    async def _check_pulse(self, reader: AIOKafkaConsumer) -> None:
-        """To a consumer, a cluster that is down looks like a topic that is quiet."""
+    async def _search(self, followed: Topic) -> None:
+        searches: dict[int, _Search] = {}
         while True:
-            await asyncio.sleep(_PULSE_SECONDS)
-            async with asyncio.timeout(_PULSE_PATIENCE_SECONDS):
-                await reader.end_offsets(self._link.partitions)
-
-    async def _search(self) -> None:
-        while True:
-            if self._partitions_to_search():
-                async with reading(self._link.options, fetch_max_wait_ms=10) as reader:
-                    while partitions := self._partitions_to_search():
-                        for partition in partitions:
-                            await self._read_further_back(reader, partition)
+            with followed.apart() as topic:
+                while searches := self._plan(searches):
+                    for partition, search in searches.items():
+                        await self._read_further_back(topic, partition, search)
             self.settled.set()
-            await self._board.wants.wait()
+            await self._cache.wants.wait()
 
-    def _partitions_to_search(self) -> set[TopicPartition]:
-        """The homes of the wanted experiments. It gives up on one whose home is read whole."""
-        board, homes = self._board, set()
-        for experiment in board.wanted.copy():
-            home = TopicPartition(self._link.topic, self._link.home_of(experiment))
-            span = self._spans.get(home)
-            if span and span.low > span.first and experiment not in board.newest:
-                homes.add(home)
-            else:
-                board.close_search(experiment)
-        return homes
+    def _plan(self, searches: dict[int, _Search]) -> dict[int, _Search]:
+        """The searches that go on, and new ones in the other homes of wanted experiments."""
+        cache = self._cache
+        for search in searches.values():
+            search.experiments &= cache.wanted.keys()
+        searches = {home: search for home, search in searches.items() if search.experiments}
+        begun: dict[int, _Search] = {}
+        for experiment in cache.wanted.copy():
+            home = self._link.home_of(experiment) % len(self._spans)
+            if cache.knows(experiment):
+                del cache.wanted[experiment]
+            elif home not in searches:
+                span = self._spans[home]
+                search = _Search(set(), span.low if cache.is_whole else span.high)
+                begun.setdefault(home, search).experiments.add(experiment)
+        return searches | begun
 
-    async def _read_further_back(self, reader: AIOKafkaConsumer, partition: TopicPartition) -> None:
-        span = self._spans[partition]
-        start = max(span.first, span.low - span.window)
+    async def _read_further_back(self, topic: Topic, partition: int, search: _Search) -> None:
+        span, cache = self._spans[partition], self._cache
+        start = max(span.first, search.low - search.window)
         last: dict[bytes | None, Record] = {}
         count = 0
-        async for records in read_range(reader, partition, start, span.low):
+        async for records in topic.read(partition, start, search.low):
             count += len(records)
             last |= {record.key: record for record in records}
-        known = self._board.newest
-        self._board.post(d for d in _decisions(last.values()) if d.experiment not in known)
-        span.low = start
+        for news in _decode(last.values()):
+            # Once the cache has forgotten any, what it lacks may have a newer decision than this.
+            is_newest = cache.is_whole or news.experiment in search.experiments
+            if is_newest and not cache.knows(news.experiment):
+                cache.post(*news)
+        search.low, span.low = start, min(span.low, start)
         # By records and not by offsets, because compaction leaves long stretches nearly empty.
         if count < _WINDOW_RECORDS:
-            span.window *= 2
+            search.window *= 2
+        if start == span.first:
+            for experiment in search.experiments & cache.wanted.keys():
+                if not cache.knows(experiment):
+                    cache.post(experiment, None)
 
 
-def _decisions(records: Iterable[Record]) -> Iterable[Decision[Any]]:
-    return filter(None, (from_record(record.value) for record in records))
+def _decode(records: Iterable[Record]) -> Iterator[_News]:
+    for record in records:
+        if record.value is None:
+            if record.key:
+                yield _News(record.key.decode(errors="replace"), None, 0)
+        elif published := from_record(record.value):
+            yield _News(published.experiment, published, len(record.value))

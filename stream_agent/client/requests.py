@@ -2,16 +2,17 @@
 
 import asyncio
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
-from stream_agent.client.decision import Decision
 from stream_agent.client.link import log
 from stream_agent.client.outbox import Message, Outbox
+from stream_agent.client.published import Published
 
 _SILENCE_SECONDS = 2
 _TRIAL_SECONDS = 1
 _MOST_SILENCES = 10_000
+_MOST_ABANDONED = 10_000
 
 
 @dataclass
@@ -23,11 +24,13 @@ class _Silence:
 
 
 class Requests:
-    """Belongs to the event loop."""
+    """Belongs to the event loop. `on_unplayed` is shown each answer that came too late."""
 
-    def __init__(self, outbox: Outbox) -> None:
+    def __init__(self, outbox: Outbox, on_unplayed: Callable[[Published], None]) -> None:
         self.outbox = outbox
-        self._waiting: dict[tuple[str, str], set[asyncio.Future[Decision[Any] | None]]] = {}
+        self._on_unplayed = on_unplayed
+        self._abandoned: dict[tuple[str, str], None] = {}
+        self._waiting: dict[tuple[str, str], set[asyncio.Future[Published | None]]] = {}
         self._silences: dict[str, _Silence] = {}
 
     @property
@@ -40,12 +43,13 @@ class Requests:
 
     async def ask(
         self, experiment: str, request_id: str, value: bytes, timeout: float
-    ) -> Decision[Any] | None:
+    ) -> Published | None:
         """The decision, or None if it does not come in time or no answer is to be expected."""
         if self.outbox.link.fault or self._skips(experiment):
             return None
         key = experiment, request_id
-        answer: asyncio.Future[Decision[Any] | None] = asyncio.get_running_loop().create_future()
+        self._abandoned.pop(key, None)
+        answer: asyncio.Future[Published | None] = asyncio.get_running_loop().create_future()
         self._waiting.setdefault(key, set()).add(answer)
         # Sent late, it would open a step that nobody plays.
         self.outbox.put(Message(experiment, value, is_moot=answer.done))
@@ -59,19 +63,29 @@ class Requests:
             self._waiting[key].remove(answer)
             if not self._waiting[key]:
                 del self._waiting[key]
+                if answer.cancelled():
+                    self._abandon(key)
 
-    def answer(self, decision: Decision[Any]) -> None:
-        if decision.request_id is not None:
-            self._silences.pop(decision.experiment, None)
-            for answer in self._waiting.get((decision.experiment, decision.request_id), ()):
-                if not answer.done():
-                    answer.set_result(decision)
+    def answer(self, decision: Published) -> None:
+        key = decision.experiment, str(decision.request_id)
+        self._silences.pop(decision.experiment, None)
+        for answer in self._waiting.get(key, ()):
+            if not answer.done():
+                answer.set_result(decision)
+        if key in self._abandoned:
+            del self._abandoned[key]
+            self._on_unplayed(decision)
 
     def give_up(self) -> None:
         for answers in self._waiting.values():
             for answer in answers:
                 if not answer.done():
                     answer.set_result(None)
+
+    def _abandon(self, key: tuple[str, str]) -> None:
+        self._abandoned[key] = None
+        if len(self._abandoned) > _MOST_ABANDONED:
+            del self._abandoned[next(iter(self._abandoned))]
 
     def _skips(self, experiment: str) -> bool:
         """While the agent is silent, one request a second tries it, and the rest do not wait."""

@@ -23,7 +23,7 @@ _DENIED = {
 }
 
 
-class _TokenProvider(AbstractTokenProvider):  # type: ignore[misc]
+class TokenProvider(AbstractTokenProvider):  # type: ignore[misc]
     def __init__(self, config: KafkaConfig) -> None:
         self._source = token_source(config)
         self._extensions = config.oauth_extensions
@@ -50,7 +50,7 @@ def connection_options(config: KafkaConfig) -> dict[str, Any]:
         "sasl_mechanism": config.sasl_mechanism,
         "sasl_plain_username": config.sasl_username,
         "sasl_plain_password": config.sasl_password,
-        "sasl_oauth_token_provider": _TokenProvider(config) if config.uses_oauth else None,
+        "sasl_oauth_token_provider": TokenProvider(config) if config.uses_oauth else None,
     }
 
 

@@ -1,6 +1,5 @@
 import pytest
 
-from stream_agent.client import follower
 from tests.support.deployment import Deployment
 
 EXPERIMENTS = """
@@ -22,12 +21,6 @@ parameters = { price = { min = 1, max = 20 } }
 arms = ["a", "b", "c"]
 step = { on_request = true }
 """
-
-
-@pytest.fixture
-def impatient(monkeypatch):
-    """Clients notice an outage sooner, so that a test of one is short."""
-    monkeypatch.setattr(follower, "_PULSE_PATIENCE_SECONDS", 0.5)
 
 
 @pytest.fixture(scope="module")

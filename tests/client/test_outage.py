@@ -47,7 +47,7 @@ def test_a_wrong_password_is_named_and_the_right_one_comes_from_a_variable(
 
 
 def test_through_an_outage_it_plays_the_last_decision_and_keeps_the_newest_rewards(
-    kafka, app, caplog, impatient
+    kafka, app, caplog
 ):
     create_topics(app, decisions=1, rewards=1, requests=1)
     app.send("decisions", decision("e", 1, "a"))

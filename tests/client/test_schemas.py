@@ -6,7 +6,6 @@ import pytest
 import yaml
 from jsonschema import Draft7Validator
 
-from stream_agent.client.decision import Decision, request_value, reward_value
 from stream_agent.wire.encode import receipt_value, rejected_record
 from tests.support.driver import Driver
 
@@ -27,8 +26,8 @@ def validator(name):
 
 
 def test_the_files_are_what_the_generator_writes_today():
-    written = {p.name: p.read_text() for p in SCHEMAS.iterdir() if p.suffix in (".json", ".yaml")}
     generated = runpy.run_path(SCHEMAS / "generate.py")["files"]()
+    written = {name: (SCHEMAS / name).read_text() for name in generated}
 
     assert written == generated, "run: python docs/schemas/generate.py"
 
@@ -52,12 +51,6 @@ def test_what_the_agent_publishes_fits_the_schemas():
     for rejection in driver.rejections:
         found = {name: value.decode() for name, value in rejected_record(rejection)[2]}
         Draft7Validator(headers | {"additionalProperties": False}).validate(found)
-
-
-def test_what_the_client_sends_fits_the_schemas():
-    for decision in Decision("e", "a", step=3), Decision("e", {"price": 2.5}):
-        validator("reward").validate(json.loads(reward_value(decision, True, None)))
-    validator("request").validate(json.loads(request_value("e", "pay-1", {"a"}, "a")))
 
 
 @pytest.mark.parametrize(

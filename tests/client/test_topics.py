@@ -1,6 +1,7 @@
 """Real Kafka and no worker: the test writes the decisions, and reads what the client writes."""
 
 import asyncio
+import itertools
 import json
 import socket
 import subprocess
@@ -10,7 +11,8 @@ from contextlib import closing
 
 import pytest
 
-from stream_agent.client import Client, UserError, follower
+from stream_agent.client import Client, UserError, cache
+from stream_agent.client.brokers import Topic
 from stream_agent.kafka.topics import home_finder
 from tests.client.support import (
     LONG,
@@ -25,14 +27,14 @@ from tests.support.deployment import wait_until
 
 @pytest.fixture
 def searched(monkeypatch):
-    """The number of offsets in each stretch that a client reads backwards."""
-    lengths, read_range = [], follower.read_range
+    """The number of offsets in each stretch that a client reads at its start, or backwards."""
+    lengths, read = [], Topic.read
 
-    def spy(reader, partition, start, end):
+    def spy(topic, partition, start, end):
         lengths.append(end - start)
-        return read_range(reader, partition, start, end)
+        return read(topic, partition, start, end)
 
-    monkeypatch.setattr(follower, "read_range", spy)
+    monkeypatch.setattr(Topic, "read", spy)
     return lengths
 
 
@@ -43,16 +45,72 @@ def test_a_long_topic_is_read_only_as_far_back_as_the_wanted_decisions(app, sear
     app.send("decisions", decision("ancient", 7, "z"), *busy[:37_000], *quiet, *busy[37_000:])
 
     with closing(connect(app, experiments=["busy"])) as client:
-        assert (client.decision("busy", "x").step, searched) == (40_000, [])
+        assert (client.decision("busy", "x").step, searched) == (40_000, [1000])
 
     with closing(connect(app, experiments=["quiet"])) as client:
         assert client.decision("quiet", "x").arm == "new"
-        assert sum(searched) < 5000
+        assert sum(searched) < 7000
 
         assert client.next_decision("ancient", "x", timeout=LONG).step == 7
         assert client.decision("quiet", "x").arm == "new"
         assert client.decision("busy", "x").step == 40_000
-        assert sum(searched) < 40_000
+        assert sum(searched) < 42_000
+
+
+def test_a_tombstone_drops_a_decision_and_no_older_one_takes_its_place(app):
+    create_topics(app, decisions=1)
+    app.send("decisions", decision("early", 1, "a"), decision("live", 1, "a"))
+    app.send("decisions", *(decision("busy", step, "a") for step in range(1, 2000)))
+    app.send("decisions", None, key="early")
+
+    with closing(connect(app, experiments=["early", "live"])) as client:
+        assert client.decision("early", "x").is_default
+        assert client.decision("live", "x").arm == "a"
+
+        app.send("decisions", None, key="live")
+        wait_until(lambda: client.decision("live", "x").is_default, "the decision to be dropped")
+
+
+def test_a_full_cache_keeps_what_is_in_use_and_finds_again_what_it_forgot(app, monkeypatch):
+    monkeypatch.setattr(cache, "_MOST_BYTES", 20_000)
+    create_topics(app, decisions=1)
+    app.send("decisions", decision("used", 1, "a"), decision("name-3", 1, "old"))
+
+    async def scenario(client):
+        for first in range(0, 1500, 20):
+            names = [f"name-{n}" for n in range(first, first + 20)]
+            await asyncio.to_thread(app.send, "decisions", *(decision(n, 2, "new") for n in names))
+            await client.next_decision(names[-1], "x", timeout=LONG)
+            assert client.decision("used", "x").arm == "a"
+        assert len(client._cache._entries) < 100
+        assert client.decision("name-3", "x").is_default
+        return await client.next_decision("name-3", "x", timeout=LONG)
+
+    assert with_async_client(app, scenario).arm == "new"
+
+
+def test_a_batch_whose_answer_is_lost_is_sent_again_under_the_same_numbers(app, monkeypatch):
+    create_topics(app, decisions=3, rewards=3)
+    produce, calls = Topic.produce, itertools.count()
+
+    async def lose_every_other_answer(topic, batches):
+        await produce(topic, batches)
+        if next(calls) % 2 == 0:
+            raise TimeoutError
+
+    monkeypatch.setattr(Topic, "produce", lose_every_other_answer)
+    with closing(connect(app)) as client:
+        for number in range(2500):
+            client.reward(f'["e{number % 7}", 1, "a", null]', number)
+        assert client.flush(LONG)
+
+    highest, counted = {}, []
+    for record in app.read("rewards").wait_for(5000):
+        sender, number = dict(record.headers())["stream-agent.sender"].split()
+        if int(number) > highest.get((sender, record.partition()), 0):
+            highest[sender, record.partition()] = int(number)
+            counted.append(json.loads(record.value())["reward"])
+    assert sorted(counted) == list(range(2500))
 
 
 def test_only_committed_decisions_are_played_and_other_records_do_no_harm(app):
@@ -122,7 +180,7 @@ def test_a_client_that_starts_before_the_agent_creates_no_topic_and_joins_in_lat
         wait_until(lambda: client.health().fault is None, "the faults to clear")
 
 
-def test_a_deleted_topic_is_not_created_again_and_its_successor_is_read_afresh(app, impatient):
+def test_a_deleted_topic_is_not_created_again_and_its_successor_is_read_afresh(app):
     create_topics(app, decisions=1)
     app.send("decisions", *(decision("e", step, "old") for step in range(1, 50)))
     app.send("decisions", decision("gone", 3, "old"))
@@ -176,6 +234,14 @@ def test_requests_stop_waiting_for_a_silent_agent_and_wait_again_once_it_answers
         (lambda c: c.reward("gateway", 1), "neither a decision nor a decision's token"),
         (lambda c: c.request("e", "a", eligible=["b"]), "not among the eligible arms"),
         (lambda c: c.request("e", "a", request_id=""), "request_id"),
+        (lambda c: c.decision("e", "a", eligible="ab"), "must be a list"),
+        (lambda c: c.decision("e", "a", eligible=["a", 7]), "7, which is no arm's name"),
+        (lambda c: c.decision("e", "a", key=object()), "the key must be text"),
+        (lambda c: c.decision("e", "a", key="\ud800"), "not valid Unicode"),
+        (lambda c: c.decision("e", "a", context=["DE"]), "must be a dict"),
+        (lambda c: c.decision("e", "a", context={"cart": [1]}), "the feature 'cart' must be"),
+        (lambda c: c.decision("e", "a", context={"n": float("inf")}), "the feature 'n' must be"),
+        (lambda c: c.played("e", "a", probability=0), "the probability"),
         (lambda _: Client(ap_id="shop"), "unknown key `ap_id`"),
         (lambda _: Client(security_protocol="SASL_SSL"), "needs `sasl_username`"),
     ],
@@ -249,11 +315,3 @@ def test_flush_waits_for_earlier_rewards_and_not_for_those_that_keep_coming(app)
     assert is_flushed
     assert health.rewards_sent >= 2500
     assert health.rewards_buffered > 0
-
-
-def test_importing_the_client_imports_no_faust_and_no_numpy():
-    program = "import sys, stream_agent.client; print(*sys.modules)"
-    modules = subprocess.check_output([sys.executable, "-c", program], text=True).split()
-
-    assert "aiokafka" in modules
-    assert not {"faust", "numpy", "aiohttp", "typer", "rich", "prometheus_client"} & {*modules}

@@ -1,0 +1,110 @@
+"""Checks of what callers pass, done on every call so that a mistake shows before an outage does."""
+
+import math
+from collections.abc import Iterable, Mapping
+from numbers import Integral, Real
+from typing import Any, SupportsFloat
+
+import msgspec
+
+from stream_agent.client.decision import Context
+from stream_agent.engine import limits
+from stream_agent.engine.events import quoted
+from stream_agent.errors import UserError
+from stream_agent.wire.messages import Id
+
+_MOST_FEATURES = 100
+
+
+def check_default(default: object) -> None:
+    if not default or not isinstance(default, (str, dict)):
+        raise UserError(
+            f"the default must be an arm's name or a dict of parameters, not {quoted(default)}"
+        )
+
+
+def key_text(key: object) -> str:
+    """Only text and whole numbers are spelled alike in every language and every process."""
+    if isinstance(key, str):
+        return key if key.isascii() else _encodable(key, "the key")
+    if isinstance(key, bytes | bool | float) or type(key).__repr__ is object.__repr__:
+        raise UserError(f"the key must be text, a whole number or a UUID, not {quoted(key)}")
+    return str(key)
+
+
+def eligible_arms(eligible: Iterable[str], default: object) -> tuple[str, ...]:
+    arms = tuple(eligible)
+    if isinstance(eligible, str) or len(arms) > limits.ARMS:
+        raise UserError(f"`eligible` must be a list of up to {limits.ARMS} arms")
+    for arm in arms:
+        if not (isinstance(arm, str) and 0 < len(arm) <= limits.NAME_LENGTH):
+            raise UserError(f"`eligible` holds {quoted(arm)}, which is no arm's name")
+    if default not in arms:
+        raise UserError(f"the default {quoted(default)} is not among the eligible arms")
+    return arms
+
+
+def context_values(context: Mapping[str, object]) -> Context:
+    """A copy, as JSON can carry it. None and NaN are values that are missing."""
+    if not hasattr(context, "items") or len(context) > _MOST_FEATURES:
+        raise UserError(f"`context` must be a dict of up to {_MOST_FEATURES} features")
+    values: Context = {}
+    for name, value in context.items():
+        if not (isinstance(name, str) and 0 < len(name) <= limits.NAME_LENGTH):
+            raise UserError(f"`context` has the key {quoted(name)}, which is no feature's name")
+        if type(value) is str and value.isascii() and len(value) <= limits.NAME_LENGTH:
+            values[name] = value
+        elif (plain := _feature_value(name, value)) is not None:
+            values[name] = plain
+    return values
+
+
+def finite(reward: SupportsFloat) -> float:
+    try:
+        number = float(reward)
+    except (TypeError, ValueError, OverflowError):
+        number = math.nan
+    if not math.isfinite(number):
+        raise UserError(f"the reward {quoted(reward)} is not a finite number")
+    return number
+
+
+def id_text(given: object, what: str) -> str:
+    text: str = checked(str(given), Id, what)
+    return _encodable(text, what)
+
+
+def checked(value: object, kind: Any, what: str) -> Any:
+    try:
+        return msgspec.convert(value, kind)
+    except msgspec.ValidationError as error:
+        raise UserError(f"{what}: {error}".replace("`$.", "`")) from None
+
+
+def _feature_value(name: str, value: object) -> str | int | float | None:
+    if type(value) is float and math.isfinite(value):
+        return value
+    if hasattr(value, "dtype") and getattr(value, "ndim", None) == 0:
+        value = value.item()  # type: ignore[attr-defined]  # One of numpy's scalars.
+    if value is None or isinstance(value, bool):
+        return value
+    if isinstance(value, str) and len(value) <= limits.NAME_LENGTH:
+        return _encodable(str.__str__(value), f"the feature {quoted(name)}")
+    if isinstance(value, (int, Integral)) and -(2**63) <= int(value) < 2**63:
+        return int(value)
+    if isinstance(value, (Real, SupportsFloat)) and not isinstance(value, int):
+        number = float(value)
+        if not math.isinf(number):
+            return None if math.isnan(number) else number
+    raise UserError(
+        f"the feature {quoted(name)} must be a finite number, a boolean, or text of up to "
+        f"{limits.NAME_LENGTH} characters, not {quoted(value)}"
+    )
+
+
+def _encodable(text: str, what: str) -> str:
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        raise UserError(f"{what}: {quoted(text)} is not valid Unicode") from None
+    return text

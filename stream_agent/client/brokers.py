@@ -1,0 +1,181 @@
+"""The four questions that the client puts to Kafka: metadata, offsets, fetch and produce.
+
+It asks them on bare connections. aiokafka's consumer and producer cannot be guests in a user's
+program: they let the broker create topics, hide why a login fails, and stall on a compacted topic
+unless they are patched. librdkafka's threads and locks do not survive a fork.
+"""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterable, Mapping
+from typing import Any, NamedTuple, Self
+
+from aiokafka import errors
+from aiokafka.conn import collect_hosts
+from aiokafka.protocol.fetch import FetchRequest
+from aiokafka.protocol.metadata import MetadataRequest
+from aiokafka.protocol.offset import OffsetRequest
+from aiokafka.protocol.produce import ProduceRequest
+
+from stream_agent.client.batches import unpack
+from stream_agent.errors import UserError
+from stream_agent.kafka.channel import Channel, connect
+from stream_agent.kafka.connection import KAFKA_FAULTS
+from stream_agent.kafka.refusal import why_refused
+from stream_agent.wire.records import Record
+
+PATIENCE_SECONDS = 5.0
+"""How long Kafka may leave a call unanswered before the connection is made anew."""
+FIRST, END = -2, -1
+
+_READ_COMMITTED, _ALL_REPLICAS, _NOT_A_REPLICA = 1, -1, -1
+_PARTITION_BYTES, _FETCH_BYTES = 2**20, 4 * 2**20
+
+Address = tuple[str, int]
+
+
+class Fetched(NamedTuple):
+    records: list[Record]
+    next_offset: int
+
+
+class Topic:
+    """A topic's partitions as they were at one moment, and connections to their leaders.
+
+    Leaving it closes those. Calls raise one of KAFKA_FAULTS, and then it is out of date.
+    """
+
+    def __init__(
+        self, name: str, leaders: Mapping[int, Address | None], login: Mapping[str, Any]
+    ) -> None:
+        self.name = name
+        self.partitions = range(len(leaders))
+        self._leaders, self._login = leaders, login
+        self._channels: dict[Address, Channel] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        while self._channels:
+            self._channels.popitem()[1].close()
+
+    def apart(self) -> "Topic":
+        """The same on connections of its own, since a fetch that waits holds up those behind it."""
+        return Topic(self.name, self._leaders, self._login)
+
+    def by_leader(self, partitions: Iterable[int]) -> dict[Address, list[int]]:
+        groups: dict[Address, list[int]] = {}
+        for partition in partitions:
+            if (leader := self._leaders[partition]) is None:
+                raise errors.LeaderNotAvailableError(f"partition {partition} has no leader")
+            groups.setdefault(leader, []).append(partition)
+        return groups
+
+    async def offsets(self, which: int) -> dict[int, int]:
+        """Each partition's FIRST offset, or the END of what is committed."""
+        found: dict[int, int] = {}
+        for leader, partitions in self.by_leader(self.partitions).items():
+            wanted = [(self.name, [(partition, which) for partition in partitions])]
+            answer = await self._ask(leader, OffsetRequest(_NOT_A_REPLICA, _READ_COMMITTED, wanted))
+            found |= {partition: offset for partition, _, _, offset in self._parts(answer)}
+        return found
+
+    async def fetch(self, starts: Mapping[int, int], wait: float) -> dict[int, Fetched]:
+        """What follows these offsets, in partitions of one leader. It waits if there is nothing."""
+        (leader,) = self.by_leader(starts)
+        wanted = [(self.name, [(*start, _PARTITION_BYTES) for start in starts.items()])]
+        request = FetchRequest(round(wait * 1000), 1, _FETCH_BYTES, _READ_COMMITTED, wanted)
+        fetched = {}
+        for part in self._parts(await self._ask(leader, request, wait)):
+            partition, aborted, batches = part[0], part[5], part[-1]
+            fetched[partition] = Fetched(*unpack(batches or b"", aborted or (), starts[partition]))
+        return fetched
+
+    async def read(self, partition: int, start: int, end: int) -> AsyncIterator[list[Record]]:
+        """The committed records from `start` up to `end`."""
+        while start < end:
+            records, after = (await self.fetch({partition: start}, PATIENCE_SECONDS))[partition]
+            if after == start:
+                raise TimeoutError
+            start = after
+            yield [record for record in records if record.offset < end]
+
+    async def produce(self, batches: Mapping[int, bytes]) -> None:
+        """Write a batch to each of these partitions. If it raises, any of them may have landed."""
+        async with asyncio.TaskGroup() as tasks:
+            for leader, partitions in self.by_leader(batches).items():
+                tasks.create_task(self._produce(leader, [(n, batches[n]) for n in partitions]))
+
+    async def _produce(self, leader: Address, batches: list[tuple[int, bytes]]) -> None:
+        wait = PATIENCE_SECONDS
+        request = ProduceRequest(None, _ALL_REPLICAS, round(wait * 1000), [(self.name, batches)])
+        self._parts(await self._ask(leader, request, wait))
+
+    async def _ask(self, leader: Address, request: object, wait: float = 0.0) -> Any:
+        if leader not in self._channels:
+            self._channels[leader] = await _connect(leader, self._login)
+        async with asyncio.timeout(wait + PATIENCE_SECONDS):
+            return await self._channels[leader].send(request)
+
+    def _parts(self, answer: Any) -> list[tuple[Any, ...]]:
+        """The answer for each partition, which begins with its number and its error code."""
+        parts = [part for _, parts in answer.topics for part in parts]
+        for code in getattr(answer, "error_code", 0), *(part[1] for part in parts):
+            if code:
+                raise errors.for_code(code)(self.name)
+        return parts
+
+
+class Metadata(NamedTuple):
+    brokers: list[Address]
+    topics: dict[str, Topic]
+    """One that cannot be seen has no partitions."""
+    errors: dict[str, int]
+
+
+def addresses(servers: list[str]) -> list[Address]:
+    # Shuffling them would draw from the user's own random numbers.
+    return [(host, port) for host, port, _ in collect_hosts(servers, randomize=False)]
+
+
+async def describe(
+    names: Iterable[str], servers: Iterable[Address], options: Mapping[str, Any]
+) -> Metadata:
+    """Ask each server in turn about these topics alone. Raises UserError if none answers."""
+    login = {key: value for key, value in options.items() if key != "bootstrap_servers"}
+    request = MetadataRequest(sorted(set(names)), allow_auto_topic_creation=False)
+    refusals, failures = [], []
+    for host, port in servers:
+        try:
+            channel = await _connect((host, port), login)
+            try:
+                async with asyncio.timeout(PATIENCE_SECONDS):
+                    return _metadata(await channel.send(request), login)
+            finally:
+                channel.close()
+        except (OSError, *KAFKA_FAULTS) as error:
+            if verdict := await why_refused(host, port, options):
+                refusals.append(f"Kafka at {host}:{port} {verdict}")
+            failures.append(f"cannot connect to Kafka at {host}:{port}: {cause(error)}")
+    raise UserError(min(refusals or failures))
+
+
+def cause(error: BaseException) -> str:
+    if isinstance(error, TimeoutError):
+        return "no answer in time"
+    return str(error) or type(error).__name__
+
+
+async def _connect(address: Address, login: Mapping[str, Any]) -> Channel:
+    # A look-up, a handshake and a login, which may have to fetch a token.
+    async with asyncio.timeout(2 * PATIENCE_SECONDS):
+        return await connect(*address, **login)
+
+
+def _metadata(answer: Any, login: Mapping[str, Any]) -> Metadata:
+    brokers = {node: (host, port) for node, host, port, *_ in answer.brokers}
+    topics, codes = {}, {}
+    for code, name, _, partitions in answer.topics:
+        leaders = {number: brokers.get(leader) for _, number, leader, *_ in partitions}
+        topics[name], codes[name] = Topic(name, leaders, login), code
+    return Metadata(list(brokers.values()), topics, codes)

@@ -1,0 +1,159 @@
+"""A decision as the agent has published it, and what one caller plays of it."""
+
+import math
+import time
+from collections.abc import Callable, Mapping
+from datetime import datetime
+from functools import cached_property
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, Struct
+
+from stream_agent.client.decision import Context, Decision
+from stream_agent.engine.draw import among, draw, draw_for_key, luck_of
+from stream_agent.policies.context.rule import Model
+from stream_agent.wire.messages import ArmValue
+
+# Long enough for a slow commit or a rebalance, and short against an outage.
+_OVERDUE_SECONDS, _OVERDUE_SHARE = 5.0, 0.1
+
+Share = Annotated[float, Meta(ge=0, le=1)]
+
+
+class _Probe(Struct, gc=False):
+    arm: ArmValue
+    share: Share
+    since: int
+
+
+class Published(Struct, dict=True):
+    """Looser than the agent's own type, so that a later release may add fields and reasons."""
+
+    experiment: str
+    arm: ArmValue
+    step: int
+    reason: str
+    best: ArmValue
+    probability: float
+    time: datetime
+    request_id: str | int | None = None
+    weights: dict[str, Share] | None = None
+    model: msgspec.Raw = msgspec.Raw()
+    probe: _Probe | None = None
+    seconds: float | None = None
+
+    def overdue_at(self, *, is_fresh: bool) -> float:
+        """When, by the monotonic clock, the next decision will be well overdue.
+
+        One that is read as it is published is timed from now, so the agent's clock does not matter.
+        """
+        if self.seconds is None:
+            return math.inf
+        age = 0.0 if is_fresh else max(0.0, time.time() - self.time.timestamp())
+        return time.monotonic() - age + self.seconds * (1 + _OVERDUE_SHARE) + _OVERDUE_SECONDS
+
+    def answer(
+        self, eligible: tuple[str, ...] | None = None, context: Context | None = None
+    ) -> Decision[Any]:
+        """With the arm that the agent has drawn."""
+        return self._with(self.arm, self.probability, self.reason, self.known(eligible), context)
+
+    def known(self, eligible: tuple[str, ...] | None) -> tuple[str, ...] | None:
+        """Less the names that are no arms, for which the agent would reject a reward."""
+        if eligible is None or self.weights is None:
+            return eligible
+        return tuple(filter(self.weights.__contains__, eligible))
+
+    def play(
+        self,
+        luck: Callable[[], float],
+        key: str | None,
+        eligible: tuple[str, ...] | None,
+        context: Context | None,
+        is_overdue: bool,
+    ) -> Decision[Any] | None:
+        """One caller's arm, or None if it can use none of those that are to be played."""
+        if self.weights is None:
+            decision = self._fallback if is_overdue else self._probe_or_arm(luck, key)
+            return decision if eligible is None or decision.arm in eligible else None
+        weights: Mapping[str, float] = self.weights
+        eligible = self.known(eligible)
+        if context and self._model is not None:
+            weights = self._model.probabilities(context, eligible)
+        elif eligible is not None:
+            weights = among(weights, eligible)
+        if key is None:
+            drawn = draw(weights, luck())
+        else:
+            drawn = draw_for_key(weights, self.experiment, key)
+        if drawn is None:
+            return None
+        arm, probability = drawn
+        # The leader is the waiting arm, and the other weights are its probes.
+        is_probe = self.reason != "pinned" and arm != self.best
+        reason = "explore" if is_probe else "waiting" if self.reason == "explore" else self.reason
+        return self._with(arm, probability, reason, eligible, context)
+
+    def _probe_or_arm(self, luck: Callable[[], float], key: str | None) -> Decision[Any]:
+        if (probe := self.probe) is None:
+            return self._whole
+        place = luck() if key is None else luck_of(self.experiment, key, f"probe {probe.since}")
+        if place < probe.share:
+            return self._with(probe.arm, probe.share, "explore")
+        return self._with(self.arm, 1 - probe.share, self.reason)
+
+    @cached_property
+    def _whole(self) -> Decision[Any]:
+        return self.answer()
+
+    @cached_property
+    def _fallback(self) -> Decision[Any]:
+        """An operator's pin stands. A probe was never meant to last."""
+        if self.reason == "pinned" or (self.arm == self.best and self.probe is None):
+            return self._whole
+        return self._with(self.best, 1.0, "waiting" if self.arm == self.best else "overdue")
+
+    @cached_property
+    def _model(self) -> Model | None:
+        """Read only when a caller gives a context, because it can be large."""
+        try:
+            model = Model(msgspec.json.decode(self.model))
+            model.probabilities({})
+        except (msgspec.DecodeError, LookupError, TypeError, ValueError, ArithmeticError):
+            return None  # There is none, or it is of a later release. The weights still serve.
+        return model
+
+    def _with(
+        self,
+        arm: Any,
+        probability: float,
+        reason: str,
+        eligible: tuple[str, ...] | None = None,
+        context: Context | None = None,
+    ) -> Decision[Any]:
+        request_id = None if self.request_id is None else str(self.request_id)
+        return Decision(
+            self.experiment,
+            arm,
+            self.step,
+            reason,
+            self.best,
+            probability,
+            self.time,
+            request_id,
+            self.weights,
+            eligible,
+            context,
+        )
+
+
+_decode = msgspec.json.Decoder(Published).decode
+
+
+def from_record(value: bytes) -> Published | None:
+    """The decision in a record's value, if it holds one."""
+    try:
+        return _decode(value)
+    except (msgspec.DecodeError, ValueError, RecursionError):
+        return None
