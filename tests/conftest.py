@@ -17,6 +17,8 @@ _BROKER_FIXTURES = {"kafka", "secured"}
 
 def pytest_configure():
     programs.put_on_path()
+    # Otherwise each of some hundred workers would compile the whole package again.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     # A port is free from the moment it is chosen until its server has started, and while that
     # restarts. So each process has ports of its own, below those that the programs choose from.
     number = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
