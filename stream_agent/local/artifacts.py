@@ -2,7 +2,9 @@
 
 import fcntl
 import os
+import re
 import shutil
+import subprocess
 import sys
 import zipfile
 from importlib.util import find_spec
@@ -24,18 +26,27 @@ _LOG_BINDING = "org.apache.logging.log4j:log4j-slf4j-impl:2.25.5"
 def java() -> Path:
     """The `java` of JAVA_HOME or PATH if it is new enough, and otherwise a downloaded one."""
     _require_demo_extra()
-    from cjdk import CjdkError
-    from jgo.util.java import JavaLocator
+    folders = [f"{home}/bin"] if (home := os.environ.get("JAVA_HOME")) else []
+    found = shutil.which("java", path=os.pathsep.join([*folders, *os.get_exec_path()]))
+    if found and _major_version(found) >= OLDEST_JAVA:
+        return Path(found).absolute()
+    import cjdk
 
     if not sys.stderr.isatty():
         os.environ.setdefault("CJDK_HIDE_PROGRESS_BARS", "1")
     try:
-        return JavaLocator().locate(min_version=OLDEST_JAVA).absolute()
-    except (RuntimeError, CjdkError) as error:
+        return cjdk.java_home(vendor="zulu", version=str(OLDEST_JAVA)).absolute() / "bin" / "java"
+    except cjdk.CjdkError as error:
         raise UserError(
             f"Kafka needs Java {OLDEST_JAVA} or newer; none was found and none could be "
             "downloaded: install one, or point JAVA_HOME at it"
         ) from error
+
+
+def _major_version(java: str) -> int:
+    """Builds add to the number as they like, as in conda-forge's 17.0.18-internal."""
+    said = subprocess.run([java, "-version"], capture_output=True, text=True).stderr
+    return int(found[1]) if (found := re.search(r'version "(\d+)', said)) else 0
 
 
 def classpath() -> str:

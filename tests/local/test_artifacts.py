@@ -124,6 +124,12 @@ def fake_java_home(home, version):
     return home
 
 
+@pytest.mark.parametrize("version", ["17.0.9", "17.0.18-internal", "25-ea"])
+def test_any_build_of_a_new_enough_java_is_used(version, tmp_path, monkeypatch):
+    monkeypatch.setenv("JAVA_HOME", str(fake_java_home(tmp_path, version)))
+    assert artifacts.java() == tmp_path / "bin" / "java"
+
+
 def test_old_java_gives_way_to_a_downloaded_one(old_java, tmp_path, monkeypatch):
     downloaded = fake_java_home(tmp_path / "downloaded", "17.0.9")
     monkeypatch.setattr(cjdk, "java_home", lambda **_: downloaded)
