@@ -122,6 +122,7 @@ class LimitsConfig(Struct, frozen=True, forbid_unknown_fields=True):
     """`[limits]`: the caps on experiments per partition, and on labelled series per worker."""
 
     experiments: Annotated[int, Meta(ge=1, le=1_000_000)] = 20_000
+    megabytes: Annotated[int, Meta(ge=1, le=2**20)] | None = None
     metric_series: Annotated[int, Meta(ge=0, le=1_000_000)] = 8_000
 
 
@@ -188,7 +189,7 @@ def _spec(name: str, table: object) -> Spec:
             )
     except ValueError as error:
         raise ConfigError(f"{key}: {error}") from None
-    return spec
+    return spec.with_defaults()
 
 
 def _convert(value: object, kind: type[T], key: str) -> T:

@@ -1,12 +1,11 @@
 """Every experiment of an app, whichever worker has it, and how many workers there are."""
 
-import fnmatch
 from dataclasses import dataclass
 from typing import Any
 
 from stream_agent.admin.committed import committed_ledger
 from stream_agent.admin.session import home_partitions
-from stream_agent.engine.catalog import is_pattern
+from stream_agent.engine.catalog import is_pattern, matcher
 from stream_agent.engine.events import quoted
 from stream_agent.engine.experiment import Experiment
 from stream_agent.errors import UserError
@@ -36,20 +35,16 @@ async def read_status(cluster: Cluster, wanted: str, capacity: int) -> Status:
     """The experiments with this name or pattern. Raises UserError if a name has none."""
     count = await home_partitions(cluster)
     partitions = range(count) if is_pattern(wanted) else [home_finder(count)(wanted)]
+    matches = matcher(wanted).match
     found: dict[str, Experiment] = {}
     retired: set[str] = set()
     for partition in partitions:
         roster = (await committed_ledger(cluster, partition, capacity)).roster
         for name, experiment in (roster.active | roster.retired).items():
-            if _matches(wanted, name):
+            if matches(name):
                 found[name] = experiment
         retired |= roster.retired.keys()
     app_id = cluster.config.app_id
     if not found and not is_pattern(wanted):
         raise UserError(f"{app_id} has no experiment {quoted(wanted)}")
     return Status(app_id, await cluster.workers(), dict(sorted(found.items())), retired)
-
-
-def _matches(wanted: str, name: str) -> bool:
-    """As in the configuration, only `*` is special."""
-    return fnmatch.fnmatchcase(name, wanted.replace("[", "[[]").replace("?", "[?]"))

@@ -53,10 +53,11 @@ def import_(
     from stream_agent.admin.session import visit
     from stream_agent.admin.transfer.export_file import read_backup
     from stream_agent.admin.transfer.importing import import_state
+    from stream_agent.store.stored_spec import open_spec
 
     loaded, backup = load_config(config, os.environ), read_backup(file)
     catalog = Catalog(loaded.experiments)
-    specs = [(state.spec, catalog.spec_for(state.name)) for state in backup.experiments]
+    specs = [(open_spec(e.spec, e.name), catalog.spec_for(e.name)) for e in backup.experiments]
     imported = visit(
         loaded.kafka,
         lambda cluster: import_state(

@@ -1,8 +1,9 @@
-"""What an operator has overruled: a pin, and paused arms."""
+"""What an operator has overruled: a pin, paused arms, and the rollout."""
 
 from collections.abc import Set
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from stream_agent.engine.events import Cause, Command, Rejected, quoted
 from stream_agent.engine.spec import Spec, millis
@@ -15,6 +16,15 @@ class Order(Struct, frozen=True):
     arm: Arm
     since: int
     until: int | None = None
+    by: str | None = None
+    why: str | None = None
+
+
+class Rollout(Struct, frozen=True):
+    """An order that takes the place of the file's `rollout`, until that key is changed."""
+
+    share: float
+    since: int
     by: str | None = None
     why: str | None = None
 
@@ -49,21 +59,36 @@ def _checked_setting(spec: Spec, arm: Arm) -> Arm:
     return setting
 
 
-class Controls(Struct):
+def can_play(spec: Spec, arm: Arm) -> bool:
+    """Whether this is one of the arms, or a setting within the parameters' ranges."""
+    try:
+        check_arm(spec, arm)
+        _checked_setting(spec, arm)
+    except Rejected:
+        return False
+    return True
+
+
+class Controls(Struct, omit_defaults=True):
     """Invariants: some arm is not paused, and the pinned arm is not."""
 
     pin: Order | None = None
     paused: dict[str, Order] = {}
+    rollout: Rollout | None = None
 
     def obey(self, spec: Spec, command: Command, now: int) -> None:
         """Check a command and make its change to the orders, or raise Rejected."""
         if command.seconds is not None and command.action != "pin":
             raise _refuse(f"{command.action} takes no `seconds`: only a pin expires")
-        if command.action in ("unpin", "reset"):
+        if (command.share is None) == (command.action == "rollout"):
+            raise _refuse("rollout needs a `share`, and no other command takes one")
+        if command.action in ("unpin", "reset", "rollout"):
             if command.arm is not None:
                 raise _refuse(f"{command.action} takes no `arm`: it acts on the whole experiment")
             if command.action == "unpin":
                 self.pin = None
+            elif command.share is not None:
+                self.rollout = Rollout(command.share, now, command.by, command.why)
             return
         if command.arm is None:
             raise _refuse(f"{command.action} needs an `arm`")
@@ -107,9 +132,11 @@ class Controls(Struct):
         self.paused = {arm: order for arm, order in self.paused.items() if arm in spec.arm_names}
         if len(self.paused) == len(spec.arm_names):
             self.paused = {}
-        if self.pin is not None:
-            try:
-                check_arm(spec, self.pin.arm)
-                _checked_setting(spec, self.pin.arm)
-            except Rejected:
-                self.pin = None
+        if self.pin is not None and not can_play(spec, self.pin.arm):
+            self.pin = None
+
+    def rewind(self, now: int) -> None:
+        """A pin that was given by a clock that ran ahead keeps its length, from now."""
+        pin = self.pin
+        if pin is not None and pin.since > now:
+            self.pin = replace(pin, since=now, until=pin.until and now + pin.until - pin.since)

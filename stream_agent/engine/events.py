@@ -1,11 +1,12 @@
 """What goes into an experiment and what comes out. Times are milliseconds since 1970.
 
-The journal stores events by position: add fields at the end only, with defaults.
+Decisions are stored by position, and format 1 stored events so: add fields at the end only.
 """
 
 from collections import defaultdict
+from collections.abc import Callable
 from enum import StrEnum
-from typing import Literal, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from msgspec import Struct
 
@@ -13,14 +14,14 @@ from stream_agent.policies.base import Reason
 from stream_agent.policies.spaces import Arm
 
 RequestId: TypeAlias = str | int
-Action: TypeAlias = Literal["pin", "unpin", "pause", "resume", "reset"]
+Action: TypeAlias = Literal["pin", "unpin", "pause", "resume", "reset", "rollout"]
 
 
-class _Event(Struct, frozen=True, array_like=True, gc=False):
+class Event(Struct, frozen=True, array_like=True, gc=False):
     experiment: str
 
 
-class Reward(_Event, frozen=True, tag=0):
+class Reward(Event, frozen=True, tag=0):
     """A result in the user's units. `time` only finds its step; it moves no clock."""
 
     value: float
@@ -29,16 +30,27 @@ class Reward(_Event, frozen=True, tag=0):
     arm: Arm | None = None
     id: str | None = None
     request_id: RequestId | None = None
+    discard: bool = False
+    """The result was the caller's own fault, so `value` means nothing."""
+    count: int | None = None
+    """Makes it a tally of that many trials, whose sum is `value`."""
+    squares: float | None = None
+    probability: float | None = None
+    eligible: list[str] | None = None
+    context: dict[str, Any] | None = None
+    flaw: str | None = None
+    """What is wrong with a field that only split steps read. Others ignore such fields."""
 
 
-class Request(_Event, frozen=True, tag=1):
+class Request(Event, frozen=True, tag=1):
     """Asks for a decision of its own."""
 
     request_id: RequestId
     eligible: list[str] | None = None
+    context: Any = None
 
 
-class Command(_Event, frozen=True, tag=2):
+class Command(Event, frozen=True, tag=2):
     """An operator overrules the policy."""
 
     action: Action
@@ -47,27 +59,19 @@ class Command(_Event, frozen=True, tag=2):
     by: str | None = None
     why: str | None = None
     id: str | None = None
-
-
-class Tick(_Event, frozen=True, tag=3):
-    """Time has passed. Every reward that was sent before `watermark` has been applied."""
-
-    watermark: int
-
-
-class Start(_Event, frozen=True, tag=4):
-    """The experiment comes into being."""
-
-
-class Expire(_Event, frozen=True, tag=5):
-    """An idle pattern experiment is forgotten, all but its step number."""
+    share: float | None = None
 
 
 Input: TypeAlias = Reward | Request | Command
-Event: TypeAlias = Input | Tick | Start | Expire
+HasTime: TypeAlias = Callable[[], bool]
+"""Says whether the caller's turn allows more work. The engine itself reads no clock."""
 
 
-class Decision(Struct, frozen=True, array_like=True, gc=False):
+def always() -> bool:
+    return True
+
+
+class Decision(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     """What to play in one step."""
 
     experiment: str
@@ -78,6 +82,11 @@ class Decision(Struct, frozen=True, array_like=True, gc=False):
     probability: float
     time: int
     request_id: RequestId | None = None
+    seconds: float | None = None
+    """How long a timed step is meant to last."""
+    weights: dict[str, float] | None = None
+    estimates: dict[str, float] | None = None
+    model: dict[str, Any] | None = None
 
 
 class Outcome(StrEnum):
@@ -91,19 +100,42 @@ class Outcome(StrEnum):
     MISSING = "missing"
     EMPTY = "empty"
     EVICTED = "evicted"
+    DISCARDED = "discarded"
+    UNPLAYED = "unplayed"
+    DIFFERED = "differed"
+
+
+UNPLAYED_ADVICE = (
+    "named an arm that the agent was not playing, and were not learned. Play the decision's arm, "
+    'or use policy = "split", which learns from any arm.'
+)
+
+
+class Incident(NamedTuple):
+    """Something that the operator should hear of, about one experiment or about them all."""
+
+    experiment: str | None
+    text: str
+    error: BaseException | None = None
+
+    def __str__(self) -> str:
+        who = (
+            "The experiments" if self.experiment is None else f"The experiment {self.experiment!r}"
+        )
+        return f"{who} {self.text}" + (f": {quoted(self.error)}" if self.error else "")
 
 
 class Effects:
     """Collects what a run of events brings about."""
 
-    __slots__ = ("changed", "counts", "decisions", "events", "now", "repeats")
+    __slots__ = ("changed", "counts", "decisions", "expired", "incidents", "now", "repeats")
 
     def __init__(self, now: int = 0) -> None:
         self.now = now
-        self.events: list[Event] = []
-        """What was applied, in order."""
         self.changed: dict[str, None] = {}
-        """The experiments of those events, as an ordered set."""
+        """The experiments that have changed, as an ordered set."""
+        self.expired: list[str] = []
+        self.incidents: list[Incident] = []
         self.decisions: list[Decision] = []
         self.repeats: list[tuple[int, Decision]] = []
         """Earlier decisions whose request came again, each with its place among `decisions`."""
@@ -137,6 +169,8 @@ class Cause(StrEnum):
     NOT_ON_REQUEST = "not_on_request"
     NO_ELIGIBLE_ARM = "no_eligible_arm"
     REFUSED = "refused"
+    IMPOSSIBLE = "impossible"
+    FAULT = "fault"
 
 
 class Rejected(Exception):

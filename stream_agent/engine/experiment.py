@@ -1,67 +1,104 @@
-"""Every transition of one experiment.
+"""The transitions that every experiment shares. one_arm.py and split.py add their own steps.
 
 Invariants:
 
 - Step numbers only grow, and each step has one decision.
 - Once started, an experiment has exactly one step in force, unless its steps are requested.
 - Steps end in order, so they fall due to settle in order.
-- Every choice of the policy ends in exactly one `learn` or `abandon`.
 - An event that raises Rejected has changed nothing.
-- Time comes from the caller as `now` and never goes back.
+- Time comes from the caller as `now`, and goes back only through `rewind`.
+- An image, with every change taken after it merged in, equals the experiment.
 """
 
-import zlib
+from abc import ABC, abstractmethod
 from collections.abc import Set
 from typing import Any
 
 from msgspec.structs import replace
 
-from stream_agent.engine.controls import check_arm
+from stream_agent.engine.controls import can_play, check_arm
 from stream_agent.engine.events import (
     Cause,
     Command,
     Decision,
     Effects,
+    HasTime,
     Outcome,
     Rejected,
     Request,
-    RequestId,
     Reward,
+    always,
     quoted,
 )
+from stream_agent.engine.learner import Learner, PolicyState
+from stream_agent.engine.recent_ids import digest_of
 from stream_agent.engine.shares import Shares
 from stream_agent.engine.spec import Spec, millis
-from stream_agent.engine.state import ArmTally, ExperimentState, Tally
-from stream_agent.engine.steps import OpenSteps, Step, same_arm
-from stream_agent.policies.base import Choice, Policy
-from stream_agent.policies.registry import build_policy, policy_class
-from stream_agent.policies.spaces import Arm
+from stream_agent.engine.state import ArmTally, Change, Image, Tally
+from stream_agent.engine.steps import OpenSteps, Step
+from stream_agent.policies.base import BasePolicy
+from stream_agent.policies.spaces import Arm, Arms
 
 # Looking a member up on its enum costs more than the count that it is used for.
-_ACCEPTED, _LEARNED = Outcome.ACCEPTED, Outcome.LEARNED
+_LEARNED = Outcome.LEARNED
 
 
-class Experiment:
-    """One choice, made again and again. `kind` overrides the policy that the spec names."""
+class Experiment(ABC):
+    """One choice, made again and again. `version` and `kind` are as for Learner."""
 
-    __slots__ = ("_kind", "current", "policy", "spec", "state", "steps")
+    def __init__(
+        self,
+        spec: Spec,
+        image: Image,
+        version: int | None = None,
+        kind: type[BasePolicy[Any, Any]] | None = None,
+    ) -> None:
+        self.spec, self.state, self.arms = spec, image.state, image.arms
+        self.steps = OpenSteps(image.steps, image.answered)
+        self.learner = Learner(image.state.name, spec, image.policy, version, kind)
+        self.current = self._step_in_force()
+        self._kind = kind
+        self._ids, self._new_ids = image.ids, bytearray()
+        self._changed_arms: set[str] = set()
+        self._stored_step, self._stored_version = image.state.step, version
+        self._is_restated = version is None
+        """It is new, or has changed in a way that only a whole image can hold."""
 
-    def __init__(self, state: ExperimentState, kind: type[Policy[Any, Any]] | None = None) -> None:
-        self.spec = state.spec
-        self.state = replace(state, policy=None, open_steps=[], answered=[])
-        self.steps = OpenSteps(state.open_steps, state.answered)
-        self.current = next((step for step in state.open_steps[-1:] if step.ended is None), None)
-        self._kind = kind or policy_class(self.spec.policy_name)
-        self.policy = self._build_policy(state.policy)
+    @property
+    def policy(self) -> Any:
+        """None while it is set aside."""
+        return self.learner.policy
 
-    def snapshot(self) -> ExperimentState:
-        """The state, sharing its parts with the experiment: encode it before the next event."""
-        return replace(
-            self.state,
-            policy=self.policy.snapshot(),
-            open_steps=list(self.steps),
-            answered=list(self.steps.answered.values()),
+    def best(self) -> Arm:
+        """The policy's best arm. While that is set aside, the last one that it named."""
+        if (arm := self.learner.best()) is not None:
+            return arm
+        newest, space = self.state.newest, self.spec.space
+        if newest is not None and can_play(self.spec, newest.best):
+            return newest.best
+        return (
+            space.names[0] if isinstance(space, Arms) else space.at([0.5] * len(space.parameters))
         )
+
+    # What each kind of step does in its own way
+
+    @abstractmethod
+    def reward(self, reward: Reward, now: int, out: Effects) -> None: ...
+
+    @abstractmethod
+    def _decide(self, now: int, eligible: Set[str] | None, request: Request | None) -> Step:
+        """The step after the newest."""
+
+    @abstractmethod
+    def _teach(self, step: Step, missing: float | None) -> None:
+        """A step closes with its rewards, with `missing` in their place, or with nothing."""
+
+    @abstractmethod
+    def _is_overtaken_by(self, command: Command, step: Step) -> bool:
+        """Whether a command other than a pin or an unpin ends this step."""
+
+    def end_batch(self, now: int, out: Effects) -> None:  # noqa: B027
+        """No more events will come before the next commit."""
 
     # Events
 
@@ -69,47 +106,6 @@ class Experiment:
         """Publish the first decision, unless steps are requested."""
         self.state.active_at = now
         self._ensure_step(now, out)
-
-    def reward(self, reward: Reward, now: int, out: Effects) -> None:
-        spec, state = self.spec, self.state
-        value = reward.value
-        if not spec.reward.min <= value <= spec.reward.max:
-            value = self._clip(value)
-        step = self.current
-        if step is None or reward.step != state.step or reward.arm is not None:
-            step = self._step_of(reward)
-
-        tally = state.tally
-        state.active_at = state.rewarded_at = now
-        if reward.id is not None and not state.ids.add(reward.id, spec.remember_ids):
-            tally.duplicates += 1
-            out.counts[Outcome.DUPLICATE] += 1
-            return
-        if step is None:
-            tally.late += 1
-            out.counts[Outcome.LATE] += 1
-            return
-        if value != reward.value:
-            tally.clipped += 1
-            out.counts[Outcome.CLIPPED] += 1
-        if spec.reward.missing is not None:
-            sent = min(now, reward.time)
-            state.silence.hear(sent, step, self.steps, spec.step.grace, state.step)
-        step.count += 1
-        step.total += value
-        tally.rewards += 1
-        tally.total += value
-        out.counts[_ACCEPTED] += 1
-        arm = step.decision.arm
-        if isinstance(arm, str) and (arm_tally := tally.arms.get(arm)):
-            arm_tally.add(value)
-
-        if step.count >= spec.step.quota:
-            if step.decision.request_id is not None:
-                self._settle(step, out)
-            elif step is self.current and not (spec.guard.min_seconds and now < self._held_until()):
-                self._end(step, now, out)
-                self.current = self._begin(now, out, None, None)
 
     def request(self, request: Request, now: int, out: Effects) -> None:
         if not self.spec.step.on_request:
@@ -120,8 +116,7 @@ class Experiment:
         if earlier := self.steps.answer_to(request.request_id):
             out.repeats.append((len(out.decisions), earlier))
         else:
-            eligible = self._checked_eligible(request.eligible)
-            self._begin(now, out, eligible, request.request_id).ended = now
+            self._begin(now, out, self._checked_eligible(request.eligible), request).ended = now
         self.state.active_at = now
 
     def command(self, command: Command, now: int, out: Effects) -> None:
@@ -129,15 +124,19 @@ class Experiment:
         pin = controls.pin
         controls.obey(self.spec, command, now)
         if command.action == "reset":
-            self._forget(self.spec)
+            self._forget()
         self.state.active_at = now
-        step = self.current
-        paused = step and command.action == "pause" and command.arm == step.decision.arm
-        if paused or controls.pin is not pin:
+        if self.current and (
+            controls.pin is not pin or self._is_overtaken_by(command, self.current)
+        ):
             self._interrupt(now, out)
         self._ensure_step(now, out)
 
-    def tick(self, now: int, watermark: int, out: Effects) -> None:
+    def count_duplicate(self, reward: Reward, out: Effects) -> None:
+        self.state.tally.duplicates += reward.count or 1
+        out.counts[Outcome.DUPLICATE] += reward.count or 1
+
+    def tick(self, now: int, watermark: int, out: Effects, has_time: HasTime = always) -> None:
         """Do what is due. Steps end by the clock, but settle only once the watermark has passed."""
         if self.state.controls.expire_pin(now):
             self._interrupt(now, out)
@@ -145,6 +144,8 @@ class Experiment:
             self._end(self.current, now, out)
         while (due := self.settles_at()) is not None and due <= watermark:
             self._settle(next(iter(self.steps)), out)
+            if not has_time():
+                break
         self._ensure_step(now, out)
 
     # Deadlines
@@ -163,51 +164,119 @@ class Experiment:
         return None if step is None or step.ended is None else step.ended + self.spec.step.grace
 
     def expires_at(self) -> int | None:
-        """The watermark at which it has been idle for too long. A pin or a pause keeps it."""
+        """The watermark at which it has been idle for too long. An order or a fault keeps it."""
         controls = self.state.controls
-        if self.spec.idle_seconds is None or controls.pin or controls.paused:
+        if self.spec.idle_seconds is None or controls.pin or controls.paused or self.learner.fault:
             return None
         return self.state.active_at + millis(self.spec.idle_seconds)
 
     # Changes from outside the stream of events
 
     def reconfigure(self, spec: Spec, now: int, out: Effects) -> None:
-        """Go on under another spec. Within one revision it must not conflict with the last."""
-        earlier, state = self.spec, self.state
-        if spec.revision != earlier.revision:
-            self._kind = policy_class(spec.policy_name)
-            self._forget(spec)
-        elif spec.arms != earlier.arms:
-            self._change_arms(spec)
-        self.spec = state.spec = spec
-        state.controls.fit(spec)
-        state.shares = Shares()
-        if spec.step.on_request:
+        """Go on under another spec of the same revision, which does not conflict with the last."""
+        earlier, self.spec = self.spec, spec
+        if spec.space != earlier.space:
+            for step in [step for step in self.steps if not self._may_stay_open(step)]:
+                self._close(step, None)
+            self.arms = {arm: tally for arm, tally in self.arms.items() if arm in spec.arm_names}
+            self.learner.respace(spec)
+        if spec.rollout != earlier.rollout:
+            self.state.controls.rollout = None
+        if spec.step.on_request or self.state.split is not None:
             self._interrupt(now, out)
+        self.fit(now, out)
+
+    def fit(self, now: int, out: Effects) -> None:
+        """Drop the orders and answers that the spec leaves without meaning, and go on."""
+        self.state.controls.fit(self.spec)
+        self.state.shares = Shares()
+        self.steps.keep_answers(lambda decision: can_play(self.spec, decision.arm))
+        self._is_restated = True
         self._ensure_step(now, out)
 
-    def overrule(self, number: int, arm: Arm) -> None:
-        """An open step was published with another arm: keep its rewards from the policy."""
-        step = self.steps.by_number[number]
-        if step.choice is not None:
-            self.policy.abandon(step.choice)
-        step.choice = None
-        step.decision = self.state.newest = replace(step.decision, arm=arm)
-        self.steps.forget_index()
-        if isinstance(arm, str):
-            self.state.tally.arms.setdefault(arm, ArmTally())
+    def remains(self) -> Image:
+        """What a new revision keeps: step numbers, remembered ids and requests, pins and pauses."""
+        self._forget()
+        self.state.split = self.state.controls.rollout = None
+        return Image(self.state, answered=self.steps.answered, ids=self._ids)
 
-    def skip_past(self, number: int, now: int, out: Effects) -> None:
-        """Abandon every open step, and go on with step numbers above `number`."""
-        for step in list(self.steps):
-            self._abandon(step)
-        self.state.step = max(self.state.step, number)
-        self._ensure_step(now, out)
+    def skip_past(self, number: int, now: int) -> None:
+        """Go on above this step number, after a gap that is no idleness and no arm's fault."""
+        self.state.step, self.state.active_at = max(self.state.step, number), now
+        for step in self.steps:
+            step.excused = True
+            step.ended = now if step.ended is None else step.ended
+        self.current, self._is_restated = None, True
+
+    def forget_requests(self) -> None:
+        self.steps.keep_answers(lambda _: False)
+        self._is_restated = True
+
+    def rewind(self, now: int) -> bool:
+        """The clock has gone back: bring every later time back to now. False if there was none."""
+        state = self.state
+        if max(state.active_at, state.newest.time if state.newest else 0) <= now:
+            return False
+        for step in self.steps:
+            self.steps.restate(step, replace(step.decision, time=min(now, step.decision.time)))
+            step.ended = step.ended and min(now, step.ended)
+        state.newest = state.newest and replace(state.newest, time=min(now, state.newest.time))
+        state.active_at = min(now, state.active_at)
+        state.rewarded_at = state.rewarded_at and min(now, state.rewarded_at)
+        state.silence.rewind(now)
+        state.controls.rewind(now)
+        self._is_restated = True
+        return True
 
     def settle_answered(self, out: Effects) -> None:
         """No more rewards will come: settle each ended step that has some."""
         for step in [step for step in self.steps if step.ended is not None and step.count]:
             self._settle(step, out)
+
+    # Storing. The results share their parts with the experiment: encode them before it goes on.
+
+    def take_image(self) -> Image:
+        """All of it. The next change starts from here."""
+        image = self.image(self.learner.image())
+        self.steps.mark_stored()
+        self._mark_stored()
+        self._stored_version, self._is_restated = self.learner.version, False
+        return image
+
+    def image(self, policy: PolicyState) -> Image:
+        return Image(
+            self.state, policy, self.arms, list(self.steps), self.steps.answered, self._ids
+        )
+
+    def take_change(self) -> Change | None:
+        """None if only an image can hold what has changed."""
+        policy, state = self.learner.take_change(), self.state
+        if self._is_restated or self.learner.version != self._stored_version:
+            return None
+        change = Change(
+            state if state.step != self._stored_step else replace(state, newest=None),
+            policy,
+            {arm: self.arms[arm] for arm in self._changed_arms},
+            self.steps.take_change(),
+            bytes(self._new_ids),
+        )
+        self._mark_stored()
+        return change
+
+    def merge(self, change: Change) -> None:
+        """Take in a change that was stored after the image which this was made from."""
+        change.state.newest = change.state.newest or self.state.newest
+        self.state, self._stored_step = change.state, change.state.step
+        self.learner.merge(change.policy)
+        self.arms |= change.arms
+        self.steps.merge(change.steps, self.spec.remember_ids)
+        self._ids.extend(change.ids, self.spec.remember_ids)
+        self.current = self._step_in_force()
+
+    def _mark_stored(self) -> None:
+        self._stored_step = self.state.step
+        self._changed_arms.clear()
+        self._new_ids.clear()
 
     # Checks, which change nothing
 
@@ -221,29 +290,22 @@ class Experiment:
         return min(bounds.max, max(bounds.min, value))
 
     def _step_of(self, reward: Reward) -> Step | None:
-        """The open step that a reward belongs to, or None if it is late."""
-        if reward.arm is not None:
-            check_arm(self.spec, reward.arm)
+        """The open step that a reward's number, request or else its time names."""
         if reward.step is not None:
             if reward.step > self.state.step:
                 raise Rejected(
                     Cause.FUTURE_STEP,
                     f"step {reward.step} has not started; the newest is {self.state.step}",
                 )
-            step = self.steps.by_number.get(reward.step)
-        elif reward.request_id is not None and self.spec.step.on_request:
-            step = self.steps.by_request.get(str(reward.request_id))
-        elif reward.arm is not None:
-            return self.steps.newest_playing(reward.arm)
-        else:
-            return self.steps.in_force_at(reward.time, self.state.step)
-        if step and reward.arm is not None and not same_arm(reward.arm, step.decision.arm):
-            raise Rejected(
-                Cause.WRONG_ARM,
-                f"step {step.decision.step} played {quoted(step.decision.arm)}, "
-                f"not {quoted(reward.arm)}",
-            )
-        return step
+            return self.steps.by_number.get(reward.step)
+        if self._names_a_step(reward):
+            return self.steps.by_request.get(str(reward.request_id))
+        return self.steps.in_force_at(reward.time, self.state.step)
+
+    def _names_a_step(self, reward: Reward) -> bool:
+        return reward.step is not None or (
+            reward.request_id is not None and self.spec.step.on_request
+        )
 
     def _checked_eligible(self, names: list[str] | None) -> Set[str] | None:
         if names is None:
@@ -257,73 +319,91 @@ class Experiment:
             raise Rejected(Cause.NO_ELIGIBLE_ARM, "`eligible` names no arm that is not paused")
         return eligible
 
+    def _may_stay_open(self, step: Step) -> bool:
+        """Whether a step still means something now that the arms or ranges have changed."""
+        return self.spec.arms is None or step.decision.arm in self.spec.arm_names
+
+    def _step_in_force(self) -> Step | None:
+        step = self.steps.by_number.get(self.state.step)
+        return step if step and step.ended is None else None
+
     def _ends_at(self, step: Step) -> int | None:
         rule = self.spec.step
         if step.count >= rule.quota:
-            return self._held_until()
-        if rule.seconds is None:
+            return step.decision.time
+        if rule.seconds is None or (rule.rest_when_idle and not step.count):
             return None
-        return max(self._held_until(), step.decision.time + millis(rule.seconds))
+        return step.decision.time + millis(rule.seconds)
 
-    def _held_until(self) -> int:
-        """The first step on a new arm lasts at least `guard.min_seconds`."""
-        newest = self.state.newest
-        if newest is None or newest.arm == self.state.previous_arm:
-            return 0
-        return newest.time + millis(self.spec.guard.min_seconds)
+    # A reward's way in
 
-    # A step's life: begin, end, then settle or abandon
+    def _is_new(self, reward: Reward, now: int, out: Effects) -> bool:
+        """Note that a valid reward has come. False if it is a duplicate."""
+        self.state.active_at = self.state.rewarded_at = now
+        if reward.id is None:
+            return True
+        digest = digest_of(reward.id)
+        if self._ids.add(digest, self.spec.remember_ids):
+            self._new_ids += digest
+            return True
+        self.count_duplicate(reward, out)
+        return False
+
+    def _discard(self, step: Step | None, out: Effects) -> None:
+        """The caller's own fault: no arm is blamed for it, nor for the silence that it leaves."""
+        self.state.tally.discarded += 1
+        out.counts[Outcome.DISCARDED] += 1
+        if step is not None:
+            step.excused = True
+            self.steps.touch(step)
+            if step.decision.request_id is not None and self.spec.step.quota == 1:
+                self._settle(step, out)
+
+    def _arm_tally(self, arm: str) -> ArmTally:
+        """An arm's counts, for the caller to change."""
+        self._changed_arms.add(arm)
+        return self.arms.get(arm) or self.arms.setdefault(arm, ArmTally())
+
+    def _complete(self, step: Step, now: int, out: Effects) -> None:
+        """A step has its quota of rewards."""
+        if step.decision.request_id is not None:
+            self._settle(step, out)
+        elif step is self.current:
+            self._end(step, now, out)
+            self.current = self._begin(now, out, None, None)
+
+    # A step's life: begin, end, then settle
 
     def _ensure_step(self, now: int, out: Effects) -> None:
         if self.current is None and not self.spec.step.on_request:
             self.current = self._begin(now, out, None, None)
 
     def _begin(
-        self, now: int, out: Effects, eligible: Set[str] | None, request_id: RequestId | None
+        self, now: int, out: Effects, eligible: Set[str] | None, request: Request | None
     ) -> Step:
-        spec, state = self.spec, self.state
-        while len(self.steps.by_number) >= spec.step.max_open:
+        state = self.state
+        while len(self.steps.by_number) >= self.spec.step.max_open:
             self._evict(out)
-        controls = state.controls
-        if controls.pin is not None:
-            controls.expire_pin(now)
-        if controls.pin is not None and (eligible is None or controls.pin.arm in eligible):
-            choice, pick = None, Choice(controls.pin.arm, "pinned")
-        elif controls.paused or spec.guard.bounds_shares:
-            choice = pick = self._choose_within_bounds(controls.playable(spec, eligible))
-        else:
-            choice = pick = self.policy.choose(eligible)
-        arm, reason = pick.arm, pick.reason
-
-        state.previous_arm = state.newest.arm if state.newest else None
-        state.step += 1
-        state.newest = decision = Decision(
-            state.name,
-            state.step,
-            arm,
-            reason,
-            self.policy.best(),
-            pick.probability,
-            now,
-            request_id,
-        )
-        tally = state.tally
-        tally.reasons[reason] = tally.reasons.get(reason, 0) + 1
-        if isinstance(arm, str):
-            if arm not in tally.arms:
-                tally.arms[arm] = ArmTally()
-            tally.arms[arm].decisions += 1
-        step = Step(decision, choice)
-        self.steps.add(step)
+        if state.controls.pin is not None:
+            state.controls.expire_pin(now)
+        step = self._decide(now, eligible, request)
+        decision = step.decision
         out.decisions.append(decision)
+        if decision.model is not None:
+            # It is large, and only clients read it.
+            step.decision = decision = replace(decision, model=None)
+        self._record(decision)
+        self.steps.add(step)
         return step
 
-    def _choose_within_bounds(self, eligible: Set[str] | None) -> Choice:
-        if not self.spec.guard.bounds_shares:
-            return self.policy.choose(eligible)
-        choice = self.policy.choose(self.state.shares.narrow(self.spec, eligible))
-        self.state.shares.charge(str(choice.arm))
-        return choice
+    def _record(self, decision: Decision) -> None:
+        state = self.state
+        state.previous_arm = state.newest.arm if state.newest else None
+        state.step, state.newest = decision.step, decision
+        reasons = state.tally.reasons
+        reasons[decision.reason] = reasons.get(decision.reason, 0) + 1
+        if isinstance(decision.arm, str):
+            self._arm_tally(decision.arm).decisions += 1
 
     def _end(self, step: Step, now: int, out: Effects) -> None:
         step.ended = now
@@ -332,6 +412,8 @@ class Experiment:
         # One that time has ended waits for the watermark, even with no grace.
         if not rule.grace and (rule.seconds is None or step.count >= rule.quota):
             self._settle(step, out)
+        else:
+            self.steps.touch(step)
 
     def _interrupt(self, now: int, out: Effects) -> None:
         if self.current is not None:
@@ -347,53 +429,30 @@ class Experiment:
         self._settle(step, out)
 
     def _settle(self, step: Step, out: Effects) -> None:
+        missing = None
         if step.count:
-            mean, outcome = step.total / step.count, _LEARNED
-        elif (missing := self.spec.reward.missing) is not None and self._is_blamed(step):
-            mean, outcome = missing, Outcome.MISSING
+            out.counts[_LEARNED] += 1
+        elif self.spec.reward.missing is not None and self._is_blamed(step):
+            missing = self.spec.reward.missing
             self.state.tally.missing += 1
+            out.counts[Outcome.MISSING] += 1
         else:
             out.counts[Outcome.EMPTY] += 1
-            self._abandon(step)
-            return
-        out.counts[outcome] += 1
-        self.steps.remove(step, self.spec.remember_ids)
-        if step.choice is not None:
-            self.policy.learn(step.choice, self.spec.reward.to_unit(mean))
+        self._close(step, missing)
 
     def _is_blamed(self, step: Step) -> bool:
         return self.state.silence.blames_arm(step, self.spec.step.grace, self.state.step)
 
-    def _abandon(self, step: Step) -> None:
+    def _close(self, step: Step, missing: float | None) -> None:
+        self._teach(step, missing)
         self.steps.remove(step, self.spec.remember_ids)
         if step is self.current:
             self.current = None
-        if step.choice is not None:
-            self.policy.abandon(step.choice)
 
-    # The policy's life
-
-    def _build_policy(self, snapshot: bytes | None) -> Policy[Any, Any]:
-        spec = self.spec
-        # The experiments of one pattern share a seed, and should not explore in lockstep.
-        seed = spec.seed ^ zlib.crc32(self.state.name.encode()) << 32
-        return build_policy(self._kind, spec.space, spec.options, seed, snapshot)
-
-    def _forget(self, spec: Spec) -> None:
-        """Start learning afresh. Step numbers, remembered ids, pins and pauses stay."""
+    def _forget(self) -> None:
+        """Start learning afresh. Step numbers, remembered ids and orders stay."""
         for step in list(self.steps):
-            self._abandon(step)
-        self.spec = spec
-        self.policy = self._build_policy(None)
+            self.steps.remove(step, self.spec.remember_ids)
+        self.learner = Learner(self.state.name, self.spec, PolicyState(), None, self._kind)
         self.state.tally, self.state.shares = Tally(), Shares()
-
-    def _change_arms(self, spec: Spec) -> None:
-        for step in [step for step in self.steps if step.decision.arm not in spec.arm_names]:
-            self._abandon(step)
-        answered = [each for each in self.steps.answered.values() if each.arm in spec.arm_names]
-        self.steps = OpenSteps(list(self.steps), answered)
-        snapshot = self.policy.snapshot()
-        self.spec = spec
-        self.policy = self._build_policy(snapshot)
-        tally = self.state.tally
-        tally.arms = {arm: counts for arm, counts in tally.arms.items() if arm in spec.arm_names}
+        self.arms, self.current, self._is_restated = {}, None, True

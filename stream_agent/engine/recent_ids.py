@@ -9,6 +9,10 @@ _BUCKET_BYTES = 256 * _DIGEST_BYTES
 _SURE_IDS = 160
 
 
+def digest_of(identifier: str) -> bytes:
+    return xxh3_64_digest(identifier.encode())
+
+
 class RecentIds(Struct, array_like=True, gc=False):
     """Hashes of ids, in first-in-first-out buckets that are short enough to search as bytes.
 
@@ -18,9 +22,9 @@ class RecentIds(Struct, array_like=True, gc=False):
 
     buckets: list[bytearray] = field(default_factory=lambda: [bytearray()])
 
-    def add(self, identifier: str, capacity: int) -> bool:
+    def add(self, digest: bytes, capacity: int) -> bool:
         """Remember an id among at least the last `capacity`. False if it was there already."""
-        digest, buckets = xxh3_64_digest(identifier.encode()), self.buckets
+        buckets = self.buckets
         bucket = buckets[(digest[0] << 8 | digest[1]) % len(buckets)]
         if bucket.rfind(digest) >= 0:
             return False
@@ -31,6 +35,10 @@ class RecentIds(Struct, array_like=True, gc=False):
             else:
                 del bucket[:_DIGEST_BYTES]
         return True
+
+    def extend(self, digests: bytes, capacity: int) -> None:
+        for at in range(0, len(digests), _DIGEST_BYTES):
+            self.add(digests[at : at + _DIGEST_BYTES], capacity)
 
     def _spread(self, width: int) -> None:
         """`width` is a multiple of the last, so each new bucket draws on one old one, in order."""

@@ -1,11 +1,10 @@
 """Tells a step that earned no reward from a pipeline that delivers none."""
 
-from collections.abc import Iterable
 from itertools import takewhile
 
 from msgspec import Struct
 
-from stream_agent.engine.steps import Step
+from stream_agent.engine.steps import OpenSteps, Step
 
 # A lone failing arm can leave a few steps in a row unanswered; a broken pipeline leaves them all.
 _UNHEARD_STEPS = 3
@@ -19,7 +18,7 @@ class Silence(Struct, array_like=True, gc=False):
     heard_step: int = 0
     unheard: int = 0
 
-    def hear(self, sent: int, own: Step, steps: Iterable[Step], grace: int, newest: int) -> None:
+    def hear(self, sent: int, own: Step, steps: OpenSteps, grace: int, newest: int) -> None:
         """Note an accepted reward, and excuse the open steps that fell in a silence before it."""
         if sent > self.heard_at + grace:
             # Steps that were past their deadline by then, and only wait for the watermark.
@@ -28,11 +27,16 @@ class Silence(Struct, array_like=True, gc=False):
                     break
                 if step.ended > self.heard_at and not step.excused:
                     step.excused = True
+                    steps.touch(step)
                     self.unheard += 1
         if self.unheard >= _UNHEARD_STEPS:
             for step in takewhile(lambda step: step is not own, steps):
                 step.excused = True
+                steps.touch(step)
         self.heard_at, self.heard_step, self.unheard = max(sent, self.heard_at), newest, 0
+
+    def rewind(self, now: int) -> None:
+        self.heard_at = min(now, self.heard_at)
 
     def blames_arm(self, step: Step, grace: int, newest: int) -> bool:
         """Whether other rewards were arriving while a step, now settling empty, waited for its own.

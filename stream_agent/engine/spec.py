@@ -1,4 +1,4 @@
-"""How one experiment is configured. A snapshot stores the spec under which it was taken."""
+"""How one experiment is configured, as the file gives it."""
 
 import math
 from collections import Counter
@@ -6,17 +6,21 @@ from functools import cached_property
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from stream_agent.engine import limits
-from stream_agent.policies.base import Policy
+from stream_agent.policies.base import BasePolicy
 from stream_agent.policies.registry import build_policy, parse_options, policy_class
-from stream_agent.policies.spaces import Arms, Box, Parameter, Space
+from stream_agent.policies.spaces import Arms, Box, FeatureKind, Parameter, Space
+from stream_agent.policies.weights import SplitPolicy
 
 Seconds = Annotated[float, Meta(ge=0, le=limits.SECONDS)]
 Duration = Annotated[float, Meta(ge=0.001, le=limits.SECONDS)]
 Share = Annotated[float, Meta(ge=0, le=1)]
 
 _REQUEST_GRACE_SECONDS = 300
+_SPLIT_STEP_SECONDS = 1.0
+_SPLIT_GRACE_SECONDS = 30.0
 
 
 def millis(seconds: float) -> int:
@@ -69,6 +73,7 @@ class StepSpec(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
     grace_seconds: Seconds | None = None
     on_request: bool = False
     max_open: Annotated[int, Meta(ge=1, le=limits.OPEN_STEPS)] = 10_000
+    rest_when_idle: bool = False
 
     def __post_init__(self) -> None:
         if self.on_request and self.seconds is not None:
@@ -80,6 +85,11 @@ class StepSpec(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
     def quota(self) -> float:
         """The rewards that complete a step."""
         return self.rewards or (1 if self.seconds is None else math.inf)
+
+    @cached_property
+    def planned_seconds(self) -> float | None:
+        """How long a step lasts at most, if the clock alone is sure to end it."""
+        return None if self.rest_when_idle else self.seconds
 
     @cached_property
     def grace(self) -> int:
@@ -125,19 +135,61 @@ class Spec(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
     revision: Annotated[int, Meta(ge=1, le=2**31)] = 1
     remember_ids: Annotated[int, Meta(ge=100, le=limits.REMEMBERED_IDS)] = 10_000
     idle_seconds: Duration | None = None
+    baseline: str | dict[str, Share] | None = None
+    rollout: Share = 1.0
+    context: Annotated[dict[str, FeatureKind], Meta(max_length=limits.FEATURES)] = {}
 
     @cached_property
     def space(self) -> Space:
         # Sorted, so that reordering the file cannot swap the axes under a tree.
-        return Arms(self.arms) if self.arms else Box(dict(sorted((self.parameters or {}).items())))
+        if self.arms:
+            return Arms(self.arms, tuple(sorted(self.context.items())))
+        return Box(dict(sorted((self.parameters or {}).items())))
+
+    @cached_property
+    def baseline_weights(self) -> dict[str, float]:
+        """Each arm's share of the traffic before the agent steered any."""
+        given = {self.baseline: 1.0} if isinstance(self.baseline, str) else self.baseline
+        shares = {arm: given.get(arm, 0.0) if given else 1.0 for arm in self.arms or ()}
+        total = sum(shares.values())
+        return {arm: share / total for arm, share in shares.items()}
+
+    @property
+    def footprint(self) -> int:
+        """About how many bytes of memory a new experiment of this kind takes."""
+        return 4096 + 512 * len(self.arms or ())
 
     @cached_property
     def arm_names(self) -> frozenset[str]:
         return frozenset(self.arms or ())
 
-    @property
+    @cached_property
     def policy_name(self) -> str:
         return self.policy or ("remix-auto" if self.arms else "hct-auto")
+
+    @property
+    def splits(self) -> bool:
+        """Whether its policy publishes weights. Raises ValueError if that is not installed."""
+        return issubclass(policy_class(self.policy_name), SplitPolicy)
+
+    def with_policy(self, name: str) -> "Spec":
+        """The same table, under a default policy that may not be this release's."""
+        if name == self.policy_name:
+            return self
+        copy = replace(self)
+        copy.__dict__["policy_name"] = name
+        return copy
+
+    def with_defaults(self) -> "Spec":
+        """With the defaults filled in that depend on the policy."""
+        step = self.step
+        if not self.splits or step.on_request:
+            return self
+        if step.rewards is None and step.seconds is None:
+            step = replace(step, seconds=_SPLIT_STEP_SECONDS)
+        if step.grace_seconds is None:
+            step = replace(step, grace_seconds=max(step.seconds or 0, _SPLIT_GRACE_SECONDS))
+        return replace(self, step=step)
 
     def validate(self) -> None:
         """Raise ValueError unless the keys fit each other and the policy."""
@@ -154,6 +206,33 @@ class Spec(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
         except ValueError as error:
             raise ValueError(f"`policy`: {error}") from None
         self._validate_policy(kind)
+        self._validate_split()
+
+    def _validate_split(self) -> None:
+        if not self.splits:
+            asked = {
+                "baseline": self.baseline,
+                "context": self.context,
+                "rollout": self.rollout < 1,
+            }
+            if key := next((key for key, given in asked.items() if given), None):
+                raise ValueError(f'`{key}` needs a policy that publishes weights: policy = "split"')
+            return
+        if self.guard.min_seconds:
+            raise ValueError(
+                "`guard.min_seconds` is for one arm a step; set `step.seconds` instead"
+            )
+        for feature in self.context:
+            if fault := name_fault(feature):
+                raise ValueError(f"`context`: {fault}")
+        given = {self.baseline: 1.0} if isinstance(self.baseline, str) else self.baseline
+        if given is None:
+            return
+        if unknown := given.keys() - self.arm_names:
+            raise ValueError(f"`baseline` names {min(unknown)!r}, which is not an arm")
+        # Three shares of 0.33 are meant as a third each.
+        if abs(sum(given.values()) - 1) > 0.011:
+            raise ValueError(f"the shares of `baseline` add up to {sum(given.values()):g}, not 1")
 
     def _validate_guard(self) -> None:
         guard = self.guard
@@ -178,9 +257,9 @@ class Spec(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
         if sum(most for _, most in bounds) < 1 - 1e-9:
             raise ValueError("the arms' `guard.max_share` add up to less than 1")
 
-    def _validate_policy(self, kind: type[Policy[Any, Any]]) -> None:
+    def _validate_policy(self, kind: type[BasePolicy[Any, Any]]) -> None:
         policy = f"`policy` {self.policy_name}"
-        instead = "use remix-auto or tracker" if self.arms else "use hct-auto"
+        instead = "use remix-auto or tracker, or split" if self.arms else "use hct-auto"
         if not isinstance(self.space, kind.space_type):
             raise ValueError(
                 f"{policy} takes no {'arms' if self.arms else 'parameters'}; {instead}"

@@ -1,14 +1,19 @@
-"""Everything that an experiment remembers, as plain data that a snapshot can hold."""
+"""What an experiment remembers, as plain data. It is stored by position: add fields at the end.
+
+`ExperimentState` is small, and is stored whole whenever any of it changes. What can grow large
+lies beside it in an `Image`, and a `Change` holds only the parts of that which have changed.
+"""
 
 from msgspec import Struct, field
 
 from stream_agent.engine.controls import Controls
 from stream_agent.engine.events import Decision
+from stream_agent.engine.learner import PolicyState
 from stream_agent.engine.recent_ids import RecentIds
+from stream_agent.engine.results import SplitState
 from stream_agent.engine.shares import Shares
 from stream_agent.engine.silence import Silence
-from stream_agent.engine.spec import Spec
-from stream_agent.engine.steps import Step
+from stream_agent.engine.steps import Step, StepsChange
 from stream_agent.policies.spaces import Arm
 
 _RECENT_REWARDS = 8
@@ -23,14 +28,19 @@ class ArmTally(Struct, array_like=True, gc=False):
     recent: float | None = None
     """A moving average that shows an outage within a few rewards, whatever the policy."""
 
-    def add(self, reward: float) -> None:
-        self.rewards += 1
-        self.total += reward
-        recent = self.recent
-        self.recent = reward if recent is None else recent + (reward - recent) / _RECENT_REWARDS
+    def add(self, total: float, count: int = 1) -> None:
+        self.rewards += count
+        self.total += total
+        if self.recent is None:
+            self.recent = total / count if count else None
+        elif count > 1:
+            kept = (1 - 1 / _RECENT_REWARDS) ** count
+            self.recent = kept * self.recent + (1 - kept) * total / count
+        else:
+            self.recent += (total - count * self.recent) / _RECENT_REWARDS
 
 
-class Tally(Struct):
+class Tally(Struct, array_like=True):
     """Counts since the experiment started or was reset. They include pinned steps."""
 
     rewards: int = 0
@@ -41,24 +51,46 @@ class Tally(Struct):
     missing: int = 0
     evicted: int = 0
     reasons: dict[str, int] = {}
-    arms: dict[str, ArmTally] = {}
+    discarded: int = 0
+    unplayed: int = 0
 
 
-class ExperimentState(Struct):
-    """An experiment at rest. `policy` is the policy's own snapshot."""
-
+class ExperimentState(Struct, array_like=True):
     name: str
-    spec: Spec
     step: int = 0
-    policy: bytes | None = None
     newest: Decision | None = None
     previous_arm: Arm | None = None
-    open_steps: list[Step] = []
-    answered: list[Decision] = []
     active_at: int = 0
     rewarded_at: int | None = None
-    ids: RecentIds = field(default_factory=RecentIds)
+    retired: bool = False
     tally: Tally = field(default_factory=Tally)
     controls: Controls = field(default_factory=Controls)
     shares: Shares = field(default_factory=Shares)
     silence: Silence = field(default_factory=Silence)
+    split: SplitState | None = None
+    """Only with split steps."""
+
+
+class Image(Struct, array_like=True):
+    """A whole experiment at rest."""
+
+    state: ExperimentState
+    policy: PolicyState = field(default_factory=PolicyState)
+    arms: dict[str, ArmTally] = {}
+    steps: list[Step] = []
+    answered: dict[str, bytes] = {}
+    ids: RecentIds = field(default_factory=RecentIds)
+
+
+class Change(Struct, array_like=True):
+    """What has happened to an experiment since its last image or change was taken.
+
+    It holds results and not events, so merging it in depends on no rule and on no policy.
+    """
+
+    state: ExperimentState
+    """Without `newest`, unless there is a new one."""
+    policy: PolicyState
+    arms: dict[str, ArmTally]
+    steps: StepsChange
+    ids: bytes

@@ -1,19 +1,35 @@
 """The steps that still take rewards, and how a reward finds its own."""
 
 import math
+import sys
 from array import array
+from bisect import bisect_right
 from collections import OrderedDict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import islice
 
-from msgspec import Struct
+from msgspec import Struct, msgpack
+from msgspec.structs import replace
 
 from stream_agent.engine.events import Decision, RequestId
 from stream_agent.policies.base import Choice
-from stream_agent.policies.spaces import Arm
+from stream_agent.policies.spaces import Arm, Context
+
+pack_decision = msgpack.Encoder().encode
+_unpack_decision = msgpack.Decoder(Decision).decode
 
 
-class Step(Struct, array_like=True, gc=False):
-    """An open step. One with no `choice` was not the policy's, and teaches it nothing."""
+class Draw(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
+    """What lay behind a split step's weights."""
+
+    proposed: dict[str, float] | None = None
+    """The weights that a full rollout with no pin would have had, if they differ."""
+    eligible: tuple[str, ...] | None = None
+    context: Context | None = None
+
+
+class Step(Struct, array_like=True, omit_defaults=True, gc=False):
+    """An open step. A split step has a `draw`. Any other has a `choice`, unless it was pinned."""
 
     decision: Decision
     choice: Choice | None
@@ -22,6 +38,15 @@ class Step(Struct, array_like=True, gc=False):
     total: float = 0.0
     excused: bool = False
     """It was cut short or fell in a silence, so `reward.missing` does not apply to it."""
+    draw: Draw | None = None
+
+
+class StepsChange(Struct, array_like=True, omit_defaults=True):
+    opened: list[Step] = []
+    updated: list[tuple[int, int | None, int, float, bool]] = []
+    """An earlier step's number, and its `ended`, `count`, `total` and `excused`."""
+    closed: list[int] = []
+    answered: dict[str, bytes] = {}
 
 
 def same_arm(reported: Arm, decided: Arm) -> bool:
@@ -38,19 +63,35 @@ def _arm_key(arm: Arm) -> str | bytes:
 
 
 class OpenSteps:
-    """Open steps, oldest first, and the decisions of requests that are open or lately settled."""
+    """Open steps, oldest first, and the decisions of requests that have lately settled.
 
-    __slots__ = ("_by_arm", "answered", "by_number", "by_request")
+    Whoever changes a step calls `touch`, so that the next change holds it.
+    """
 
-    def __init__(self, steps: Iterable[Step], answered: Iterable[Decision]) -> None:
+    __slots__ = (
+        "_by_arm",
+        "_by_time",
+        "_newly_answered",
+        "_stored_up_to",
+        "_touched",
+        "answered",
+        "by_number",
+        "by_request",
+    )
+
+    def __init__(self, steps: Iterable[Step], answered: Mapping[str, bytes]) -> None:
         # A plain dict finds its first item ever more slowly as items are taken from the front.
         self.by_number: OrderedDict[int, Step] = OrderedDict()
         self.by_request: dict[str, Step] = {}
-        self.answered = OrderedDict((str(decision.request_id), decision) for decision in answered)
+        self.answered = OrderedDict(answered)
+        """Packed, because they are many and seldom read."""
+        # Each index is kept only once a reward has had to be found by it.
         self._by_arm: dict[str | bytes, OrderedDict[int, Step]] | None = None
-        """Kept only once a reward has had to be found by its arm."""
+        self._by_time: list[Step] | None = None
+        self._touched: set[int] = set()
         for step in steps:
-            self.add(step)
+            self.add(_sharing_names(step))
+        self.mark_stored()
 
     def __iter__(self) -> Iterator[Step]:
         return iter(self.by_number.values())
@@ -65,9 +106,105 @@ class OpenSteps:
             self.by_request[str(decision.request_id)] = step
         if self._by_arm is not None:
             self._by_arm.setdefault(_arm_key(decision.arm), OrderedDict())[decision.step] = step
+        if self._by_time is not None:
+            self._by_time.append(step)
+            if len(self._by_time) > 2 * len(self.by_number) + 16:
+                self._by_time = list(self)
+
+    def touch(self, step: Step) -> None:
+        if (number := step.decision.step) <= self._stored_up_to:
+            self._touched.add(number)
 
     def remove(self, step: Step, remember: int) -> None:
         """Close a step. Its request stays known until `remember` later ones have closed."""
+        decision = self._drop(step)
+        if decision.step <= self._stored_up_to:
+            self._touched.add(decision.step)
+        if decision.request_id is not None:
+            self._newly_answered += 1
+            self._remember(str(decision.request_id), pack_decision(decision), remember)
+
+    def restate(self, step: Step, decision: Decision) -> None:
+        """Give a step another decision of the same number. No change can hold that."""
+        step.decision, self._by_arm = decision, None
+
+    def keep_answers(self, wanted: Callable[[Decision], bool]) -> None:
+        """No change can hold this either."""
+        kept = (each for each in self.answered.items() if wanted(_unpack_decision(each[1])))
+        self.answered = OrderedDict(kept)
+
+    # Finding
+
+    def oldest(self) -> Step | None:
+        return next(iter(self.by_number.values()), None)
+
+    def answer_to(self, request_id: RequestId) -> Decision | None:
+        """The decision that this request got before, if it is still remembered."""
+        if step := self.by_request.get(str(request_id)):
+            return step.decision
+        packed = self.answered.get(str(request_id))
+        return None if packed is None else _unpack_decision(packed)
+
+    def newest_playing(self, arm: Arm) -> Step | None:
+        if self._by_arm is None:
+            self._by_arm = {}
+            for number, step in self.by_number.items():
+                self._by_arm.setdefault(_arm_key(step.decision.arm), OrderedDict())[number] = step
+        playing = self._by_arm.get(_arm_key(arm))
+        return next(reversed(playing.values())) if playing else None
+
+    def in_force_at(self, time: int, newest: int) -> Step | None:
+        """The newest step that had started by then. None if that one may have settled."""
+        step = self.by_number.get(newest)
+        if step is not None and step.decision.time <= time:
+            return step
+        if self._by_time is None:
+            self._by_time = list(self)
+        steps = self._by_time
+        later = bisect_right(steps, time, key=lambda step: step.decision.time)
+        if not 0 < later < len(steps):
+            return None
+        number = steps[later].decision.step - 1
+        return self.by_number.get(number)
+
+    # Storing
+
+    def mark_stored(self) -> None:
+        self._stored_up_to = next(reversed(self.by_number), 0)
+        self._touched.clear()
+        self._newly_answered = 0
+
+    def take_change(self) -> StepsChange:
+        change = StepsChange()
+        for number, step in reversed(self.by_number.items()):
+            if number <= self._stored_up_to:
+                break
+            change.opened.append(step)
+        change.opened.reverse()
+        for number in self._touched:
+            if s := self.by_number.get(number):
+                change.updated.append((number, s.ended, s.count, s.total, s.excused))
+            else:
+                change.closed.append(number)
+        if self._newly_answered:
+            newest = list(islice(reversed(self.answered.items()), self._newly_answered))
+            change.answered = dict(reversed(newest))
+        self.mark_stored()
+        return change
+
+    def merge(self, change: StepsChange, remember: int) -> None:
+        for number in change.closed:
+            self._drop(self.by_number[number])
+        for number, ended, count, total, excused in change.updated:
+            step = self.by_number[number]
+            step.ended, step.count, step.total, step.excused = ended, count, total, excused
+        for step in change.opened:
+            self.add(_sharing_names(step))
+        for request_id, packed in change.answered.items():
+            self._remember(request_id, packed, remember)
+        self.mark_stored()
+
+    def _drop(self, step: Step) -> Decision:
         decision = step.decision
         del self.by_number[decision.step]
         if self._by_arm is not None:
@@ -77,37 +214,21 @@ class OpenSteps:
                 del self._by_arm[key]
         if decision.request_id is not None:
             del self.by_request[str(decision.request_id)]
-            self.answered[str(decision.request_id)] = decision
-            while len(self.answered) > remember:
-                self.answered.popitem(last=False)
+        return decision
 
-    def forget_index(self) -> None:
-        """Call it when a step's arm has been changed."""
-        self._by_arm = None
+    def _remember(self, request_id: str, packed: bytes, remember: int) -> None:
+        self.answered[request_id] = packed
+        self.answered.move_to_end(request_id)
+        while len(self.answered) > remember:
+            self.answered.popitem(last=False)
 
-    def oldest(self) -> Step | None:
-        return next(iter(self.by_number.values()), None)
 
-    def answer_to(self, request_id: RequestId) -> Decision | None:
-        """The decision that this request got before, if it is still remembered."""
-        step = self.by_request.get(str(request_id))
-        return step.decision if step else self.answered.get(str(request_id))
-
-    def newest_playing(self, arm: Arm) -> Step | None:
-        if self._by_arm is None:
-            self._by_arm = {}
-            for step in list(self):
-                self.add(step)
-        playing = self._by_arm.get(_arm_key(arm))
-        return next(reversed(playing.values())) if playing else None
-
-    def in_force_at(self, time: int, newest: int) -> Step | None:
-        """The newest step that had started by then. None if that one may have settled."""
-        oldest = self.oldest()
-        if oldest is None or time < oldest.decision.time:
-            return None
-        for number in range(newest, 0, -1):
-            step = self.by_number.get(number)
-            if step is None or step.decision.time <= time:
-                return step
-        return None
+def _sharing_names(step: Step) -> Step:
+    """A step that was read back has a copy of each name, where live ones share them."""
+    decision = step.decision
+    if isinstance(decision.arm, str) and isinstance(decision.best, str):
+        name, arm, best = map(sys.intern, (decision.experiment, decision.arm, decision.best))
+        step.decision = replace(decision, experiment=name, arm=arm, best=best)
+        if step.choice is not None:
+            step.choice = replace(step.choice, arm=arm)
+    return step

@@ -20,11 +20,11 @@ class Timers:
     def earliest(self) -> int | None:
         return self._heap[0][0] if self._heap else None
 
-    def pop_due(self, time: int) -> list[str]:
-        names = []
+    def pop_due(self, time: int) -> str | None:
+        """The experiment that has been due for longest, if any is."""
         while self._heap and self._heap[0][0] <= time:
             due, key = heapq.heappop(self._heap)
             if self._due.get(key) == due:
                 del self._due[key]
-                names.append(key[0])
-        return names
+                return key[0]
+        return None

@@ -7,7 +7,7 @@ from contextlib import aclosing
 from aiokafka import TopicPartition
 
 from stream_agent.kafka.cluster import Cluster
-from stream_agent.store import stored
+from stream_agent.store import parts
 from stream_agent.store.ledger import Ledger
 from stream_agent.store.restore import Restorer
 
@@ -63,7 +63,7 @@ async def is_current(cluster: Cluster, partition: int, ledger: Ledger) -> bool:
     async with aclosing(cluster.read(journal, ledger.offset)) as tail:
         async for records in tail:
             for record in records:
-                if stored.name_of(record.key) != newest:
+                if parts.name_of(record.key) != newest:
                     return False
                 seen = True
     return seen

@@ -11,8 +11,9 @@ from aiokafka import AIOKafkaProducer, TopicPartition
 from stream_agent.clock import wall_clock
 from stream_agent.kafka.cluster import Cluster
 from stream_agent.kafka.internals import drop_producer, naming_the_failure, never_repeat_a_commit
-from stream_agent.store.ledger import Ledger
-from stream_agent.store.stored import KeyValue
+from stream_agent.kafka.recovery import Pacer
+from stream_agent.store.ledger import Ledger, Writes
+from stream_agent.store.parts import KeyValue
 from stream_agent.wire.encode import decision_value, receipt_value, rejected_record
 from stream_agent.wire.processor import Output
 from stream_agent.wire.records import Headers, pack
@@ -67,12 +68,15 @@ class Writer:
 
         With `whole`, every snapshot that is behind the journal is due.
         """
-        entry, state = ledger.write(out, whole=whole)
+        stored, pacer = Writes(), Pacer()
+        for _ in ledger.write(out, stored, whole=whole):
+            await pacer.breathe()
+        entry, state = stored.journal, stored.state
         journal = TopicPartition(self._topics.journal, self._partition)
         writes = {journal: _stamped(entry)} | self._outputs(out)
         if state:
             writes[TopicPartition(self._topics.state, self._partition)] = _stamped(state)
-        positions = {source: ledger.positions[source] for source in sources}
+        positions = {source: ledger.positions[source].offset for source in sources}
 
         await asyncio.sleep(max(0.0, self._rested_at - time.monotonic()))
         async with self._transaction():
@@ -86,7 +90,7 @@ class Writer:
             # Sent together, Kafka now and then refuses one of them, and the retry waits 50 ms.
             await self._send_positions(positions)
             await self._producer.commit_transaction()
-        ledger.offset = sends[0].result()
+        ledger.committed(sends[0].result())
         self._rested_at = time.monotonic() + _REST_SECONDS
 
     async def confirm(self) -> None:
@@ -106,11 +110,8 @@ class Writer:
     def _outputs(self, out: Output) -> dict[TopicPartition, Iterable[Outgoing]]:
         topics, now = self._topics, wall_clock()
         writes: dict[TopicPartition, Iterable[Outgoing]] = {}
-        if decisions := out.to_publish():
-            writes[TopicPartition(topics.decisions, self._partition)] = (
-                (decision.experiment.encode(), decision_value(decision), (), now)
-                for decision in decisions
-            )
+        if out.decisions or out.repeats or out.expired:
+            writes[TopicPartition(topics.decisions, self._partition)] = _decisions(out, now)
         if out.rejections:
             writes[TopicPartition(topics.rejected, self._partition)] = _rejected(out, now)
         if out.receipts:
@@ -149,6 +150,13 @@ class Writer:
 def _stamped(records: list[KeyValue]) -> Iterable[Outgoing]:
     now = wall_clock()
     return [(key, value, (), now) for key, value in records]
+
+
+def _decisions(out: Output, now: int) -> Iterator[Outgoing]:
+    for decision in out.to_publish():
+        yield decision.experiment.encode(), decision_value(decision), (), now
+    for name in out.expired:
+        yield name.encode(), None, (), now
 
 
 def _rejected(out: Output, now: int) -> Iterator[Outgoing]:

@@ -10,10 +10,10 @@ from stream_agent.clock import wall_clock
 from stream_agent.config import Config
 from stream_agent.engine import limits
 from stream_agent.engine.catalog import Catalog
-from stream_agent.engine.events import Effects
+from stream_agent.engine.events import UNPLAYED_ADVICE, Effects, Outcome
 from stream_agent.engine.roster import Roster
 from stream_agent.wire.decode import kind_of
-from stream_agent.wire.encode import decision_value, rejection_line
+from stream_agent.wire.encode import decision_value, rejection_line, warning_line
 from stream_agent.wire.processor import Output, Processor
 from stream_agent.wire.records import PlainRecord
 from stream_agent.wire.summary import summarize
@@ -26,11 +26,13 @@ class Pipe:
 
     def __init__(self, config: Config, stdout: BinaryIO, stderr: BinaryIO) -> None:
         self._roster = Roster(Catalog({}), config.limits.experiments)
+        self._roster.limit(config.limits.experiments, config.limits.megabytes)
         self._processor = Processor(self._roster)
         self._stdout, self._stderr = stdout, stderr
         self._line = self._now = 0
+        self._has_warned_of_unplayed = False
         out = self._open_batch()
-        self._roster.configure(Catalog(config.experiments), self._processor.is_home, out.now, out)
+        self._roster.configure(Catalog(config.experiments), self._processor.is_home, out)
         self._write(out)
 
     def run(self, stdin: BinaryIO) -> None:
@@ -54,8 +56,11 @@ class Pipe:
         return {name: summarize(experiment) for name, experiment in self._roster.active.items()}
 
     def _open_batch(self) -> Output:
-        self._now = max(self._now, wall_clock())
-        return Output(self._now)
+        out = Output(wall_clock())
+        if out.now < self._now:
+            self._roster.rewind(out)
+        self._now = out.now
+        return out
 
     def _process(self, lines: list[bytes]) -> None:
         out = self._open_batch()
@@ -65,6 +70,9 @@ class Pipe:
                 record = PlainRecord("stdin", 0, self._line, out.now, None, value)
                 self._processor.process(kind_of(record), (record,), out)
         self._processor.finish(out.now, out)
+        for experiment in filter(None, map(self._roster.find, out.changed)):
+            # Nothing is stored here, but what an experiment keeps for the store must not pile up.
+            _ = experiment.take_change() or experiment.take_image()
         expired = self._roster.expired
         while len(expired) > self._roster.capacity:
             del expired[next(iter(expired))]
@@ -72,9 +80,17 @@ class Pipe:
 
     def _write(self, out: Output) -> None:
         self._stderr.write(b"".join(rejection_line(each) + b"\n" for each in out.rejections))
+        self._stderr.write(b"".join(warning_line(*each) + b"\n" for each in self._warnings(out)))
         self._stderr.flush()
         self._stdout.write(b"".join(decision_value(each) + b"\n" for each in out.to_publish()))
         self._stdout.flush()
+
+    def _warnings(self, out: Output) -> Iterator[tuple[str, str]]:
+        for incident in out.incidents:
+            yield "incident", str(incident)
+        if out.counts[Outcome.UNPLAYED] and not self._has_warned_of_unplayed:
+            self._has_warned_of_unplayed = True
+            yield Outcome.UNPLAYED, f"Rewards {UNPLAYED_ADVICE}"
 
     def _seconds_to_next_timer(self) -> float | None:
         timers = self._roster.by_clock.earliest(), self._roster.by_watermark.earliest()

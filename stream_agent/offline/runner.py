@@ -10,9 +10,8 @@ from numpy.typing import NDArray
 
 from stream_agent.engine import limits
 from stream_agent.engine.events import Effects, Reward
-from stream_agent.engine.experiment import Experiment
+from stream_agent.engine.kinds import new_experiment
 from stream_agent.engine.spec import RewardSpec, Spec, StepSpec, millis
-from stream_agent.engine.state import ExperimentState
 from stream_agent.errors import UserError
 from stream_agent.offline.contenders import Contender
 from stream_agent.offline.scenarios.base import Environment
@@ -85,7 +84,7 @@ def play(
         step=StepSpec(seconds=1, grace_seconds=delay, max_open=delay + 1),
         seed=seed,
     )
-    experiment, out = Experiment(ExperimentState(_NAME, spec), contender.kind), Effects()
+    experiment, out = new_experiment(_NAME, spec, contender.kind), Effects()
     arms: list[Arm] = list(spec.arms or ())
     places = {str(arm): place for place, arm in enumerate(arms)}
     picks, rewards, reports = np.empty(steps, np.int32), np.empty(steps), []

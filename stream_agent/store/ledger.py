@@ -1,145 +1,186 @@
-"""What a partition writes so that it can be rebuilt: entries, snapshots and checkpoints."""
+"""A partition's state, and what each commit must write so that it can be rebuilt."""
 
-from collections.abc import Callable, Iterable
-from typing import NamedTuple
+import math
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from types import MappingProxyType
+from typing import TypeAlias
 
+from msgspec import Raw
+
+from stream_agent.config import LimitsConfig
 from stream_agent.engine.catalog import Catalog
-from stream_agent.engine.events import Effects
+from stream_agent.engine.events import Effects, Incident
 from stream_agent.engine.roster import Roster
-from stream_agent.store import stored
-from stream_agent.store.envelope import seal
-from stream_agent.store.stored import Checkpoint, Entry, KeyValue, Snapshot, Specs
+from stream_agent.store import parts
+from stream_agent.store.envelope import encode, seal
+from stream_agent.store.parts import KeyValue
+from stream_agent.store.snapshots import Mark, Snapshots
+from stream_agent.store.values import (
+    CHECKPOINT,
+    EXPERIMENT,
+    SENDERS,
+    Checkpoint,
+    Entry,
+    Position,
+    StoredExperiment,
+    Update,
+)
+
+Source: TypeAlias = tuple[str, int]
 
 _CHECKPOINT_MILLIS = 1000
 _SNAPSHOT_AGE_MILLIS = 5000
 _LEAST_BUDGET_BYTES = 256 * 1024
+_CLOCK_SLACK_MILLIS = 2000
+"""Workers' clocks differ a little. Time stands still for that long, and past it is turned back."""
 
 
-class _Mark(NamedTuple):
-    """The first entry that an experiment's snapshot lacks."""
+@dataclass
+class Writes:
+    """One commit's records for the journal and for the state topic."""
 
-    sequence: int
-    offset: int
-    time: int
+    journal: list[KeyValue] = field(default_factory=list)
+    state: list[KeyValue] = field(default_factory=list)
 
 
 class Ledger:
-    """A partition's roster, its input positions, and which snapshots are behind the journal."""
+    """The one writer of a partition's state. Methods that may take long yield as they go.
 
-    def __init__(self, roster: Roster) -> None:
+    `at` is the newest entry, and `obsolete` names values of an earlier format, to be deleted.
+    """
+
+    def __init__(
+        self,
+        roster: Roster,
+        snapshots: Snapshots,
+        at: Mark,
+        positions: Mapping[Source, Position],
+        replay_offset: int,
+        obsolete: list[bytes],
+    ) -> None:
         self.roster = roster
-        self.positions: dict[tuple[str, int], int] = {}
-        self.now = 0
-        self.sequence = 0
-        self.offset = 0
-        """Where the newest committed entry starts in the journal."""
-        self.replay_offset = 0
+        self.sequence, self.offset, self.now = at
+        self.replay_offset = replay_offset
         """No recovery needs the journal below this offset."""
-        self.stored: dict[str, int] = {}
-        """The number of parts under each name in the state topic."""
-        self.stored_catalog: Catalog | None = None
-        self.expired_at: dict[str, int] = {}
-        self.diverged: dict[str, int] = {}
-        """Experiments whose replay lost step with the journal, and their last published step."""
-        self._stale: dict[str, _Mark] = {}
+        self._snapshots, self._obsolete = snapshots, obsolete
+        self._positions = dict(positions)
+        self.positions = MappingProxyType(self._positions)
+        self._expired_in = dict.fromkeys(roster.expired, 0)
+        """The entry with which each expired experiment's snapshot was written, the oldest first."""
         self._checkpoint_at = 0
         self._journal_bytes = 0
 
-    def touch(self, names: Iterable[str]) -> None:
-        """Note that the coming entry changes these experiments."""
-        mark = _Mark(self.sequence + 1, self.offset, self.now)
-        for name in names:
-            self._stale.setdefault(name, mark)
+    def move(self, source: Source, position: Position) -> None:
+        """An input has been applied up to here."""
+        self._positions[source] = position
 
-    def adopt(self, catalog: Catalog, is_home: Callable[[str], bool], out: Effects) -> None:
+    def set_time(self, out: Effects) -> None:
+        """Call it before a batch is applied, with the clock's time as `out.now`."""
+        behind = self.now - out.now
+        if behind <= _CLOCK_SLACK_MILLIS:
+            out.now = max(out.now, self.now)
+            return
+        text = f"go on from an earlier time: the clock is {behind // 1000} s behind the last commit"
+        out.incidents.append(Incident(None, text))
+        self.now = self._checkpoint_at = out.now
+        self._snapshots.rewind(out.now)
+        self.roster.rewind(out)
+
+    def adopt(
+        self, catalog: Catalog, limits: LimitsConfig, is_home: Callable[[str], bool], out: Effects
+    ) -> Iterator[None]:
         """Go on after a recovery, under this worker's configuration. Raises ConfigError.
 
-        No event in the journal repeats what this does, so it must be written `whole`.
+        Write the batch `whole`, which also completes an upgrade from an earlier format.
         """
-        self.mend_divergence(out)
-        self.touch(self.roster.configure(catalog, is_home, out.now, out))
+        self.roster.limit(limits.experiments, limits.megabytes)
+        yield from self.roster.open_policies()
+        yield from self.roster.configuring(catalog, is_home, out)
 
-    def mend_divergence(self, out: Effects) -> None:
-        """Restart the experiments whose replay lost step, above every number that was published."""
-        for name, step in self.diverged.items():
-            if experiment := self.roster.active.get(name):
-                experiment.skip_past(step, out.now, out)
+    def write(self, out: Effects, writes: Writes, *, whole: bool) -> Iterator[None]:
+        """Add a batch's records to `writes`. With `whole`, nothing is left to the journal alone."""
+        self.now = out.now
+        self.sequence += 1
+        mark = Mark(self.sequence, self.offset, self.now)
+        updates = []
+        for name in self._at_rest(out) if whole else out.changed:
+            item, experiment = EXPERIMENT + name, self.roster.find(name)
+            self._expired_in.pop(name, None)
+            if experiment is not None and (change := experiment.take_change()):
+                updates.append(Update(item, False, Raw(encode(change))))
+            elif whole:
+                self._snapshots.outdate(item, mark)
             else:
-                self.roster.expired[name] = step
-        self.diverged = {}
+                updates.append(Update(item, True, Raw(encode(self._body_of(item)))))
+            yield
+        if senders := self.roster.senders.take_change():
+            updates.append(Update(SENDERS, False, Raw(encode(senders))))
+        for update in updates:
+            self._snapshots.note(update, mark)
+        positions = [(*source, position) for source, position in self._positions.items()]
+        sealed = seal(Entry(self.sequence, self.now, None if whole else updates, positions))
+        self._journal_bytes += len(sealed)
+        writes.journal += parts.split(str(self.sequence), sealed)
+        if whole or ((due := self.checkpoint_due()) is not None and due <= self.now):
+            yield from self._checkpoint(writes.state, whole)
 
-    def write(self, out: Effects, *, whole: bool) -> tuple[list[KeyValue], list[KeyValue]]:
-        """A batch's journal records and state records. With `whole`, every snapshot is due."""
-        entry = self._entry(out)
-        due = self.checkpoint_due()
-        return entry, self._checkpoint(whole) if whole or (due and due <= out.now) else []
+    def committed(self, offset: int) -> None:
+        """The newest entry starts at this offset of the journal."""
+        self.offset = offset
 
     def checkpoint_due(self) -> int | None:
-        """When some snapshot will have been behind the journal for long enough."""
-        oldest = next(iter(self._stale.values()), None)
-        if oldest is None:
+        """When the state topic will have been behind the journal for long enough."""
+        if (stalest := self._snapshots.stalest()) is None:
             return None
-        return max(oldest.time + _SNAPSHOT_AGE_MILLIS, self._checkpoint_at + _CHECKPOINT_MILLIS)
+        return max(stalest.time + _SNAPSHOT_AGE_MILLIS, self._checkpoint_at + _CHECKPOINT_MILLIS)
 
-    def _entry(self, out: Effects) -> list[KeyValue]:
-        self.now = out.now
-        self.touch(out.changed)
-        self.sequence += 1
-        published = [(d.experiment, d.step, d.arm) for d in out.decisions]
-        positions = [(*source, offset) for source, offset in self.positions.items()]
-        sealed = seal(Entry(self.sequence, out.now, out.events, published, positions))
-        self._journal_bytes += len(sealed)
-        return stored.split(str(self.sequence), sealed)
+    def _at_rest(self, out: Effects) -> dict[str, None]:
+        """Also snapshot each policy that has lessons, so that the next release need teach none."""
+        names = dict(out.changed)
+        for name, experiment in self.roster.active.items():
+            if experiment.learner.has_lessons:
+                experiment.learner.save_soon()
+                names[name] = None
+        return names
 
-    def _checkpoint(self, whole: bool) -> list[KeyValue]:
-        """State records to commit with the newest entry: the stalest snapshots, or all stale ones.
+    def _checkpoint(self, records: list[KeyValue], whole: bool) -> Iterator[None]:
+        """Bring the stalest items up to date, or all of them.
 
         The budget follows the journal's growth. That keeps pauses short when traffic is light, and
-        the tail to replay no longer than the state itself when it is heavy.
+        the tail to read no longer than the state itself when it is heavy.
         """
-        records: list[KeyValue] = []
-        budget = max(_LEAST_BUDGET_BYTES, 2 * self._journal_bytes)
-        for name, mark in list(self._stale.items()):
-            if not whole and (budget <= 0 or mark.time > self.now - _SNAPSHOT_AGE_MILLIS):
-                break
-            sealed = seal(self._snapshot(name))
-            budget -= len(sealed)
-            records += self._store(stored.EXPERIMENT + name, sealed)
-            del self._stale[name]
-        # Deleting from a dict's front leaves holes that `checkpoint_due` would have to step over.
-        self._stale = dict(self._stale.items())
-        if self.stored_catalog is not self.roster.catalog:
-            records += self._store(stored.SPECS, seal(Specs(self.roster.catalog.specs)))
-            self.stored_catalog = self.roster.catalog
-        replay = next(iter(self._stale.values()), _Mark(self.sequence, self.offset, self.now))
+        budget = math.inf if whole else max(_LEAST_BUDGET_BYTES, 2 * self._journal_bytes)
+        up_to = math.inf if whole else self.now - _SNAPSHOT_AGE_MILLIS
+        for each in self._snapshots.catch_up(
+            self.sequence, self._body_of, up_to=up_to, budget=budget
+        ):
+            records += each
+            yield
+        replay = self._snapshots.stalest() or Mark(self.sequence, self.offset, self.now)
         records += self._forget_expired(before=replay.sequence)
-        snapshots = len(self.stored) - 1
-        checkpoint = Checkpoint(self.sequence, snapshots, replay.sequence, replay.offset)
-        self.replay_offset = replay.offset
+        records += [(key, None) for key in self._obsolete]
+        counts = len(self._snapshots), self._snapshots.patch_count
+        checkpoint = Checkpoint(self.sequence, counts[0], replay.sequence, replay.offset, counts[1])
+        records += parts.split(CHECKPOINT, seal(checkpoint))
+        self.replay_offset, self._obsolete = replay.offset, []
         self._checkpoint_at, self._journal_bytes = self.now, 0
-        return records + stored.split(stored.CHECKPOINT, seal(checkpoint))
 
-    def _snapshot(self, name: str) -> Snapshot:
-        experiment = self.roster.active.get(name) or self.roster.retired.get(name)
-        self.expired_at.pop(name, None)
-        if experiment is not None:
-            return Snapshot(self.sequence, experiment.snapshot())
-        self.expired_at[name] = self.sequence
-        return Snapshot(self.sequence, None, self.roster.expired[name])
-
-    def _store(self, name: str, sealed: bytes) -> list[KeyValue]:
-        records = stored.split(name, sealed)
-        unused = range(len(records), self.stored.get(name, 0))
-        self.stored[name] = len(records)
-        return records + [(stored.part_key(number, name), None) for number in unused]
+    def _body_of(self, item: str) -> object:
+        if item == SENDERS:
+            return self.roster.senders.newest
+        name = item.removeprefix(EXPERIMENT)
+        if experiment := self.roster.find(name):
+            return StoredExperiment.of(experiment)
+        self._expired_in[name] = self.sequence
+        return self.roster.expired[name]
 
     def _forget_expired(self, before: int) -> list[KeyValue]:
-        """Past the cap, drop the oldest expired names, once no replay could bring them back."""
-        excess = len(self.expired_at) - self.roster.capacity
+        """Past the cap, drop the oldest expired names, once no recovery could bring them back."""
+        excess = len(self._expired_in) - self.roster.capacity
         records: list[KeyValue] = []
-        for name, sequence in list(self.expired_at.items())[:excess] if excess > 0 else ():
-            if sequence < before and name not in self._stale:
-                del self.expired_at[name], self.roster.expired[name]
-                records += self._store(stored.EXPERIMENT + name, b"")
-                del self.stored[stored.EXPERIMENT + name]
+        for name, sequence in list(self._expired_in.items())[:excess] if excess > 0 else ():
+            if sequence < before and not self._snapshots.is_stale(EXPERIMENT + name):
+                del self._expired_in[name], self.roster.expired[name]
+                records += self._snapshots.delete(EXPERIMENT + name)
         return records

@@ -1,18 +1,36 @@
-"""Rebuilds a partition's ledger from its snapshots and its journal's tail, with no output."""
+"""Rebuilds a partition's ledger from the state topic and the journal's tail.
 
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
+It merges what was stored, and runs no rule of the engine and no policy. So what was published and
+counted comes back as it was, whatever this release would have done.
+"""
 
-from msgspec.structs import replace
+from collections.abc import Iterator
+from typing import Any
+
+from msgspec import Raw
 
 from stream_agent.engine.catalog import Catalog
-from stream_agent.engine.events import Effects, Event, Rejected, Request, Reward, Tick
 from stream_agent.engine.roster import Roster
-from stream_agent.errors import StateError
-from stream_agent.store import stored
-from stream_agent.store.envelope import damaged, sealed_size, unseal
-from stream_agent.store.ledger import Ledger
-from stream_agent.store.stored import Checkpoint, Entry, Snapshot, Specs
+from stream_agent.engine.state import Change
+from stream_agent.store import parts
+from stream_agent.store.envelope import damaged, decode, sealed_size, too_new, unseal, version_of
+from stream_agent.store.format1 import Format1
+from stream_agent.store.ledger import Ledger, Source
+from stream_agent.store.snapshots import Mark, Snapshots, patch_name
+from stream_agent.store.values import (
+    CHECKPOINT,
+    EXPERIMENT,
+    PATCH,
+    SENDERS,
+    Checkpoint,
+    Entry,
+    Patch,
+    Position,
+    Snapshot,
+    StoredExperiment,
+)
+
+_EXPERIMENT_BODY: Any = StoredExperiment | int
 
 
 class Restorer:
@@ -22,120 +40,116 @@ class Restorer:
     """
 
     def __init__(self, where: str, capacity: int) -> None:
+        self.replay_offset = 0
         self._where = where
-        self._ledger = Ledger(Roster(Catalog({}), capacity))
+        self._roster, self._snapshots = Roster(Catalog({}), capacity), Snapshots()
         self._checkpoint: Checkpoint | None = None
+        self._format1: Format1 | None = None
+        self._at = Mark(0, 0, 0)
+        self._positions: dict[Source, Position] = {}
         self._stamps: dict[str, int] = {}
+        """The last entry that the state topic holds of each item."""
         self._parts: list[tuple[int, bytes]] = []
 
-    @property
-    def replay_offset(self) -> int:
-        return self._ledger.replay_offset
-
-    def load(self, state: Mapping[bytes, bytes]) -> Iterator[None]:
-        """Take the newest value of each key in the state topic. Yields after each experiment."""
+    def load(self, state: dict[bytes, bytes]) -> Iterator[None]:
+        """Use up the newest value of each key in the state topic. Yields after each item."""
         if not state:
             return
-        ledger = self._ledger
         what = f"the checkpoint of {self._where}"
-        checkpoint = unseal(stored.join(stored.CHECKPOINT, state, what), Checkpoint, what)
-        self._checkpoint = checkpoint
-        ledger.sequence = checkpoint.replay_sequence - 1
-        ledger.offset = ledger.replay_offset = checkpoint.replay_offset
-
-        what = f"the stored configuration of {self._where}"
-        specs = unseal(self._read(stored.SPECS, state, what), Specs, what).specs
-        ledger.stored_catalog = ledger.roster.catalog = Catalog(specs)
-        for key in stored.names_in(state):
-            if key.startswith(stored.EXPERIMENT):
-                self._load_experiment(key, state)
+        sealed = parts.take(CHECKPOINT, state, what)
+        checkpoint = self._checkpoint = unseal(sealed, Checkpoint, what)
+        self.replay_offset = checkpoint.replay_offset
+        self._at = Mark(checkpoint.replay_sequence - 1, checkpoint.replay_offset, 0)
+        if version_of(sealed, what) == 1:
+            self._format1 = Format1(self._roster, state, self._where)
+        for item in parts.names_in(state):
+            if not item.startswith(PATCH):
+                self._load_item(item, state)
                 yield
-        if len(self._stamps) != checkpoint.snapshots:
-            fault = f"it has {len(self._stamps)} snapshots, not {checkpoint.snapshots}"
-            raise damaged(f"the state of {self._where}", fault)
-        ledger.expired_at = dict(sorted(ledger.expired_at.items(), key=lambda item: item[1]))
+        for kind, found, written in (
+            ("snapshots", len(self._snapshots), checkpoint.snapshots),
+            ("patches", self._snapshots.patch_count, checkpoint.patches),
+        ):
+            if found != written:
+                raise damaged(
+                    f"the state of {self._where}", f"it has {found} {kind}, not {written}"
+                )
+        expired = self._roster.expired.items()
+        self._roster.expired = dict(sorted(expired, key=lambda e: self._stamps[EXPERIMENT + e[0]]))
 
     def replay(self, offset: int, value: bytes) -> None:
         what = f"the journal of {self._where}"
-        if self._checkpoint is None:
+        if (checkpoint := self._checkpoint) is None:
             raise damaged(f"the state of {self._where}", "it is empty, but the journal is not")
         self._parts.append((offset, value))
         start, first = self._parts[0]
-        if len(self._parts) < stored.part_count(sealed_size(first, what)):
+        if len(self._parts) < parts.part_count(sealed_size(first, what)):
             return
-        entry = unseal(b"".join(part for _, part in self._parts), Entry, what)
-        self._parts = []
-        if entry.sequence < self._checkpoint.replay_sequence:
+        sealed, self._parts = b"".join(part for _, part in self._parts), []
+        if version_of(sealed, what) > 1:
+            entry = unseal(sealed, Entry, what)
+        elif self._format1 is not None:
+            entry = self._format1.replay(sealed, self._at.sequence + 1, what)
+        else:
+            return  # It is from before the upgrade, whose snapshots hold it.
+        if entry.sequence < checkpoint.replay_sequence:
             return
-        if entry.sequence != self._ledger.sequence + 1:
-            raise damaged(what, f"entry {self._ledger.sequence + 1} is missing")
-        self._apply(entry)
-        self._ledger.offset = start
+        if entry.sequence != self._at.sequence + 1:
+            raise damaged(what, f"entry {self._at.sequence + 1} is missing")
+        if entry.updates is None and entry.sequence > checkpoint.sequence:
+            raise damaged(f"the state of {self._where}", f"it lacks entry {entry.sequence}")
+        self._at = Mark(entry.sequence, start, entry.now)
+        self._positions = {(topic, number): position for topic, number, position in entry.positions}
+        for update in entry.updates or ():
+            if self._stamps.get(update.item, 0) < entry.sequence:
+                (self._put if update.is_whole else self._merge)(update.item, update.body, what)
+                self._snapshots.note(update, self._at)
 
     def finish(self) -> Ledger:
-        ledger = self._ledger
-        if self._parts or (self._checkpoint and ledger.sequence < self._checkpoint.sequence):
-            raise damaged(
-                f"the journal of {self._where}", f"entry {ledger.sequence + 1} is missing"
-            )
-        return ledger
+        at = self._at
+        if self._parts or (self._checkpoint and at.sequence < self._checkpoint.sequence):
+            raise damaged(f"the journal of {self._where}", f"entry {at.sequence + 1} is missing")
+        roster, obsolete = self._roster, []
+        if self._format1 is not None:
+            obsolete = self._format1.finish(at.time)
+            for name in (*roster.active, *roster.retired, *roster.expired):
+                self._snapshots.outdate(EXPERIMENT + name, at)
+        return Ledger(roster, self._snapshots, at, self._positions, self.replay_offset, obsolete)
 
-    def _read(self, name: str, state: Mapping[bytes, bytes], what: str) -> bytes:
-        sealed = stored.join(name, state, what)
-        self._ledger.stored[name] = stored.part_count(len(sealed))
-        return sealed
+    def _load_item(self, item: str, state: dict[bytes, bytes]) -> None:
+        what = f"the snapshot of {item.removeprefix(EXPERIMENT)!r} in {self._where}"
+        sealed = parts.take(item, state, what)
+        if self._format1 is not None:
+            self._stamps[item] = self._format1.load(item.removeprefix(EXPERIMENT), sealed, what)
+        else:
+            snapshot = unseal(sealed, Snapshot, what)
+            self._put(item, snapshot.body, what)
+            self._stamps[item] = snapshot.sequence
+        sizes: list[int] = []
+        while parts.part_key(0, name := patch_name(len(sizes), item)) in state:
+            sealed_patch = parts.take(name, state, what)
+            patch = unseal(sealed_patch, Patch, what)
+            for change in patch.changes:
+                self._merge(item, change, what)
+            self._stamps[item] = patch.sequence
+            sizes.append(len(sealed_patch))
+        self._snapshots.found(item, len(sealed), sizes)
 
-    def _load_experiment(self, key: str, state: Mapping[bytes, bytes]) -> None:
-        name, ledger = key.removeprefix(stored.EXPERIMENT), self._ledger
-        what = f"the snapshot of {name!r} in {self._where}"
-        snapshot = unseal(self._read(key, state, what), Snapshot, what)
-        self._stamps[name] = snapshot.sequence
-        if snapshot.state is None:
-            ledger.roster.expired[name] = snapshot.last_step
-            ledger.expired_at[name] = snapshot.sequence
-            return
-        try:
-            ledger.roster.add(snapshot.state)
-        except ValueError as error:
-            raise StateError(f"{what} cannot be opened: {error}. Nothing was overwritten") from None
+    def _put(self, item: str, body: Raw, what: str) -> None:
+        if not item.startswith(EXPERIMENT):
+            self._merge(item, body, what)
+        elif isinstance(stored := decode(body, _EXPERIMENT_BODY, what), int):
+            self._roster.put_expired(item.removeprefix(EXPERIMENT), stored)
+        else:
+            self._roster.put(stored.open(what))
 
-    def _apply(self, entry: Entry) -> None:
-        """Apply an entry's events to the experiments whose snapshots do not hold them yet.
-
-        Another release may choose differently from the one that wrote the entry. What was
-        published stands: such a step is kept from the policy, so that no arm gets another's reward.
-        """
-        ledger, roster = self._ledger, self._ledger.roster
-        events = [e for e in entry.events if self._stamps.get(e.experiment, 0) < entry.sequence]
-        names = {event.experiment: None for event in events}
-        ledger.now = entry.now
-        ledger.touch(names)
-        published = {(name, step): arm for name, step, arm in entry.published if name in names}
-        out = Effects()
-        for event in events:
-            if event.experiment in ledger.diverged:
-                self._salvage(event, entry.now)
-                continue
-            try:
-                roster.apply(event, entry.now, out)
-            except Rejected:
-                continue
-            for decision in out.decisions:
-                arm = published.pop((decision.experiment, decision.step), None)
-                if arm is None:
-                    ledger.diverged[decision.experiment] = decision.step
-                elif arm != decision.arm:
-                    roster.active[decision.experiment].overrule(decision.step, arm)
-            out.decisions.clear()
-        for name, step in published:
-            ledger.diverged[name] = max(step, ledger.diverged.get(name, 0))
-        ledger.sequence = entry.sequence
-        ledger.positions = {(topic, number): offset for topic, number, offset in entry.positions}
-
-    def _salvage(self, event: Event, now: int) -> None:
-        """With its steps in doubt, an experiment still obeys commands, and counts rewards late."""
-        if isinstance(event, Reward):
-            event = replace(event, step=0)
-        if not isinstance(event, Request | Tick):
-            with suppress(Rejected):
-                self._ledger.roster.apply(event, now, Effects())
+    def _merge(self, item: str, body: Raw, what: str) -> None:
+        if item == SENDERS:
+            self._roster.senders.merge(decode(body, dict[str, int], what))
+        elif not item.startswith(EXPERIMENT):
+            raise too_new(what, f"it holds {item!r}")
+        elif experiment := self._roster.find(item.removeprefix(EXPERIMENT)):
+            experiment.merge(decode(body, Change, what))
+            self._roster.put(experiment)
+        else:
+            raise damaged(what, f"it changes the {item}, which has no snapshot")

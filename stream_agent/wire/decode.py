@@ -4,14 +4,14 @@ import math
 import re
 from collections.abc import Callable
 from itertools import accumulate
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 
 from stream_agent.engine import limits
 from stream_agent.engine.events import Cause, Command, Input, Rejected, Request, Reward, quoted
 from stream_agent.wire.messages import CommandMessage, RequestMessage, RewardMessage
-from stream_agent.wire.records import Kind, Record, record_size
+from stream_agent.wire.records import SENDER_HEADER, Kind, Record, record_size
 
 M = TypeVar("M")
 
@@ -20,42 +20,73 @@ class _Fields(msgspec.Struct):
     reward: msgspec.Raw = msgspec.Raw()
     command: msgspec.Raw = msgspec.Raw()
     request_id: msgspec.Raw = msgspec.Raw()
+    sum: msgspec.Raw = msgspec.Raw()
+    discard: msgspec.Raw = msgspec.Raw()
 
 
 _fields = msgspec.json.Decoder(_Fields)
 _rewards = msgspec.json.Decoder(RewardMessage)
+_raw_fields = msgspec.json.Decoder(dict[str, msgspec.Raw])
 _requests = msgspec.json.Decoder(RequestMessage)
 _commands = msgspec.json.Decoder(CommandMessage)
 
 # The closing quote is optional so that an unclosed string costs one pass, not one for each quote.
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.?)*+"?', re.DOTALL)
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
+_WHOLE = re.compile(rb'("?)(\d{1,19})(?:\.0+)?\1')
+_SENDER = re.compile(rb"([!-~]{1,64}) (\d{1,18})")
+_FIELDS_OF_ANY_REWARD = ("reward", "experiment", "step", "arm", "id", "request_id")
 _NOT_FINITE = re.compile(rb'"reward"\s*:\s*(-?(?:NaN|Infinity))')
 
 
 def decode_reward(record: Record) -> Reward:
-    message = _parse(_rewards, record)
-    value, identifier = message.reward, message.id
+    flaw = None
+    try:
+        m = _parse(_rewards, record)
+    except Rejected as error:
+        if error.cause is not Cause.INVALID:
+            raise
+        m, flaw = _mended(record)
+    value, identifier, count = m.reward, m.id, None
+    if value is None:
+        value, count = _tally(m)
     return Reward(
-        message.experiment or _name_in_key(record),
+        m.experiment or _name_in_key(record),
         value if type(value) is float else _number(value),
         record.timestamp,
-        message.step,
-        message.arm,
+        m.step,
+        m.arm,
         None if identifier is None else str(identifier),
-        message.request_id,
+        m.request_id,
+        m.discard,
+        count,
+        m.sum_of_squares,
+        m.probability,
+        m.eligible,
+        m.context,
+        flaw,
     )
 
 
+def decode_sender(record: Record) -> tuple[str, int] | None:
+    """The sender, as the writer of the record's partition, and the number that it gave it."""
+    for name, value in record.headers:
+        if name == SENDER_HEADER:
+            if not (found := _SENDER.fullmatch(value or b"")):
+                raise Rejected(Cause.INVALID, f"the header {name} is not a name and a number")
+            return f"{found[1].decode()} {record.partition} {record.topic}", int(found[2])
+    return None
+
+
 def decode_request(record: Record) -> Request:
-    message = _parse(_requests, record)
-    return Request(message.experiment or _name_in_key(record), message.request_id, message.eligible)
+    m = _parse(_requests, record)
+    return Request(m.experiment or _name_in_key(record), m.request_id, m.eligible, m.context)
 
 
 def decode_command(record: Record) -> Command:
     m = _parse(_commands, record)
     name = m.experiment or _name_in_key(record)
-    return Command(name, m.command, m.arm, m.seconds, m.by, m.why, m.id)
+    return Command(name, m.command, m.arm, m.seconds, m.by, m.why, m.id, m.share)
 
 
 DECODERS: dict[Kind, Callable[[Record], Input]] = {
@@ -73,7 +104,46 @@ def kind_of(record: Record) -> Kind:
         return "reward"
     if not fields.reward and fields.command:
         return "command"
-    return "request" if not fields.reward and fields.request_id else "reward"
+    is_result = fields.reward or fields.sum or fields.discard
+    return "request" if fields.request_id and not is_result else "reward"
+
+
+def _mended(record: Record) -> tuple[RewardMessage, str | None]:
+    """A reward that is not quite valid, and the flaw in it that only split steps mind, if any.
+
+    Many encoders write a whole number as "3" or 3.0. And the fields of split steps may mean
+    something else in the rewards of other experiments, which ignore them.
+    """
+    fields: dict[str, Any] = _parse(_raw_fields, record)
+    for name in fields.keys() & {"step", "count"}:
+        if found := _WHOLE.fullmatch(fields[name]):
+            fields[name] = int(found[2])
+    try:
+        return _rewards.decode(msgspec.json.encode(fields)), None
+    except msgspec.ValidationError as remaining:
+        error = _invalid(remaining)
+    if "reward" not in fields:
+        raise error
+    try:
+        common = {name: fields[name] for name in _FIELDS_OF_ANY_REWARD if name in fields}
+        return _rewards.decode(msgspec.json.encode(common)), str(error)
+    except msgspec.ValidationError as remaining:
+        raise _invalid(remaining) from None
+
+
+def _tally(message: RewardMessage) -> tuple[float, int | None]:
+    """The value and the count of a message that has no `reward`."""
+    if message.discard:
+        return 0.0, None
+    if message.count is None or message.sum is None:
+        raise Rejected(
+            Cause.INVALID, "`reward` is missing or null, and so is a tally's `count` or `sum`"
+        )
+    return message.sum, message.count
+
+
+def _invalid(error: msgspec.ValidationError) -> Rejected:
+    return Rejected(Cause.INVALID, quoted(str(error))[1:-1].replace("`$.", "`"))
 
 
 def _parse(decoder: "msgspec.json.Decoder[M]", record: Record) -> M:
@@ -93,7 +163,7 @@ def _parse(decoder: "msgspec.json.Decoder[M]", record: Record) -> M:
     except UnicodeDecodeError as error:
         raise Rejected(Cause.MALFORMED, f"the value is not UTF-8 (byte {error.start})") from None
     except msgspec.ValidationError as error:
-        raise Rejected(Cause.INVALID, quoted(str(error))[1:-1].replace("`$.", "`")) from None
+        raise _invalid(error) from None
     except msgspec.DecodeError as error:
         if found := _NOT_FINITE.search(value):
             raise _not_finite(found[1].decode()) from None

@@ -6,7 +6,7 @@ from msgspec import Struct
 from stream_agent.engine import limits
 from stream_agent.engine.events import Cause, Command, Decision
 from stream_agent.wire.messages import DecisionMessage, ReceiptMessage, iso_time
-from stream_agent.wire.records import Headers, Kind, Record, record_size
+from stream_agent.wire.records import SENDER_HEADER, Headers, Kind, Record, record_size
 
 HEADER_PREFIX = "stream-agent."
 _KEPT_BYTES = 16 * 1024
@@ -33,7 +33,18 @@ def decision_value(d: Decision) -> bytes:
     time = iso_time(d.time)
     return _encode(
         DecisionMessage(
-            d.experiment, d.step, d.arm, d.reason, d.best, d.probability, time, d.request_id
+            d.experiment,
+            d.step,
+            d.arm,
+            d.reason,
+            d.best,
+            d.probability,
+            time,
+            d.request_id,
+            d.seconds,
+            d.weights,
+            d.estimates,
+            d.model,
         )
     )
 
@@ -52,6 +63,7 @@ def receipt_value(receipt: Receipt, now: int) -> bytes:
             why=command.why,
             id=command.id,
             message=receipt.refusal,
+            share=command.share,
         )
     )
 
@@ -59,7 +71,9 @@ def receipt_value(receipt: Receipt, now: int) -> bytes:
 def rejected_record(rejection: Rejection) -> tuple[bytes | None, bytes | None, Headers]:
     """The key, value and headers for the rejected topic. An oversized record keeps its start."""
     record = rejection.record
-    key, value, headers = record.key, record.value, record.headers
+    key, value = record.key, record.value
+    # With its sender's number, it would be taken for a retry if it were mended and sent again.
+    headers: Headers = [header for header in record.headers if header[0] != SENDER_HEADER]
     notes: dict[str, object] = {
         "topic": record.topic,
         "partition": record.partition,
@@ -82,3 +96,8 @@ def rejection_line(rejection: Rejection) -> bytes:
     return _encode(
         {"line": record.offset, "cause": rejection.cause, "error": rejection.message, "input": text}
     )
+
+
+def warning_line(cause: str, text: str) -> bytes:
+    """What `pipe` says where the worker would log a warning."""
+    return _encode({"cause": cause, "warning": text})

@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime
 from functools import lru_cache
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
@@ -16,18 +16,31 @@ Note = Annotated[str, Meta(max_length=limits.NOTE_LENGTH)]
 Integer = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
 StepNumber = Annotated[int, Meta(ge=1, le=2**63 - 1)]
 ArmValue = Name | Annotated[dict[Name, Integer | float], Meta(max_length=limits.PARAMETERS)]
+Eligible = Annotated[list[Name], Meta(max_length=limits.ARMS)]
+Share = Annotated[float, Meta(ge=0, le=1)]
 Time = Annotated[str, Meta(extra_json_schema={"format": "date-time"})]
 
 
 class RewardMessage(Struct, omit_defaults=True, gc=False):
-    """The result of playing a decision. Unknown fields are ignored."""
+    """The result of playing a decision, or a tally of many. Unknown fields are ignored.
 
-    reward: float | bool | str
+    It has `reward`, or `count` and `sum`, or `discard`. Only split steps read the fields from
+    `probability` on.
+    """
+
+    reward: float | bool | str | None = None
     experiment: Name | None = None
     step: StepNumber | None = None
     arm: ArmValue | None = None
     id: Id | Integer | None = None
     request_id: Id | Integer | None = None
+    discard: bool = False
+    probability: float | None = None
+    eligible: Eligible | None = None
+    context: dict[str, Any] | None = None
+    count: Annotated[int, Meta(ge=0, le=limits.TRIALS)] | None = None
+    sum: float | None = None
+    sum_of_squares: float | None = None
 
 
 class RequestMessage(Struct, omit_defaults=True, gc=False):
@@ -35,7 +48,8 @@ class RequestMessage(Struct, omit_defaults=True, gc=False):
 
     request_id: Id | Integer
     experiment: Name | None = None
-    eligible: Annotated[list[Name], Meta(max_length=limits.ARMS)] | None = None
+    eligible: Eligible | None = None
+    context: Any = None
 
 
 class CommandMessage(Struct, omit_defaults=True, forbid_unknown_fields=True):
@@ -48,6 +62,7 @@ class CommandMessage(Struct, omit_defaults=True, forbid_unknown_fields=True):
     by: Note | None = None
     why: Note | None = None
     id: Id | None = None
+    share: Share | None = None
 
 
 class DecisionMessage(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -58,9 +73,13 @@ class DecisionMessage(Struct, frozen=True, omit_defaults=True, gc=False):
     arm: ArmValue
     reason: Reason
     best: ArmValue
-    probability: Annotated[float, Meta(ge=0, le=1)]
+    probability: Share
     time: Time
     request_id: Id | Integer | None = None
+    seconds: float | None = None
+    weights: dict[Name, Share] | None = None
+    estimates: dict[Name, float] | None = None
+    model: dict[str, Any] | None = None
 
 
 class ReceiptMessage(Struct, omit_defaults=True):
@@ -76,6 +95,7 @@ class ReceiptMessage(Struct, omit_defaults=True):
     why: Note | None = None
     id: Id | None = None
     message: str | None = None
+    share: float | None = None
 
 
 @lru_cache(maxsize=16)

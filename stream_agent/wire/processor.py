@@ -4,9 +4,9 @@ from array import array
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 
-from stream_agent.engine.events import Command, Effects, Input, Rejected, Reward
+from stream_agent.engine.events import Command, Effects, HasTime, Input, Rejected, Reward, always
 from stream_agent.engine.roster import Roster
-from stream_agent.wire.decode import DECODERS
+from stream_agent.wire.decode import DECODERS, decode_sender
 from stream_agent.wire.encode import Receipt, Rejection
 from stream_agent.wire.records import Kind, Record
 
@@ -39,54 +39,50 @@ class Processor:
     def is_home(self, experiment: str) -> bool:
         return self._home_of(experiment) == self._partition
 
-    def process(self, kind: Kind, records: Iterable[Record], out: Output) -> None:
-        """Apply, forward or reject each record. Each experiment takes its own in their order."""
-        decode = DECODERS[kind]
-        # One experiment at a time keeps its state in the CPU's cache.
-        groups: defaultdict[str, list[tuple[Input, Record]]] = defaultdict(list)
-        rejections = []
-        for record in records:
+    def process(
+        self, kind: Kind, records: Iterable[Record], out: Output, has_time: HasTime = always
+    ) -> int:
+        """Apply, forward or reject records in order, while there is time. Returns how many.
+
+        It takes at least one, so that a turn that is too short for any still makes progress.
+        """
+        decode, active, taken = DECODERS[kind], self.roster.active, 0
+        for taken, record in enumerate(records, 1):  # noqa: B007
             try:
                 event = decode(record)
-            except Rejected as error:
-                rejections.append(Rejection(record, kind, error.cause, str(error)))
-            else:
-                groups[event.experiment].append((event, record))
-        for name, group in groups.items():
-            if name in self.roster.active or self.is_home(name):
-                rejections += self._apply(name, kind, group, out)
-            else:
-                out.forwards[self._home_of(name), kind] += [record for _, record in group]
-        out.rejections += sorted(rejections, key=lambda rejection: rejection.record.offset)
-
-    def finish(self, watermark: int, out: Output) -> None:
-        """Close a batch: do what is due, now that its rewards have reached their steps."""
-        self.roster.schedule(out.changed)
-        for event in self.roster.run_timers(out.now, watermark, out):
-            out.events.append(event)
-            out.changed[event.experiment] = None
-
-    def _apply(
-        self, name: str, kind: Kind, group: list[tuple[Input, Record]], out: Output
-    ) -> list[Rejection]:
-        now, events, decisions = out.now, out.events, out.decisions
-        experiment = self.roster.active.get(name)
-        rejections = []
-        for event, record in group:
-            published, refusal = len(decisions), None
-            try:
-                if experiment is not None and type(event) is Reward:
-                    experiment.reward(event, now, out)
-                    events.append(event)
+                if event.experiment in active or self.is_home(event.experiment):
+                    self._apply(event, record, out)
                 else:
-                    self.roster.accept(event, now, out, events)
+                    out.forwards[self._home_of(event.experiment), kind].append(record)
             except Rejected as error:
-                refusal = str(error)
-                rejections.append(Rejection(record, kind, error.cause, refusal))
-            if type(event) is Command:
-                out.receipts.append(Receipt(event, refusal))
-            elif len(decisions) > published:
+                out.rejections.append(Rejection(record, kind, error.cause, str(error)))
+            if not has_time():
+                break
+        return taken
+
+    def finish(self, watermark: int, out: Output, has_time: HasTime = always) -> None:
+        """Close a batch: do what is due, now that its rewards have reached their steps."""
+        self.roster.finish(watermark, out, has_time)
+
+    def _apply(self, event: Input, record: Record, out: Output) -> None:
+        if type(event) is Command:
+            self._obey(event, out)
+        elif not (record.headers and type(event) is Reward and self._is_retry(event, record, out)):
+            published = len(out.decisions)
+            self.roster.accept(event, out)
+            if len(out.decisions) > published:
                 out.cue_times.append(record.timestamp)
-        if len(rejections) < len(group):
-            out.changed[name] = None
-        return rejections
+
+    def _obey(self, command: Command, out: Output) -> None:
+        try:
+            self.roster.accept(command, out)
+        except Rejected as error:
+            out.receipts.append(Receipt(command, str(error)))
+            raise
+        out.receipts.append(Receipt(command, None))
+
+    def _is_retry(self, reward: Reward, record: Record, out: Output) -> bool:
+        if (sender := decode_sender(record)) is None or self.roster.senders.is_new(*sender):
+            return False
+        self.roster.count_repeat(reward, out)
+        return True

@@ -10,8 +10,12 @@ from stream_agent.store.envelope import seal, unseal
 Kind: TypeAlias = Literal["reward", "request", "command"]
 Headers: TypeAlias = Sequence[tuple[str, bytes | None]]
 
+SENDER_HEADER = "stream-agent.sender"
+
 _BUNDLE_BYTES = 256 * 1024
 _RECORD_OVERHEAD = 32
+_BUNDLE_FORMAT = 1
+"""In a rolling restart, workers of the first release read what newer ones forward."""
 
 
 class Record(Protocol):
@@ -70,10 +74,10 @@ def pack(kind: Kind, records: Sequence[Record]) -> Iterator[bytes]:
         )
         size += record_size(r) + len(r.topic) + _RECORD_OVERHEAD
         if size >= _BUNDLE_BYTES:
-            yield seal(Bundle(kind, bundle))
+            yield seal(Bundle(kind, bundle), _BUNDLE_FORMAT)
             bundle, size = [], 0
     if bundle:
-        yield seal(Bundle(kind, bundle))
+        yield seal(Bundle(kind, bundle), _BUNDLE_FORMAT)
 
 
 def unpack(record: Record) -> Bundle:

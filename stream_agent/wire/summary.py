@@ -3,11 +3,14 @@
 from typing import Any
 
 from stream_agent.engine.controls import Order
+from stream_agent.engine.events import quoted
 from stream_agent.engine.experiment import Experiment
+from stream_agent.engine.learner import PolicyState
 from stream_agent.engine.spec import RewardSpec
+from stream_agent.engine.split import SplitExperiment
 from stream_agent.engine.state import ArmTally
-from stream_agent.policies.base import ArmsReport, Estimate, TreeReport
-from stream_agent.store.envelope import seal
+from stream_agent.policies.base import ArmEstimate, ArmsReport, Estimate, TreeReport
+from stream_agent.store.envelope import encode
 from stream_agent.wire.messages import iso_time
 
 
@@ -15,18 +18,20 @@ def summarize(experiment: Experiment) -> dict[str, Any]:
     """The summary that `pipe`, `status` and /experiments/NAME give."""
     spec, state = experiment.spec, experiment.state
     tally, controls, newest = state.tally, state.controls, state.newest
-    report = experiment.policy.report()
+    report, report_fault = _report(experiment)
     return {
         "policy": spec.policy_name,
         "goal": spec.reward.goal,
         "step": state.step,
         "playing": newest and newest.arm,
         "reason": newest and newest.reason,
-        "best": experiment.policy.best(),
+        "best": experiment.best(),
         "rewards": tally.rewards,
         "mean_reward": tally.total / tally.rewards if tally.rewards else None,
         "late": tally.late,
+        "unplayed": tally.unplayed,
         "duplicates": tally.duplicates,
+        "discarded": tally.discarded,
         "clipped": tally.clipped,
         "missing": tally.missing,
         "evicted": tally.evicted,
@@ -36,13 +41,48 @@ def summarize(experiment: Experiment) -> dict[str, Any]:
         "last_reward_time": _time(state.rewarded_at),
         "pin": _order(controls.pin) if controls.pin else None,
         "paused": {arm: _order(order) for arm, order in controls.paused.items()},
-        "state_bytes": len(seal(experiment.snapshot())),
+        "state_bytes": len(encode(experiment.image(PolicyState()))) + experiment.learner.size(),
+        "set_aside": experiment.learner.fault,
+        **report_fault,
+        **(_split(experiment) if isinstance(experiment, SplitExperiment) else {}),
         **(
-            _arms(report, spec.reward, tally.arms)
+            _arms(report, spec.reward, experiment.arms)
             if isinstance(report, ArmsReport)
             else _tree(report, spec.reward)
         ),
     }
+
+
+def _report(experiment: Experiment) -> tuple[ArmsReport | TreeReport, dict[str, str]]:
+    """The policy's, or an empty one. A fault in it sets nothing aside, as no decision needs it."""
+    fault = {}
+    try:
+        if (policy := experiment.policy) is not None:
+            return policy.report(), fault
+    except Exception as error:
+        fault["report_fault"] = quoted(error)
+    if (arms := experiment.spec.arms) is None:
+        return TreeReport(nodes=0, depth=0, leaves=[]), fault
+    return ArmsReport(arms=dict.fromkeys(arms, ArmEstimate(pulls=0, mean=None))), fault
+
+
+def _split(experiment: SplitExperiment) -> dict[str, Any]:
+    spec, newest, gain = experiment.spec, experiment.state.newest, experiment.split.gain
+    return {
+        "weights": newest and newest.weights,
+        "baseline": spec.baseline_weights,
+        "rollout": experiment.rollout,
+        "gain": _gain(gain.earned(), spec.reward),
+        "projected_gain": _gain(gain.projected(), spec.reward),
+    }
+
+
+def _gain(gain: tuple[float, float, float] | None, units: RewardSpec) -> dict[str, float] | None:
+    """Above 0 is better, whatever the goal."""
+    if gain is None:
+        return None
+    mean, low, high = (value * (units.max - units.min) for value in gain)
+    return {"mean": mean, "low": low, "high": high}
 
 
 def _arms(report: ArmsReport, units: RewardSpec, tallies: dict[str, ArmTally]) -> dict[str, Any]:
@@ -52,6 +92,8 @@ def _arms(report: ArmsReport, units: RewardSpec, tallies: dict[str, ArmTally]) -
         arms[name] = _estimate(estimate, units) | {
             "effective_samples": estimate.effective_samples,
             "eliminated": estimate.eliminated,
+            "current": None if estimate.current is None else units.from_unit(estimate.current),
+            "down": estimate.down,
             "decisions": tally.decisions,
             "rewards": tally.rewards,
             "mean_reward": tally.total / tally.rewards if tally.rewards else None,

@@ -3,7 +3,7 @@
 import logging
 from collections import Counter
 
-from stream_agent.engine.events import Cause, Outcome
+from stream_agent.engine.events import UNPLAYED_ADVICE, Cause, Outcome
 from stream_agent.wire.processor import Output
 from stream_agent.worker.best_arms import BestArms
 
@@ -12,7 +12,7 @@ log = logging.getLogger(__name__)
 INTERVAL_SECONDS = 10.0
 _LATE_SHARE = 0.1
 _LATE_COUNT = 10
-_COMMAND_LINES = 20
+_COMMAND_LINES = _INCIDENT_LINES = 20
 
 
 class Notices:
@@ -22,7 +22,7 @@ class Notices:
         self._counts: Counter[Outcome] = Counter()
         self._rejected: Counter[Cause] = Counter()
         self._examples: dict[Cause, str] = {}
-        self._commands = 0
+        self._commands = self._incidents = 0
         self._best_arms = BestArms()
 
     def note(self, out: Output) -> None:
@@ -34,6 +34,11 @@ class Notices:
                 record = rejection.record
                 origin = f"{record.topic}[{record.partition}] offset {record.offset}"
                 self._examples[rejection.cause] = f"{origin}: {rejection.message}"
+        for incident in out.incidents:
+            self._incidents += 1
+            if self._incidents <= _INCIDENT_LINES:
+                level = logging.ERROR if incident.error else logging.WARNING
+                log.log(level, "%s", incident, exc_info=incident.error)
         for receipt in out.receipts:
             self._commands += 1
             if receipt.refusal is None and self._commands <= _COMMAND_LINES:
@@ -51,9 +56,14 @@ class Notices:
                 "timed steps (step.seconds), or raise step.grace_seconds.",
                 *(late, late + accepted),
             )
+        unplayed = self._counts[Outcome.UNPLAYED]
+        if unplayed >= max(_LATE_COUNT, _LATE_SHARE * (unplayed + accepted)):
+            log.warning("%d of %d rewards %s", unplayed, unplayed + accepted, UNPLAYED_ADVICE)
+        if self._incidents > _INCIDENT_LINES:
+            log.warning("%d more such lines were left out", self._incidents - _INCIDENT_LINES)
         if evicted := self._counts[Outcome.EVICTED]:
             log.warning("%d steps settled early because step.max_open was reached", evicted)
         self._counts.clear()
         self._rejected.clear()
         self._examples.clear()
-        self._commands = 0
+        self._commands = self._incidents = 0

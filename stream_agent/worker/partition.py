@@ -8,9 +8,10 @@ from aiokafka import TopicPartition
 
 from stream_agent.clock import wall_clock
 from stream_agent.errors import StateError
-from stream_agent.kafka.recovery import is_current, read_ledger
+from stream_agent.kafka.recovery import Pacer, is_current, read_ledger
 from stream_agent.kafka.transaction import Writer
 from stream_agent.store.ledger import Ledger
+from stream_agent.store.values import Position
 from stream_agent.wire.processor import Output, Processor
 from stream_agent.wire.records import unpack
 from stream_agent.worker.context import Context
@@ -43,7 +44,9 @@ class Partition:
             async with Writer(context.cluster, self.number) as writer:
                 ledger = await self._recover(writer, parked)
                 processor = Processor(ledger.roster, self.number, context.home_of)
-                await self._commit(writer, ledger, self._configure(ledger, processor), whole=True)
+                await self._commit(
+                    writer, ledger, await self._configure(ledger, processor), whole=True
+                )
                 self._begin(ledger, time.monotonic() - started)
                 while await self._wait_for_work(ledger):
                     await self._work_once(writer, ledger, processor)
@@ -75,7 +78,7 @@ class Partition:
 
     def lag(self) -> int:
         """Offsets of input that are not committed yet."""
-        positions = self.ledger.positions if self.ledger else {}
+        positions = {s: p.offset for s, p in self.ledger.positions.items()} if self.ledger else {}
         ends = ((source, self._context.intake.end_of(source)) for source in self.sources)
         return sum(max(0, end - positions.get(source, end)) for source, end in ends if end)
 
@@ -96,12 +99,15 @@ class Partition:
                 await writer.confirm()
                 raise
         if unread := [source for source in self.sources if source not in ledger.positions]:
-            ledger.positions |= await cluster.starts(unread)
+            for source, offset in (await cluster.starts(unread)).items():
+                ledger.move(source, Position(offset))
         return ledger
 
-    def _configure(self, ledger: Ledger, processor: Processor) -> Output:
+    async def _configure(self, ledger: Ledger, processor: Processor) -> Output:
         out = self._open_batch(ledger)
-        ledger.adopt(self._context.catalog, processor.is_home, out)
+        context, pacer = self._context, Pacer()
+        for _ in ledger.adopt(context.catalog, context.config.limits, processor.is_home, out):
+            await pacer.breathe()
         return out
 
     def _begin(self, ledger: Ledger, seconds: float) -> None:
@@ -110,7 +116,7 @@ class Partition:
         experiments = len(ledger.roster.active)
         log.info("Partition %d is ready: %d experiments, %.2f s", self.number, experiments, seconds)
         for source in self.sources if not self._closing else ():
-            self._context.intake.follow(source, ledger.positions[source])
+            self._context.intake.follow(source, ledger.positions[source].offset)
 
     async def _wait_for_work(self, ledger: Ledger) -> bool:
         """Sleep until input comes or something is due. False once the partition is closing."""
@@ -137,7 +143,7 @@ class Partition:
             self._take(batch, ledger, processor, out)
         processor.finish(min(out.now, self._context.watermark.time), out)
         due = ledger.checkpoint_due()
-        if ledger.positions != positions or out.events or (due is not None and due <= out.now):
+        if ledger.positions != positions or out.changed or (due is not None and due <= out.now):
             batches.clear()
             await self._commit(writer, ledger, out)
 
@@ -145,7 +151,7 @@ class Partition:
         intake, topics = self._context.intake, self._context.cluster.topics
         if not intake.is_current(batch):
             return
-        position = ledger.positions[batch.source]
+        position = ledger.positions[batch.source].offset
         if batch.start != position:
             log.warning("A batch of %s[%d] went astray, and is read again", *batch.source)
             intake.follow(batch.source, position)
@@ -157,7 +163,7 @@ class Partition:
                 processor.process(bundle.kind, bundle.records, out)
         else:
             processor.process(topics.kinds[batch.source.topic], batch.records, out)
-        ledger.positions[batch.source] = batch.end
+        ledger.move(batch.source, Position(batch.end))
 
     def _report_loss(self, batch: Batch) -> None:
         where = f"{batch.source.topic}[{batch.source.partition}]"
@@ -179,7 +185,9 @@ class Partition:
         self._context.metrics.input_lost.inc(abs(batch.end - batch.start))
 
     def _open_batch(self, ledger: Ledger) -> Output:
-        return Output(max(ledger.now, wall_clock()))
+        out = Output(wall_clock())
+        ledger.set_time(out)
+        return out
 
     async def _commit(
         self, writer: Writer, ledger: Ledger, out: Output, *, whole: bool = False
@@ -188,7 +196,7 @@ class Partition:
         await writer.commit(ledger, out, self.sources, whole=whole)
         topics = self._context.cluster.topics
         self.trimmable = {
-            s: ledger.positions[s] for s in self.sources if s.topic == topics.forwarded
+            s: ledger.positions[s].offset for s in self.sources if s.topic == topics.forwarded
         }
         self.trimmable[TopicPartition(topics.journal, self.number)] = ledger.replay_offset
         self._context.metrics.count_commit(out, time.monotonic() - started, wall_clock())

@@ -6,6 +6,7 @@ from stream_agent.config import parse_config
 from stream_agent.engine.catalog import Catalog
 from stream_agent.engine.events import Effects
 from stream_agent.engine.roster import Roster
+from stream_agent.store.values import StoredExperiment
 from tests.support import topics
 from tests.support.deployment import wait_until
 from tests.support.program import succeed
@@ -64,16 +65,16 @@ def messages(app, role):
 
 def roster_after(tables, events=(), now=1000):
     """The experiments of a configuration, with no broker."""
-    roster, out = Roster(Catalog({}), capacity=100_000), Effects()
-    roster.configure(Catalog(parse_config(tables, {}).experiments), lambda _: True, now, out)
+    roster, out = Roster(Catalog({}), capacity=100_000), Effects(now)
+    roster.configure(Catalog(parse_config(tables, {}).experiments), lambda _: True, out)
     for event in events:
-        roster.accept(event, now, out, [])
+        roster.accept(event, out)
     return roster
 
 
 def export_of(roster, path):
     """An export file from an app that is on no cluster."""
-    states = [experiment.snapshot() for experiment in roster.active.values()]
+    states = [StoredExperiment.of(experiment) for experiment in roster.active.values()]
     write_backup(Backup("elsewhere", 1, 1000, states, roster.expired, []), path)
     return path
 

@@ -1,6 +1,6 @@
 import pytest
 
-from stream_agent.store.stored import PART_BYTES
+from stream_agent.store.parts import PART_BYTES
 from tests.support.driver import Driver, any_policy, arms, box
 
 ON_REQUEST = "step = { on_request = true }"

@@ -3,7 +3,7 @@ import random
 import numpy as np
 import pytest
 
-from stream_agent.engine.recent_ids import RecentIds
+from stream_agent.engine.recent_ids import RecentIds, digest_of
 from tests.support.driver import ARM_POLICIES, BOX_POLICIES, Driver, any_policy, arms, box
 
 every_policy = pytest.mark.parametrize("policy", ARM_POLICIES + BOX_POLICIES)
@@ -106,8 +106,10 @@ def test_one_id_counts_once_across_a_restart(policy):
 @pytest.mark.parametrize("capacity", [100, 1000, 10_000])
 def test_at_least_the_last_ids_are_remembered_in_bounded_memory(capacity):
     ids = RecentIds()
-    assert all(ids.add(f"id-{n}", capacity) for n in range(5 * capacity))
-    assert not any(ids.add(f"id-{n}", capacity) for n in range(4 * capacity, 5 * capacity))
+    assert all(ids.add(digest_of(f"id-{n}"), capacity) for n in range(5 * capacity))
+    assert not any(
+        ids.add(digest_of(f"id-{n}"), capacity) for n in range(4 * capacity, 5 * capacity)
+    )
     assert sum(map(len, ids.buckets)) <= 26 * capacity
 
 
@@ -118,7 +120,7 @@ def test_the_decided_arm_is_not_credited_when_another_was_used(policy):
     driver.reward(1, step=1, arm=used)
     assert driver.rejections[0].cause == "wrong_arm"
     driver.reward(1, arm=used)
-    assert (driver.summary()["late"], sum(driver.pulls().values())) == (1, 0)
+    assert (driver.summary()["unplayed"], sum(driver.pulls().values())) == (1, 0)
 
 
 def test_a_setting_names_its_step_even_as_a_32_bit_float():

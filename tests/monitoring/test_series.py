@@ -11,8 +11,9 @@ from prometheus_client.parser import text_string_to_metric_families
 from stream_agent.clock import wall_clock
 from stream_agent.config import LimitsConfig, parse_config
 from stream_agent.engine.catalog import Catalog
-from stream_agent.engine.events import Command, Effects, Request, Reward, Start
+from stream_agent.engine.events import Command, Effects, Request, Reward
 from stream_agent.engine.roster import Roster
+from stream_agent.wire.summary import summarize
 from stream_agent.worker.metrics.budget import WATCHED
 from stream_agent.worker.metrics.experiments import most_series
 from stream_agent.worker.metrics.scrape import Scraper
@@ -49,10 +50,10 @@ class Agent:
 
     def start(self, *names):
         for name in names:
-            self.roster.apply(Start(name), self.now, Effects())
+            self.roster.start(name, Effects(self.now))
 
     def send(self, event, ago=0):
-        self.roster.accept(event, self.now - ago, Effects(), [])
+        self.roster.accept(event, Effects(self.now - ago))
 
     def play(self, name, reward_of, steps):
         for _ in range(steps):
@@ -240,12 +241,11 @@ def test_of_a_thousand_arms_the_most_played_and_the_paused_are_shown():
     assert len(page) < agent.budget
 
 
-def test_a_policy_whose_report_fails_costs_only_its_own_series(monkeypatch, caplog):
+def test_a_policy_whose_report_fails_costs_only_its_own_estimates(monkeypatch):
     agent = Agent(f"[experiments.e]\n{ARMS}\n[experiments.f]\n{PRICE}")
     monkeypatch.setattr(type(agent.roster.active["e"].policy), "report", lambda _: 1 / 0)
-    agent.scrape()
     page = agent.scrape()
 
-    assert page.labels("experiment_info") == {"f"}
-    assert page.value("experiments_left_out") == 1
-    assert len(caplog.records) == 1
+    assert page.labels("experiment_info") == {"e", "f"}
+    assert page.labels("tree_nodes") == {"f"}
+    assert "ZeroDivisionError" in summarize(agent.roster.active["e"])["report_fault"]

@@ -5,10 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from stream_agent.engine.spec import StepSpec
 from stream_agent.errors import StateError
-from stream_agent.policies import Choice
-from stream_agent.policies.registry import policy_class
 from tests.support.driver import ARM_POLICIES, BOX_POLICIES, Driver, any_policy, arms, box
 
 MIXED = (
@@ -82,40 +79,6 @@ def test_snapshots_let_the_journal_be_trimmed():
     assert driver.summary() == before
 
 
-def test_a_release_that_chooses_differently_credits_no_arm_with_anothers_reward(monkeypatch):
-    means = {"a": 0.9, "b": 0.5, "c": 0.1}
-    driver = Driver(arms(policy="remix-ucb"))
-    driver.play(30, means.get)
-    published = list(driver.decisions)
-    kind = policy_class("remix-ucb")
-    learned = []
-    monkeypatch.setattr(kind, "choose", lambda *_: Choice("c", "waiting"))
-    monkeypatch.setattr(
-        kind, "learn", lambda _, choice, reward: learned.append((choice.arm, reward))
-    )
-    driver.crash()
-    assert learned
-    assert all(reward == means[arm] for arm, reward in learned)
-    assert driver.decisions == published
-    assert (driver.summary()["rewards"], driver.summary()["playing"]) == (30, driver.last["arm"])
-
-
-def test_a_release_that_ends_steps_differently_keeps_commands_ids_and_step_numbers(monkeypatch):
-    driver = Driver(arms())
-    for step in range(1, 30):
-        driver.reward(1, step=step, id=str(step))
-    driver.command("pin", arm="c")
-    with monkeypatch.context() as patch:
-        patch.setattr(StepSpec, "quota", property(lambda _: 5))
-        driver.crash()
-    driver.reward(1, step=31)
-    driver.reward(1, step=32, id="29")
-    assert [each["step"] for each in driver.decisions] == list(range(1, 33))
-    summary = driver.summary()
-    assert (summary["rewards"], summary["late"], summary["duplicates"]) == (1, 29, 1)
-    assert driver.last["reason"] == "pinned"
-
-
 def test_whole_numbers_stay_whole_across_a_restart():
     table = "[experiments.e]\nparameters.n = { min = 1, max = 64, step = 1 }\n"
     driver = Driver(table + "step = { on_request = true }")
@@ -139,7 +102,7 @@ SNAPSHOT = b"0 experiment e"
     ("harm", "message"),
     [
         (lambda d: d.state.update({SNAPSHOT: flip(d.state[SNAPSHOT], 40)}), "'e'.*checksum"),
-        (lambda d: d.state.update({SNAPSHOT: flip(d.state[SNAPSHOT], 5)}), "newer release"),
+        (lambda d: d.state.update({SNAPSHOT: flip(d.state[SNAPSHOT], 4)}), "newer release"),
         (lambda d: d.state.update({SNAPSHOT: d.state[SNAPSHOT][:-1]}), "length"),
         (lambda d: d.state.update({SNAPSHOT: b"{}"}), "header"),
         (lambda d: d.state.pop(SNAPSHOT), "0 snapshots, not 1"),

@@ -4,6 +4,7 @@ import json
 
 from stream_agent.config import parse_config
 from stream_agent.engine.catalog import Catalog
+from stream_agent.store.ledger import Writes
 from stream_agent.store.restore import Restorer
 from stream_agent.wire.encode import decision_value
 from stream_agent.wire.processor import Output, Processor
@@ -21,35 +22,45 @@ class Driver:
     def __init__(self, toml, state=None, journal=()):
         self.now = START
         self.decisions, self.rejections, self.receipts = [], [], []
+        self.incidents, self.tombstones, self.written = [], [], 0
         self.state, self.journal = dict(state or {}), list(journal)
         self.crash(toml)
 
     def crash(self, toml=None):
         """Lose all memory and recover, with another configuration if one is given."""
         config = parse_config(toml, {}) if toml else self.config
-        restorer = Restorer("the test", config.limits.experiments)
-        list(restorer.load(self.state))
-        for record in self.journal:
-            if record.offset >= restorer.replay_offset:
-                restorer.replay(record.offset, record.value or b"")
-        ledger = restorer.finish()
+        ledger = self.recovered(config.limits.experiments)
         self.now = max(self.now, ledger.now)
         out = Output(self.now)
-        ledger.adopt(Catalog(config.experiments), lambda _: True, out)
+        list(ledger.adopt(Catalog(config.experiments), config.limits, lambda _: True, out))
         self.config, self.ledger, self.processor = config, ledger, Processor(ledger.roster)
         self.commit(out, whole=True)
 
+    def recovered(self, capacity=20_000):
+        """Another ledger, from the topics as they are."""
+        restorer = Restorer("the test", capacity)
+        list(restorer.load(dict(self.state)))
+        for record in self.journal:
+            if record.offset >= restorer.replay_offset:
+                restorer.replay(record.offset, record.value or b"")
+        return restorer.finish()
+
     def commit(self, out, whole=False):
-        entry, state = self.ledger.write(out, whole=whole)
-        self.ledger.offset = self.journal[-1].offset + 1 if self.journal else 0
+        writes = Writes()
+        list(self.ledger.write(out, writes, whole=whole))
+        entry, state = writes.journal, writes.state
+        self.written += sum(len(key) + len(value or b"") for key, value in entry + state)
+        self.ledger.committed(self.journal[-1].offset + 1 if self.journal else 0)
         for offset, (key, value) in enumerate(entry, self.ledger.offset):
             self.journal.append(PlainRecord("journal", 0, offset, 0, key, value))
+        self.incidents += out.incidents
+        self.tombstones += out.expired
         self.state = {k: v for k, v in (self.state | dict(state)).items() if v is not None}
         self.decisions += [json.loads(decision_value(each)) for each in out.to_publish()]
         self.rejections += out.rejections
         self.receipts += out.receipts
 
-    def send(self, kind, *messages, time=None, key=None, watermark=None):
+    def send(self, kind, *messages, time=None, key=None, watermark=None, headers=()):
         """One batch. A dict is about the experiment `e` unless it says otherwise."""
         values = [
             json.dumps({"experiment": "e"} | each).encode() if isinstance(each, dict) else each
@@ -57,7 +68,8 @@ class Driver:
         ]
         time = self.now if time is None else time
         out = Output(self.now)
-        records = [PlainRecord(kind, 0, n, time, key, value) for n, value in enumerate(values)]
+        self.ledger.set_time(out)
+        records = [PlainRecord(kind, 0, n, time, key, v, headers) for n, v in enumerate(values)]
         self.processor.process(kind, records, out)
         self.processor.finish(self.now if watermark is None else watermark, out)
         self.commit(out)

@@ -84,8 +84,7 @@ def test_any_bytes_give_one_event_or_one_rejection_and_can_be_recovered(records,
     driver = Driver(CONFIG)
     for kind, value in records:
         out = driver.send(kind, value, key=key)
-        inputs = [each for each in out.events if type(each).__name__.lower() == kind]
-        assert len(inputs) + len(out.rejections) == 1
+        assert len(out.changed) + len(out.rejections) == 1
     before = {name: driver.summary(name) for name in driver.ledger.roster.active}
     driver.crash()
     assert {name: driver.summary(name) for name in before} == before

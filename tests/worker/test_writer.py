@@ -11,6 +11,7 @@ from stream_agent.config import load_config
 from stream_agent.kafka.provision import provision
 from stream_agent.kafka.recovery import read_ledger
 from stream_agent.kafka.transaction import Writer
+from stream_agent.store.values import Position
 from stream_agent.wire.processor import Output
 
 
@@ -34,7 +35,7 @@ def test_a_fence_that_is_noticed_between_two_calls_is_raised_as_a_fence(app, mon
 
         async with Writer(cluster, 0) as writer:
             ledger = await read_ledger(cluster, 0, 10, fenced=True)
-            ledger.positions[source] = 0
+            ledger.move(source, Position(0))
             monkeypatch.setattr(AIOKafkaProducer, call, after_a_fence)
             with pytest.raises(ProducerFenced):
                 await writer.commit(ledger, Output(1), [source], whole=False)

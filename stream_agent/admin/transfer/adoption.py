@@ -13,9 +13,10 @@ from stream_agent.config import Config
 from stream_agent.engine.catalog import Catalog
 from stream_agent.engine.events import quoted
 from stream_agent.engine.experiment import Experiment
-from stream_agent.engine.state import ExperimentState
+from stream_agent.engine.roster import Roster
 from stream_agent.errors import UserError
 from stream_agent.store.ledger import Ledger
+from stream_agent.store.values import StoredExperiment
 from stream_agent.wire.processor import Output
 
 
@@ -25,7 +26,7 @@ class Adoption:
 
     config: Config
     home_of: Callable[[str], int]
-    states: Sequence[ExperimentState]
+    experiments: Sequence[StoredExperiment]
     last_steps: Mapping[str, int]
     """The highest step number that a server may hold, under any name."""
     rivals: Set[str]
@@ -37,24 +38,32 @@ class Adoption:
         def is_home(name: str) -> bool:
             return self.home_of(name) == partition
 
-        roster, capacity = ledger.roster, self.config.limits.experiments
-        states = [state for state in self.states if is_home(state.name)]
-        ledger.mend_divergence(out)
-        for state in states:
-            _insert(ledger, state, self.last_steps.get(state.name, 0), out.now)
-        for name in filter(
-            is_home, self.last_steps.keys() - (roster.active | roster.retired).keys()
-        ):
-            roster.expired[name] = max(self.last_steps[name], roster.expired.get(name, 0))
-            ledger.touch([name])
-        ledger.adopt(Catalog(self.config.experiments), is_home, out)
-        if len(roster.active) > capacity:
+        roster, limits = ledger.roster, self.config.limits
+        names = [self._insert(roster, e, out) for e in self.experiments if is_home(e.name)]
+        for name, last_step in self.last_steps.items():
+            if is_home(name) and roster.find(name) is None:
+                roster.put_expired(name, max(last_step, roster.last_step(name)))
+                out.changed[name] = None
+        for _ in ledger.adopt(Catalog(self.config.experiments), limits, is_home, out):
+            pass
+        if len(roster.active) > limits.experiments:
             raise UserError(
                 f"partition {partition} would hold {len(roster.active):,} experiments, and "
-                f"limits.experiments is {capacity:,}"
+                f"limits.experiments is {limits.experiments:,}"
             )
-        for state in states:
-            self._resume(roster.active.get(state.name) or roster.retired[state.name], out)
+        for experiment in filter(None, map(roster.find, names)):
+            self._resume(experiment, out)
+
+    def _insert(self, roster: Roster, stored: StoredExperiment, out: Output) -> str:
+        name, was_set_aside = stored.name, stored.image.policy.fault is not None
+        experiment = stored.open(quoted(name))
+        if experiment.policy is None and not was_set_aside:
+            fault = experiment.learner.fault
+            raise UserError(f"cannot open {quoted(name)} from the export file: {fault}")
+        experiment.skip_past(max(self.last_steps.get(name, 0), roster.last_step(name)), out.now)
+        roster.put(experiment)
+        out.changed[name] = None
+        return name
 
     def _resume(self, experiment: Experiment, out: Output) -> None:
         """Settle the steps that cannot stay open, and publish the next decision."""
@@ -62,22 +71,4 @@ class Adoption:
         requested = all(step.decision.request_id is not None for step in experiment.steps)
         experiment.tick(out.now, 0 if requested and not has_rival else sys.maxsize, out)
         if has_rival:
-            experiment.steps.answered.clear()
-
-
-def _insert(ledger: Ledger, state: ExperimentState, last_step: int, now: int) -> None:
-    roster, name = ledger.roster, state.name
-    replaced = roster.active.pop(name, None) or roster.retired.pop(name, None)
-    own_step = replaced.state.step if replaced else roster.expired.pop(name, 0)
-    state.step = max(state.step, last_step, own_step)
-    # The time that it spent in a file is neither idleness nor an arm's failure to earn a reward.
-    state.active_at = now
-    for step in state.open_steps:
-        step.excused = True
-        if step.ended is None:
-            step.ended = now
-    try:
-        roster.add(state)
-    except ValueError as error:
-        raise UserError(f"cannot open {quoted(name)} from the export file: {error}") from None
-    ledger.touch([name])
+            experiment.forget_requests()

@@ -19,6 +19,7 @@ from stream_agent.kafka.recovery import read_ledger
 from stream_agent.kafka.topics import home_finder
 from stream_agent.kafka.transaction import Writer
 from stream_agent.store.ledger import Ledger
+from stream_agent.store.values import Position
 from stream_agent.wire.processor import Output
 
 
@@ -50,7 +51,7 @@ async def import_state(
         capacity = config.limits.experiments
         ledgers = [await read_ledger(cluster, n, capacity, fenced=True) for n in range(homes)]
         existing = {name for each in ledgers for name in each.roster.active | each.roster.retired}
-        incoming = {state.name for state in backup.experiments}
+        incoming = {each.name for each in backup.experiments}
         if (both := existing & incoming) and not replace:
             more = f" and {len(both) - 1:,} more" if len(both) > 1 else ""
             raise UserError(
@@ -67,8 +68,9 @@ async def import_state(
             last_steps=_last_steps(backup, origin, own_steps, skipped),
             rivals=set() if origin.is_target else existing | own_steps.keys(),
         )
-        outputs = [Output(max(ledger.now, wall_clock())) for ledger in ledgers]
+        outputs = [Output(wall_clock()) for _ in ledgers]
         for partition, ledger in enumerate(ledgers):
+            ledger.set_time(outputs[partition])
             adoption.apply(ledger, partition, outputs[partition])
         try:
             for writer, ledger, out in zip(writers, ledgers, outputs, strict=True):
@@ -94,7 +96,7 @@ def _check_sharing(config: Config, backup: Backup, origin: Origin) -> None:
 def _last_steps(
     backup: Backup, origin: Origin, own_steps: dict[str, int], skipped: int
 ) -> dict[str, int]:
-    exported = backup.expired | {state.name: state.step for state in backup.experiments}
+    exported = backup.expired | {e.name: e.image.state.step for e in backup.experiments}
     last_steps = dict(own_steps)
     for name, step in (*exported.items(), *origin.last_steps.items()):
         last_steps[name] = max(step + skipped, last_steps.get(name, 0))
@@ -108,13 +110,13 @@ async def _place_inputs(
     counted = {TopicPartition(t, n): offset for t, n, offset in backup.positions if origin.in_sight}
     ends = await cluster.ends(await cluster.partitions_of(*cluster.topics.kinds))
     for source, end in ends.items():
-        positions = ledgers[source.partition % len(ledgers)].positions
-        if source not in positions:
-            positions[source] = counted.get(source, end)
-        elif positions[source] < counted.get(source, 0):
+        ledger = ledgers[source.partition % len(ledgers)]
+        if source not in ledger.positions:
+            ledger.move(source, Position(counted.get(source, end)))
+        elif ledger.positions[source].offset < counted.get(source, 0):
             if has_others:
                 raise UserError(
                     f"{cluster.config.app_id} has yet to read records of {source.topic} that the "
                     "export has counted; run its workers until they catch up, then import"
                 )
-            positions[source] = counted[source]
+            ledger.move(source, Position(counted[source]))

@@ -17,7 +17,13 @@ from stream_agent.wire.processor import Output
 PREFIX = "stream_agent"
 REASONS: tuple[Reason, ...] = get_args(Reason)
 _SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 300.0)
-_REWARD_OUTCOMES = (Outcome.ACCEPTED, Outcome.LATE, Outcome.DUPLICATE)
+_REWARD_OUTCOMES = (
+    Outcome.ACCEPTED,
+    Outcome.LATE,
+    Outcome.DUPLICATE,
+    Outcome.DISCARDED,
+    Outcome.UNPLAYED,
+)
 _STEP_OUTCOMES = (Outcome.LEARNED, Outcome.MISSING, Outcome.EMPTY)
 
 
@@ -65,6 +71,10 @@ class Metrics:
                     "rewards_clipped", "Rewards clipped to their range."
                 ),
                 Outcome.EVICTED: self._counter("steps_evicted", "Steps settled early at the cap."),
+                Outcome.DIFFERED: self._counter(
+                    "choices_differed",
+                    "Published choices that a recovery's policy did not make again.",
+                ),
             }
         )
         self._rejected_rewards = rewards.labels("rejected")

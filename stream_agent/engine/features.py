@@ -1,0 +1,39 @@
+"""A request's context, checked against the features that the experiment declares."""
+
+import math
+from collections.abc import Mapping
+
+from stream_agent.engine import limits
+from stream_agent.engine.events import Cause, Rejected, quoted
+from stream_agent.policies.context.rule import category
+from stream_agent.policies.spaces import Context, FeatureKind
+
+
+def checked_context(features: Mapping[str, FeatureKind], given: object) -> Context | None:
+    """The declared features that have a value. Others are ignored. Raises Rejected."""
+    if not features or given is None:
+        return None
+    if not isinstance(given, dict):
+        raise Rejected(Cause.INVALID, f"`context` is an object, not {quoted(given)}")
+    context: Context = {}
+    for name, kind in features.items():
+        if (value := given.get(name)) is not None:
+            context[name] = _category(name, value) if kind == "category" else _number(name, value)
+    return context or None
+
+
+def _category(name: str, value: object) -> str:
+    if (text := category(value)) is None or len(text) > limits.NAME_LENGTH:
+        expected = f"text of up to {limits.NAME_LENGTH} characters, a whole number or a boolean"
+        raise _wrong(name, f"a category ({expected})", value)
+    return text
+
+
+def _number(name: str, value: object) -> float:
+    if isinstance(value, bool) or not isinstance(value, int | float) or not abs(value) < math.inf:
+        raise _wrong(name, "a number", value)
+    return float(max(-1e100, min(1e100, value)))
+
+
+def _wrong(name: str, expected: str, value: object) -> Rejected:
+    return Rejected(Cause.INVALID, f"`context.{name}` is {expected}, not {quoted(value)}")

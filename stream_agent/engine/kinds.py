@@ -1,0 +1,30 @@
+"""Makes the kind of experiment that a spec, or what was stored, calls for."""
+
+from typing import Any
+
+from stream_agent.engine.experiment import Experiment
+from stream_agent.engine.one_arm import OneArmExperiment
+from stream_agent.engine.spec import Spec
+from stream_agent.engine.split import SplitExperiment
+from stream_agent.engine.state import ExperimentState, Image
+from stream_agent.policies.base import BasePolicy
+from stream_agent.policies.weights import SplitPolicy
+
+
+def new_experiment(
+    name: str, spec: Spec, kind: type[BasePolicy[Any, Any]] | None = None
+) -> Experiment:
+    """One that has yet to start. `kind` is a simulation's policy, in place of the spec's."""
+    return renewed(spec, Image(ExperimentState(name)), kind)
+
+
+def renewed(spec: Spec, image: Image, kind: type[BasePolicy[Any, Any]] | None = None) -> Experiment:
+    """One with a new policy, that goes on from what an earlier experiment has left."""
+    splits = spec.splits if kind is None else issubclass(kind, SplitPolicy)
+    return (SplitExperiment if splits else OneArmExperiment)(spec, image, None, kind)
+
+
+def reopened(spec: Spec, image: Image, version: int) -> Experiment:
+    """One that was stored. Its policy need not be installed."""
+    splits = image.state.split is not None
+    return (SplitExperiment if splits else OneArmExperiment)(spec, image, version)

@@ -1,0 +1,360 @@
+"""Steps that split traffic among the arms by weights. A result of any arm teaches, however late.
+
+Results gather in cells, which the policy observes when a step ends, or sooner if they grow many.
+A step stays open only so that its weights can give a reward its probability.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Hashable, Mapping, Sequence, Set
+from functools import cache
+from typing import Any
+
+from msgspec import msgpack
+from msgspec.structs import replace
+
+from stream_agent.engine import allocation
+from stream_agent.engine.controls import check_arm
+from stream_agent.engine.draw import draw
+from stream_agent.engine.events import (
+    Cause,
+    Command,
+    Decision,
+    Effects,
+    Outcome,
+    Rejected,
+    Request,
+    Reward,
+)
+from stream_agent.engine.experiment import Experiment
+from stream_agent.engine.features import checked_context
+from stream_agent.engine.lessons import Advanced, Observed
+from stream_agent.engine.results import Cell, SplitState, Sums, tally_sums
+from stream_agent.engine.spec import Spec, millis
+from stream_agent.engine.state import Change
+from stream_agent.engine.steps import Draw, Step
+from stream_agent.policies.base import Reason
+from stream_agent.policies.rng import Rng
+from stream_agent.policies.weights import Split, SplitPolicy, Trials
+
+_MOST_CELLS = 2000
+_MOST_CELLS_AT_REST = 48
+_MOST_ENDED_STEPS = 100
+_LATEST_TRIALS = 20
+_NEWS_STEPS = 3
+"""Results of older steps say too little about now to end a step early."""
+_SHORTEST_STEP_SHARE = 0.05
+_ACCEPTED = Outcome.ACCEPTED
+
+
+class SplitExperiment(Experiment):
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._cells: dict[Hashable, Cell] | None = None
+        """The pending cells by what their trials share, once a reward has needed that."""
+        self.split = self.state.split or SplitState(Rng(~self.learner.seed % 2**64))
+        self.state.split = self.split
+
+    @property
+    def rollout(self) -> float:
+        order = self.state.controls.rollout
+        return self.spec.rollout if order is None else order.share
+
+    # Results
+
+    def reward(self, reward: Reward, now: int, out: Effects) -> None:
+        spec, state = self.spec, self.state
+        if reward.flaw is not None:
+            raise Rejected(Cause.INVALID, reward.flaw)
+        if reward.arm is not None:
+            check_arm(spec, reward.arm)
+        step = self._step_of(reward)
+        decision = step.decision if step else self._settled_answer(reward)
+        # A consumer that knows only `arm` has played that one.
+        arm = reward.arm or (decision.arm if decision else None)
+        sums = None if reward.discard else self._sums(reward, str(arm))
+        cell = self._cell_for(reward, arm, step, decision) if isinstance(arm, str) else None
+
+        if not self._is_new(reward, now, out):
+            return
+        if sums is None:
+            self._discard(step, out)
+            return
+        if cell is None:
+            state.tally.late += sums.trials
+            out.counts[Outcome.LATE] += sums.trials
+            return
+        if sums.total != reward.value:
+            state.tally.clipped += sums.trials
+            out.counts[Outcome.CLIPPED] += sums.trials
+        state.tally.rewards += sums.trials
+        state.tally.total += sums.total
+        out.counts[_ACCEPTED] += sums.trials
+        self._arm_tally(cell.arm).add(sums.total, sums.trials)
+        self._gather(cell, sums)
+        # The step in force counts every trial that arrives, or a delay could keep it from ending.
+        if counted := self.current or step:
+            if spec.reward.missing is not None and step is not None:
+                sent = min(now, reward.time)
+                state.silence.hear(sent, step, self.steps, spec.step.grace, state.step)
+            counted.count += sums.trials
+            counted.total += sums.total
+            self.steps.touch(counted)
+            if counted.count >= spec.step.quota:
+                self._complete(counted, now, out)
+
+    def end_batch(self, now: int, out: Effects) -> None:
+        split = self.split
+        if self.current and self.spec.step.seconds and split.latest and not split.has_jumped:
+            split.has_jumped = bool(self.learner.ask(self._sees_a_jump))
+        split.latest = {arm: sums for arm, sums in split.latest.items() if sums[0] < _LATEST_TRIALS}
+        if len(split.pending) > _MOST_CELLS_AT_REST:
+            self._hand_over()
+
+    def settle_answered(self, out: Effects) -> None:
+        super().settle_answered(out)
+        self._advance(1.0)
+
+    def _settled_answer(self, reward: Reward) -> Decision | None:
+        if reward.request_id is None or not self.spec.step.on_request:
+            return None
+        return self.steps.answer_to(reward.request_id)
+
+    def _sums(self, reward: Reward, arm: str) -> Sums:
+        bounds, value = self.spec.reward, reward.value
+        if reward.count is not None:
+            before = self.arms[arm].rewards if arm in self.arms else 0
+            return tally_sums(reward, reward.count, bounds, before)
+        if not bounds.min <= value <= bounds.max:
+            value = self._clip(value)
+        unit = bounds.to_unit(value)
+        return Sums(1, value, unit, unit * unit)
+
+    def _cell_for(
+        self, reward: Reward, arm: str, step: Step | None, decision: Decision | None
+    ) -> Cell:
+        """An empty cell for how this reward's trials were drawn. Raises Rejected."""
+        probability, eligible = reward.probability, None
+        if probability is not None and not 0 < probability <= 1:
+            raise Rejected(
+                Cause.IMPOSSIBLE,
+                f"an arm that was played has a `probability` above 0 and at most 1, "
+                f"not {probability:g}",
+            )
+        context = checked_context(self.spec.context, reward.context)
+        if reward.eligible is not None:
+            if arm not in reward.eligible:
+                raise Rejected(Cause.IMPOSSIBLE, "the arm that was played is not among `eligible`")
+            eligible = self._stratum(self.spec.arm_names.intersection(reward.eligible))
+        if decision is None:
+            return Cell(
+                reward.step or self._step_before(reward.time), arm, probability, eligible, context
+            )
+        if probability is None and eligible and decision.weights:
+            probability = allocation.scaled(decision.weights, eligible)[arm] or None
+        elif probability is None and decision.request_id is not None and arm == decision.arm:
+            probability = decision.probability
+        if step and step.draw:
+            context = context or step.draw.context
+            if (playable := step.draw.eligible) and arm in playable:
+                eligible = tuple(each for each in playable if each in (eligible or playable))
+        return Cell(decision.step, arm, probability, eligible, context)
+
+    def _stratum(self, eligible: Set[str] | None) -> tuple[str, ...] | None:
+        return None if eligible in (None, self.spec.arm_names) else tuple(sorted(eligible or ()))
+
+    def _step_before(self, time: int) -> int:
+        """About which step was in force at a time that no open step covers."""
+        oldest, seconds = self.steps.oldest(), self.spec.step.seconds
+        if oldest is None or time >= oldest.decision.time:
+            return self.state.step + 1
+        earlier = (oldest.decision.time - time) // millis(seconds) if seconds else 0
+        return oldest.decision.step - 1 - earlier
+
+    def _gather(self, cell: Cell, sums: Sums) -> None:
+        split = self.split
+        if self._cells is None:
+            self._cells = {_key(each): each for each in split.pending}
+        if (known := self._cells.setdefault(_key(cell), cell)) is cell:
+            split.pending.append(cell)
+        known.count += sums.trials
+        known.total += sums.unit_total
+        known.squares += sums.unit_squares
+        if self.spec.step.seconds and cell.step > self.state.step - _NEWS_STEPS:
+            count, total = split.latest.get(cell.arm, (0, 0.0))
+            split.latest[cell.arm] = count + sums.trials, total + sums.unit_total
+        if len(split.pending) >= _MOST_CELLS:
+            self._hand_over()
+
+    def _sees_a_jump(self, policy: SplitPolicy[Any]) -> bool:
+        """In an arm's last few trials, or in all that wait to be observed."""
+        counts: defaultdict[str, int] = defaultdict(int)
+        totals: defaultdict[str, float] = defaultdict(float)
+        for cell in self.split.pending:
+            if cell.step > self.state.step - _NEWS_STEPS:
+                counts[cell.arm] += cell.count
+                totals[cell.arm] += cell.total
+        windows = [(arm, *sums) for arm, sums in self.split.latest.items()]
+        windows += [(arm, count, totals[arm]) for arm, count in counts.items()]
+        return any(policy.jumped(*window) for window in set(windows) if window[1])
+
+    def _hand_over(self) -> None:
+        """Have the policy and the gain take the pending results."""
+        split, arms = self.split, self.spec.arm_names
+        cells = [cell for cell in split.pending if cell.arm in arms]
+        split.pending, self._cells = [], None
+        if not cells:
+            return
+        split.traffic.fill_in(cells, self._weights_of)
+        baseline, behind, observed = self.spec.baseline_weights, cache(self._behind), []
+        for c in cells:
+            age, proposed, expected = behind(c.step)
+            trials = Trials(
+                c.arm, c.count, c.total, c.squares, c.probability, age, c.eligible, c.context
+            )
+            split.gain.add(trials, baseline, proposed, expected)
+            observed.append(trials)
+        self.learner.teach(Observed(observed))
+
+    def _weights_of(self, number: int) -> Mapping[str, float] | None:
+        step = self.steps.by_number.get(number)
+        return step.decision.weights if step else None
+
+    def _behind(self, number: int) -> tuple[float, Mapping[str, float], Mapping[str, float]]:
+        """A step's age, the policy's own weights in it, and the rewards that it expected."""
+        newest, step = self.state.newest, self.steps.by_number.get(number)
+        age = float(max(0, self.state.step - number))
+        if step and newest and self.spec.step.seconds:
+            age = (newest.time - step.decision.time) / millis(self.spec.step.seconds)
+        # What is forgotten of a step is taken from the oldest that is not.
+        step = step or self.steps.oldest()
+        decision = step.decision if step else newest
+        proposed = (step and step.draw and step.draw.proposed) or (decision and decision.weights)
+        estimates = (decision and decision.estimates) or {}
+        expected = {arm: self.spec.reward.to_unit(value) for arm, value in estimates.items()}
+        return age, proposed or self.spec.baseline_weights, expected
+
+    def _advance(self, elapsed: float) -> None:
+        self._hand_over()
+        self.learner.teach(Advanced(elapsed))
+        self.split.gain.end_step()
+        self.split.latest, self.split.has_jumped = {}, False
+
+    # Steps
+
+    def request(self, request: Request, now: int, out: Effects) -> None:
+        context = checked_context(self.spec.context, request.context)
+        super().request(replace(request, context=context), now, out)
+
+    def _decide(self, now: int, eligible: Set[str] | None, request: Request | None) -> Step:
+        spec, state = self.spec, self.state
+        context = request.context if request else None
+        if state.newest is not None:
+            length = spec.step.seconds and millis(spec.step.seconds)
+            self._advance(max(1, now - state.newest.time) / length if length else 1.0)
+        playable = state.controls.playable(spec, eligible)
+        arms = tuple(arm for arm in spec.arms or () if playable is None or arm in playable)
+        wish = self._wish(arms)
+
+        def wished(some: Sequence[str]) -> Mapping[str, float]:
+            return (wish if some is arms else self._wish(some)).weights
+
+        weights = proposed = allocation.within(spec.guard, wished, arms)
+        pin = state.controls.pin
+        is_pinned = pin is not None and pin.arm in arms
+        if pin and is_pinned:
+            weights = {str(pin.arm): 1.0}
+        elif self.rollout < 1:
+            blended = allocation.blend(wished, spec.baseline_weights, self.rollout)
+            weights = allocation.within(spec.guard, blended, arms)
+        behind = Draw(None if weights is proposed else proposed, self._stratum(playable), context)
+
+        arm, probability = draw(weights, self.split.rng.uniform()) or (arms[0], 1.0)
+        best = self.best()
+        reason: Reason = "pinned" if is_pinned else "waiting" if arm == best else "explore"
+        decision = Decision(
+            state.name,
+            state.step + 1,
+            arm,
+            reason,
+            best,
+            probability,
+            now,
+            request.request_id if request else None,
+            spec.step.planned_seconds,
+            {arm: weights.get(arm, 0.0) for arm in spec.arms or ()},
+            _in_users_units(spec, wish.expected),
+            None if request else wish.model,
+        )
+        return Step(decision, None, draw=behind)
+
+    def _wish(self, arms: Sequence[str]) -> Split:
+        """The policy's weights for these arms. While it is set aside, its last ones stand."""
+        eligible = None if len(arms) == len(self.spec.arm_names) else frozenset(arms)
+        if wish := self.learner.ask(lambda policy: _checked(policy.split(eligible), arms)):
+            return wish
+        return Split(allocation.scaled(self._behind(self.state.step)[1], arms))
+
+    def _ends_at(self, step: Step) -> int | None:
+        if self.split.has_jumped and (seconds := self.spec.step.seconds):
+            return step.decision.time + millis(seconds * _SHORTEST_STEP_SHARE)
+        return super()._ends_at(step)
+
+    def _end(self, step: Step, now: int, out: Effects) -> None:
+        super()._end(step, now, out)
+        # A step that is dropped loses no reward, so this is no eviction.
+        if len(self.steps) >= min(_MOST_ENDED_STEPS, self.spec.step.max_open):
+            self._settle(next(iter(self.steps)), out)
+
+    def _is_overtaken_by(self, command: Command, step: Step) -> bool:
+        return command.action in ("pause", "resume", "rollout")
+
+    def _may_stay_open(self, step: Step) -> bool:
+        return step.decision.request_id is None or super()._may_stay_open(step)
+
+    def _is_blamed(self, step: Step) -> bool:
+        return step.decision.request_id is not None and super()._is_blamed(step)
+
+    def _teach(self, step: Step, missing: float | None) -> None:
+        if missing is not None:
+            decision, d = step.decision, step.draw or Draw()
+            cell = Cell(
+                decision.step, str(decision.arm), decision.probability, d.eligible, d.context
+            )
+            unit = self.spec.reward.to_unit(missing)
+            self._gather(cell, Sums(1, missing, unit, unit * unit))
+        if any(
+            cell.step == step.decision.step for cell in self.split.pending[-_MOST_CELLS_AT_REST:]
+        ):
+            # The step's weights go with it.
+            self._hand_over()
+
+    def _forget(self) -> None:
+        super()._forget()
+        self.state.split = self.split = SplitState(self.split.rng)
+        self._cells = None
+
+    def merge(self, change: Change) -> None:
+        super().merge(change)
+        self.split, self._cells = self.state.split or self.split, None
+
+
+def _key(cell: Cell) -> Hashable:
+    context = tuple(cell.context.items()) if cell.context else None
+    return cell.step, cell.arm, cell.probability, cell.eligible, context
+
+
+def _checked(wish: Split, arms: Sequence[str]) -> Split:
+    """With plain numbers that add up to 1. Raises ValueError, which sets the policy aside."""
+    weights = {arm: float(wish.weights.get(arm, 0.0)) for arm in arms}
+    if not (min(weights.values()) >= 0 and math.isclose(sum(weights.values()), 1, abs_tol=1e-6)):
+        raise ValueError(f"{wish.weights!r} are not shares of the eligible arms that add up to 1")
+    expected = {arm: float(value) for arm, value in wish.expected.items() if math.isfinite(value)}
+    if wish.model is not None:
+        msgpack.encode(wish.model)
+    return Split(allocation.scaled(weights, arms), expected, wish.model)
+
+
+def _in_users_units(spec: Spec, expected: Mapping[str, float]) -> dict[str, float] | None:
+    known = (arm for arm in spec.arms or () if arm in expected)
+    return {arm: float(f"{spec.reward.from_unit(expected[arm]):.6g}") for arm in known} or None
