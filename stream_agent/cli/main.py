@@ -7,7 +7,7 @@ import sys
 
 import typer
 
-from stream_agent.cli import agent, local, offline, operate, state
+from stream_agent.cli import agent, local, logs, offline, operate, state
 from stream_agent.errors import UserError
 
 app = typer.Typer(
@@ -38,6 +38,7 @@ app.command()(local.demo)
 app.command()(local.broker)
 app.command()(offline.simulate)
 app.command()(offline.replay)
+app.command()(logs.evaluate)
 
 
 def main() -> None:

@@ -1,9 +1,14 @@
-"""Numbers as people and spreadsheets write them."""
+"""Numbers and times as people and spreadsheets write them."""
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
 from typing import Literal, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
 
 Mark: TypeAlias = Literal[".", ","]
 
@@ -22,6 +27,82 @@ _WELL_FORMED = {
     ".": re.compile(r"(\d*|[1-9]\d{0,2}(,\d{2,3})*,\d{3})(\.\d*)?"),
     ",": re.compile(r"(\d*|[1-9]\d{0,2}(\.\d{3})+)(,\d*)?"),
 }
+_EPOCH, _NAIVE_EPOCH = datetime(1970, 1, 1, tzinfo=UTC), datetime(1970, 1, 1)
+
+
+class BadCell(ValueError):
+    """The message says what is wrong with the cell."""
+
+    def __init__(self, cell: str, complaint: str, is_unreadable: bool = False) -> None:
+        super().__init__(complaint)
+        self.cell, self.is_unreadable = cell, is_unreadable
+
+
+class NumberReader:
+    """Reads cells that share one decimal mark and one unit, in as many goes as it takes."""
+
+    def __init__(self, separator: str, mark: Mark | None) -> None:
+        self._separator, self._mark = separator, mark
+        self._unit = self._bare = ""
+
+    def read(self, column: Sequence[str]) -> NDArray[np.float64]:
+        """The values, with nan for those that are lost. Raises BadCell."""
+        were_bare = bool(self._bare) and not self._unit
+        if were_bare and self._mark == "." and (plain := _plain(column)) is not None:
+            return plain
+        distinct = dict.fromkeys(column)
+        self._mark = self._mark or decimal_mark(distinct)
+        if self._mark is None:
+            for cell in filter(is_ambiguous, distinct):
+                if "," in cell or self._separator == ";":
+                    raise BadCell(cell, "can be read two ways; give --decimal . or --decimal ,")
+                self._mark = "."
+        values = {cell: self._value(cell) for cell in distinct}
+        # A word may stand for a factor, as in 1.2 K beside 950. A currency sign cannot.
+        if self._bare and any(map(str.isalpha, self._unit)):
+            if not were_bare:
+                raise BadCell(self._bare, f"has no unit, but other cells are in {self._unit}")
+            raise BadCell(next(filter(unit_of, values)), "has a unit, but earlier cells have none")
+        return np.fromiter(map(values.__getitem__, column), np.float64, len(column))
+
+    def _value(self, cell: str) -> float:
+        try:
+            value = to_number(cell, self._mark or ".")
+        except ValueError as error:
+            raise BadCell(cell, str(error), is_unreadable=True) from None
+        if unit := unit_of(cell):
+            self._unit = self._unit or unit
+            if unit != self._unit:
+                raise BadCell(cell, f"is not in {self._unit}, as earlier cells are")
+        elif not self._bare and abs(value) > 0:
+            self._bare = cell
+        return value
+
+
+def _plain(column: Sequence[str]) -> NDArray[np.float64] | None:
+    """The values if every cell is empty or as a program writes it, which is quick to read."""
+    if not "".join(column).encode().translate(None, b"0123456789.-+eE"):
+        with suppress(ValueError):
+            values = np.array([cell or "nan" for cell in column], np.float64)
+            if not (np.abs(values) >= 1e100).any():
+                return values
+    return None
+
+
+def to_moments(column: Sequence[str]) -> list[float]:
+    """Times that are all numbers, or all ISO dates, which become seconds since 1970.
+
+    Other spellings give an empty list. A date without a zone is in UTC.
+
+    >>> to_moments(["1970-01-02", "1970-01-01T01:00+01:00"]), to_moments(["1/2/1970"])
+    ([86400.0, 0.0], [])
+    """
+    with suppress(ValueError):
+        return [float(cell.replace(",", ".")) for cell in column]
+    with suppress(ValueError):
+        times = map(datetime.fromisoformat, column)
+        return [(t - (_EPOCH if t.tzinfo else _NAIVE_EPOCH)).total_seconds() for t in times]
+    return []
 
 
 def is_lost(cell: str) -> bool:

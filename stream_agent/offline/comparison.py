@@ -1,34 +1,24 @@
-"""The result of `simulate` or `replay`, in the forms that the terminal, JSON and a report need."""
+"""The result of `simulate` or `replay`."""
 
 import math
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
 
-from msgspec import Struct
+from msgspec import field
 
 from stream_agent.engine.spec import RewardSpec
+from stream_agent.offline.findings import Findings
 from stream_agent.offline.runner import Run, Series
 from stream_agent.offline.scenarios.base import Environment
 
 
-class Comparison(Struct, frozen=True, kw_only=True):
+class Comparison(Findings, frozen=True, kw_only=True):
     """Several policies in one world. Where there are several seeds, `runs` are the first one's."""
-
-    title: str
-    setup: list[str]
-    table: list[list[str]]
-    """The first row is the header."""
-    notes: list[str]
-    configuration: str = ""
-    """TOML that puts the advice into effect."""
-    figures: dict[str, Any]
-    """What `--json` prints."""
 
     reward: RewardSpec
     world: Callable[[], Environment]
     """Makes the world of `runs` afresh."""
     runs: list[Run]
-    regret: dict[str, Series] = {}
+    regret: dict[str, Series] = field(default_factory=dict)
     """By policy: pseudo-regret so far, with a row a seed and a column a checkpoint."""
     gain: dict[str, Series]
     """Likewise, how much better than the best fixed arm it has really done."""
@@ -47,3 +37,13 @@ def number_format(scale: float) -> str:
     """
     decimals = 3 - math.floor(math.log10(abs(scale) or 0.1))
     return f",.{max(0, decimals)}f" if -12 < decimals < 12 else ".4g"
+
+
+def listed(names: Sequence[str], most: int = 12) -> str:
+    """The first few, and how many more there are.
+
+    >>> listed(["a", "b", "c"], most=2)
+    'a, b and 1 more'
+    """
+    more = len(names) - most
+    return ", ".join(names[:most]) + (f" and {more:,} more" if more > 0 else "")

@@ -10,12 +10,16 @@ import numpy as np
 from stream_agent.engine.spec import RewardSpec
 from stream_agent.errors import UserError
 from stream_agent.offline.advice import advise, lead, step_leads
-from stream_agent.offline.comparison import Comparison, direction, number_format
+from stream_agent.offline.comparison import Comparison, direction, listed, number_format
 from stream_agent.offline.contenders import line_up
+from stream_agent.offline.estimates import Bounds, Score
+from stream_agent.offline.findings import Part
 from stream_agent.offline.runner import Progress, Run, Series, checkpoints, part_of, play
 from stream_agent.offline.table import Table
+from stream_agent.offline.verdict import Verdict, judge, usual_tolerance
 from stream_agent.policies.spaces import Arm, Arms
 
+_MOST_ARMS_SHOWN = 20
 _TERMS = (
     "best-fixed is the best single arm in hindsight. A lead is how much better than it a policy "
     "did per step, with a 95% margin."
@@ -78,6 +82,7 @@ def replay(
     advice = None if labels else advise(table.rewards, runs, reward, delay, style)
     results = {label: _result(run, table.arms) for label, run in runs.items()}
     headline = advice.policy if advice else labels[0]
+    verdict = _judge(table, reward, uniform_mean)
     marks = np.array(checkpoints(steps)) - 1
     return Comparison(
         title=f"Replay of {name}",
@@ -86,6 +91,7 @@ def replay(
             f"The best fixed arm is {world.best_arm}, with a mean of {fixed_mean:{style}}; "
             f"an even split gives {uniform_mean:{style}}.",
         ],
+        preamble=[Part(_arm_table(verdict, reward, style), [verdict.sentence(steps, style)])],
         table=[
             ["Policy", "Mean reward", "Lead over best-fixed", "Most played"],
             *(_row(run, fixed, reward, style) for run in runs.values()),
@@ -99,6 +105,8 @@ def replay(
             "best_fixed_arm": world.best_arm,
             "best_fixed_mean": fixed_mean,
             "uniform_mean": uniform_mean,
+            "arms": {arm: verdict.arm_figures(arm) for arm in table.arms},
+            **verdict.figures(steps),
             "goal": reward.goal,
             "delay": delay,
             "seed": seed,
@@ -114,6 +122,23 @@ def replay(
             for label, run in runs.items()
         },
     )
+
+
+def _judge(table: Table, reward: RewardSpec, mean: float) -> Verdict:
+    """Which column has the best mean in the long run, of which the file is a sample."""
+    least, most = float(np.nanmin(table.rewards)), float(np.nanmax(table.rewards))
+    bounds = Bounds((least, most), (least, most))
+    columns = zip(table.arms, table.rewards.T, strict=True)
+    scores = {arm: Score.of_series(column, bounds) for arm, column in columns}
+    return judge(scores, direction(reward), usual_tolerance(mean, float(np.nanstd(table.rewards))))
+
+
+def _arm_table(verdict: Verdict, reward: RewardSpec, style: str) -> list[list[str]]:
+    rows = [["Arm", "Long-run mean, with 95% interval", "Less the leader"]]
+    for arm in verdict.ranking(direction(reward))[:_MOST_ARMS_SHOWN]:
+        gap = verdict.differences.get(arm)
+        rows.append([arm, f"{verdict.means[arm]:{style}}", f"{gap:+{style}}" if gap else "leader"])
+    return rows
 
 
 def _result(run: Run, arms: tuple[str, ...]) -> dict[str, Any]:
@@ -137,11 +162,10 @@ def _row(run: Run, fixed: Series, reward: RewardSpec, style: str) -> list[str]:
 
 
 def _describe(table: Table, reward: RewardSpec, delay: int) -> list[str]:
-    steps, count = table.rewards.shape
-    listed = ", ".join(table.arms[:12]) + (f" and {count - 12:,} more" if count > 12 else "")
+    steps = len(table.rewards)
     better = "higher" if reward.goal == "maximize" else "lower"
     lines = [
-        f"{steps:,} steps of {listed}.",
+        f"{steps:,} steps of {listed(table.arms)}.",
         f"The reward range is {reward.min:g} to {reward.max:g}, and {better} is better. "
         f"Delay: {delay:,}.",
     ]

@@ -4,7 +4,11 @@ import csv
 import io
 import re
 from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from itertools import chain, islice
+from operator import itemgetter
 from pathlib import Path
+from typing import IO
 
 from msgspec import Struct
 
@@ -15,6 +19,8 @@ MAX_BYTES = 50_000_000
 # The comma comes last, since it is also a decimal mark in files that use the others.
 _SEPARATORS = "\t;|,"
 _SAMPLE_ROWS = 200
+_BLOCK_ROWS = 2000
+_LONGEST_LINE = 10_000_000
 _TOTAL = re.compile(r"(grand )?(totals?|sum|average|avg|mean):?", re.IGNORECASE)
 
 
@@ -33,39 +39,119 @@ class Sheet(Struct, frozen=True):
     rows: list[Row]
 
 
+class Block(Struct, frozen=True):
+    """Consecutive rows, each as wide as the header. Their cells may not be trimmed yet."""
+
+    lines: Sequence[int]
+    rows: list[list[str]]
+
+    def column(self, place: int) -> list[str]:
+        return list(map(str.strip, map(itemgetter(place), self.rows)))
+
+
 def read_sheet(path: Path, encoding: str) -> Sheet:
-    """Raises UserError, whose message leaves the file's name to the caller."""
-    text = _read_text(path, encoding)
-    separator = _separator(text)
-    rows = _rows(text, separator)
-    top = _header_place(rows)
-    header = rows[top].cells
-    body = [row for row in rows[top + 1 :] if row.cells != header]
-    if body and _is_units(body[0]):
-        del body[0]
-    while body and _is_footer(body[-1], body[0]):
-        body.pop()
-    if not body:
-        raise UserError("it has a header but no rows")
-    for row in body:
-        if len(row.cells) > len(header):
-            raise UserError(
-                f"line {row.line} has {len(row.cells)} cells, but the header on line "
-                f"{rows[top].line} names {len(header)}"
-            )
-        row.cells += [""] * (len(header) - len(row.cells))
-    return Sheet(separator, [" ".join(name.split()) for name in header], body)
-
-
-def _read_text(path: Path, encoding: str) -> str:
+    """The whole of a small file. Raises UserError, which leaves the file's name to the caller."""
     try:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
-        if len(data) > MAX_BYTES:
-            raise UserError(f"it is larger than {MAX_BYTES // 10**6} MB; replay a part of it")
-        return data.decode(encoding)
     except OSError as error:
         raise UserError(error.strerror) from None
+    if len(data) > MAX_BYTES:
+        raise UserError(
+            f"it is larger than {MAX_BYTES // 10**6} MB; replay a part of it, or if it is a log "
+            "with one trial a row, use `stream-agent evaluate`"
+        )
+    reader = SheetReader(io.BytesIO(data), encoding)
+    rows = [
+        Row(line, [cell.strip() for cell in cells])
+        for block in reader.blocks()
+        for line, cells in zip(block.lines, block.rows, strict=True)
+    ]
+    return Sheet(reader.separator, reader.header, rows)
+
+
+class SheetReader:
+    """Reads a file of any size, a block of rows at a time. Raises UserError.
+
+    `names` are columns that the header is known to have, which settles where it is.
+    """
+
+    def __init__(self, file: IO[bytes], encoding: str, names: Collection[str] = ()) -> None:
+        lines = _lines(file, encoding)
+        opening = list(islice(lines, _SAMPLE_ROWS))
+        self.separator = _separator(opening)
+        self._reader = csv.reader(
+            chain(opening, lines), delimiter=self.separator, skipinitialspace=True
+        )
+        sample: list[Row] = []
+        while len(sample) < _SAMPLE_ROWS and (block := self._read()).rows:
+            sample += _trimmed(block)
+        top = _header_place(sample, {name.casefold() for name in names})
+        self._top = sample[top]
+        self.header = [" ".join(name.split()) for name in self._top.cells]
+        self._sample = [row for row in sample[top + 1 :] if row.cells != self._top.cells]
+        if self._sample and _is_units(self._sample[0]):
+            del self._sample[0]
+
+    def blocks(self) -> Iterator[Block]:
+        """The rows of data. Those that look like a footer are held back until others follow."""
+        held, given = self._sample, False
+        first = held[0] if held else self._top
+        while True:
+            end = len(held)
+            while end and _is_footer(held[end - 1], first):
+                end -= 1
+            if end:
+                yield self._padded(held[:end])
+                held, given = held[end:], True
+            while (block := self._read()).rows and not held and self._is_regular(block):
+                yield block
+            if not block.rows:
+                break
+            held += [row for row in _trimmed(block) if row.cells != self._top.cells]
+        if not given:
+            raise UserError("it has a header but no rows")
+
+    def _read(self) -> Block:
+        lines, rows, reader = [], [], self._reader
+        try:
+            for row in islice(reader, _BLOCK_ROWS):
+                rows.append(row)
+                lines.append(reader.line_num)
+        except csv.Error as error:
+            raise UserError(f"line {reader.line_num}: {error}; is a quote left open?") from None
+        return Block(lines, rows)
+
+    def _is_regular(self, block: Block) -> bool:
+        """Whether no row needs a closer look. That holds for nearly all of a large file."""
+        if set(map(len, block.rows)) != {len(self.header)}:
+            return False
+        labels = block.column(0)
+        if not all(labels) or self._top.cells[0] in labels:
+            return False
+        [last] = _trimmed(Block(block.lines[-1:], block.rows[-1:]))
+        return not _is_footer(last, self._top)
+
+    def _padded(self, rows: list[Row]) -> Block:
+        width = len(self.header)
+        for row in rows:
+            if len(row.cells) > width:
+                raise UserError(
+                    f"line {row.line} has {len(row.cells)} cells, but the header on line "
+                    f"{self._top.line} names {width}"
+                )
+        cells = [row.cells + [""] * (width - len(row.cells)) for row in rows]
+        return Block([row.line for row in rows], cells)
+
+
+def _lines(file: IO[bytes], encoding: str) -> Iterator[str]:
+    try:
+        text = io.TextIOWrapper(file, encoding, newline="")
+        while line := text.readline(_LONGEST_LINE):
+            if len(line) == _LONGEST_LINE:
+                raise UserError(f"a line is longer than {_LONGEST_LINE:,} characters")
+            yield line
+        text.detach()
     except LookupError:
         raise UserError(f"no encoding is named {encoding!r}") from None
     except UnicodeError:
@@ -75,33 +161,32 @@ def _read_text(path: Path, encoding: str) -> str:
         ) from None
 
 
-def _rows(text: str, separator: str) -> list[Row]:
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
+def _trimmed(block: Block) -> list[Row]:
     rows = []
-    try:
-        for raw in reader:
-            cells = [cell.strip() for cell in raw]
-            while cells and not cells[-1]:
-                cells.pop()
-            if cells:
-                rows.append(Row(reader.line_num, cells))
-    except csv.Error as error:
-        raise UserError(f"line {reader.line_num}: {error}; is a quote left open?") from None
+    for line, raw in zip(block.lines, block.rows, strict=True):
+        cells = list(map(str.strip, raw))
+        while cells and not cells[-1]:
+            cells.pop()
+        if cells:
+            rows.append(Row(line, cells))
     return rows
 
 
-def _separator(text: str) -> str:
+def _separator(opening: list[str]) -> str:
     """The first that is found, outside quotes, in most of the lines."""
-    lines = [line for line in text[:200_000].splitlines()[:_SAMPLE_ROWS] if line.strip()]
+    lines = [line[:10_000] for line in opening if line.strip()]
     unquoted = [re.sub(r'"[^"]*"', "", line.strip(" ")) for line in lines]
     counts = Counter(mark for line in unquoted for mark in _SEPARATORS if mark in line)
     return next((mark for mark in _SEPARATORS if 2 * counts[mark] > len(lines)), ",")
 
 
-def _header_place(rows: list[Row]) -> int:
+def _header_place(rows: list[Row], names: set[str]) -> int:
     """The first row that is about as full as the rows of data, unless another of names follows."""
     if not rows:
         raise UserError("it is empty")
+    for place, row in enumerate(rows[:_SAMPLE_ROWS]):
+        if len(names.intersection(map(str.casefold, row.cells))) > 1:
+            return place
     filled = [sum(map(bool, row.cells)) for row in rows[:_SAMPLE_ROWS]]
     usual = sorted(filled)[len(filled) // 2]
     place = next(i for i, count in enumerate(filled) if count >= max(usual - 1, min(2, usual)))

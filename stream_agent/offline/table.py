@@ -3,7 +3,6 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from datetime import datetime
 from itertools import chain, pairwise
 from pathlib import Path
 
@@ -16,6 +15,7 @@ from stream_agent.engine.events import quoted
 from stream_agent.engine.spec import name_fault
 from stream_agent.errors import UserError
 from stream_agent.offline import cells
+from stream_agent.offline.shape import sign_of_a_log
 from stream_agent.offline.sheet import Sheet, read_sheet
 
 _TIME_NAME = re.compile(
@@ -26,7 +26,6 @@ _TIME_NAME = re.compile(
 # These could also name arms, so their values must be in order as well.
 _COUNTER_NAME = re.compile(r"t|n|minute|day|week|month|year|period|round|epoch", re.IGNORECASE)
 _ROWS_TO_TRUST_AN_ORDER = 12
-_LOG_NAMES = {"arm", "reward"}
 
 
 class Table(Struct, frozen=True):
@@ -72,7 +71,7 @@ def _table(sheet: Sheet, wanted: Sequence[str], decimal: cells.Mark | None) -> T
     _check_names(names)
 
     rewards = _numbers(sheet, {header[place]: columns[place] for place in places}, decimal)
-    clocks = [_moments(columns[place]) for place in times if place not in places]
+    clocks = [cells.to_moments(columns[place]) for place in times if place not in places]
     backwards = bool(clocks) and _rises(clocks[0][::-1])
     left_out = [name for place, name in enumerate(header) if name and place not in places]
     return Table(names, rewards[::-1] if backwards else rewards, left_out, backwards)
@@ -103,15 +102,13 @@ def _arm_places(header: list[str], columns: list[tuple[str, ...]], places: list[
         )
     if len(places) == 1:
         return numeric
-    need = "replay needs a column for each arm, with what that arm would have earned at each step"
-    if len(numeric) == 1:
-        raise UserError(f"only the column {quoted(header[numeric[0]])} holds numbers; {need}")
-    for place in places:
-        if header[place].casefold() in _LOG_NAMES:
-            raise UserError(
-                f"the column {header[place]!r} suggests a log with one arm a row; {need}. "
-                "If it has those, pick them with --arm"
-            )
+    _check_names(tuple(header[place] for place in numeric))
+    if sign := sign_of_a_log({header[place]: columns[place] for place in places}):
+        raise UserError(
+            f"{sign}. For such a log, use `stream-agent evaluate FILE --arm COLUMN --reward "
+            "COLUMN`. replay needs a column for each arm, with what that arm would have earned at "
+            "each step; if the file has those, pick them with --arm"
+        )
     return numeric
 
 
@@ -136,31 +133,18 @@ def _is_time(name: str, column: Sequence[str], leading: bool) -> bool:
     if _TIME_NAME.fullmatch(name) and (name or leading):
         return True
     if _COUNTER_NAME.fullmatch(name):
-        return _in_order(_moments(column))
+        return _in_order(cells.to_moments(column))
     if not leading:
         return False
     if not _holds_numbers(column):
         return any(character.isdigit() for character in column[0])
     # A counter, a Unix time or a spreadsheet's day number, under a name that we do not know.
-    moments = _moments(column)
+    moments = cells.to_moments(column)
     return (
         len(set(moments)) == len(column) >= _ROWS_TO_TRUST_AN_ORDER
         and _in_order(moments)
         and all(moment.is_integer() or moment > 10_000 for moment in moments)
     )
-
-
-def _moments(column: Sequence[str]) -> list[float]:
-    """Times that are numbers or ISO dates. Other spellings give none, and keep the file's order."""
-    try:
-        return [float(cell.replace(",", ".")) for cell in column]
-    except ValueError:
-        pass
-    try:
-        times = [datetime.fromisoformat(cell) for cell in column]
-        return [(time - times[0]).total_seconds() for time in times]
-    except (ValueError, TypeError):
-        return []
 
 
 def _rises(moments: list[float]) -> bool:
@@ -174,30 +158,11 @@ def _in_order(moments: list[float]) -> bool:
 def _numbers(
     sheet: Sheet, columns: dict[str, tuple[str, ...]], decimal: cells.Mark | None
 ) -> NDArray[np.float64]:
-    def fault(cell: str, complaint: str) -> UserError:
-        name, column = next(item for item in columns.items() if cell in item[1])
-        line = sheet.rows[column.index(cell)].line
-        return UserError(f"line {line}, column {name!r}: {quoted(cell)} {complaint}")
-
-    distinct = dict.fromkeys(chain.from_iterable(columns.values()))
-    mark = decimal or cells.decimal_mark(distinct)
-    if mark is None:
-        for cell in filter(cells.is_ambiguous, distinct):
-            if "," in cell or sheet.separator == ";":
-                raise fault(cell, "can be read two ways; give --decimal . or --decimal ,")
-    values, unit, bare = {}, "", ""
-    for cell in distinct:
-        try:
-            values[cell] = cells.to_number(cell, mark or ".")
-        except ValueError as error:
-            raise fault(cell, f"{error}; mend or empty it, or pick columns with --arm") from None
-        if found := cells.unit_of(cell):
-            unit = unit or found
-            if found != unit:
-                raise fault(cell, f"is not in {unit}, as earlier cells are")
-        elif not bare and abs(values[cell]) > 0:
-            bare = cell
-    # A word may stand for a factor, as in 1.2 K beside 950. A currency sign cannot.
-    if bare and any(map(str.isalpha, unit)):
-        raise fault(bare, f"has no unit, but other cells are in {unit}")
-    return np.array([[values[cell] for cell in column] for column in columns.values()]).T
+    try:
+        values = cells.NumberReader(sheet.separator, decimal).read([*chain(*columns.values())])
+    except cells.BadCell as bad:
+        name, column = next(item for item in columns.items() if bad.cell in item[1])
+        line = sheet.rows[column.index(bad.cell)].line
+        hint = "; mend or empty it, or pick columns with --arm" if bad.is_unreadable else ""
+        raise UserError(f"line {line}, column {name!r}: {quoted(bad.cell)} {bad}{hint}") from None
+    return values.reshape(len(columns), -1).T

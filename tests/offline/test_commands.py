@@ -1,36 +1,17 @@
 """`simulate` and `replay`, as a user runs them."""
 
-import base64
-import json
 import re
 import sys
 import tomllib
-from xml.etree import ElementTree
 
 import msgspec
 import numpy as np
 import pytest
-from typer.testing import CliRunner
 
-from stream_agent.cli.main import app
 from stream_agent.engine.spec import Spec
 from stream_agent.errors import UserError
 from stream_agent.offline.scenarios import arms, curves, incidents
-
-
-def command(*arguments):
-    result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
-    assert (result.exit_code, result.stderr) == (0, "")
-    return result.stdout
-
-
-def figures(*arguments):
-    return json.loads(command(*arguments, "--json"))
-
-
-def images(page):
-    sources = re.findall(r'src="data:image/svg\+xml;base64,([^"]+)"', page)
-    return ["".join(ElementTree.fromstring(base64.b64decode(s)).itertext()) for s in sources]
+from tests.offline.support import command, figures, images
 
 
 @pytest.fixture
@@ -171,7 +152,7 @@ def test_a_mistake_is_named(arguments, message, save, monkeypatch):
 
 def test_a_report_without_matplotlib_says_what_to_install(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib", None)
-    with pytest.raises(UserError, match=r"stream-agent\[report\]"):
+    with pytest.raises(UserError, match=r"pip install .*\[report\]"):
         command("simulate", "iid", "--report", tmp_path / "report.html")
 
 

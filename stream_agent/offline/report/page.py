@@ -1,4 +1,4 @@
-"""Writes a comparison as one HTML page that needs no other file and no network."""
+"""Writes findings as one HTML page that needs no other file and no network."""
 
 import base64
 import io
@@ -11,7 +11,9 @@ from matplotlib import rc_context
 
 from stream_agent.errors import UserError
 from stream_agent.offline.comparison import Comparison
-from stream_agent.offline.report import arms, parameters, totals
+from stream_agent.offline.findings import Findings, Part
+from stream_agent.offline.log.evaluation import Evaluation
+from stream_agent.offline.report import arms, log, parameters, totals
 from stream_agent.offline.report.style import SETTINGS, Plot
 from stream_agent.policies.spaces import Box
 
@@ -28,14 +30,14 @@ pre { background: #f3f5f7; padding: 1rem; overflow-x: auto }
 """
 
 
-def write_report(comparison: Comparison, page: Path | None, folder: Path | None) -> None:
+def write_report(findings: Findings, page: Path | None, folder: Path | None) -> None:
     """Write the page, and each plot as a PNG file in the folder; either may be left out."""
     with rc_context(SETTINGS), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")
-        plots = list(_plots(comparison))
+        plots = list(_plots(findings))
         try:
             if page:
-                page.write_text(_page(comparison, plots), encoding="utf-8")
+                page.write_text(_page(findings, plots), encoding="utf-8")
             if folder:
                 folder.mkdir(parents=True, exist_ok=True)
                 for plot in plots:
@@ -44,34 +46,40 @@ def write_report(comparison: Comparison, page: Path | None, folder: Path | None)
             raise UserError(f"cannot write {error.filename or page}: {error.strerror}") from None
 
 
-def _plots(comparison: Comparison) -> Iterator[Plot]:
-    if comparison.regret:
-        yield totals.regret(comparison)
-    if isinstance(space := comparison.world().space, Box):
-        yield from parameters.plots(comparison, space)
-    else:
-        yield totals.gain(comparison)
-        yield from arms.plots(comparison)
+def _plots(findings: Findings) -> Iterator[Plot]:
+    if isinstance(findings, Evaluation):
+        yield from log.plots(findings)
+    elif isinstance(findings, Comparison):
+        if findings.regret:
+            yield totals.regret(findings)
+        if isinstance(space := findings.world().space, Box):
+            yield from parameters.plots(findings, space)
+        else:
+            yield totals.gain(findings)
+            yield from arms.plots(findings)
 
 
-def _page(comparison: Comparison, plots: list[Plot]) -> str:
-    header, *rows = comparison.table
-    configuration = comparison.configuration
+def _page(findings: Findings, plots: list[Plot]) -> str:
+    has_seeds = isinstance(findings, Comparison) and findings.regret
     return "\n".join(
         [
             '<!doctype html><html lang="en"><meta charset="utf-8">',
             '<meta name="viewport" content="width=device-width, initial-scale=1">',
-            f"{_element('title', comparison.title)}<style>{_CSS}</style>",
-            _element("h1", comparison.title),
-            _element("p", " ".join(comparison.setup)),
-            f"<table>{_row('th', header)}{''.join(_row('td', row) for row in rows)}</table>",
-            *(_element("p", note) for note in comparison.notes),
-            _element("p", _FIRST_SEED) if comparison.regret else "",
-            _element("pre", configuration) if configuration else "",
+            f"{_element('title', findings.title)}<style>{_CSS}</style>",
+            _element("h1", findings.title),
+            _element("p", " ".join(findings.setup)),
+            *map(_part, findings.parts),
+            _element("p", _FIRST_SEED) if has_seeds else "",
+            _element("pre", findings.configuration) if findings.configuration else "",
             *map(_section, plots),
             "</html>\n",
         ]
     )
+
+
+def _part(part: Part) -> str:
+    rows = "".join(_row("td" if place else "th", row) for place, row in enumerate(part.table))
+    return f"<table>{rows}</table>" * bool(rows) + "".join(_element("p", n) for n in part.notes)
 
 
 def _element(tag: str, text: str) -> str:

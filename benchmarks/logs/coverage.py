@@ -1,0 +1,214 @@
+"""How often `evaluate`'s intervals hold the truth, on logs drawn from real series by routers.
+
+Run from the project's root: python -m benchmarks.logs.coverage DATA_FOLDER
+
+Beside it are the plain averages with a z-interval, and the obp package's estimators if it is
+installed. A row of a series is one step, and a trial succeeds with its arm's cell as its chance.
+"""
+
+import argparse
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from importlib.util import find_spec
+from pathlib import Path
+from statistics import fmean, median
+
+import numpy as np
+from msgspec import structs
+
+from stream_agent.engine.spec import RewardSpec
+from stream_agent.offline.estimates import Floats, Interval, arm_intervals
+from stream_agent.offline.log.rows import Log
+from stream_agent.offline.log.scoring import Scorer
+from stream_agent.offline.log.shadow import play_split
+from stream_agent.offline.log.weighting import weigh
+from stream_agent.offline.scenarios.arms import swinging
+from stream_agent.offline.table import read_table
+from stream_agent.offline.verdict import judge
+from stream_agent.policies.registry import build_policy, policy_class
+from stream_agent.policies.spaces import Arms
+from stream_agent.policies.weights import Trials
+
+FIRST_SEED = 1000
+"""The method was tuned on seeds below this one."""
+
+STEPS, TRIALS = 600, 40
+SERIES: dict[str, Callable[[Floats], Floats]] = {
+    "flights_airport": lambda cells: cells,
+    "nab_tweets": lambda cells: cells,
+    "github_status": lambda cells: cells,
+    "nab_adexchange_cpm": lambda cells: np.minimum(cells / 2, 1),
+    "seattle_rtt": lambda cells: 1 - np.minimum(cells, 1),
+}
+ROUTERS = ("even", "bad hours", "epsilon-greedy", "thompson", "thompson, no floor")
+
+
+def route(cells: Floats, router: str, rng: np.random.Generator) -> Log:
+    """The log of a router that learns from each step before the next."""
+    arms = cells.shape[1]
+    wins, losses, usual = np.zeros(arms), np.zeros(arms), np.median(cells.mean(axis=1))
+    steps = []
+    for row in cells:
+        if router == "even":
+            shares = np.full(arms, 1 / arms)
+        elif router == "bad hours":
+            shares = 0.2 / arms + 0.8 * (np.arange(arms) == (0 if row.mean() < usual else 1))
+        elif router == "epsilon-greedy":
+            leader = np.argmax((wins + 1) / (wins + losses + 2))
+            shares = 0.1 / arms + 0.9 * (np.arange(arms) == leader)
+        else:
+            draws = rng.beta(wins + 1, losses + 1, (100, arms)).argmax(axis=1)
+            floor = 0.0 if "no floor" in router else 0.03
+            shares = floor / arms + (1 - floor) * np.bincount(draws, minlength=arms) / 100
+        picks = rng.choice(arms, TRIALS, p=shares)
+        rewards = (rng.random(TRIALS) < row[picks]).astype(float)
+        kept = 1.0 if "no floor" in router else 0.97
+        wins = kept * wins + np.bincount(picks, rewards, arms)
+        losses = kept * losses + np.bincount(picks, 1 - rewards, arms)
+        steps.append((picks, rewards, shares[picks]))
+    picks, rewards, chances = map(np.concatenate, zip(*steps, strict=True))
+    names = tuple(map(str, range(arms)))
+    return Log(arms=names, picks=picks, totals=rewards, counts=np.ones(len(picks)), chances=chances)
+
+
+def live_split(cells: Floats, rng: np.random.Generator) -> float:
+    """What `split` earns when it routes these requests itself."""
+    names = tuple(map(str, range(cells.shape[1])))
+    policy, earned = build_policy(policy_class("split"), Arms(names), {}, seed=0), 0.0
+    for row in cells:
+        weights = policy.split().weights
+        shares = np.array([weights[name] for name in names])
+        counts = rng.multinomial(TRIALS, shares / shares.sum())
+        results = zip(names, counts.tolist(), rng.binomial(counts, row).tolist(), strict=True)
+        policy.observe([Trials(arm, n, won, won, weights[arm]) for arm, n, won in results if n])
+        policy.advance(1.0)
+        earned += shares @ row
+    return earned / len(cells)
+
+
+def z_intervals(log: Log) -> list[Interval]:
+    found = []
+    for arm in range(len(log.arms)):
+        rewards = log.totals[log.picks == arm]
+        mean, margin = rewards.mean(), 1.96 * rewards.std() / np.sqrt(len(rewards))
+        found.append(Interval(mean, mean - margin, mean + margin))
+    return found
+
+
+def obp_intervals(log: Log) -> Iterator[tuple[str, list[Interval]]]:
+    """Its doubly robust estimator is given each arm's plain average as its model."""
+    from obp import ope
+
+    rows, arms = len(log), len(log.arms)
+    averages = np.array([each.mean for each in z_intervals(log)])
+    estimators = {
+        "obp, IPW": ope.InverseProbabilityWeighting(),
+        "obp, self-normalised": ope.SelfNormalizedInverseProbabilityWeighting(),
+        "obp, doubly robust": ope.DoublyRobust(),
+    }
+    for label, estimator in estimators.items():
+        found = (
+            estimator.estimate_interval(
+                reward=log.totals,
+                action=log.picks,
+                position=np.zeros(rows, int),
+                pscore=log.chances,
+                action_dist=np.broadcast_to(np.eye(arms)[arm][None, :, None], (rows, arms, 1)),
+                estimated_rewards_by_reg_model=np.tile(averages[:, None], (rows, 1, 1)),
+                n_bootstrap_samples=100,
+                random_state=0,
+            )
+            for arm in range(arms)
+        )
+        yield label, [Interval(*each.values()) for each in found]
+
+
+def scorers(log: Log) -> Iterator[tuple[str, Scorer]]:
+    for label, each in ("", log), (", no probabilities", structs.replace(log, chances=None)):
+        yield label, Scorer(each, weigh(each).weights)
+
+
+def coverage(folder: Path, seeds: range, with_split: bool) -> None:
+    # By method and router: whether each interval held, its width, and the estimate's error.
+    results: defaultdict[str, defaultdict[str, list]] = defaultdict(lambda: defaultdict(list))
+
+    def note(method: str, router: str, found: list[Interval], truths: Floats) -> None:
+        for each, truth in zip(found, truths, strict=True):
+            held = each.low - 1e-9 <= truth <= each.high + 1e-9
+            results[method][router].append((held, each.high - each.low, abs(each.mean - truth)))
+
+    for name, scale in SERIES.items():
+        series = scale(np.nan_to_num(read_table(folder / f"{name}.csv").rewards))
+        for seed in seeds:
+            rng = np.random.default_rng(seed)
+            start = rng.integers(len(series) - STEPS)
+            cells = rng.permutation(series[start : start + STEPS], axis=1)
+            truths, live = cells.mean(axis=0), live_split(cells, rng) if with_split else 0.0
+            for router in ROUTERS:
+                log = route(cells, router, rng)
+                for label, scorer in scorers(log):
+                    arms = list(arm_intervals(scorer.arms()).values())
+                    note(f"Arms: evaluate{label}", router, arms, truths)
+                    even = scorer.uniform().interval()
+                    note(f"Even split: evaluate{label}", router, [even], [truths.mean()])
+                    if with_split and not label:
+                        shadow = play_split(scorer, RewardSpec(), TRIALS, lambda share: None)
+                        note("split: evaluate", router, [shadow.score.interval()], [live])
+                note("Arms: z-interval", router, z_intervals(log), truths)
+                for label, found in obp_intervals(log) if find_spec("obp") else ():
+                    note(f"Arms: {label}", router, found, truths)
+
+    print("Coverage (median width; mean error)\n")
+    print(f"| | {' | '.join(ROUTERS)} |\n{'|---' * (len(ROUTERS) + 1)}|")
+    for method in sorted(results):
+        columns = (zip(*results[method][router], strict=True) for router in ROUTERS)
+        cells = (f"{fmean(a):.1%} ({median(b):.3f}; {fmean(c):.3f})" for a, b, c in columns)
+        print(f"| {method} | {' | '.join(cells)} |")
+
+
+def verdicts(seeds: range) -> None:
+    """Two arms swing about their long-run means, under an epsilon-greedy router."""
+    print("\nRuns that name a winner\n")
+    print(
+        "| Long-run means | Swings last | evaluate | No probabilities | z-test |"
+        + "\n|---"
+        + "|---" * 4
+        + "|"
+    )
+    for means in (0.5, 0.5), (0.55, 0.5):
+        for steps in 0, 3, 15, 60:
+            named = []
+            for seed in seeds:
+                rng = np.random.default_rng(seed)
+                process = swinging(0.1 if steps else 1e-6, steps or 1)
+                cells = np.column_stack([process(rng, mean, STEPS) for mean in means])
+                log = route(cells, "epsilon-greedy", rng)
+                found = [
+                    judge(scorer.arms(), 1, 0.01).winner is not None for _, scorer in scorers(log)
+                ]
+                a, b = z_intervals(log)
+                named.append(
+                    [*found, abs(a.mean - b.mean) > np.hypot(a.high - a.mean, b.high - b.mean)]
+                )
+            shares = " | ".join(f"{share:.1%}" for share in np.mean(named, axis=0))
+            swings = f"{steps} of {STEPS} steps" if steps else "none"
+            print(f"| {means[0]} and {means[1]} | {swings} | {shares} |")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("folder", type=Path, help="holds the five series as NAME.csv")
+    parser.add_argument("--seeds", type=int, default=10, help="logs for each series and router")
+    parser.add_argument("--verdict-seeds", type=int, default=100)
+    parser.add_argument("--first-seed", type=int, default=FIRST_SEED)
+    parser.add_argument("--no-split", action="store_true", help="leave out the slowest part")
+    given = parser.parse_args()
+    if given.seeds:
+        seeds = range(given.first_seed, given.first_seed + given.seeds)
+        coverage(given.folder, seeds, not given.no_split)
+    if given.verdict_seeds:
+        verdicts(range(given.first_seed, given.first_seed + given.verdict_seeds))
+
+
+if __name__ == "__main__":
+    main()

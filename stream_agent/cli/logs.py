@@ -1,0 +1,75 @@
+"""The commands that read a log with one trial a row."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from stream_agent.cli.offline import AsJson, Decimal, Encoding, Goal, GoalOption, Plots, Report
+from stream_agent.cli.offline_view import check_outputs, present, progress_bar
+
+
+def _column(text: str) -> typer.models.OptionInfo:
+    option: typer.models.OptionInfo = typer.Option(metavar="COLUMN", help=text)
+    return option
+
+
+LogFile = Annotated[
+    Path, typer.Argument(metavar="LOG", help="CSV, Parquet or JSON Lines, with one trial a row.")
+]
+ArmColumn = Annotated[str | None, _column("The arm that was played.")]
+RewardColumn = Annotated[str | None, _column("What it earned.")]
+ProbabilityColumn = Annotated[str | None, _column("The chance with which it got that arm.")]
+TimeColumn = Annotated[str | None, _column("When. Default: the rows are in order of time.")]
+ContextColumns = Annotated[
+    list[str] | None,
+    _column("A feature of the request; repeat it. Add :category or :number to say which it is."),
+]
+OneExperiment = Annotated[
+    str | None, typer.Option(metavar="NAME", help="Of JSON Lines with several, the one to read.")
+]
+
+
+def evaluate(
+    file: LogFile,
+    arm: ArmColumn = None,
+    reward: RewardColumn = None,
+    probability: ProbabilityColumn = None,
+    time: TimeColumn = None,
+    context: ContextColumns = None,
+    goal: GoalOption = Goal.MAXIMIZE,
+    tolerance: Annotated[
+        float | None,
+        typer.Option(min=1e-100, max=1e100, help="A gap between arms too small to matter."),
+    ] = None,
+    rows_per_step: Annotated[
+        int | None, typer.Option(min=1, max=10**9, help="How often split may change its weights.")
+    ] = None,
+    experiment: OneExperiment = None,
+    decimal: Decimal = None,
+    encoding: Encoding = "utf-8-sig",
+    as_json: AsJson = False,
+    report: Report = None,
+    plots: Plots = None,
+) -> None:
+    """Say from your own log which arm wins, and what split would have earned."""
+    from stream_agent.offline.log.evaluation import evaluate
+    from stream_agent.offline.log.reading import Layout, read_log
+
+    check_outputs(report, plots, file)
+    layout = Layout(
+        arm=arm,
+        reward=reward,
+        probability=probability,
+        time=time,
+        context=context or (),
+        experiment=experiment,
+        decimal=decimal.value if decimal else None,
+        encoding=encoding,
+    )
+    with progress_bar("Reading") as progress:
+        log = read_log(file, layout, progress)
+    name = typer.format_filename(file, shorten=True)
+    with progress_bar("Estimating") as progress:
+        found = evaluate(name, log, goal.value, tolerance, rows_per_step, progress)
+    present(found, as_json, report, plots)

@@ -1,0 +1,205 @@
+"""`evaluate` on logs whose true means are known, and `replay` given a log."""
+
+import numpy as np
+import pytest
+
+from stream_agent.errors import UserError
+from tests.offline.support import command, figures, images
+
+MEANS = np.array([0.66, 0.6])
+"""Of the arms a and b, over good and bad hours."""
+
+
+@pytest.fixture
+def save(tmp_path):
+    def save(**columns):
+        lines = [",".join(map(str, row)) for row in zip(*columns.values(), strict=True)]
+        (path := tmp_path / "log.csv").write_text("\n".join([",".join(columns), *lines]))
+        return path
+
+    return save
+
+
+def draw(share_of_a, chances, seed=0):
+    """`chances` has a row for each request and a column for each arm."""
+    rng = np.random.default_rng(seed)
+    picks = (rng.random(len(chances)) >= share_of_a).astype(int)
+    return {
+        "psp": np.array(["a", "b"])[picks],
+        "ok": (rng.random(len(picks)) < chances[np.arange(len(picks)), picks]).astype(int),
+        "p": np.where(picks, 1 - share_of_a, share_of_a),
+    }
+
+
+def steady(means, rows, share_of_a=0.5):
+    return draw(share_of_a, np.tile(means, (rows, 1)))
+
+
+def favoured_when_bad(bad, share=0.85):
+    return draw(np.where(bad, share, 1 - share), MEANS + np.where(bad, -0.25, 0.25)[:, None])
+
+
+def evaluate(path, *flags):
+    return figures(
+        "evaluate", path, "--arm", "psp", "--reward", "ok", "--rows-per-step", 200, *flags
+    )
+
+
+def holds(found, truth, width):
+    return found["low"] <= truth <= found["high"] < found["low"] + width
+
+
+@pytest.mark.parametrize("flags", [["--probability", "p"], []])
+def test_an_arm_favoured_in_bad_hours_does_not_look_bad(save, flags):
+    found = evaluate(save(**favoured_when_bad(np.arange(20_000) // 500 % 2)), *flags)
+    a, b = found["arms"].values()
+    assert a["logged_mean"] < b["logged_mean"] - 0.2
+    assert holds(a, 0.66, 0.07) and holds(b, 0.6, 0.07)
+    assert holds(b["difference"], -0.06, 0.1)
+    assert holds(found["policies"]["uniform"], 0.63, 0.05)
+    assert (found["winner"], found["rows"]) == ("a", 20_000)
+    assert [w[:28] for w in found["warnings"]] == ["The log has no probabilities"] * (not flags)
+
+
+def test_context_corrects_for_a_router_that_went_by_it(save):
+    hard = np.random.default_rng(1).random(12_000) < 0.5
+    path = save(**favoured_when_bad(hard), kind=np.where(hard, "hard", "easy"))
+    assert evaluate(path)["leader"] == "b"
+    found = evaluate(path, "--context", "kind")
+    assert holds(found["arms"]["a"], 0.66, 0.07) and holds(found["arms"]["b"], 0.6, 0.07)
+
+
+def test_probabilities_that_do_not_fit_the_counts_are_not_used(save):
+    columns = favoured_when_bad(np.arange(8000) >= 4000)
+    found = evaluate(
+        save(**columns | {"p": np.where(columns["psp"] == "a", 0.2, 0.8)}), "--probability", "p"
+    )
+    assert "do not fit the counts: a was played 2." in found["warnings"][0]
+    assert found["probabilities"] == "counted"
+    assert holds(found["arms"]["a"], 0.66, 0.1)
+
+
+def test_tiny_and_missing_probabilities_and_a_rare_arm_are_named(save):
+    columns = {name: values.tolist() for name, values in steady(MEANS, 3000).items()}
+    columns["p"][5], columns["p"][6], columns["ok"][5], columns["psp"][7] = 1e-9, "", 0, "c"
+    found = evaluate(save(**columns), "--probability", "p")
+    text = " ".join(found["warnings"])
+    assert "missing or 0 in 1 of" in text and "down to 1e-09" in text and "trials: c." in text
+    assert holds(found["arms"]["a"], 0.66, 0.2)
+    assert found["arms"]["c"]["high"] - found["arms"]["c"]["low"] > 0.7
+
+
+def test_arms_that_were_played_one_after_the_other_have_no_winner(save):
+    path = save(**favoured_when_bad(np.arange(4000) >= 2000, share=1.0), t=range(4000))
+    found = evaluate(path, "--time", "t")
+    assert (found["winner"], found["verdict"]) == (None, "cannot_tell")
+    assert "little or no chance of being played" in found["warnings"][1]
+    assert "taken to have been played side by side" in evaluate(path)["notes"][0]
+
+
+def test_long_streaks_make_no_winner_of_equal_arms(save):
+    streaks = np.repeat(np.random.default_rng(3).uniform(0.2, 0.8, (20, 2)), 500, axis=0)
+    found = evaluate(save(**draw(0.5, streaks)))
+    a, b = found["arms"].values()
+    assert abs(a["logged_mean"] - b["logged_mean"]) > 0.03, "a z-test would name a winner"
+    assert found["winner"] is None
+    assert holds(a, 0.5, 0.4) and holds(b, 0.5, 0.4)
+
+
+def test_it_says_how_much_more_it_needs_or_that_the_gap_does_not_matter(save):
+    path = save(**steady([0.52, 0.5], 2000))
+    found = evaluate(path)
+    gap = abs(found["arms"]["a"]["mean"] - found["arms"]["b"]["mean"])
+    textbook = 2.8**2 / max(gap, found["tolerance"]) ** 2
+    assert found["verdict"] == "needs_data"
+    assert textbook * 0.8 < 2000 + found["rows_needed"] < textbook * 2
+    assert evaluate(path, "--tolerance", 0.1)["verdict"] == "too_close"
+
+
+def test_an_even_log_gives_the_plain_means_and_the_plain_estimators(save):
+    columns = steady([0.02, 0.05], 4000, share_of_a=0.8)
+    found = evaluate(save(**columns), "--probability", "p")
+    for arm in found["arms"].values():
+        assert arm["mean"] == pytest.approx(arm["logged_mean"])
+    weights, uniform = 0.5 / columns["p"], found["policies"]["uniform"]
+    assert uniform["ips"] == pytest.approx(np.mean(weights * columns["ok"]))
+    assert uniform["snips"] == pytest.approx(np.average(columns["ok"], weights=weights))
+    assert uniform["effective_samples"] == pytest.approx(weights.sum() ** 2 / (weights @ weights))
+
+
+def test_split_is_found_to_beat_every_fixed_arm_through_outages_of_costs(save):
+    down = (np.arange(20_000)[:, None] // 4000 == [1, 3]).astype(float)
+    columns = draw(0.5, 0.1 + 0.85 * down)
+    found = evaluate(save(**columns | {"ok": 100 + 900 * columns["ok"]}), "--goal", "minimize")
+    split = found["policies"]["split"]
+    assert 190 < split["high"] < min(arm["mean"] for arm in found["arms"].values()) - 50
+    assert split["gain"]["mean"] == pytest.approx(split["mean"] - found["logged_mean"])
+
+
+@pytest.mark.parametrize(
+    ("arms", "rewards"), [("a", [1]), ("ab", [0, 0]), ("abab", [-5] * 4), ("aab", [1e90, -1e90, 0])]
+)
+def test_a_tiny_log_has_figures_and_no_winner(save, tmp_path, arms, rewards):
+    found = evaluate(save(psp=arms, ok=rewards))
+    assert found["winner"] is None
+    assert found["arms"]["a"]["mean"] == pytest.approx(np.mean(rewards[: arms.count("a")]))
+
+
+@pytest.mark.slow
+def test_the_report_has_dates_on_its_axes_and_names_stay_text(save, tmp_path):
+    columns, report = steady([0.9, 0.5], 600), tmp_path / "report.html"
+    names = np.where(columns["psp"] == "a", "<b>[red]$x$", "_b")
+    times = np.datetime64("2026-03-01T00:00") + np.arange(600) * np.timedelta64(20, "m")
+    path = save(**columns | {"psp": names}, when=times)
+    flags = ["--arm", "psp", "--reward", "ok", "--time", "when", "--report", report]
+    assert "<b>[red]$x$ wins" in command("evaluate", path, *flags)
+    page = report.read_text(encoding="utf-8")
+    assert "<b>" not in page
+    _, rewards, traffic = images(page)
+    assert all(
+        "Mar" in plot and "<b>[red]$x$" in plot and "_b" in plot for plot in (rewards, traffic)
+    )
+
+
+def columns_of(kinds, rows=300):
+    rng = np.random.default_rng(0)
+    makers = {
+        "time": lambda: 1_700_000_000 + np.arange(rows),
+        "label": lambda: rng.choice(["x", "y", "z"], rows),
+        "id": lambda: rng.integers(0, 12, rows),
+        "code": lambda: rng.choice([101, 205, 990], rows),
+        "flag": lambda: rng.integers(0, 2, rows),
+        "share": lambda: rng.random(rows).round(3),
+        "millis": lambda: rng.lognormal(5, 1, rows).astype(int),
+        "price": lambda: rng.integers(0, 2, rows) * rng.choice([5, 9.99]),
+        "count": lambda: rng.poisson(0.3, rows),
+        "stars": lambda: rng.integers(1, 6, rows),
+    }
+    return {f"c{place}": makers[kind]() for place, kind in enumerate(kinds.split())}
+
+
+@pytest.mark.parametrize(
+    "kinds",
+    [
+        *("time id flag", "id stars flag share", "code share", "time id millis", "flag millis"),
+        *("time label flag", "label flag share", "label flag millis", "label share millis"),
+    ],
+)
+def test_replay_sends_a_log_to_evaluate_whatever_its_columns_are_called(save, kinds):
+    with pytest.raises(UserError, match="stream-agent evaluate"):
+        command("replay", save(**columns_of(kinds)))
+
+
+@pytest.mark.parametrize("kind", ["flag", "share", "millis", "price", "count", "stars"])
+def test_replay_plays_a_table_whose_columns_are_alike(save, kind):
+    path = save(**columns_of(f"time label {kind} {kind} {kind}"))
+    assert [*figures("replay", path, "--policy", "best-fixed")["arms"]] == ["c2", "c3", "c4"]
+
+
+def test_replay_gives_a_verdict_and_intervals(save):
+    cells = np.random.default_rng(1).random((2, 1319)) < [[0.86], [0.64]]
+    path = save(large=cells[0].astype(int), small=cells[1].astype(int))
+    found = figures("replay", path, "--policy", "best-fixed")
+    assert found["winner"] == "large"
+    assert holds(found["arms"]["large"], 0.86, 0.07) and holds(found["arms"]["small"], 0.64, 0.08)
+    assert "small wins" in command("replay", path, "--policy", "best-fixed", "--goal", "minimize")

@@ -1,0 +1,160 @@
+"""A log reads the same in every format and form, or is refused with the cause."""
+
+import gzip
+import json
+from datetime import UTC, datetime
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from stream_agent.errors import UserError
+from stream_agent.offline import sheet
+from stream_agent.offline.log import formats
+from stream_agent.offline.log.reading import Layout, read_log
+
+START = 1_767_225_600
+ROWS = [
+    (START + 60 * n, "ab"[n % 3 == 0], n % 4 / 2, 0.25 + n % 2 / 2, ["DE", "FR"][n % 5 == 0])
+    for n in range(450)
+]
+NAMES = ["when", "psp", "paid", "p", "country"]
+COLUMNS = {"arm": "psp", "reward": "paid", "probability": "p", "time": "when"}
+
+
+def iso(seconds):
+    return datetime.fromtimestamp(seconds, UTC).isoformat()
+
+
+LINES = [",".join(map(str, [iso(when), *others])) for when, *others in ROWS]
+HEADER = ",".join(NAMES)
+
+
+def csv(lines=LINES):
+    return "\n".join([HEADER, *lines, ""])
+
+
+def parquet():
+    table = pa.table(dict(zip(NAMES, zip(*ROWS, strict=True), strict=True)))
+    times = table["when"].cast(pa.timestamp("s", "UTC"))
+    table = table.set_column(0, "when", times).set_column(
+        1, "psp", table["psp"].dictionary_encode()
+    )
+    pq.write_table(table, sink := pa.BufferOutputStream(), row_group_size=100)
+    return sink.getvalue().to_pybytes()
+
+
+def json_lines(messages):
+    return "".join(f"{json.dumps(message)}\n" for message in messages)
+
+
+SAME = {
+    "clean": csv(),
+    "semicolons and decimal commas": csv().replace(",", ";").replace(".", ","),
+    "spaces and Windows line ends": "\ufeff" + csv().replace(",", " , ").replace("\n", "\r\n"),
+    "title, total and note": f"Payments, January\n\n{csv()}Total,,337\nExported by the shop\n",
+    "gaps and a repeated header": csv(
+        [*LINES[:300], HEADER, *LINES[300:400], ",,,,", *LINES[400:]]
+    ),
+    "newest first": csv(LINES[::-1]),
+    "sorted by arm": csv(sorted(LINES, key=lambda line: line.split(",")[1])),
+    "percentages": csv().replace("0.25", "25%").replace("0.75", "75%"),
+    "Unix milliseconds": csv([",".join(map(str, [1000 * t, *others])) for t, *others in ROWS]),
+    "parquet": parquet(),
+    "json lines": json_lines(dict(zip(NAMES, row, strict=True)) for row in ROWS),
+}
+
+
+@pytest.fixture
+def read(tmp_path, monkeypatch):
+    monkeypatch.setattr(sheet, "_BLOCK_ROWS", 50)
+    monkeypatch.setattr(formats, "_BATCH_ROWS", 3)
+
+    def read(content, name="log", **layout):
+        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+        return read_log(tmp_path / name, Layout(**layout))
+
+    return read
+
+
+def rows_of(log):
+    arms, countries = [log.arms[pick] for pick in log.picks], map(log.context, range(len(log)))
+    columns = log.times, arms, log.totals, log.chances, [each["country"] for each in countries]
+    return list(zip(*columns, strict=True))
+
+
+@pytest.mark.parametrize("form", SAME)
+def test_another_form_gives_the_same_log(read, form):
+    log = read(SAME[form], context=["country"], **COLUMNS)
+    assert rows_of(log) == ROWS
+    assert (log.is_dated, log.notes) == (True, [])
+
+
+def test_a_packed_file_is_read_and_a_cut_one_is_refused(read):
+    packed = gzip.compress(csv().encode())
+    assert rows_of(read(packed, "log.csv.gz", context=["country"], **COLUMNS)) == ROWS
+    with pytest.raises(UserError, match="ended before"):
+        read(packed[:-30], "log.csv.gz", **COLUMNS)
+
+
+def late(line):
+    return csv([*LINES[:400], line, *LINES[400:]])
+
+
+@pytest.mark.parametrize(
+    ("content", "changes", "message"),
+    [
+        (csv(), {"arm": "gateway"}, "no column 'gateway' for --arm; the columns are 'when', 'psp'"),
+        (csv(), {"reward": None}, "give --reward COLUMN; the columns are 'when', 'psp', 'paid'"),
+        (parquet(), {"time": "ts"}, "no column 'ts' for --time; the columns are 'when'"),
+        (csv(), {"context": ["paid"]}, "'paid' names a column that has another use"),
+        (csv(), {"reward": "country"}, "line 2, column 'country': 'FR' is not a number"),
+        (late("2026-01-01,a,oops,0.5,DE"), {}, "line 402, column 'paid': 'oops' is not a number"),
+        (late("2026-01-01,a,1e999,0.5,DE"), {}, "line 402.*is too large"),
+        (late("2026-01-01,a,1 K,0.5,DE"), {}, "line 402.*unit"),
+        (late('2026-01-01,a,"1,5",0.5,DE'), {}, "line 402.*decimal mark"),
+        (late("2026-01-01,a,1,50,DE"), {}, "line 402, column 'p': '50' is no probability"),
+        (late("2026-01-01,a,1,0.5,DE,x"), {}, "line 402 has 6 cells"),
+        (late("2026-01-01,\x1b[2J,1,0.5,DE"), {}, "cannot be printed"),
+        (csv([f"1,arm{n},1,1,DE" for n in range(1001)]), {}, "more than 1,000 arms"),
+        (csv(["1,a,,1,DE"]), {}, r"no row holds a trial; left out: 1 \(no reward\)"),
+        (parquet()[:-20], {}, "not a whole Parquet file"),
+        (SAME["json lines"] + "{oops\n", {}, "line 451 is not a JSON object"),
+    ],
+    ids=lambda value: value[:30] if isinstance(value, str) and "\n" not in value else "",
+)
+def test_a_bad_log_is_refused_with_its_cause(read, content, changes, message):
+    with pytest.raises(UserError, match=f"log: .*{message}"):
+        read(content, **COLUMNS | changes)
+
+
+def test_rows_without_a_trial_are_counted_and_other_dates_keep_the_order(read):
+    log = read(
+        csv(["1/2/2026,b,1,,", "2/2/2026,,1,,", "3/2/2026,none,0,,", "1/1/2026,b,NA,,"]), **COLUMNS
+    )
+    assert (log.arms, log.totals.tolist(), log.times) == (("b", "none"), [1, 0], None)
+    assert log.notes[0] == "Rows left out: 1 (no reward), 1 (no arm)."
+    assert "'1/2/2026' is neither a number nor an ISO date" in log.notes[1]
+
+
+def test_our_own_messages_need_no_flags(read):
+    messages = [
+        {"experiment": "pay", "step": 2, "arm": "a", "reward": True, "id": 7},
+        {"experiment": "pay", "step": 1, "arm": "b", "reward": "0.5", "context": {"size": 3}},
+        {"experiment": "pay", "step": 2, "arm": "a", "reward": 1, "id": "7"},
+        {"experiment": "ads", "step": 3, "arm": "x", "reward": 1},
+        {"experiment": "pay", "step": 4, "arm": "b", "reward": 0, "discard": True},
+        {"experiment": "pay", "step": 5, "arm": "a", "count": 10, "sum": 8, "probability": 0.5},
+        {"experiment": "pay", "step": 6, "arm": "a", "count": 0, "sum": 1, "eligible": ["a"]},
+    ]
+    log = read(json_lines(messages), experiment="pay", context=["size"])
+    assert (log.picks.tolist(), log.trials) == ([1, 0, 0, 0], 12)
+    assert (log.counts.tolist(), log.totals.tolist()) == ([1, 1, 10, 0], [0.5, 1, 8, 1])
+    np.testing.assert_array_equal(log.chances, [np.nan, np.nan, 0.5, np.nan])
+    assert [log.context(0), log.context(1), log.eligible.value(3)] == [{"size": 3}, {}, "a"]
+    assert "1 (another experiment), 1 (discarded), 1 (a repeated id)" in log.notes[0]
+    with pytest.raises(UserError, match=r"\['ads', 'pay'\]; pick one with --experiment"):
+        read(json_lines(messages))
+    with pytest.raises(UserError, match="line 1, column 'count': -1 is no number of trials"):
+        read(json_lines([{"arm": "a", "count": -1, "sum": 0}]))
