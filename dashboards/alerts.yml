@@ -128,6 +128,25 @@ groups:
 
   - name: stream-agent-experiments
     rules:
+      # The range bridges a moment in which a probe has succeeded.
+      - alert: StreamAgentArmDown
+        expr: |
+          max by (namespace, job, experiment, arm) (max_over_time(stream_agent_arm_down[1m])) == 1
+          unless on (namespace, job, experiment, arm) stream_agent_arm_pause_start_timestamp_seconds
+        for: 3m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.arm }} is failing in {{ $labels.experiment }}."
+          runbook: docs/runbook.md#streamagentarmdown
+
+      - alert: StreamAgentExperimentSetAside
+        expr: max by (namespace, job, experiment) (max_over_time(stream_agent_experiment_set_aside[1m])) == 1
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "The policy of {{ $labels.experiment }} raised an error, and steers nothing."
+          runbook: docs/runbook.md#streamagentexperimentsetaside
+
       # While all are silent, StreamAgentRewardsSilent speaks for them.
       - alert: StreamAgentExperimentSilent
         expr: |

@@ -338,3 +338,45 @@ tests:
               summary: "ads is at 100% of step.max_open."
               runbook: docs/runbook.md#streamagentopenstepsnearlimit
       - { alertname: StreamAgentOpenStepsNearLimit, eval_time: 15m }
+
+  - name: one arm stays down through a handover, one has a blip, and one is paused
+    interval: 1m
+    input_series:
+      - series: stream_agent_arm_down{job="stream-agent", instance="a", experiment="e", arm="x"}
+        values: 0 1 1 stale
+      - series: stream_agent_arm_down{job="stream-agent", instance="b", experiment="e", arm="x"}
+        values: _ _ _ 1 1 1 0x5
+      - series: stream_agent_arm_down{job="stream-agent", instance="b", experiment="e", arm="y"}
+        values: 0 1 0x8
+      - series: stream_agent_arm_down{job="stream-agent", instance="b", experiment="e", arm="z"}
+        values: 1x10
+      - series: stream_agent_arm_pause_start_timestamp_seconds{job="stream-agent", instance="b", experiment="e", arm="z"}
+        values: _ 60x9
+    alert_rule_test:
+      - { alertname: StreamAgentArmDown, eval_time: 3m }
+      - alertname: StreamAgentArmDown
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: { severity: warning, job: stream-agent, experiment: e, arm: x }
+            exp_annotations:
+              summary: "x is failing in e."
+              runbook: docs/runbook.md#streamagentarmdown
+      - { alertname: StreamAgentArmDown, eval_time: 8m }
+
+  - name: an experiment is set aside, and later mended
+    interval: 1m
+    input_series:
+      - series: stream_agent_experiment_set_aside{job="stream-agent", instance="a", experiment="e"}
+        values: 0 1x4 0x5
+      - series: stream_agent_experiment_set_aside{job="stream-agent", instance="a", experiment="f"}
+        values: 0x10
+    alert_rule_test:
+      - { alertname: StreamAgentExperimentSetAside, eval_time: 2m }
+      - alertname: StreamAgentExperimentSetAside
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: { severity: critical, job: stream-agent, experiment: e }
+            exp_annotations:
+              summary: "The policy of e raised an error, and steers nothing."
+              runbook: docs/runbook.md#streamagentexperimentsetaside
+      - { alertname: StreamAgentExperimentSetAside, eval_time: 8m }

@@ -56,11 +56,15 @@ def dashboard() -> Dashboard:
         )
         .annotation(_orders("Pins", "Pinned to {{arm}}", "experiment_pin", "orange"))
         .annotation(_orders("Pauses", "Paused {{arm}}", "arm_pause", "purple"))
+        .annotation(
+            _stretch("Outages", "{{arm}} is down", f"{_value('arm_down', 'arm')} > 0", "red")
+        )
     )
     return lay_out(
         empty,
         {
             "Now": _now(),
+            "Split traffic": _split(),
             "Earnings": _earnings(),
             "Arms": _arms(),
             "Intervals": _intervals(),
@@ -85,23 +89,34 @@ def _share_of_steps(name: str, by: str) -> str:
     return f"({_change(name, by)} >= 0) / on () group_left () ({steps} > 0)"
 
 
+def _traffic_share() -> str:
+    """A split step's `arm` is only one draw, so there the rewards tell where traffic went."""
+    rewards = f"({_change('experiment_reward_count')} > 0)"
+    of_rewards = f"({_change('arm_rewards_total', 'arm')} >= 0) / on () group_left () {rewards}"
+    of_steps = _share_of_steps("arm_decisions_total", "arm")
+    return f"{of_rewards} or ({of_steps} unless on () {_value('experiment_rollout')})"
+
+
 def _mean_reward() -> str:
     return f"{_value('experiment_reward_sum')} / ({_value('experiment_reward_count')} > 0)"
 
 
-def _orders(name: str, title: str, metric: str, color: str) -> AnnotationQuery:
-    """A shaded stretch for as long as the order is in force."""
+def _stretch(name: str, title: str, query: str, color: str) -> AnnotationQuery:
+    """Shades the time for which the query has a result."""
     return (
         AnnotationQuery()
         .name(name)
         .datasource(DATASOURCE)
         .icon_color(color)
-        .expr(_value(f"{metric}_start_timestamp_seconds", "arm, by, why"))
+        .expr(query)
         .step("15s")
         .title_format(title)
-        .text_format("{{why}}")
-        .tag_keys("by")
     )
+
+
+def _orders(name: str, title: str, metric: str, color: str) -> AnnotationQuery:
+    in_force = _value(f"{metric}_start_timestamp_seconds", "arm, by, why")
+    return _stretch(name, title, in_force, color).text_format("{{why}}").tag_keys("by")
 
 
 def _now() -> list[Panel]:
@@ -146,6 +161,45 @@ def _now() -> list[Panel]:
     ]
 
 
+def _split() -> list[Panel]:
+    panels = [
+        stack(
+            "Weights",
+            "Each arm's share of traffic, with the rollout, pins, pauses and guards applied. It is "
+            "read at each scrape, so Traffic share is the better record of a short outage.",
+            "percentunit",
+            {"{{arm}}": _value("arm_weight", "arm")},
+        )
+        .max(1)
+        .span(12),
+        graph(
+            "Reward now",
+            "What the policy expects of each arm at this moment. The weights follow it.",
+            "none",
+            {"{{arm}}": _value("arm_current", "arm")},
+        ).span(12),
+        graph(
+            "Rollout",
+            "The share of traffic that the policy steers. At 0 it only watches.",
+            "percentunit",
+            {"rollout": _value("experiment_rollout")},
+        )
+        .min(0)
+        .max(1)
+        .line_interpolation(LineInterpolation.STEP_AFTER)
+        .span(12),
+        band(
+            "Gain at full rollout",
+            "What each reward since the start would have gained over the baseline, had the policy "
+            "steered all traffic. In shadow mode this is the figure to watch.",
+            *(_value(f"experiment_projected_gain{end}") for end in ("", "_low", "_high")),
+        )
+        .axis_soft_min(0)
+        .span(12),
+    ]
+    return [panel.no_value("For the split policy") for panel in panels]
+
+
 def _earnings() -> list[Panel]:
     total, count = (_change(f"experiment_reward_{part}") for part in ("sum", "count"))
     return [
@@ -156,13 +210,14 @@ def _earnings() -> list[Panel]:
             {"last $window": f"{total} / ({count} > 0)", "since the start": _mean_reward()},
         ),
         band(
-            "Gain over an even split",
+            "Gain",
             "For each reward since the start, in its units; above 0 is better, whatever the goal. "
-            "The even split is estimated from the arms' means, and the band from their bounds.",
+            "With split it is measured against the baseline. Otherwise it is estimated against an "
+            "even split, and has a line only while the band is clear of 0.",
             *(_value(f"experiment_gain{end}") for end in ("", "_low", "_high")),
         )
         .axis_soft_min(0)
-        .no_value("Needs named arms, each with a few pulls"),
+        .no_value("Needs named arms, each with some rewards"),
         stack(
             "Steps by reason",
             "Waiting is the share that plays the best known arm between measurements.",
@@ -184,9 +239,10 @@ def _arms() -> list[Panel]:
     panels: list[Panel] = [
         stack(
             "Traffic share",
-            "Each arm's share of the steps. Of very many arms, only the most played are shown.",
+            "Each arm's share of the steps, or with split of the rewards. Of very many arms, only "
+            "the most played are shown.",
             "percentunit",
-            {"{{arm}}": _share_of_steps("arm_decisions_total", "arm")},
+            {"{{arm}}": _traffic_share()},
         ).max(1),
         graph(
             "Means",

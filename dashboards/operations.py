@@ -71,6 +71,17 @@ def _now() -> list[Panel]:
             f"sum({_metric('experiments_pinned')} + {_metric('arms_paused')})",
             color="orange",
         ),
+        trouble(
+            "Arms down",
+            "Arms of split experiments that are plainly failing. Traffic has moved off them.",
+            f"sum({_each('experiment, arm', 'arm_down')}) or vector(0)",
+            color="orange",
+        ).span(12),
+        trouble(
+            "Experiments set aside",
+            "Their policy raised an error. They keep their rewards, but learn nothing meanwhile.",
+            f"sum({_each('experiment', 'experiment_set_aside')}) or vector(0)",
+        ).span(12),
     ]
 
 
@@ -217,17 +228,17 @@ def _experiments() -> list[Panel]:
     )
     return [
         listing(
-            "What each plays and earns",
-            "Since each began or was reset, in its own units. The gain is for each reward, over an "
-            "even split among named arms.",
+            "The best arm of each, and what it earns",
+            "Since each began or was reset, in its own units. The gain is for each reward, over "
+            "the baseline or an even split.",
             {
-                "Playing": _each("experiment, arm", "arm_playing"),
+                "Best": _each("experiment, arm", "arm_best"),
                 "Step": each("step"),
                 "Mean reward": f"{each('reward_sum')} / ({each('reward_count')} > 0)",
                 "Gain": each("gain"),
                 "Late rewards": each("late_rewards_total"),
             },
-            hide=["Playing"],
+            hide=["Best"],
         )
         .override_by_name("experiment", [setting("links", [{"title": "Open", "url": url}])])
         .span(20),

@@ -116,6 +116,24 @@ spec:
         runbook: docs/runbook.md#streamagentlaterewardshigh
   - name: stream-agent-experiments
     rules:
+    - alert: StreamAgentArmDown
+      expr: max by (namespace, job, experiment, arm) (max_over_time(stream_agent_arm_down[1m])) == 1 unless
+        on (namespace, job, experiment, arm) stream_agent_arm_pause_start_timestamp_seconds
+      for: 3m
+      labels:
+        severity: warning
+      annotations:
+        summary: '{{ $labels.arm }} is failing in {{ $labels.experiment }}.'
+        runbook: docs/runbook.md#streamagentarmdown
+    - alert: StreamAgentExperimentSetAside
+      expr: max by (namespace, job, experiment) (max_over_time(stream_agent_experiment_set_aside[1m]))
+        == 1
+      for: 2m
+      labels:
+        severity: critical
+      annotations:
+        summary: The policy of {{ $labels.experiment }} raised an error, and steers nothing.
+        runbook: docs/runbook.md#streamagentexperimentsetaside
     - alert: StreamAgentExperimentSilent
       expr: time() - max by (namespace, job, experiment) (stream_agent_experiment_last_reward_timestamp_seconds)
         > 3600 and max by (namespace, job, experiment) (stream_agent_experiment_expects_rewards) == 1

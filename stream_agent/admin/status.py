@@ -24,11 +24,19 @@ class Status:
     retired: set[str]
 
     def summary(self, name: str) -> dict[str, Any]:
-        return {"retired": name in self.retired} | summarize(self.experiments[name])
+        was_set_aside = self.is_set_aside(name)
+        summary = {"retired": name in self.retired} | summarize(self.experiments[name])
+        if summary["set_aside"] and not was_set_aside:
+            # The policy failed here, where its plug-in may be missing, and not in the worker.
+            summary |= {"set_aside": None, "report_fault": summary["set_aside"]}
+        return summary
 
     def is_overruled(self, name: str) -> bool:
         controls = self.experiments[name].state.controls
         return bool(controls.pin or controls.paused)
+
+    def is_set_aside(self, name: str) -> bool:
+        return self.experiments[name].learner.fault is not None
 
 
 async def read_status(cluster: Cluster, wanted: str, capacity: int) -> Status:

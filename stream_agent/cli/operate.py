@@ -1,4 +1,4 @@
-"""The commands for an incident: `status`, `pin`, `unpin`, `pause`, `resume` and `reset`."""
+"""The commands for an incident: `status`, `pin`, `unpin`, `pause`, `resume`, `rollout`, `reset`."""
 
 import getpass
 import math
@@ -104,6 +104,21 @@ def resume(
     _order(load_config(config, os.environ), "resume", experiment, arm, by, why, wait)
 
 
+def rollout(
+    config: ConfigFile,
+    experiment: Name,
+    share: Annotated[
+        str, typer.Argument(metavar="SHARE", help="From 0 to 1, or a percentage such as 25%.")
+    ],
+    by: By = None,
+    why: Why = None,
+    wait: Wait = _WAIT_SECONDS,
+) -> None:
+    """Let the policy steer this share of a split experiment. The baseline keeps the rest."""
+    loaded = load_config(config, os.environ)
+    _order(loaded, "rollout", experiment, None, by, why, wait, share=_read_share(share))
+
+
 def reset(
     config: ConfigFile, experiment: Name, by: By = None, why: Why = None, wait: Wait = _WAIT_SECONDS
 ) -> None:
@@ -120,6 +135,7 @@ def _order(
     why: str | None,
     wait: float,
     seconds: float | None = None,
+    share: float | None = None,
 ) -> None:
     from stream_agent.admin.commands import new_command, send_command
     from stream_agent.admin.session import visit
@@ -129,12 +145,19 @@ def _order(
     if is_pattern(experiment):
         raise UserError(f"{action} takes one experiment, and {quoted(experiment)} is a pattern")
     command = new_command(
-        command=action, experiment=experiment, arm=arm, seconds=seconds, by=by or _login(), why=why
+        command=action,
+        experiment=experiment,
+        arm=arm,
+        seconds=seconds,
+        share=share,
+        by=by or _login(),
+        why=why,
     )
     receipt = visit(config.kafka, lambda cluster: send_command(cluster, command, wait))
     order = f"{action} {experiment}"
     order += "" if arm is None else f" {describe_arm(arm)}"
     order += "" if seconds is None else f" for {duration(seconds)}"
+    order += "" if share is None else f" {100 * share:g}%"
     if receipt is None:
         typer.echo(
             f"stream-agent: no worker has answered in {duration(wait)}. The command ({order}) is "
@@ -173,6 +196,16 @@ def _read_arm(config: Config, experiment: str, words: list[str]) -> Arm:
             )
         setting[name] = value
     return setting
+
+
+def _read_share(text: str) -> float:
+    try:
+        share = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+    except ValueError:
+        share = math.nan
+    if not 0 <= share <= 1:
+        raise UserError(f"SHARE: {quoted(text)} is not a share; write one such as 0.25 or 25%")
+    return share
 
 
 def _login() -> str | None:

@@ -1,6 +1,6 @@
 """`status` as text. It is plain, so that a user's words cannot act as markup."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -16,14 +16,17 @@ Summary: TypeAlias = dict[str, Any]
 
 _EXPERIMENT_ROWS = 40
 _DETAIL_ROWS = 20
+_WEIGHTS_IN_A_ROW = 3
 
 
 def status_lines(status: "Status", now: int, everything: bool, *, in_detail: bool) -> Iterator[str]:
-    """A row for each experiment, then the pins and pauses, then `in_detail` its arms or cells."""
-    # Where rows must be left out, those of an incident stay.
-    names = sorted(
-        status.experiments, key=lambda name: (not status.is_overruled(name), name in status.retired)
-    )
+    """A row for each experiment, then what is amiss or overruled, then `in_detail` its arms."""
+
+    def rank(name: str) -> tuple[bool, ...]:
+        # Where rows must be left out, those of an incident stay.
+        return not status.is_set_aside(name), not status.is_overruled(name), name in status.retired
+
+    names = sorted(status.experiments, key=rank)
     shown = {
         n: status.summary(n) for n in sorted(names[: None if everything else _EXPERIMENT_ROWS])
     }
@@ -33,15 +36,26 @@ def status_lines(status: "Status", now: int, everything: bool, *, in_detail: boo
     yield ""
     header = "EXPERIMENT", "STEP", "PLAYING", "BEST", "MEAN [LOW, HIGH]", "VERDICT", "REWARDS"
     rows = [_overview(name, summary, now) for name, summary in shown.items()]
-    yield from _table((*header, "LAST REWARD"), rows)
+    gains = ["GAIN [LOW, HIGH]"] if any("gain" in each for each in shown.values()) else []
+    for row, summary in zip(rows, shown.values(), strict=True) if gains else ():
+        row.append(_gain(summary.get("gain")))
+    yield from _table((*header, "LAST REWARD", *gains), rows)
     if hidden := len(names) - len(shown):
         overruled = sum(status.is_overruled(name) for name in names if name not in shown)
         yield (
             f"... and {hidden:,} more, {overruled or 'none'} of them pinned or paused. "
             "Give a name or a pattern, or --all."
         )
-    if orders := [line for name, each in shown.items() for line in _orders(name, each, now)]:
-        yield from ["", *orders]
+    notes = [
+        line
+        for name, summary in shown.items()
+        for line in (
+            *_troubles(name, summary),
+            *_rollout(name, summary),
+            *_orders(name, summary, now),
+        )
+    ]
+    yield from ["", *notes] if notes else ()
     for summary in shown.values() if in_detail else ():
         yield from ["", *_detail(summary, everything)]
 
@@ -69,6 +83,8 @@ def _overview(name: str, summary: Summary, now: int) -> list[str]:
         estimate, verdict = _leaf_holding(best, summary["leaves"]), "-"
     if summary["retired"]:
         playing = "(retired)"
+    elif summary.get("weights") and summary["reason"] != "pinned":
+        playing = _weights(summary["weights"], _WEIGHTS_IN_A_ROW)
     elif playing is not None:
         playing = f"{describe_arm(playing)} ({summary['reason']})"
     return [
@@ -92,6 +108,35 @@ def _leaf_holding(setting: dict[str, float], leaves: list[Summary]) -> Summary |
     return max(holding, key=lambda leaf: leaf["pulls"], default=None)
 
 
+def _troubles(name: str, summary: Summary) -> Iterator[str]:
+    if summary["set_aside"]:
+        yield (
+            f"{name}: SET ASIDE, as its policy raised {_printable(summary['set_aside'])}. "
+            "It keeps its rewards, and plays on as before until the policy works again."
+        )
+    if fault := summary.get("report_fault"):
+        yield f"{name}: no estimates, as its policy raised {_printable(fault)} when asked for them"
+    down = [(arm, each) for arm, each in summary.get("arms", {}).items() if each["down"]]
+    for arm, each in down[:_WEIGHTS_IN_A_ROW]:
+        weight = _percent((summary["weights"] or {}).get(arm, 0))
+        yield (
+            f"{name}: {describe_arm(arm)} is DOWN: its reward is {_optional(each['current'])} "
+            f"now, and it gets {weight} of the traffic"
+        )
+    if more := len(down[_WEIGHTS_IN_A_ROW:]):
+        yield f"{name}: and {counted(more, 'more arm')} down"
+
+
+def _rollout(name: str, summary: Summary) -> Iterator[str]:
+    if (share := summary.get("rollout", 1)) == 1:
+        return
+    state = f"the policy steers {_percent(share)} of the traffic" if share else "shadow mode"
+    if gain := summary["projected_gain"]:
+        yield f"{name}: {state}. At full rollout the gain would have been {_gain(gain)} a reward."
+    else:
+        yield f"{name}: {state}. It cannot tell yet what full rollout would have gained."
+
+
 def _orders(name: str, summary: Summary, now: int) -> Iterator[str]:
     orders = [("pinned", summary["pin"])] if summary["pin"] else []
     for verb, order in orders + [("paused", each) for each in summary["paused"].values()]:
@@ -105,37 +150,80 @@ def _orders(name: str, summary: Summary, now: int) -> Iterator[str]:
 
 
 def _detail(summary: Summary, everything: bool) -> Iterator[str]:
-    counts = ", ".join(f"{summary[key]:,} {key}" for key in ("late", "duplicates", "missing"))
+    rare = [key for key in ("unplayed", "discarded") if summary[key]]
+    counts = ", ".join(
+        f"{summary[key]:,} {key}" for key in ("late", "duplicates", "missing", *rare)
+    )
     yield (
         f"{summary['policy']}, to {summary['goal']} the reward; "
         f"{counted(summary['open_steps'], 'open step')}; {counts}"
     )
+    if "baseline" in summary:
+        yield f"The gain is for each reward, over the baseline: {_baseline(summary)}"
     yield ""
     if "arms" in summary:
-        title, estimates = "ARM", [each | {"arm": arm} for arm, each in summary["arms"].items()]
+        estimates = [each | {"arm": arm} for arm, each in summary["arms"].items()]
     else:
-        title, estimates = "SETTING", summary["leaves"]
-    estimates = sorted(estimates, key=lambda each: -each["pulls"])
-    recent = ["RECENT"] if "arms" in summary else []
+        estimates = summary["leaves"]
+    used = "rewards" if "weights" in summary else "pulls"
+    estimates = sorted(estimates, key=lambda each: (not each.get("down"), -each[used]))
+    columns = _columns(summary)
     rows = [
-        [
-            describe_arm(each["arm"]),
-            f"{each['pulls']:,}",
-            _interval(each),
-            *([_recent(each)] if recent else []),
-            _note(each, summary),
-        ]
+        [*(cell(each) for cell in columns.values()), _note(each, summary)]
         for each in estimates[: None if everything else _DETAIL_ROWS]
     ]
-    yield from _table((title, "PULLS", "MEAN [LOW, HIGH]", *recent, ""), rows)
+    yield from _table((*columns, ""), rows)
     if hidden := len(estimates) - len(rows):
-        yield f"... and {hidden:,} more with fewer pulls. --all shows them."
+        yield f"... and {hidden:,} more with fewer {used}. --all shows them."
+
+
+def _columns(summary: Summary) -> dict[str, Callable[[Summary], str]]:
+    """The table of an experiment's arms or cells."""
+    columns = {"ARM" if "arms" in summary else "SETTING": lambda each: describe_arm(each["arm"])}
+    if "weights" in summary:
+        return columns | {
+            "WEIGHT": lambda each: _percent((summary["weights"] or {}).get(each["arm"], 0)),
+            "NOW": lambda each: _optional(each["current"]),
+            "MEAN [LOW, HIGH]": _interval,
+            "REWARDS": lambda each: f"{each['rewards']:,}",
+        }
+    columns |= {"PULLS": lambda each: f"{each['pulls']:,}", "MEAN [LOW, HIGH]": _interval}
+    if "arms" in summary:
+        columns["RECENT"] = lambda each: _optional(each["recent_reward"])
+    return columns
+
+
+def _baseline(summary: Summary) -> str:
+    weights = summary["baseline"]
+    is_even = len(weights) == len(summary["arms"]) and len(set(weights.values())) == 1
+    return "an even split" if is_even else _weights(weights, _DETAIL_ROWS)
+
+
+def _weights(weights: dict[str, float], most: int) -> str:
+    ranked = sorted((arm for arm in weights if weights[arm]), key=lambda arm: -weights[arm])
+    words = [f"{describe_arm(arm)} {_percent(weights[arm])}" for arm in ranked[:most]]
+    return ", ".join(words + ([f"{len(ranked) - most:,} more"] if ranked[most:] else []))
+
+
+def _percent(share: float) -> str:
+    """Never 0% or 100% unless it is: a trickle of probes is what notices a recovery."""
+    if 0 < share < 0.001 or 0.999 < share < 1:
+        return "<0.1%" if share < 0.5 else ">99.9%"
+    return f"{share:.1%}" if 0 < share < 0.01 or 0.99 < share < 1 else f"{share:.0%}"
+
+
+def _gain(gain: Summary | None) -> str:
+    if gain is None:
+        return "-"
+    mean, low, high = ("+" * (gain[k] > 0) + _number(gain[k], 3) for k in ("mean", "low", "high"))
+    return f"{mean} [{low}, {high}]"
 
 
 def _note(estimate: Summary, summary: Summary) -> str:
     arm, pin = estimate["arm"], summary["pin"]
     notes = {
         "best": arm == summary["best"],
+        "down": estimate.get("down"),
         "pinned": pin and arm == pin["arm"],
         "paused": isinstance(arm, str) and arm in summary["paused"],
         "eliminated": estimate.get("eliminated"),
@@ -143,8 +231,8 @@ def _note(estimate: Summary, summary: Summary) -> str:
     return ", ".join(note for note, applies in notes.items() if applies)
 
 
-def _recent(arm: Summary) -> str:
-    return "-" if arm["recent_reward"] is None else _number(arm["recent_reward"])
+def _optional(value: float | None) -> str:
+    return "-" if value is None else _number(value)
 
 
 def _interval(estimate: Summary | None) -> str:
@@ -154,8 +242,8 @@ def _interval(estimate: Summary | None) -> str:
     return f"{mean} [{low}, {high}]"
 
 
-def _number(value: float) -> str:
-    return f"{value:.0f}" if 1e4 <= abs(value) < 1e9 else f"{value:.4g}"
+def _number(value: float, digits: int = 4) -> str:
+    return f"{value:.0f}" if 10**digits <= abs(value) < 1e9 else f"{value:.{digits}g}"
 
 
 def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> Iterator[str]:

@@ -53,6 +53,13 @@ def summarize(experiment: Experiment) -> dict[str, Any]:
     }
 
 
+def arms_down(experiment: Experiment) -> list[str]:
+    """Those that the summary shows as `down`, at less cost."""
+    report = _report(experiment)[0] if experiment.spec.splits else None
+    arms = report.arms if isinstance(report, ArmsReport) else {}
+    return [name for name, estimate in arms.items() if estimate.down]
+
+
 def _report(experiment: Experiment) -> tuple[ArmsReport | TreeReport, dict[str, str]]:
     """The policy's, or an empty one. A fault in it sets nothing aside, as no decision needs it."""
     fault = {}
@@ -81,7 +88,8 @@ def _gain(gain: tuple[float, float, float] | None, units: RewardSpec) -> dict[st
     """Above 0 is better, whatever the goal."""
     if gain is None:
         return None
-    mean, low, high = (value * (units.max - units.min) for value in gain)
+    # Rounded, or the gain of traffic that follows the baseline would show as -9.5e-18.
+    mean, low, high = ((round(value, 12) or 0.0) * (units.max - units.min) for value in gain)
     return {"mean": mean, "low": low, "high": high}
 
 

@@ -43,7 +43,8 @@ class Notices:
             self._commands += 1
             if receipt.refusal is None and self._commands <= _COMMAND_LINES:
                 c = receipt.command
-                log.info("%s %r: arm %r, by %r, why %r", c.action, c.experiment, c.arm, c.by, c.why)
+                what = f"arm {c.arm!r}" if c.share is None else f"share {c.share:g}"
+                log.info("%s %r: %s, by %r, why %r", c.action, c.experiment, what, c.by, c.why)
 
     def flush(self) -> None:
         self._best_arms.flush()

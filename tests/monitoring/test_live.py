@@ -19,6 +19,11 @@ EXPERIMENTS = """
 [experiments.gateway]
 arms = ["adyen", "stripe", "worldpay"]
 step = { on_request = true }
+[experiments.router]
+arms = ["well", "failing"]
+policy = "split"
+step = { rewards = 400 }
+rollout = 0.5
 [experiments.paper]
 arms = ["a", "b", "c"]
 policy = "remix-ucb"
@@ -55,6 +60,10 @@ class Stack:
         ]
         self._rewarded = len(decisions)
         rewards += [{"experiment": n, "step": self.rounds, "reward": draw()} for n in OPEN_LOOP]
+        failing = 198 if self.rounds % 60 < 30 else 0
+        for arm, total in ("well", 180), ("failing", failing):
+            tally = {"arm": arm, "count": 200, "sum": total, "probability": 0.5}
+            rewards.append({"experiment": "router"} | tally)
         app.send("rewards", *rewards, b"{", {"experiment": "paper", "step": 1, "reward": 1})
 
     def play_until(self, condition, what):
@@ -74,7 +83,8 @@ class Stack:
 
     def has_data(self, target):
         """For some experiment, as no one of them has both arms and parameters."""
-        for query in {self.query(target["expr"], name) for name in ("gateway", "paper", "price")}:
+        names = "gateway", "router", "paper", "price"
+        for query in {self.query(target["expr"], name) for name in names}:
             if target.get("instant"):
                 values = [value for _, value in self.prometheus.now(query)]
             else:
@@ -135,7 +145,7 @@ def test_the_variables_offer_the_deployment_its_experiments_and_their_arms(stack
             offered[variable["name"]] = set(values)
     assert offered == {
         "job": {"stream-agent"},
-        "experiment": {"gateway", *OPEN_LOOP},
+        "experiment": {"gateway", "router", *OPEN_LOOP},
         "arm": set(SUCCESS),
     }
 
@@ -144,10 +154,15 @@ def test_the_panels_tell_what_the_traffic_was(stack):
     assert [labels for labels, _ in stack.shown("experiment", "Verdict")] == [{"arm": "stripe"}]
 
     def gain():
-        return sum(stack.figure("experiment", "Gain over an even split"))
+        return sum(stack.figure("experiment", "Gain"))
 
     # Playing only the best arm would gain 0.3. How soon it nears that depends on the machine.
     stack.play_until(lambda: 0.1 < gain() < 0.5, "a gain")
+    shares = stack.play_until(
+        lambda: stack.figure("experiment", "Traffic share", "router"), "shares"
+    )
+    assert shares == pytest.approx([0.5, 0.5], abs=0.15)
+    assert sum(stack.figure("experiment", "Weights", "router")) == pytest.approx(1)
     assert stack.figure("operations", "Pins and pauses") == [2]
 
 
@@ -193,7 +208,7 @@ def test_series_leave_a_worker_with_their_partition_and_the_panels_stay_right(st
 
     steps = [stack.rounds * PER_ROUND]
     wait_until(lambda: stack.figure("experiment", "Step") == steps, "the last step")
-    for title, value in ("Workers ready", 1), ("Experiments", 11), ("Partitions not served", 0):
+    for title, value in ("Workers ready", 1), ("Experiments", 12), ("Partitions not served", 0):
         wait_until(lambda t=title, v=value: stack.figure("operations", t) == [v], title)
     totals = Counter()
     for _, by_time in stack.prometheus.since(stack.started, shares):
@@ -208,4 +223,4 @@ def test_series_leave_a_worker_with_their_partition_and_the_panels_stay_right(st
         [s.labels["experiment"] for s in w.samples("experiment_step")] for w in (stayer, newcomer)
     ]
     assert all(names)
-    assert sorted(names[0] + names[1]) == sorted(["gateway", *OPEN_LOOP])
+    assert sorted(names[0] + names[1]) == sorted(["gateway", "router", *OPEN_LOOP])

@@ -20,6 +20,8 @@ from stream_agent.worker.metrics.scrape import Scraper
 
 HOUR = 3_600_000
 ARMS = 'arms = ["a", "b", "c"]'
+SPLIT = f'{ARMS}\npolicy = "split"\nstep = {{ rewards = 1 }}'
+TALLIED = f'{ARMS}\npolicy = "split"\nstep = {{ rewards = 300 }}'
 PRICE = "parameters = { price = { min = 1, max = 20 } }"
 
 
@@ -160,7 +162,7 @@ def test_an_experiment_that_waits_for_requests_expects_no_rewards():
     assert expected == [0, 1, 0]
 
 
-@pytest.mark.parametrize("space", [f'{ARMS}\npolicy = "remix-ucb"', ARMS, PRICE])
+@pytest.mark.parametrize("space", [f'{ARMS}\npolicy = "remix-ucb"', SPLIT, ARMS, PRICE])
 def test_no_experiment_takes_more_series_than_are_set_aside_for_it(space):
     agent = Agent(f"[experiments.e]\n{space}")
     agent.play("e", lambda arm: arm == "a", 1500)
@@ -218,7 +220,7 @@ def test_other_work_runs_all_through_a_scrape(crowd):
 
 
 def test_a_newcomer_takes_no_place_until_one_is_free():
-    agent = Agent(f'[experiments."*"]\n{ARMS}', budget=100)
+    agent = Agent(f'[experiments."*"]\n{ARMS}', budget=110)
     agent.start("x", "y")
     assert agent.scrape().labels("experiment_info") == {"x", "y"}
     agent.start("a")
@@ -249,3 +251,38 @@ def test_a_policy_whose_report_fails_costs_only_its_own_estimates(monkeypatch):
     assert page.labels("experiment_info") == {"e", "f"}
     assert page.labels("tree_nodes") == {"f"}
     assert "ZeroDivisionError" in summarize(agent.roster.active["e"])["report_fault"]
+
+
+def fail_arm_a(agent, name):
+    """Arm a is the best for 40 steps, and then fails for 5."""
+    for successes in [99] * 40 + [0] * 5:
+        for arm, total in ("a", successes), ("b", 90), ("c", 80):
+            agent.send(Reward(name, total, agent.now, arm=arm, count=100, probability=1 / 3))
+
+
+def test_a_split_shows_the_weights_the_outage_and_the_gain_of_its_summary():
+    agent = Agent(f"[experiments.e]\n{TALLIED}\nrollout = 0.5")
+    fail_arm_a(agent, "e")
+    page, summary = agent.scrape(), summarize(agent.roster.active["e"])
+
+    assert {arm: page.value("arm_weight", arm=arm) for arm in "abc"} == summary["weights"]
+    assert [page.value("arm_down", arm=arm) for arm in "abc"] == [1, 0, 0]
+    assert page.value("arm_current", arm="a") < 0.3 < 0.8 < page.value("arm_mean", arm="a")
+    assert page.value("arm_rewards_total", arm="a") == 4500
+    assert page.value("experiment_rollout") == 0.5
+    for name in "gain", "projected_gain":
+        shown = [page.value(f"experiment_{name}{end}") for end in ("", "_low", "_high")]
+        assert shown == list(summary[name].values())
+
+
+def test_alerts_see_an_outage_and_a_broken_policy_among_those_left_out():
+    agent = Agent(f'[experiments."*"]\n{TALLIED}', budget=0)
+    agent.start(*(f"shop.{number}" for number in range(600)))
+    fail_arm_a(agent, "shop.3")
+    agent.roster.active["shop.7"].learner.ask(lambda _: 1 / 0)
+    pages = [agent.scrape() for _ in range(3)]
+
+    assert [page.labels("arm_down") for page in pages] == [set(), {"shop.3"}, {"shop.3"}]
+    assert pages[0].value("experiment_set_aside", experiment="shop.7") == 1
+    agent.send(Command("shop.3", "pause", "a"))
+    assert not agent.scrape().where("arm_down")

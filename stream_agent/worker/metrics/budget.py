@@ -1,15 +1,17 @@
 """Which experiments get series, when there are more than limits.metric_series has room for."""
 
 import heapq
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from itertools import chain
 
 from stream_agent.engine.experiment import Experiment
+from stream_agent.wire.summary import arms_down
 from stream_agent.worker.metrics.experiments import SERIES_PER_ARM, expects_rewards, most_series
 
 WATCHED = 20
 """How many of the experiments that are left out are named for each kind of trouble."""
 
+_PATROLLED = 500
 _FEWEST_ARMS = 10
 _QUIET_MILLIS = 60_000
 _NEARLY_FULL = 0.8
@@ -50,6 +52,7 @@ class Watch:
         self._pinned: list[tuple[float, str]] = []
         self._silent: list[tuple[float, str]] = []
         self._full: list[tuple[float, str]] = []
+        self._aside: list[tuple[float, str]] = []
 
     def look_at(self, name: str, experiment: Experiment) -> None:
         state = experiment.state
@@ -60,9 +63,37 @@ class Watch:
             _keep(self._silent, heard, name)
         if len(experiment.steps) > _NEARLY_FULL * experiment.spec.step.max_open:
             _keep(self._full, 0, name)
+        if experiment.learner.fault is not None:
+            _keep(self._aside, 0, name)
 
     def worst(self) -> set[str]:
-        return {name for _, name in self._pinned + self._silent + self._full}
+        return {name for _, name in self._pinned + self._silent + self._full + self._aside}
+
+
+class Patrol:
+    """Finds arms that are down in experiments that are left out.
+
+    Only a policy's report tells, and that is too costly to ask of all. So each scrape asks those
+    that had such an arm, and the next few of the others.
+    """
+
+    def __init__(self) -> None:
+        self.down: dict[str, str] = {}
+        """By experiment, the first of its arms that is down and not paused."""
+        self._waiting: list[str] = []
+
+    def round(self, experiments: Mapping[str, Experiment], shown: Container[str]) -> Iterator[None]:
+        """Yields after each experiment that it asks."""
+        self._waiting = self._waiting or list(experiments)
+        names, self.down = [*self.down, *self._waiting[-_PATROLLED:]], {}
+        del self._waiting[-_PATROLLED:]
+        for name in names:
+            experiment = experiments.get(name)
+            if experiment and name not in shown and len(self.down) < WATCHED:
+                paused = experiment.state.controls.paused
+                if down := [arm for arm in arms_down(experiment) if arm not in paused]:
+                    self.down[name] = down[0]
+                yield
 
 
 def _keep(oldest: list[tuple[float, str]], since: float, name: str) -> None:

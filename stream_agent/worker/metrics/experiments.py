@@ -24,14 +24,19 @@ FAMILIES = {
     "experiment_expects_rewards": ("gauge", "1 if a long silence would be a fault, else 0."),
     "experiment_open_steps": ("gauge", "Steps that still take rewards."),
     "experiment_open_steps_limit": ("gauge", "The experiment's step.max_open."),
+    "experiment_set_aside": ("gauge", "1 while its policy is set aside after an error, else 0."),
     "experiment_state_bytes": ("gauge", "The size of the experiment's snapshot."),
     "experiment_pin_start_timestamp_seconds": ("gauge", "When the pin in force was set."),
     "experiment_pin_end_timestamp_seconds": ("gauge", "When the pin ends, if it has an end."),
     "experiment_epoch": ("gauge", "The policy's epoch, if it has epochs."),
     "experiment_verdict": ("gauge", "1 once the evidence names a winner, else 0."),
-    "experiment_gain": ("gauge", "How much better a reward has been than with an even split."),
-    "experiment_gain_low": ("gauge", "The gain if every arm's mean is at its better bound."),
-    "experiment_gain_high": ("gauge", "The gain if every arm's mean is at its worse bound."),
+    "experiment_gain": ("gauge", "How much better a reward has been than the baseline's."),
+    "experiment_gain_low": ("gauge", "The lower bound on the gain."),
+    "experiment_gain_high": ("gauge", "The upper bound on the gain."),
+    "experiment_projected_gain": ("gauge", "What the gain would have been at full rollout."),
+    "experiment_projected_gain_low": ("gauge", "The lower bound on the projected gain."),
+    "experiment_projected_gain_high": ("gauge", "The upper bound on the projected gain."),
+    "experiment_rollout": ("gauge", "The share of traffic that the policy steers."),
     "experiment_arms_left_out": ("gauge", "Arms that have no series of their own."),
     "arm_playing": ("gauge", "1 for the arm of the newest decision."),
     "arm_best": ("gauge", "1 for the best arm so far."),
@@ -39,6 +44,10 @@ FAMILIES = {
     "arm_winner": ("gauge", "1 for the arm that the verdict names."),
     "arm_decisions_total": ("counter", "Decisions that played the arm."),
     "arm_pulls_total": ("counter", "Steps of the arm that the policy has learned from."),
+    "arm_rewards_total": ("counter", "Accepted rewards of the arm, in a split experiment."),
+    "arm_weight": ("gauge", "The arm's share of traffic in the newest decision."),
+    "arm_current": ("gauge", "The reward that the policy expects of the arm now."),
+    "arm_down": ("gauge", "1 while the arm does far worse than it usually does, else 0."),
     "arm_mean": ("gauge", "The policy's estimate of the arm's mean reward."),
     "arm_mean_low": ("gauge", "The lower bound on the arm's mean reward."),
     "arm_mean_high": ("gauge", "The upper bound on the arm's mean reward."),
@@ -53,8 +62,10 @@ FAMILIES = {
 """The type and the help text of each metric, by its name less the prefix."""
 
 SERIES_PER_ARM = 8
-_SERIES_OF_ANY_EXPERIMENT = 12 + len(REASONS)
+_MORE_PER_SPLIT_ARM = 3
+_SERIES_OF_ANY_EXPERIMENT = 13 + len(REASONS)
 _SERIES_OF_A_CONTEST = 10
+_MORE_OF_A_SPLIT = 4
 _SERIES_OF_A_TREE = 2
 _SERIES_PER_PARAMETER = 2
 
@@ -74,7 +85,9 @@ class Series(NamedTuple):
 def most_series(spec: Spec, arm_limit: int) -> int:
     """The most that `all_series` can give. It rests on the spec alone, so it holds steady."""
     if spec.arms is not None:
-        own = _SERIES_OF_A_CONTEST + SERIES_PER_ARM * min(len(spec.arms), arm_limit)
+        arms = min(len(spec.arms), arm_limit)
+        own = _SERIES_OF_A_CONTEST + SERIES_PER_ARM * arms
+        own += _MORE_OF_A_SPLIT + _MORE_PER_SPLIT_ARM * arms if spec.splits else 0
     else:
         own = _SERIES_OF_A_TREE + _SERIES_PER_PARAMETER * len(spec.parameters or ())
     return _SERIES_OF_ANY_EXPERIMENT + own
@@ -94,8 +107,8 @@ def all_series(experiment: Experiment, arm_limit: int) -> Iterator[Series]:
     yield from alert_series(experiment)
     if "arms" in summary:
         yield from _contest(summary)
-        yield from _gain(experiment, list(summary["arms"].values()))
-        yield from _arms(experiment, summary["arms"], arm_limit)
+        yield from _split(summary) if "weights" in summary else _even_gain(experiment, summary)
+        yield from _arms(experiment, summary, arm_limit)
     else:
         yield from _tree(summary)
 
@@ -105,6 +118,7 @@ def alert_series(experiment: Experiment) -> Iterator[Series]:
     state = experiment.state
     yield Series("experiment_last_reward_timestamp_seconds", (state.rewarded_at or 0) / 1000)
     yield Series("experiment_expects_rewards", expects_rewards(experiment))
+    yield Series("experiment_set_aside", experiment.learner.fault is not None)
     yield Series("experiment_open_steps", len(experiment.steps))
     yield Series("experiment_open_steps_limit", experiment.spec.step.max_open)
     if pin := state.controls.pin:
@@ -133,9 +147,19 @@ def _contest(summary: dict[str, Any]) -> Iterator[Series]:
     yield from (Series(family, 1, {"arm": arm}) for family, arm in roles.items() if arm is not None)
 
 
-def _gain(experiment: Experiment, arms: list[dict[str, Any]]) -> Iterator[Series]:
+def _split(summary: dict[str, Any]) -> Iterator[Series]:
+    yield Series("experiment_rollout", summary["rollout"])
+    for name in "gain", "projected_gain":
+        if gain := summary[name]:
+            yield Series(f"experiment_{name}", gain["mean"])
+            yield Series(f"experiment_{name}_low", gain["low"])
+            yield Series(f"experiment_{name}_high", gain["high"])
+
+
+def _even_gain(experiment: Experiment, summary: dict[str, Any]) -> Iterator[Series]:
     """The mean reward so far against the plain average of the arms' means. Above 0 is better."""
     tally, reward = experiment.state.tally, experiment.spec.reward
+    arms = summary["arms"].values()
     measured = all(
         arm["mean"] is not None and arm["pulls"] >= _LEAST_PULLS_FOR_GAIN for arm in arms
     )
@@ -155,10 +179,15 @@ def _gain(experiment: Experiment, arms: list[dict[str, Any]]) -> Iterator[Series
     yield Series("experiment_gain_high", max(bounds))
 
 
-def _arms(experiment: Experiment, arms: dict[str, dict[str, Any]], limit: int) -> Iterator[Series]:
-    paused = experiment.state.controls.paused
-    # A paused arm stops being played, and is the one that an operator will look for.
-    ranked = sorted(arms, key=lambda name: (name not in paused, -arms[name]["decisions"]))
+def _arms(experiment: Experiment, summary: dict[str, Any], limit: int) -> Iterator[Series]:
+    arms, paused = summary["arms"], experiment.state.controls.paused
+    played = "rewards" if "weights" in summary else "decisions"
+
+    def rank(name: str) -> tuple[bool, int]:
+        # An arm that is paused or down is seldom played, and is what an operator will look for.
+        return not (name in paused or arms[name]["down"]), -arms[name][played]
+
+    ranked = sorted(arms, key=rank)
     yield Series("experiment_arms_left_out", len(ranked[limit:]))
     for name in sorted(ranked[:limit]):
         arm, labels = arms[name], {"arm": name}
@@ -168,7 +197,12 @@ def _arms(experiment: Experiment, arms: dict[str, dict[str, Any]], limit: int) -
         yield Series("arm_mean_low", arm["low"], labels)
         yield Series("arm_mean_high", arm["high"], labels)
         yield Series("arm_effective_samples", arm["effective_samples"], labels)
-        if arm["eliminated"]:
+        if "weights" in summary:
+            yield Series("arm_rewards_total", arm["rewards"], labels)
+            yield Series("arm_weight", (summary["weights"] or {}).get(name), labels)
+            yield Series("arm_current", arm["current"], labels)
+            yield Series("arm_down", arm["down"], labels)
+        elif arm["eliminated"]:
             yield Series("arm_eliminated", 1, labels)
         if pause := paused.get(name):
             yield Series("arm_pause_start_timestamp_seconds", pause.since / 1000, _labels_of(pause))

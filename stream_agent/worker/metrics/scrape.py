@@ -1,7 +1,6 @@
 """Builds the answer to /metrics in short turns, between which decisions go on."""
 
 import asyncio
-import logging
 import time
 from collections.abc import Container, Iterable, Mapping
 
@@ -11,12 +10,10 @@ from prometheus_client.registry import Collector
 
 from stream_agent.clock import wall_clock
 from stream_agent.engine.experiment import Experiment
-from stream_agent.worker.metrics.budget import Watch, arm_limit, choose
+from stream_agent.worker.metrics.budget import Patrol, Watch, arm_limit, choose
 from stream_agent.worker.metrics.experiments import FAMILIES, Series, alert_series, all_series
 from stream_agent.worker.metrics.partitions import gauge
 from stream_agent.worker.metrics.pipeline import PREFIX
-
-log = logging.getLogger(__name__)
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
@@ -51,7 +48,7 @@ class Scraper:
     def __init__(self, registry: CollectorRegistry) -> None:
         self._registry = registry
         self._chosen: list[str] = []
-        self._faulty_policies: set[str] = set()
+        self._patrol = Patrol()
         self._one_at_a_time = asyncio.Lock()
 
     async def scrape(
@@ -62,24 +59,16 @@ class Scraper:
             courtesy, families = Courtesy(), _Families()
             pipeline = list(self._registry.collect())
             self._chosen = choose(experiments, fixed, self._chosen, budget)
-            shown, most_arms = set(), arm_limit(budget)
+            shown, most_arms = set(self._chosen), arm_limit(budget)
             for name in self._chosen:
                 await courtesy.give_way()
-                if series := self._series_of(experiments[name], most_arms):
-                    families.add(name, series)
-                    shown.add(name)
+                families.add(name, all_series(experiments[name], most_arms))
+            for _ in self._patrol.round(experiments, shown):
+                await courtesy.give_way()
+            for name, arm in self._patrol.down.items():
+                families.add(name, [Series("arm_down", 1, {"arm": arm})])
             totals = await _survey(experiments, shown, families, courtesy)
             return await _render([*pipeline, *totals, *families.values()], courtesy)
-
-    def _series_of(self, experiment: Experiment, most_arms: int) -> list[Series]:
-        try:
-            return list(all_series(experiment, most_arms))
-        except Exception:
-            # A plug-in's broken report must not make the whole worker look down.
-            if (policy := experiment.spec.policy_name) not in self._faulty_policies:
-                self._faulty_policies.add(policy)
-                log.exception("%r is left out of the metrics", experiment.state.name)
-            return []
 
 
 class _Families(dict[str, Metric]):
