@@ -3,15 +3,15 @@
 import asyncio
 import contextlib
 import uuid
+from itertools import chain
 
 import msgspec
-from aiokafka import AIOKafkaConsumer
 
 from stream_agent.admin.session import home_partitions
 from stream_agent.errors import UserError
 from stream_agent.kafka.cluster import Cluster
 from stream_agent.kafka.connection import KAFKA_FAULTS, raise_if_denied
-from stream_agent.kafka.internals import committed_reader
+from stream_agent.kafka.internals import Reader
 from stream_agent.kafka.topics import home_finder
 from stream_agent.wire.messages import CommandMessage, ReceiptMessage
 
@@ -36,7 +36,7 @@ async def send_command(
     home = home_finder(await home_partitions(cluster))(name)
     control = await cluster.require(cluster.topics.control)
     audit, *_ = await cluster.require(cluster.topics.audit)
-    reader = committed_reader(cluster.options, fetch_max_wait_ms=100)
+    reader = Reader(cluster.options, fetch_max_wait_ms=100)
     try:
         end = (await cluster.ends([audit]))[audit]
         await reader.start()
@@ -58,10 +58,10 @@ async def send_command(
         await reader.stop()
 
 
-async def _receipt(reader: AIOKafkaConsumer, command: CommandMessage) -> ReceiptMessage:
+async def _receipt(reader: Reader, command: CommandMessage) -> ReceiptMessage:
     while True:
-        record = await reader.getone()
-        with contextlib.suppress(msgspec.DecodeError):
-            receipt = msgspec.json.decode(record.value or b"", type=ReceiptMessage)
-            if receipt.id == command.id:
-                return receipt
+        for record in chain.from_iterable((await reader.getone()).chunks()):
+            with contextlib.suppress(msgspec.DecodeError):
+                receipt = msgspec.json.decode(record.value or b"", type=ReceiptMessage)
+                if receipt.id == command.id:
+                    return receipt

@@ -1,14 +1,30 @@
 """One connection to one broker, which needs no change to aiokafka or to its loggers."""
 
+import math
+import time
 from functools import cache
 from typing import Any
 
-from aiokafka.conn import AIOKafkaConnection
+from aiokafka.conn import AIOKafkaConnection, OAuthAuthenticator
 from aiokafka.protocol.admin import SaslAuthenticateRequest
+
+_USED_OF_A_SESSION = 0.7
+
+
+class _BearerLogin(OAuthAuthenticator):  # type: ignore[misc]
+    async def step(self, answer: bytes | None) -> Any:
+        """A broker explains a bad token, and refuses it only once that is acknowledged."""
+        return (b"\x01", True) if answer else await super().step(answer)
 
 
 class Channel(AIOKafkaConnection):  # type: ignore[misc]
     """It logs no login, and closing it waits for nothing."""
+
+    renew_at = math.inf
+    """When to replace it, by the monotonic clock, as the broker will end its SASL session."""
+
+    def authenticator_oauth(self) -> _BearerLogin:
+        return _BearerLogin(sasl_oauth_token_provider=self._sasl_oauth_token_provider)
 
     def send(self, request: Any, expect_response: bool = True) -> Any:
         if isinstance(request, SaslAuthenticateRequest):
@@ -17,7 +33,14 @@ class Channel(AIOKafkaConnection):  # type: ignore[misc]
         # Just after a reset, uvloop would fail the write with a RuntimeError.
         if self._writer is not None and self._writer.is_closing():
             self.close()
-        return super().send(request, expect_response)
+        answer = super().send(request, expect_response)
+        return self._timing(answer) if isinstance(request, SaslAuthenticateRequest) else answer
+
+    async def _timing(self, login: Any) -> Any:
+        asked_at, answer = time.monotonic(), await login
+        if millis := getattr(answer, "session_lifetime_ms", 0):
+            self.renew_at = asked_at + _USED_OF_A_SESSION * millis / 1000
+        return answer
 
     def close(self, *args: Any, **options: Any) -> Any:
         """With a fetch in flight, a polite close would wait for the broker's TLS goodbye."""

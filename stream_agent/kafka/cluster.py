@@ -1,21 +1,24 @@
 """Questions to the cluster about an app: its partitions, their offsets and their records."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Collection, Mapping
-from typing import Self
+from collections.abc import AsyncGenerator, Awaitable, Callable, Collection, Iterable, Mapping
+from contextlib import aclosing
+from typing import Self, TypeVar
 
 import msgspec
-from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition, errors
-from aiokafka.admin import AIOKafkaAdminClient, RecordsToDelete
+from aiokafka import TopicPartition, errors
+from aiokafka.admin import RecordsToDelete
 
 from stream_agent.config import KafkaConfig
 from stream_agent.errors import UserError
 from stream_agent.kafka.connection import KAFKA_FAULTS, connection_options
-from stream_agent.kafka.internals import committed_reader, drop_producer
+from stream_agent.kafka.internals import Admin, Reader, TopicInfo, drop_producer, new_producer
 from stream_agent.kafka.refusal import raise_if_refused
 from stream_agent.kafka.topics import Layout, Topics
 from stream_agent.store.envelope import damaged
 from stream_agent.wire.records import Record
+
+T = TypeVar("T")
 
 _STALL_SECONDS = 30
 
@@ -30,8 +33,8 @@ class Cluster:
         self.config = config
         self.topics = Topics(config)
         self.options = connection_options(config)
-        self.admin = AIOKafkaAdminClient(**self.options)
-        self._probe = AIOKafkaConsumer(**self.options)
+        self.admin = Admin(self.options, trimmed=[self.topics.journal, self.topics.forwarded])
+        self._probe = Reader(self.options, "read_uncommitted")
 
     async def __aenter__(self) -> Self:
         try:
@@ -45,14 +48,15 @@ class Cluster:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await asyncio.sleep(0)  # A consumer whose tasks have not begun raises when it is stopped.
         await self._probe.stop()
         await self.admin.close()
 
-    async def partition_counts(self) -> dict[str, int]:
-        """Every topic that this user may see. Asking for one by name could create it."""
-        described = await self.admin.describe_topics()
-        return {topic["topic"]: len(topic["partitions"]) for topic in described}
+    async def describe(self, topics: Iterable[str]) -> dict[str, TopicInfo]:
+        """Those of the topics that exist and that this user may see."""
+        return await self.admin.describe(topics)
+
+    async def partition_counts(self, topics: Iterable[str]) -> dict[str, int]:
+        return {topic: info.partitions for topic, info in (await self.describe(topics)).items()}
 
     async def home_partitions(self) -> int | None:
         """The layout's number of partitions, or None if no worker has started yet."""
@@ -71,12 +75,11 @@ class Cluster:
     async def _layout(self) -> Record | None:
         if not (partitions := await self.partitions_of(self.topics.layout)):
             return None
-        records = [record async for batch in self.read(partitions[0]) for record in batch]
-        return records[0] if records else None
+        return await self.first(partitions[0])
 
     async def partitions_of(self, *topics: str) -> list[TopicPartition]:
         """Of those among the topics that exist and that this user may see."""
-        counts = await self.partition_counts()
+        counts = await self.partition_counts(topics)
         return [TopicPartition(topic, n) for topic in topics for n in range(counts.get(topic, 0))]
 
     async def require(self, topic: str) -> list[TopicPartition]:
@@ -86,40 +89,40 @@ class Cluster:
         raise UserError(f"the topic {topic} does not exist, or the ACLs hide it from this user")
 
     async def starts(self, partitions: Collection[TopicPartition]) -> dict[TopicPartition, int]:
+        await self._probe.track(partitions)
         return dict(await self._probe.beginning_offsets(partitions))
 
     async def ends(self, partitions: Collection[TopicPartition]) -> dict[TopicPartition, int]:
         """The high watermarks, which lie beyond the records of open transactions too."""
+        await self._probe.track(partitions)
         return dict(await self._probe.end_offsets(partitions))
 
     async def committed(self) -> dict[TopicPartition, int]:
         """How far the workers have got in each input."""
-        offsets = await self.admin.list_consumer_group_offsets(self.config.app_id)
-        return {partition: committed.offset for partition, committed in offsets.items()}
+        return await _patiently(lambda: self.admin.group_offsets(self.config.app_id))
 
     async def workers(self) -> int:
         """The members of the group. A killed worker is one until its session times out."""
-        async with asyncio.timeout(_STALL_SECONDS):
-            while True:
-                try:
-                    (response,) = await self.admin.describe_consumer_groups([self.config.app_id])
-                    code, group, _, _, _, members, *_ = response.groups[0]
-                    if code:
-                        raise errors.for_code(code)(group)
-                    return len(members)
-                except errors.KafkaError as error:
-                    # On a new cluster, the first question about a group creates its coordinator.
-                    if not error.retriable:
-                        raise
-                await asyncio.sleep(0.1)
 
-    async def append(self, partition: TopicPartition, key: bytes | None, value: bytes) -> None:
-        """Write one record, once, outside any transaction."""
-        producer = AIOKafkaProducer(**self.options, enable_idempotence=True)
+        async def count() -> int:
+            (response,) = await self.admin.describe_consumer_groups([self.config.app_id])
+            code, group, _, _, _, members, *_ = response.groups[0]
+            if code:
+                raise errors.for_code(code)(group)
+            return len(members)
+
+        return await _patiently(count)
+
+    async def append(self, partition: TopicPartition, key: bytes | None, value: bytes) -> int:
+        """Write one record, once, outside any transaction, and return its offset."""
+        producer = new_producer(self.options, enable_idempotence=True)
         try:
             async with asyncio.timeout(_STALL_SECONDS):
                 await producer.start()
-                await producer.send_and_wait(partition.topic, value, key, partition.partition)
+                sent = await producer.send_and_wait(
+                    partition.topic, value, key, partition.partition
+                )
+            return int(sent.offset)
         finally:
             await drop_producer(producer)
 
@@ -138,9 +141,7 @@ class Cluster:
         end = (await self.ends([partition]))[partition]
         if start >= end:
             return
-        reader = committed_reader(
-            self.options, fetch_max_wait_ms=50, max_partition_fetch_bytes=4 * 2**20
-        )
+        reader = Reader(self.options, fetch_max_wait_ms=50, max_partition_fetch_bytes=4 * 2**20)
         try:
             await reader.start()
             reader.assign([partition])
@@ -148,11 +149,31 @@ class Cluster:
             if not wait_for_open:
                 end = (await reader.end_offsets([partition]))[partition]
             while start < end:
-                records: list[Record] = []
                 async with asyncio.timeout(_STALL_SECONDS):
-                    while await reader.position(partition) == start:
-                        records = (await reader.getmany(timeout_ms=20)).get(partition, [])
-                start = await reader.position(partition)
-                yield [record for record in records if record.offset < end]
+                    while not (fetches := await reader.fetches(1)):
+                        pass
+                for records in fetches[0].chunks():
+                    yield [record for record in records if record.offset < end]
+                start = fetches[0].end
         finally:
             await reader.stop()
+
+    async def first(self, partition: TopicPartition, start: int = 0) -> Record | None:
+        """The first committed record at or after `start`."""
+        async with aclosing(self.read(partition, start)) as chunks:
+            async for records in chunks:
+                if records:
+                    return records[0]
+        return None
+
+
+async def _patiently(ask: Callable[[], Awaitable[T]]) -> T:
+    """A group's coordinator may be moving, loading, or on a new cluster not yet made."""
+    async with asyncio.timeout(_STALL_SECONDS):
+        while True:
+            try:
+                return await ask()
+            except errors.KafkaError as error:
+                if not error.retriable:
+                    raise
+            await asyncio.sleep(0.1)

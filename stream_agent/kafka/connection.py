@@ -33,7 +33,7 @@ class TokenProvider(AbstractTokenProvider):  # type: ignore[misc]
             return (await asyncio.to_thread(self._source)).value
         except TokenError as error:
             # Any other kind of error would end the task of aiokafka's that is connecting.
-            raise errors.KafkaConnectionError(str(error)) from error
+            raise errors.KafkaError(str(error)) from error
 
     def extensions(self) -> dict[str, str]:
         return self._extensions
@@ -55,8 +55,13 @@ def connection_options(config: KafkaConfig) -> dict[str, Any]:
 
 
 def raise_if_denied(error: BaseException) -> None:
-    """Raise UserError if Kafka refused for want of a right."""
+    """Raise UserError if Kafka refused for want of a right, or lacks a request that is needed."""
     for cause in causes(error):
+        if isinstance(cause, errors.IncompatibleBrokerVersion):
+            raise UserError(
+                f"this Kafka is too old, or lacks transactions ({cause.args[0]}); "
+                "stream-agent needs Kafka 2.8 or later"
+            ) from None
         if kind := _DENIED.get(type(cause)):
             # aiokafka names one resource, a set of them, or none, alone or at a sentence's end.
             named = cause.args[0] if cause.args else ""

@@ -11,8 +11,8 @@ from aiokafka.admin import NewPartitions, NewTopic
 from stream_agent.errors import ConfigError, UserError
 from stream_agent.kafka.cluster import Cluster
 from stream_agent.kafka.connection import denial
-from stream_agent.kafka.internals import committed_reader
-from stream_agent.kafka.retention import check_retention
+from stream_agent.kafka.internals import Reader
+from stream_agent.kafka.settings import allowed_settings, check_settings
 from stream_agent.kafka.topics import Layout
 
 log = logging.getLogger(__name__)
@@ -23,7 +23,7 @@ _PAST_ANY_END = 2**62
 async def provision(cluster: Cluster) -> int:
     """Make the topics ready, and return the number of home partitions."""
     config, topics = cluster.config, cluster.topics
-    existing = await cluster.partition_counts()
+    existing = await cluster.describe(config.reward_topics)
     for topic in config.reward_topics:
         if topic not in existing:
             raise ConfigError(
@@ -41,7 +41,7 @@ async def provision(cluster: Cluster) -> int:
         )
     others = [topic for topic in topics.settings() if topic not in (topics.layout, topics.audit)]
     await _ensure(cluster, dict.fromkeys(others, homes))
-    await check_retention(cluster)
+    await check_settings(cluster)
     await _check_trimming(cluster)
     await _check_reading(cluster)
     return homes
@@ -61,7 +61,7 @@ async def _fix_layout(cluster: Cluster) -> int:
 
 async def _ensure(cluster: Cluster, wanted: dict[str, int]) -> None:
     """Create or grow topics. Users' own may have any number of partitions."""
-    topics, counts = cluster.topics, await cluster.partition_counts()
+    topics, counts = cluster.topics, await cluster.partition_counts(wanted)
     if missing := {topic: count for topic, count in wanted.items() if topic not in counts}:
         await _create(cluster, missing)
     least = {topic: 1 if topic in topics.kinds else count for topic, count in wanted.items()}
@@ -71,7 +71,7 @@ async def _ensure(cluster: Cluster, wanted: dict[str, int]) -> None:
     async with asyncio.timeout(30):
         while any(counts.get(topic, 0) < count for topic, count in least.items()):
             await asyncio.sleep(0.05)
-            counts = await cluster.partition_counts()
+            counts = await cluster.partition_counts(wanted)
 
 
 async def _grow(cluster: Cluster, topic: str, partitions: int) -> None:
@@ -86,7 +86,7 @@ async def _grow(cluster: Cluster, topic: str, partitions: int) -> None:
 async def _create(cluster: Cluster, partitions: dict[str, int]) -> None:
     brokers = len((await cluster.admin.describe_cluster())["brokers"])
     replicas = cluster.config.replication_factor or min(3, brokers)
-    settings = cluster.topics.settings()
+    settings = await allowed_settings(cluster, partitions, replicas)
     response = await cluster.admin.create_topics(
         [NewTopic(t, n, replicas, topic_configs=settings[t]) for t, n in partitions.items()]
     )
@@ -100,7 +100,7 @@ async def _create(cluster: Cluster, partitions: dict[str, int]) -> None:
             raise denial(f"access to the topic {topic}, or the right to create it")
         elif error is not errors.TopicAlreadyExistsError:
             raise UserError(f"cannot create the topic {topic}: {message or error.__name__}")
-    # They exist now, so asking by name creates none, and it tells a hidden one from a slow one.
+    # This tells a hidden one from a slow one.
     for described in await cluster.admin.describe_topics(list(partitions)):
         if errors.for_code(described["error_code"]) is errors.TopicAuthorizationFailedError:
             raise denial(f"access to the topic {described['topic']}")
@@ -110,7 +110,7 @@ async def _check_reading(cluster: Cluster) -> None:
     """Read nothing, to learn now and not at the first recovery whether the worker may."""
     topics = cluster.topics
     partitions = [TopicPartition(t, 0) for t in (topics.journal, topics.state, topics.forwarded)]
-    reader = committed_reader(cluster.options, fetch_max_wait_ms=0)
+    reader = Reader(cluster.options, fetch_max_wait_ms=0)
     try:
         await reader.start()
         reader.assign(partitions)

@@ -16,6 +16,7 @@ from aiokafka.protocol.admin import SaslHandShakeRequest
 from stream_agent.errors import UserError
 from stream_agent.kafka.channel import connect
 from stream_agent.kafka.connection import KAFKA_FAULTS, causes
+from stream_agent.kafka.tokens import TokenError
 
 _PATIENCE_MILLIS = 5000
 _FAULTS = (OSError, *KAFKA_FAULTS)
@@ -24,7 +25,10 @@ _ATTEMPTS = 3
 
 
 async def raise_if_refused(options: Mapping[str, Any]) -> None:
-    """Raise UserError if a bootstrap server refuses these connection options for good."""
+    """Raise UserError if a bootstrap server refuses these connection options for good.
+
+    Raise a KafkaError that says why, if no token can be had for now.
+    """
     servers = collect_hosts(options["bootstrap_servers"], randomize=False)
     verdicts = await asyncio.gather(
         *(why_refused(host, port, options) for host, port, _ in servers)
@@ -32,6 +36,8 @@ async def raise_if_refused(options: Mapping[str, Any]) -> None:
     for (host, port, _), verdict in zip(servers, verdicts, strict=True):
         if verdict:
             raise UserError(f"Kafka at {host}:{port} {verdict}")
+    if provider := options["sasl_oauth_token_provider"]:
+        await provider.token()
 
 
 async def why_refused(host: str, port: int, options: Mapping[str, Any]) -> str | None:
@@ -79,10 +85,16 @@ async def _login_refusal(
         (await connect(host, port, **login | {"request_timeout_ms": _PATIENCE_MILLIS})).close()
     except errors.SaslAuthenticationFailed:
         # The broker's own words could quote what it was sent.
+        if mechanism == "OAUTHBEARER":
+            return "refuses the OAUTHBEARER token; check its issuer, audience, scope and rights"
         return (
             f"refuses the {mechanism} login of {options['sasl_plain_username']!r}; "
             "check kafka.sasl_username and kafka.sasl_password"
         )
+    except errors.KafkaError as error:
+        if not isinstance(fault := error.__cause__, TokenError):
+            raise
+        return f"demands a token, but {fault}" if fault.lasting else None
     return None
 
 

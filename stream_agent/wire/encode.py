@@ -6,7 +6,7 @@ from msgspec import Struct
 from stream_agent.engine import limits
 from stream_agent.engine.events import Cause, Command, Decision
 from stream_agent.wire.messages import DecisionMessage, ReceiptMessage, iso_time
-from stream_agent.wire.records import SENDER_HEADER, Headers, Kind, Record, record_size
+from stream_agent.wire.records import SENDER_HEADER, CutRecord, Headers, Kind, Record, record_size
 
 HEADER_PREFIX = "stream-agent."
 _KEPT_BYTES = 16 * 1024
@@ -84,7 +84,7 @@ def rejected_record(rejection: Rejection) -> tuple[bytes | None, bytes | None, H
     }
     if (size := record_size(record)) > 3 * limits.RECORD_BYTES:
         key, value, headers = key and key[:_KEPT_BYTES], value and value[:_KEPT_BYTES], ()
-        notes["truncated"] = size
+        notes["truncated"] = size + (record.dropped if isinstance(record, CutRecord) else 0)
     ours = [(HEADER_PREFIX + name, str(note).encode()) for name, note in notes.items()]
     return key, value, [*headers, *ours]
 

@@ -49,6 +49,12 @@ class PlainRecord(Struct, frozen=True, array_like=True, gc=False):
     headers: Headers = ()
 
 
+class CutRecord(PlainRecord, frozen=True):
+    """The start of a record that was too large to hold. `dropped` counts the rest, in bytes."""
+
+    dropped: int = 0
+
+
 class Bundle(Struct, frozen=True):
     """Forwarded records of one kind. They keep their origin, in case their home rejects them."""
 

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from aiokafka import ConsumerRebalanceListener, TopicPartition
@@ -12,12 +12,7 @@ from aiokafka.errors import InvalidSessionTimeoutError, KafkaError, OffsetOutOfR
 from stream_agent.errors import ConfigError
 from stream_agent.kafka.cluster import Cluster
 from stream_agent.kafka.connection import KAFKA_FAULTS, raise_if_denied
-from stream_agent.kafka.internals import (
-    committed_reader,
-    has_broken_down,
-    has_lost_its_heartbeat,
-    request_rejoin,
-)
+from stream_agent.kafka.internals import Reader
 from stream_agent.wire.records import Record
 from stream_agent.worker.assignor import HomeAssignor
 
@@ -42,7 +37,7 @@ class Batch:
     cursor: Cursor
     start: int
     end: int
-    records: list[Record]
+    records: Sequence[Record]
     lost: bool = False
     """Kafka no longer has `start`, and `end` is the nearest offset that it has."""
 
@@ -55,7 +50,7 @@ class Intake:
         self._roll_called = time.monotonic()
         self._cursors: dict[TopicPartition, Cursor] = {}
         session = int(cluster.config.session_timeout_seconds * 1000)
-        self._consumer = committed_reader(
+        self._consumer = Reader(
             # A join waits, in one request, for the other members to commit and join too.
             cluster.options | {"request_timeout_ms": max(60_000, session) + 5000},
             group_id=cluster.config.app_id,
@@ -80,7 +75,7 @@ class Intake:
         self._consumer.subscribe(list(topics), listener=listener)
 
     def rejoin(self) -> None:
-        request_rejoin(self._consumer)
+        self._consumer.rejoin()
 
     def hold(self, sources: Iterable[TopicPartition]) -> None:
         """Fetch nothing from newly assigned partitions until their positions are recovered."""
@@ -117,9 +112,9 @@ class Intake:
             ) from None
         except KAFKA_FAULTS as error:
             raise_if_denied(error)
-            if has_broken_down(self._consumer):
+            if self._consumer.has_broken_down():
                 raise
-            if has_lost_its_heartbeat(self._consumer):
+            if self._consumer.has_lost_its_heartbeat():
                 self.rejoin()
             log.warning("Fetching failed, and will be tried again: %r", error)
             await asyncio.sleep(1)
@@ -127,7 +122,10 @@ class Intake:
 
     async def _poll(self) -> list[Batch]:
         try:
-            fetched = await self._consumer.getmany(timeout_ms=250, max_records=BATCH_RECORDS)
+            fetched = {
+                fetch.source: [record for chunk in fetch.chunks() for record in chunk]
+                for fetch in await self._consumer.fetches(0.25)
+            }
         except KAFKA_FAULTS as error:
             # The failed call may have moved past records, of any partition, that it never gave us.
             for source, cursor in self._cursors.items():
@@ -135,7 +133,7 @@ class Intake:
             if isinstance(error, OffsetOutOfRangeError):
                 return await self._skip_lost(*error.args[0])
             raise
-        if has_broken_down(self._consumer):
+        if self._consumer.has_broken_down():
             raise KafkaError("the consumer has stopped working")
         # Now and then even an empty batch goes out, to show if the one before it went astray.
         if roll_call := time.monotonic() - self._roll_called > _ROLL_CALL_SECONDS:

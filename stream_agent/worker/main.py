@@ -15,7 +15,6 @@ from stream_agent.engine.catalog import Catalog
 from stream_agent.errors import UserError
 from stream_agent.kafka.cluster import Cluster
 from stream_agent.kafka.connection import KAFKA_FAULTS, drop_echoes, raise_if_denied
-from stream_agent.kafka.internals import read_plain_records
 from stream_agent.kafka.provision import provision
 from stream_agent.kafka.refusal import raise_if_refused
 from stream_agent.kafka.tasks import end_tasks
@@ -42,7 +41,6 @@ def run_worker(config: Config) -> None:
     """Return after SIGTERM or SIGINT. Raise what stopped the worker otherwise."""
     configure_logging(config.log)
     disable_created_metrics()  # type: ignore[no-untyped-call]
-    read_plain_records()
     # A batch makes many short-lived objects and no cycles, so frequent collections find nothing.
     gc.freeze()
     gc.set_threshold(50_000, 20, 100)
@@ -112,6 +110,8 @@ class _Worker:
                 await raise_if_refused(cluster.options)
             except UserError as error:
                 self._fail(error)
+            except KAFKA_FAULTS as error:
+                log.warning("Cannot log in to Kafka: %s", error)
 
     async def _connect(self, resources: AsyncExitStack) -> Context:
         """Try until Kafka answers."""

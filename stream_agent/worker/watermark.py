@@ -30,13 +30,11 @@ class Watermark:
         self.time = now
 
     async def _partition_counts(self) -> dict[str, int]:
-        """By name, as this is asked often, and the cluster may have thousands of topics."""
-        counts = {}
-        for topic in await self._cluster.admin.describe_topics(self._cluster.topics.inputs):
-            if code := topic["error_code"]:
-                # A broker that has just started may not know it yet, and its backlog still counts.
-                raise errors.for_code(code)(topic["topic"])
-            counts[topic["topic"]] = len(topic["partitions"])
+        inputs = self._cluster.topics.inputs
+        counts = await self._cluster.partition_counts(inputs)
+        for topic in set(inputs) - counts.keys():
+            # A broker that has just started may not know it yet, and its backlog still counts.
+            raise errors.UnknownTopicOrPartitionError(topic)
         return counts
 
     async def _wait_for(self, partitions: Iterable[TopicPartition]) -> None:

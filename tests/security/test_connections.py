@@ -11,7 +11,7 @@ from confluent_kafka.admin import ScramMechanism, UserScramCredentialDeletion
 from stream_agent.client import Client
 from stream_agent.config import kafka_config
 from stream_agent.kafka.connection import connection_options
-from stream_agent.kafka.internals import committed_reader
+from stream_agent.kafka.internals import Reader
 from stream_agent.local.processes import LOOPBACK
 from tests.admin.support import wait_for
 from tests.security.acls import grant, rights_of
@@ -75,7 +75,7 @@ def test_a_tls_reader_stops_without_waiting_for_the_fetch_in_flight(app, secured
     options = connection_options(kafka_config(secured.tls(), {}))
 
     async def stops():
-        reader = committed_reader(options, fetch_max_wait_ms=29_000)
+        reader = Reader(options, fetch_max_wait_ms=29_000)
         await reader.start()
         reader.assign([partition])
         reader.seek(partition, 0)

@@ -19,44 +19,17 @@ from aiokafka import (
     errors,
 )
 from aiokafka.conn import AIOKafkaConnection
-from aiokafka.consumer import fetcher
 from aiokafka.protocol.admin import ApiVersionRequest
 from aiokafka.protocol.metadata import MetadataRequest
 from aiokafka.protocol.transaction import EndTxnRequest
-from aiokafka.record.default_records import _DefaultRecordBatchBuilderPy
-from aiokafka.record.util import calc_crc32c
 
 from stream_agent.kafka import internals
+from stream_agent.kafka.channel import Channel
 from stream_agent.kafka.connection import drop_echoes
 from stream_agent.local.processes import LOOPBACK
-from stream_agent.wire.records import PlainRecord
 from stream_agent.worker.app import build_app
 from stream_agent.worker.intake import Batch, Cursor
 from tests.support import topics
-
-TRANSACTIONAL, CONTROL = 0x10, 0x20
-ABORT = (struct.pack(">hh", 0, 0), b"")
-COMMIT = (struct.pack(">hh", 0, 1), b"")
-PRODUCER = 7
-
-
-def stored_batch(offset, records, flags=0, headers=()):
-    """A batch as the broker stores it. With no records, it is what compaction leaves of one."""
-    builder = _DefaultRecordBatchBuilderPy(2, 0, 0, PRODUCER, 0, 0, 2**20)
-    for delta, (key, value) in enumerate(records):
-        builder.append(delta, 0, key, value, list(headers))
-    batch = bytearray(builder.build().replace(b"key?", b"key\xff"))
-    struct.pack_into(">q", batch, 0, offset)
-    struct.pack_into(">h", batch, 21, flags)
-    struct.pack_into(">I", batch, 17, calc_crc32c(bytes(batch[21:])))
-    return bytes(batch)
-
-
-def read_committed(batches, start=0, aborted=()):
-    raw = fetcher.MemoryRecords(b"".join(batches))
-    source = TopicPartition("topic", 0)
-    records = fetcher.PartitionRecords(source, raw, aborted, start, None, None, True, 1)
-    return list(records), records.next_fetch_offset
 
 
 async def until(condition):
@@ -65,59 +38,10 @@ async def until(condition):
             await asyncio.sleep(0.01)
 
 
-def test_plain_records_hold_what_aiokafkas_own_do(monkeypatch):
-    batches = [stored_batch(3, [(b"k", b"v"), (None, None)], headers=[("trace", b"1")])]
-    own, _ = read_committed(batches)
-    # So that the patch is undone after the test.
-    monkeypatch.setattr(fetcher.PartitionRecords, "_consumer_record", None)
-    internals.read_plain_records()
-
-    assert read_committed(batches)[0] == [
-        PlainRecord(r.topic, r.partition, r.offset, r.timestamp, r.key, r.value, list(r.headers))
-        for r in own
-    ]
-    assert len(own) == 2
-
-
-def test_the_empty_marker_that_compaction_leaves_is_stepped_over():
-    records, position = read_committed(
-        [
-            stored_batch(0, [(b"k", b"kept")], TRANSACTIONAL),
-            stored_batch(1, [], TRANSACTIONAL | CONTROL),
-            stored_batch(2, [(b"k", b"aborted")], TRANSACTIONAL),
-            stored_batch(3, [ABORT], TRANSACTIONAL | CONTROL),
-            stored_batch(4, [(b"k", b"committed")], TRANSACTIONAL),
-            stored_batch(5, [COMMIT], TRANSACTIONAL | CONTROL),
-        ],
-        aborted=[(PRODUCER, 2)],
-    )
-    assert ([record.value for record in records], position) == ([b"kept", b"committed"], 6)
-
-
-@pytest.mark.parametrize("start", [0, 1])
-def test_reading_past_a_bad_header_key_repeats_nothing_and_still_hides_aborts(start):
-    two = [(b"k", b"v")] * 2
-    records, position = read_committed(
-        [
-            stored_batch(0, two),
-            stored_batch(2, two[:1], TRANSACTIONAL),
-            stored_batch(3, two, headers=[("key?", b"1")]),
-            stored_batch(5, two[:1], TRANSACTIONAL),
-            stored_batch(6, [ABORT], TRANSACTIONAL | CONTROL),
-            stored_batch(7, two[:1]),
-        ],
-        start,
-        aborted=[(PRODUCER, 2)],
-    )
-    assert [record.offset for record in records] == [n for n in (0, 1, 3, 4, 7) if n >= start]
-    assert records[-2].headers == (("key\N{REPLACEMENT CHARACTER}", b"1"),)
-    assert position == 8
-
-
 @pytest.mark.parametrize("turns", range(6))
 def test_a_request_just_after_a_reset_fails_as_on_any_broken_connection(turns):
     async def scenario(server):
-        connection = AIOKafkaConnection(*server.getsockname())
+        connection = Channel(*server.getsockname())
         connection._do_version_lookup = AsyncMock()
         await connection.connect()
         with server.accept()[0] as peer:
@@ -152,7 +76,7 @@ def topic(app):
 @asynccontextmanager
 async def member(app, topic):
     options = {"bootstrap_servers": app.bootstrap_servers}
-    consumer = internals.committed_reader(options, group_id=app.app_id)
+    consumer = internals.Reader(options, group_id=app.app_id)
     assignments = Assignments()
     consumer.subscribe([topic], listener=assignments)
     async with consumer:
@@ -164,7 +88,7 @@ def test_a_member_can_ask_for_a_rebalance(app, topic):
     async def scenario():
         async with member(app, topic) as (consumer, assignments):
             before = assignments.count
-            internals.request_rejoin(consumer)
+            consumer.rejoin()
             await until(lambda: assignments.count > before)
 
     asyncio.run(scenario())
@@ -178,16 +102,16 @@ def test_a_member_can_ask_for_a_rebalance(app, topic):
 def test_a_consumer_whose_task_has_ended_is_known_to_be_broken(app, topic, task_of):
     async def scenario():
         async with member(app, topic) as (consumer, _):
-            assert not internals.has_broken_down(consumer)
+            assert not consumer.has_broken_down()
             await until(lambda: not task_of(consumer).cancel())
-            assert internals.has_broken_down(consumer)
+            assert consumer.has_broken_down()
 
     asyncio.run(scenario())
 
 
 def test_stopping_a_reader_in_mid_retry_does_not_cancel_its_caller(app):
     async def scenario():
-        async with internals.committed_reader({"bootstrap_servers": app.bootstrap_servers}) as one:
+        async with internals.Reader({"bootstrap_servers": app.bootstrap_servers}) as one:
             await asyncio.sleep(0)
             one._fetcher._pending_tasks.add(asyncio.create_task(asyncio.Event().wait()))
         return one._client._sync_task
@@ -197,7 +121,7 @@ def test_stopping_a_reader_in_mid_retry_does_not_cancel_its_caller(app):
 
 @pytest.mark.parametrize("handler", [None, drop_echoes])
 def test_a_start_that_is_cancelled_logs_no_unclosed_connection(kafka, monkeypatch, caplog, handler):
-    def send(connection, request, send=AIOKafkaConnection.send):
+    def send(connection, request, *rest, send=AIOKafkaConnection.send):
         if isinstance(request, MetadataRequest):
             raise asyncio.CancelledError
         return send(connection, request)

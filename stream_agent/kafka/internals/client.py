@@ -1,0 +1,88 @@
+"""The connections and the metadata under every consumer, producer and admin client."""
+
+import asyncio
+import contextlib
+import random
+import time
+from collections.abc import Collection, Mapping
+from functools import partial
+from typing import Any
+
+import aiokafka.client
+from aiokafka import AIOKafkaClient
+from aiokafka.conn import CloseReason
+from aiokafka.protocol.metadata import MetadataRequest
+
+from stream_agent.kafka.channel import Channel, connect
+from stream_agent.kafka.connection import KAFKA_FAULTS
+
+_PATIENCE_SECONDS = 10
+_FAULTS = (OSError, *KAFKA_FAULTS)
+
+
+async def _connect(host: str, port: int, **options: Any) -> Channel:
+    """A client makes one connection at a time, so a silent address must not hold it for long."""
+    async with asyncio.timeout(_PATIENCE_SECONDS):
+        return await connect(host, port, **options)
+
+
+aiokafka.client.create_conn = _connect
+
+
+class _Client(AIOKafkaClient):  # type: ignore[misc]
+    login: dict[str, Any]
+    answered_at: dict[int, float]
+    """When a request last got an answer, by its API key."""
+
+    async def send(self, node: int, request: Any, **options: Any) -> Any:
+        answer = await super().send(node, request, **options)
+        self.answered_at[request.API_KEY] = time.monotonic()
+        return answer
+
+    async def _get_conn(self, node: int, *, group: Any = 0, **options: Any) -> Any:
+        """Replace a connection before its SASL session ends, when the broker would drop it."""
+        channel = self._conns.get((node, group))
+        if channel is not None and channel.renew_at < time.monotonic():
+            if unanswered := [answer for *_, answer in channel._requests]:
+                await asyncio.wait(unanswered)
+            channel.close(reason=CloseReason.IDLE_DROP)
+        return await super()._get_conn(node, group=group, **options)
+
+    async def _metadata_update(self, cluster: Any, topics: Collection[str]) -> bool:
+        """Ask about the topics in use only, and create none.
+
+        If no known broker answers, they may all have moved, so the bootstrap servers are next.
+        """
+        request = MetadataRequest(list(topics), allow_auto_topic_creation=False)
+        known = [partial(self.send, broker.nodeId) for broker in self.cluster.brokers()]
+        random.shuffle(known)
+        listed = [partial(self._ask_once, host, port) for host, port, _ in self.hosts]
+        for ask in known + listed:
+            with contextlib.suppress(*_FAULTS):
+                async with asyncio.timeout(_PATIENCE_SECONDS):
+                    metadata = await ask(request)
+                if metadata.brokers:
+                    cluster.update_metadata(metadata)
+                    self._leave_old_addresses()
+                    return True
+        return False
+
+    async def _ask_once(self, host: str, port: int, request: Any) -> Any:
+        channel = await connect(host, port, **self.login)
+        try:
+            return await channel.send(request)
+        finally:
+            channel.close()
+
+    def _leave_old_addresses(self) -> None:
+        for (node, _), channel in self._conns.items():
+            broker = self.cluster.broker_metadata(node)
+            if broker and (broker.host, broker.port) != (channel.host, channel.port):
+                channel.close(reason=CloseReason.IDLE_DROP)
+
+
+def mend(client: AIOKafkaClient, options: Mapping[str, Any]) -> None:
+    """Make a new client one of ours. aiokafka's classes build their own, and take no other."""
+    client.__class__ = _Client
+    client.login = {key: value for key, value in options.items() if key != "bootstrap_servers"}
+    client.answered_at = {}
