@@ -22,7 +22,7 @@ from mode import Service, ServiceT
 
 from stream_agent.worker import notices
 from stream_agent.worker.assignment import Assignment
-from stream_agent.worker.intake import Batch
+from stream_agent.worker.consumer import Batch
 from stream_agent.worker.settling import warn_if_unsettled
 from stream_agent.worker.trimming import trim
 
@@ -32,7 +32,7 @@ _TRIM_SECONDS = 30.0
 
 
 def build_app(assignment: Assignment, fail: Callable[[BaseException], None]) -> faust.App:
-    """The app around an assignment whose intake has started."""
+    """The app around an assignment whose consumer has started."""
     context = assignment.context
     app = _App(assignment, fail)
     inputs = app.topic(*context.cluster.topics.inputs, schema=_BatchSchema(), acks=False)
@@ -72,7 +72,7 @@ class _Membership(Service, ConsumerRebalanceListener):  # type: ignore[misc]
         self._app = app
 
     async def subscribe(self, topics: Iterable[str]) -> None:
-        self._app.assignment.context.intake.subscribe(topics, self)
+        self._app.assignment.context.consumer.subscribe(topics, self)
 
     def assignment(self) -> set[TP]:
         """Empty, so that Faust has no offsets of its own to commit or to watch."""
@@ -100,13 +100,13 @@ class _BatchConsumer(Consumer):
 
     async def getmany(self, timeout: float) -> AsyncIterator[tuple[TP, Message]]:
         try:
-            batches = await self.app.assignment.context.intake.fetch()
+            batches = await self.app.assignment.context.consumer.fetch()
         except Exception as error:
             self.app.fail(error)
             await self.sleep(timeout)
             return
         for batch in batches:
-            if self.app.assignment.context.intake.is_current(batch):
+            if self.app.assignment.context.consumer.is_current(batch):
                 message = self._wrap(batch)
                 yield message.tp, message
 

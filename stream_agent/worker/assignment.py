@@ -11,8 +11,8 @@ from aiokafka.errors import ProducerFenced
 from stream_agent.kafka.connection import KAFKA_FAULTS, raise_if_denied
 from stream_agent.kafka.tasks import end_tasks
 from stream_agent.store.ledger import Ledger
+from stream_agent.worker.consumer import Batch
 from stream_agent.worker.context import Context
-from stream_agent.worker.intake import Batch
 from stream_agent.worker.partition import Partition
 
 log = logging.getLogger(__name__)
@@ -48,7 +48,7 @@ class Assignment:
         parked, self._parked = self._parked, {}
         self.context.metrics.rebalances.inc()
         for number, inputs in homes.items():
-            self.context.intake.hold(inputs)
+            self.context.consumer.hold(inputs)
             if not self._stopped:
                 partition = self.partitions[number] = Partition(number, inputs, self.context)
                 self._tasks[number] = asyncio.create_task(self._run(partition, parked.get(number)))
@@ -75,7 +75,7 @@ class Assignment:
 
     async def deliver(self, batch: Batch) -> None:
         partition = self.partitions.get(batch.source.partition % self.context.partitions)
-        if partition is not None and self.context.intake.is_current(batch):
+        if partition is not None and self.context.consumer.is_current(batch):
             await partition.offer(batch)
 
     async def _run(self, partition: Partition, parked: Ledger | None) -> None:
@@ -96,4 +96,4 @@ class Assignment:
         log.warning("Dropped partition %d, to recover it: %s", partition.number, why)
         if self.partitions.get(partition.number) is partition:
             await asyncio.sleep(_REJOIN_PAUSE_SECONDS)
-            self.context.intake.rejoin()
+            self.context.consumer.rejoin()

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from stream_agent.config import Config
 from stream_agent.engine.catalog import Catalog
 from stream_agent.kafka.cluster import Cluster
-from stream_agent.worker.intake import Intake
+from stream_agent.worker.consumer import GroupConsumer
 from stream_agent.worker.metrics.pipeline import Metrics
 from stream_agent.worker.notices import Notices
 from stream_agent.worker.watermark import Watermark
@@ -19,7 +19,7 @@ class Context:
     cluster: Cluster
     partitions: int
     home_of: Callable[[str], int]
-    intake: Intake
+    consumer: GroupConsumer
     watermark: Watermark
     metrics: Metrics
     notices: Notices

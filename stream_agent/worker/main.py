@@ -21,8 +21,8 @@ from stream_agent.kafka.tasks import end_tasks
 from stream_agent.kafka.topics import home_finder
 from stream_agent.worker.app import build_app
 from stream_agent.worker.assignment import Assignment
+from stream_agent.worker.consumer import GroupConsumer
 from stream_agent.worker.context import Context
-from stream_agent.worker.intake import Intake
 from stream_agent.worker.logs import configure_logging
 from stream_agent.worker.metrics.partitions import register_gauges
 from stream_agent.worker.metrics.pipeline import Metrics
@@ -121,9 +121,9 @@ class _Worker:
                 async with AsyncExitStack() as attempt:
                     cluster = await attempt.enter_async_context(Cluster(config.kafka))
                     partitions = await provision(cluster)
-                    intake = Intake(cluster, partitions)
-                    attempt.push_async_callback(_leave, intake)
-                    await intake.start()
+                    consumer = GroupConsumer(cluster, partitions)
+                    attempt.push_async_callback(_leave, consumer)
+                    await consumer.start()
                     resources.push_async_exit(attempt.pop_all())
                 break
             except KAFKA_FAULTS as error:
@@ -137,13 +137,13 @@ class _Worker:
             cluster=cluster,
             partitions=partitions,
             home_of=home_finder(partitions),
-            intake=intake,
+            consumer=consumer,
             watermark=Watermark(cluster),
             metrics=self._metrics,
             notices=Notices(),
         )
 
 
-async def _leave(intake: Intake) -> None:
+async def _leave(consumer: GroupConsumer) -> None:
     with contextlib.suppress(*KAFKA_FAULTS):
-        await asyncio.wait_for(intake.stop(), _LEAVE_SECONDS)
+        await asyncio.wait_for(consumer.stop(), _LEAVE_SECONDS)

@@ -14,8 +14,8 @@ from stream_agent.store.ledger import Ledger
 from stream_agent.store.values import Position
 from stream_agent.wire.processor import Output, Processor
 from stream_agent.wire.records import unpack
+from stream_agent.worker.consumer import BATCH_RECORDS, Batch
 from stream_agent.worker.context import Context
-from stream_agent.worker.intake import BATCH_RECORDS, Batch
 
 log = logging.getLogger(__name__)
 
@@ -60,7 +60,7 @@ class Partition:
     def close(self) -> None:
         """Take no more input. What is not committed yet is left for the next owner to read."""
         self._closing = True
-        self._context.intake.drop(self.sources)
+        self._context.consumer.drop(self.sources)
         self._work.set()
         self._room.set()
 
@@ -79,7 +79,7 @@ class Partition:
     def lag(self) -> int:
         """Offsets of input that are not committed yet."""
         positions = {s: p.offset for s, p in self.ledger.positions.items()} if self.ledger else {}
-        ends = ((source, self._context.intake.end_of(source)) for source in self.sources)
+        ends = ((source, self._context.consumer.end_of(source)) for source in self.sources)
         return sum(max(0, end - positions.get(source, end)) for source, end in ends if end)
 
     def _weight(self, batch: Batch) -> int:
@@ -116,7 +116,7 @@ class Partition:
         experiments = len(ledger.roster.active)
         log.info("Partition %d is ready: %d experiments, %.2f s", self.number, experiments, seconds)
         for source in self.sources if not self._closing else ():
-            self._context.intake.follow(source, ledger.positions[source].offset)
+            self._context.consumer.follow(source, ledger.positions[source].offset)
 
     async def _wait_for_work(self, ledger: Ledger) -> bool:
         """Sleep until input comes or something is due. False once the partition is closing."""
@@ -148,13 +148,13 @@ class Partition:
             await self._commit(writer, ledger, out)
 
     def _take(self, batch: Batch, ledger: Ledger, processor: Processor, out: Output) -> None:
-        intake, topics = self._context.intake, self._context.cluster.topics
-        if not intake.is_current(batch):
+        consumer, topics = self._context.consumer, self._context.cluster.topics
+        if not consumer.is_current(batch):
             return
         position = ledger.positions[batch.source].offset
         if batch.start != position:
             log.warning("A batch of %s[%d] went astray, and is read again", *batch.source)
-            intake.follow(batch.source, position)
+            consumer.follow(batch.source, position)
             return
         if batch.lost:
             self._report_loss(batch)

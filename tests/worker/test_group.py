@@ -36,18 +36,18 @@ FREEZE_BEFORE_THE_COMMIT = """
 HEAR_NOTHING_ONCE_WOKEN = """
     import signal
     from aiokafka.consumer.group_coordinator import GroupCoordinator
-    from stream_agent.worker.intake import Intake
+    from stream_agent.worker.consumer import GroupConsumer
 
     async def heartbeat(coordinator, send=GroupCoordinator._do_heartbeat):
         return bool(deaf) or await send(coordinator)
 
-    def rejoin(intake, rejoin=Intake.rejoin):
+    def rejoin(consumer, rejoin=GroupConsumer.rejoin):
         deaf.clear()
-        rejoin(intake)
+        rejoin(consumer)
 
     deaf = []
     signal.signal(signal.SIGCONT, lambda *_: deaf.append(True))
-    GroupCoordinator._do_heartbeat, Intake.rejoin = heartbeat, rejoin
+    GroupCoordinator._do_heartbeat, GroupConsumer.rejoin = heartbeat, rejoin
 """
 FREEZE_BEFORE_THE_REPLAY = """
     import signal
@@ -62,14 +62,14 @@ FREEZE_BEFORE_THE_REPLAY = """
 """
 FREEZE_BEFORE_THE_FIRST_FETCH = """
     import signal
-    from stream_agent.worker.intake import Intake
+    from stream_agent.worker.consumer import GroupConsumer
 
-    def freeze_and_follow(intake, *arguments, follow=Intake.follow):
-        Intake.follow = follow
+    def freeze_and_follow(consumer, *arguments, follow=GroupConsumer.follow):
+        GroupConsumer.follow = follow
         signal.raise_signal(signal.SIGSTOP)
-        follow(intake, *arguments)
+        follow(consumer, *arguments)
 
-    Intake.follow = freeze_and_follow
+    GroupConsumer.follow = freeze_and_follow
 """
 
 

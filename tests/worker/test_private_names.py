@@ -28,7 +28,7 @@ from stream_agent.kafka.channel import Channel
 from stream_agent.kafka.connection import drop_echoes
 from stream_agent.local.processes import LOOPBACK
 from stream_agent.worker.app import build_app
-from stream_agent.worker.intake import Batch, Cursor
+from stream_agent.worker.consumer import Batch, Cursor
 from tests.support import topics
 
 
@@ -211,7 +211,7 @@ SOURCE = TopicPartition("input", 0)
 
 
 class StandIn:
-    """An assignment and its intake with no Kafka behind them, so that only Faust is on trial."""
+    """An assignment and its consumer with no Kafka behind them, so that only Faust is on trial."""
 
     def __init__(self):
         self.delivered, self.faults = [], []
@@ -219,7 +219,7 @@ class StandIn:
         self.fetches = asyncio.Queue()
         self.listener = None
         self.context = SimpleNamespace(
-            intake=self,
+            consumer=self,
             config=SimpleNamespace(kafka=SimpleNamespace(app_id="app")),
             cluster=SimpleNamespace(topics=SimpleNamespace(inputs=[SOURCE.topic])),
         )

@@ -42,7 +42,7 @@ class Batch:
     """Kafka no longer has `start`, and `end` is the nearest offset that it has."""
 
 
-class Intake:
+class GroupConsumer:
     """Fetches only the partitions that `follow` has been called for since the last rebalance."""
 
     def __init__(self, cluster: Cluster, partitions: int) -> None:
