@@ -83,7 +83,8 @@ def _plain(column: Sequence[str]) -> NDArray[np.float64] | None:
     """The values if every cell is empty or as a program writes it, which is quick to read."""
     if not "".join(column).encode().translate(None, b"0123456789.-+eE"):
         with suppress(ValueError):
-            values = np.array([cell or "nan" for cell in column], np.float64)
+            filled = column if all(column) else [cell or "nan" for cell in column]
+            values = np.fromiter(map(float, filled), np.float64, len(column))
             if not (np.abs(values) >= 1e100).any():
                 return values
     return None

@@ -5,7 +5,9 @@ import io
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
-from itertools import chain, islice
+from contextlib import contextmanager
+from functools import partial
+from itertools import accumulate, chain, islice
 from operator import itemgetter
 from pathlib import Path
 from typing import IO
@@ -20,7 +22,8 @@ MAX_BYTES = 50_000_000
 _SEPARATORS = "\t;|,"
 _SAMPLE_ROWS = 200
 _BLOCK_ROWS = 2000
-_LONGEST_LINE = 10_000_000
+_LONGEST_LINE = 50_000_000
+_LINE_END = re.compile(r"\r\n?|\n")
 _TOTAL = re.compile(r"(grand )?(totals?|sum|average|avg|mean):?", re.IGNORECASE)
 
 
@@ -77,8 +80,11 @@ class SheetReader:
     """
 
     def __init__(self, file: IO[bytes], encoding: str, names: Collection[str] = ()) -> None:
-        lines = _lines(file, encoding)
-        opening = list(islice(lines, _SAMPLE_ROWS))
+        self._encoding = encoding
+        with _decoding(encoding):
+            self._text = io.TextIOWrapper(file, encoding, newline="")
+            lines = iter(partial(self._text.readline, _LONGEST_LINE), "")
+            opening = list(islice(lines, _SAMPLE_ROWS))
         self.separator = _separator(opening)
         self._reader = csv.reader(
             chain(opening, lines), delimiter=self.separator, skipinitialspace=True
@@ -113,14 +119,16 @@ class SheetReader:
             raise UserError("it has a header but no rows")
 
     def _read(self) -> Block:
-        lines, rows, reader = [], [], self._reader
+        reader, done = self._reader, self._reader.line_num
         try:
-            for row in islice(reader, _BLOCK_ROWS):
-                rows.append(row)
-                lines.append(reader.line_num)
+            with _decoding(self._encoding):
+                rows = list(islice(reader, _BLOCK_ROWS))
         except csv.Error as error:
             raise UserError(f"line {reader.line_num}: {error}; is a quote left open?") from None
-        return Block(lines, rows)
+        if reader.line_num - done == len(rows):
+            return Block(range(done + 1, reader.line_num + 1), rows)
+        spans = (1 + len(_LINE_END.findall(" ".join(row))) for row in rows)
+        return Block([done + lines for lines in accumulate(spans)], rows)
 
     def _is_regular(self, block: Block) -> bool:
         """Whether no row needs a closer look. That holds for nearly all of a large file."""
@@ -144,14 +152,10 @@ class SheetReader:
         return Block([row.line for row in rows], cells)
 
 
-def _lines(file: IO[bytes], encoding: str) -> Iterator[str]:
+@contextmanager
+def _decoding(encoding: str) -> Iterator[None]:
     try:
-        text = io.TextIOWrapper(file, encoding, newline="")
-        while line := text.readline(_LONGEST_LINE):
-            if len(line) == _LONGEST_LINE:
-                raise UserError(f"a line is longer than {_LONGEST_LINE:,} characters")
-            yield line
-        text.detach()
+        yield
     except LookupError:
         raise UserError(f"no encoding is named {encoding!r}") from None
     except UnicodeError:

@@ -201,5 +201,8 @@ def test_replay_gives_a_verdict_and_intervals(save):
     path = save(large=cells[0].astype(int), small=cells[1].astype(int))
     found = figures("replay", path, "--policy", "best-fixed")
     assert found["winner"] == "large"
-    assert holds(found["arms"]["large"], 0.86, 0.07) and holds(found["arms"]["small"], 0.64, 0.08)
+    for arm, column in zip(found["arms"].values(), cells, strict=True):
+        textbook = 2 * 1.96 * column.std() / 1319**0.5
+        assert arm["mean"] == pytest.approx(column.mean())
+        assert textbook < arm["high"] - arm["low"] < 1.3 * textbook
     assert "small wins" in command("replay", path, "--policy", "best-fixed", "--goal", "minimize")

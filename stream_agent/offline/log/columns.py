@@ -64,11 +64,13 @@ class Clock:
         if isinstance(column, np.ndarray):
             return column
         if self.unread is None:
-            known = [cell for cell in dict.fromkeys(column) if not cells.is_lost(cell)]
-            moments = cells.to_moments(known)
+            known, moments = column, cells.to_moments(column)
+            if not moments:
+                known = [cell for cell in dict.fromkeys(column) if not cells.is_lost(cell)]
+                moments = cells.to_moments(known)
             if len(moments) == len(known):
-                self.has_dates |= bool(known) and not cells.is_number(known[0])
-                if len(known) == len(column):
+                self.has_dates |= any(cell[4:5] == "-" for cell in known[:1])
+                if known is column:
                     return np.array(moments)
                 found = dict(zip(known, moments, strict=True))
                 return np.array([found.get(cell, np.nan) for cell in column])

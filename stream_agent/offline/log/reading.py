@@ -123,9 +123,12 @@ class _Reader:
         if self._is_ours:
             totals = self._take_message_fields(batch, totals, kept, found)
         self._skip(kept, np.isnan(totals), "no reward")
-        arms = np.array(batch.columns[self._arm], object)
-        self._skip(kept, arms == "", "no arm")
-        found["picks"] = self._arms.read(np.where(kept, arms, "").tolist()), "h", np.nan
+        arms = batch.columns[self._arm]
+        if not kept.all():
+            arms = np.where(kept, np.array(arms, object), "").tolist()
+        picks = self._arms.read(arms)
+        self._skip(kept, picks == 0, "no arm")
+        found["picks"] = picks, "h", np.nan
         found["totals"] = totals, "d", np.nan
         if self._arms.is_full:
             raise UserError(
