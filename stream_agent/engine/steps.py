@@ -162,10 +162,9 @@ class OpenSteps:
             self._by_time = list(self)
         steps = self._by_time
         later = bisect_right(steps, time, key=lambda step: step.decision.time)
-        if not 0 < later < len(steps):
+        if not 0 < later < len(steps) or steps[later].decision.step not in self.by_number:
             return None
-        number = steps[later].decision.step - 1
-        return self.by_number.get(number)
+        return self.by_number.get(steps[later].decision.step - 1)
 
     # Storing
 

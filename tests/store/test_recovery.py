@@ -5,7 +5,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
+from stream_agent.engine.learner import PolicyState
 from stream_agent.errors import StateError
+from stream_agent.store.envelope import encode
 from tests.support.driver import ARM_POLICIES, BOX_POLICIES, Driver, any_policy, arms, box
 
 MIXED = (
@@ -13,9 +15,10 @@ MIXED = (
     + arms("step = { seconds = 2 }\nreward = { missing = 0 }", table="timed", policy="tracker")
     + arms("step = { on_request = true, grace_seconds = 5, max_open = 4 }", table="asked")
     + arms("idle_seconds = 6", table="p.*", policy="remix-ucb")
+    + arms("rollout = 0.8\nguard = { max_share = 0.6 }", table="split", policy="split")
     + box("step = { rewards = 2, grace_seconds = 3 }\nguard = { min_seconds = 1 }")
 )
-NAMES = ["counted", "timed", "asked", "p.1", "p.2", "e"]
+NAMES = ["counted", "timed", "asked", "p.1", "p.2", "split", "e"]
 
 
 @pytest.mark.parametrize("policy", ARM_POLICIES + BOX_POLICIES)
@@ -62,6 +65,22 @@ def test_a_crash_at_any_point_changes_no_decision(seed, crashes):
         return decisions, {name: driver.summary(name) for name in driver.ledger.roster.active}
 
     assert run(crashes) == run(set())
+
+
+@settings(derandomize=True, deadline=None, max_examples=8, database=None)
+@given(st.integers(0, 2**32))
+def test_what_is_stored_equals_what_is_in_memory_after_every_commit(seed):
+    def content(ledger):
+        experiments = ledger.roster.active.items()
+        images = {
+            name: (encode(e.image(PolicyState())), e.policy.snapshot()) for name, e in experiments
+        }
+        return images, ledger.roster.expired
+
+    driver, rng = Driver(MIXED), random.Random(seed)
+    for _ in range(60):
+        act(driver, rng)
+        assert content(driver.recovered()) == content(driver.ledger)
 
 
 def test_snapshots_let_the_journal_be_trimmed():
@@ -117,4 +136,15 @@ def test_damaged_or_newer_state_is_refused(harm, message):
     driver.play(5, lambda _: 1)
     harm(driver)
     with pytest.raises(StateError, match=message):
+        driver.crash()
+
+
+def test_a_lost_patch_is_damage():
+    driver = Driver(arms("step = { on_request = true }"))
+    driver.send("request", *({"request_id": number} for number in range(500)))
+    for number in range(500, 503):
+        driver.request(number)
+        driver.wait(6)
+    del driver.state[b"0 patch 0 experiment e"]
+    with pytest.raises(StateError, match="0 patches, not 2"):
         driver.crash()

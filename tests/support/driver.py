@@ -35,6 +35,7 @@ class Driver:
         list(ledger.adopt(Catalog(config.experiments), config.limits, lambda _: True, out))
         self.config, self.ledger, self.processor = config, ledger, Processor(ledger.roster)
         self.commit(out, whole=True)
+        return out
 
     def recovered(self, capacity=20_000):
         """Another ledger, from the topics as they are."""

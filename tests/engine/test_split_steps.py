@@ -1,0 +1,263 @@
+"""Split steps, under a policy that wishes what it is told to and notes what it is given."""
+
+import random
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from stream_agent.engine import allocation
+from stream_agent.engine.spec import GuardSpec
+from stream_agent.errors import ConfigError
+from stream_agent.policies.registry import policy_class
+from stream_agent.policies.weights import Split
+from tests.support.driver import Driver, arms
+
+WISH = {"a": 0.1, "b": 0.8, "c": 0.1}
+
+
+@pytest.fixture
+def seen(monkeypatch):
+    """The trials that the policy has observed."""
+    trials, kind = [], policy_class("split")
+    monkeypatch.setattr(kind, "observe", lambda _, more: trials.extend(more))
+    monkeypatch.setattr(
+        kind, "split", lambda _, eligible: Split(allocation.scaled(WISH, sorted(eligible or WISH)))
+    )
+    monkeypatch.setattr(kind, "jumped", lambda _, arm, count, total: count >= 5 and not total)
+    return trials
+
+
+def split(more=""):
+    return Driver(arms(more, policy="split"))
+
+
+def weights(driver):
+    return pytest.approx(list(driver.last["weights"].values()))
+
+
+def test_steps_last_a_second_by_default_and_arm_is_a_draw_from_the_weights(seen):
+    driver = split()
+    for _ in range(300):
+        driver.wait(1)
+    assert driver.last["step"] == 301
+    assert all(d["probability"] == pytest.approx(WISH[d["arm"]]) for d in driver.decisions)
+    assert 210 < [d["arm"] for d in driver.decisions].count("b") < 270
+
+
+@pytest.mark.parametrize(
+    ("keys", "expected"),
+    [
+        ("", [0.1, 0.8, 0.1]),
+        ('baseline = "a"\nrollout = 0', [1, 0, 0]),
+        ("baseline = { a = 0.7, b = 0.3 }\nrollout = 0.9", [0.16, 0.75, 0.09]),
+        ("rollout = 0", [1 / 3] * 3),
+        ("guard.max_share = { b = 0.6 }", [0.2, 0.6, 0.2]),
+        ("guard.min_share = { a = 0.55 }", [0.55, 0.4, 0.05]),
+    ],
+)
+def test_weights_are_what_servers_really_play(seen, keys, expected):
+    assert expected == weights(split(keys))
+
+
+def test_orders_act_on_the_weights_at_once_and_outlast_a_crash(seen):
+    driver = split('baseline = "a"')
+    driver.command("pause", arm="b")
+    assert weights(driver) == [0.5, 0, 0.5]
+    driver.command("rollout", share=0.5)
+    assert weights(driver) == [0.75, 0, 0.25]
+    driver.command("pin", arm="c", seconds=5)
+    assert (weights(driver), driver.last["reason"]) == ([0, 0, 1], "pinned")
+    driver.crash()
+    driver.wait(5)
+    driver.command("resume", arm="b")
+    assert weights(driver) == [0.55, 0.4, 0.05]
+    assert driver.summary()["rollout"] == 0.5
+    driver.crash(arms('baseline = "a"\nrollout = 0', policy="split"))
+    assert weights(driver) == [1, 0, 0]
+
+
+def test_rollout_is_refused_where_it_means_nothing():
+    assert "publishes weights" in Driver(arms()).command("rollout", share=0.5)
+    assert "needs a `share`" in split().command("rollout")
+    for keys in "rollout = 0.5", 'baseline = "a"', 'context = { size = "number" }':
+        with pytest.raises(ConfigError, match='policy = "split"'):
+            Driver(arms(keys))
+    for keys, fault in ('baseline = "z"', "not an arm"), ("baseline = { a = 0.5 }", "add up to"):
+        with pytest.raises(ConfigError, match=fault):
+            split(keys)
+
+
+@settings(derandomize=True, deadline=None, database=None)
+@given(st.integers(0, 2**32))
+def test_guards_hold_for_any_wish(seed):
+    rng, names = random.Random(seed), list("abcdefg")
+    wish = {arm: rng.choice([0, 1e-6, rng.random()]) for arm in names}
+    least = {arm: rng.choice([0, 0.14 * rng.random()]) for arm in names}
+    most = {arm: rng.uniform(0.15, 0.4) for arm in names}
+    found = allocation.within(
+        GuardSpec(least, most), lambda some: allocation.scaled(wish, some), names
+    )
+    assert sum(found.values()) == pytest.approx(1)
+    assert all(least[arm] - 1e-9 <= found[arm] <= most[arm] + 1e-9 for arm in names)
+
+
+def test_what_a_capped_leader_leaves_goes_to_the_next_best_and_not_to_the_probes():
+    def wish(some):
+        return {arm: 1 - 0.01 * (len(some) - 1) if arm == min(some) else 0.01 for arm in some}
+
+    found = allocation.within(GuardSpec(max_share={"a": 0.5}), wish, ["a", "b", "dead"])
+    assert found["dead"] < 0.02
+
+
+def test_rewards_and_tallies_of_any_arm_reach_the_policy_folded(seen):
+    driver = split("reward = { min = 0, max = 10, goal = 'minimize' }")
+    driver.send(
+        "reward",
+        {"step": 1, "arm": "a", "reward": 2},
+        {"step": "1", "arm": "a", "count": 3.0, "sum": 6, "sum_of_squares": 12},
+        {"step": 1, "arm": "b", "reward": 10, "probability": 0.3},
+        {"arm": "c", "count": 0, "sum": 1},
+    )
+    driver.wait(1)
+    found = [(t.arm, t.count, t.total, t.squares, t.probability) for t in seen]
+    expected = [("a", 4, 3.2, 2.56, 0.1), ("b", 1, 0, 0, 0.3), ("c", 0, -0.1, -0.1, 0.1)]
+    assert found == [pytest.approx(each) for each in expected]
+    assert (driver.summary()["rewards"], driver.summary()["mean_reward"]) == (5, 19 / 5)
+
+
+def test_a_late_reward_teaches_with_its_age(seen):
+    driver = split()
+    for _ in range(100):
+        driver.wait(1)
+    driver.reward(1, step=99, arm="a")
+    driver.reward(1, step=1, arm="b")
+    driver.send("reward", {"reward": 1, "arm": "c"}, time=driver.now - 60_000)
+    driver.wait(1)
+    assert [(t.age, t.probability) for t in seen] == [
+        (2, 0.1),
+        (100, None),
+        (pytest.approx(60, abs=1), None),
+    ]
+    assert (driver.summary()["rewards"], driver.summary()["late"]) == (3, 0)
+
+
+def test_a_reward_that_names_no_arm_is_for_the_one_that_was_drawn(seen):
+    driver = split()
+    driver.reward(1, step=1)
+    assert driver.summary()["arms"][driver.last["arm"]]["rewards"] == 1
+
+
+def test_traffic_that_ignores_the_weights_gets_its_real_shares(seen):
+    driver = split()
+    for counts in (100, 800, 100), (500, 100, 400):
+        driver.send(
+            "reward",
+            *({"arm": a, "count": n, "sum": 1} for a, n in zip("abc", counts, strict=True)),
+        )
+        driver.wait(1)
+    assert [t.probability for t in seen] == pytest.approx([0.1, 0.8, 0.1, 0.5, 0.1, 0.4])
+
+
+def test_eligible_arms_narrow_the_probability(seen):
+    driver = split()
+    driver.reward(1, arm="a", eligible=["c", "a", "removed"])
+    driver.wait(1)
+    assert (seen[0].probability, seen[0].eligible) == (0.5, ("a", "c"))
+
+
+@pytest.mark.parametrize(
+    ("fields", "cause", "words"),
+    [
+        ({"count": 10, "sum": 11}, "impossible", "cannot have a `sum` of 11"),
+        ({"count": 10, "sum": -1}, "impossible", "cannot have a `sum`"),
+        ({"count": 10, "sum": 5, "sum_of_squares": 6}, "impossible", "`sum_of_squares`"),
+        ({"count": 10, "sum": 5, "sum_of_squares": 2}, "impossible", "`sum_of_squares`"),
+        ({"count": 0, "sum": 1e9}, "impossible", "more than"),
+        ({"count": -1, "sum": 0}, "invalid", "count"),
+        ({"count": 1.5, "sum": 0}, "invalid", "count"),
+        ({"count": 3}, "invalid", "`sum`"),
+        ({"reward": 1, "probability": 0}, "impossible", "`probability`"),
+        ({"reward": 1, "probability": 1.2}, "impossible", "`probability`"),
+        ({"reward": 1, "probability": "high"}, "invalid", "probability"),
+        ({"reward": 1, "eligible": ["b"]}, "impossible", "`eligible`"),
+        ({"reward": 1, "context": {"size": "big"}}, "invalid", "context.size"),
+        ({"reward": 2}, "out_of_range", "outside"),
+        ({"reward": 1, "arm": "z"}, "unknown_arm", "'z'"),
+        ({"reward": 1, "step": 2}, "future_step", "step 2"),
+    ],
+)
+def test_what_cannot_be_is_rejected_with_its_cause_and_changes_nothing(fields, cause, words):
+    driver = split('context = { size = "number" }')
+    before = driver.summary()
+    driver.send("reward", {"arm": "a", "id": "x"} | fields)
+    assert (driver.rejections[0].cause, words in driver.rejections[0].message) == (cause, True)
+    assert driver.summary() == before
+
+
+def test_steps_of_one_arm_ignore_the_fields_of_split_steps():
+    driver = Driver(arms())
+    driver.reward(1, step=1.0, probability="high", context=[1], count=-4, eligible=7, sum="x")
+    assert (driver.rejections, driver.summary()["rewards"]) == ([], 1)
+    driver.send("reward", {"arm": "a", "count": 2, "sum": 1})
+    assert "split" in driver.rejections[0].message
+
+
+def test_a_tally_with_an_id_counts_once():
+    driver = split()
+    driver.send("reward", *[{"arm": "a", "count": 7, "sum": 1, "id": "batch-1"}] * 2)
+    assert (driver.summary()["rewards"], driver.summary()["duplicates"]) == (7, 7)
+
+
+def test_a_jump_ends_a_timed_step_early_even_after_many_good_results(seen):
+    driver = split("step = { seconds = 60 }")
+    driver.send("reward", {"arm": "b", "count": 5000, "sum": 4900})
+    driver.wait(30)
+    assert driver.last["step"] == 1
+    driver.send("reward", *[{"arm": "b", "reward": 0}] * 5)
+    assert driver.last["step"] == 2
+
+
+def test_counted_steps_count_trials_whichever_step_they_name(seen):
+    driver = split("step = { rewards = 100 }")
+    for _ in range(5):
+        driver.send("reward", {"step": 1, "arm": "a", "count": 50, "sum": 1})
+    assert driver.last["step"] == 3
+
+
+def test_requests_get_a_draw_of_their_own_and_silence_can_count(seen):
+    driver = split("step = { on_request = true, grace_seconds = 2 }\nreward = { missing = 0 }")
+    answers = [driver.request(number, eligible=["a", "c"]) for number in range(3)]
+    assert {(each["arm"] in "ac", each["probability"]) for each in answers} == {(True, 0.5)}
+    driver.send("reward", {"request_id": "0", "discard": True})
+    driver.wait(1.5)
+    driver.reward(1, request_id="2")
+    driver.wait(1)
+    driver.request("next")
+    assert sorted((t.total, t.arm, t.probability, t.eligible) for t in seen) == [
+        (0, answers[1]["arm"], 0.5, ("a", "c")),
+        (1, answers[2]["arm"], 0.5, ("a", "c")),
+    ]
+    assert (driver.summary()["discarded"], driver.summary()["missing"]) == (1, 1)
+
+
+def test_arms_come_and_go_with_results_pending():
+    driver = split()
+    driver.send("reward", *({"arm": arm, "count": 10, "sum": 5} for arm in "abc"))
+    driver.crash(arms(names=["d", "b", "a"], policy="split"))
+    assert list(driver.last["weights"]) == ["d", "b", "a"]
+    assert driver.pulls() == {"d": 0, "b": 10, "a": 10}
+
+
+def test_shadow_mode_says_what_a_rollout_would_have_earned():
+    driver, rng = (
+        split("rollout = 0\nreward = { min = 0, max = 100, goal = 'minimize' }"),
+        random.Random(0),
+    )
+    for _ in range(400):
+        costs = {arm: cost + rng.gauss(0, 1) for arm, cost in zip("abc", (20, 50, 80), strict=True)}
+        driver.send("reward", *({"arm": a, "count": 30, "sum": 30 * c} for a, c in costs.items()))
+        driver.wait(1)
+    summary = driver.summary()
+    assert summary["gain"]["low"] <= 1e-9 and summary["gain"]["high"] >= -1e-9
+    assert 20 < summary["projected_gain"]["low"] < summary["projected_gain"]["high"] < 35

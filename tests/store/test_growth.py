@@ -1,0 +1,40 @@
+"""What is written grows with what changed."""
+
+from tests.support.driver import Driver, arms
+
+ASKED = arms("step = { on_request = true, grace_seconds = 1 }")
+
+
+def with_requests(count):
+    driver = Driver(ASKED)
+    driver.send("request", *({"request_id": f"old-{number}"} for number in range(count)))
+    driver.wait(2)
+    driver.wait(6)
+    driver.written = 0
+    return driver
+
+
+def trickle(driver, seconds):
+    for _ in range(seconds):
+        driver.reward(1, step=driver.request(driver.now)["step"], id=str(driver.now))
+        driver.wait(1)
+
+
+def test_a_large_experiment_writes_little_more_than_a_small_one():
+    small, large = with_requests(10), with_requests(10_000)
+    trickle(small, 30)
+    trickle(large, 30)
+    assert large.summary()["state_bytes"] > 500_000
+    assert large.written < 2 * small.written < 200_000
+
+
+def test_patches_give_way_to_a_snapshot_and_the_state_topic_stays_bounded():
+    driver = with_requests(100)
+    for _ in range(8):
+        trickle(driver, 25)
+        stored = sum(map(len, driver.state.values()))
+        assert stored < 2.5 * driver.summary()["state_bytes"]
+    before = driver.summary()
+    driver.crash()
+    assert driver.summary() == before
+    assert driver.request("old-7")["step"] == 8
