@@ -27,7 +27,7 @@ from stream_agent.config import kafka_config
 from stream_agent.errors import UserError
 from stream_agent.kafka.connection import TokenProvider, connection_options
 from stream_agent.kafka.topics import Topics
-from stream_agent.wire.messages import Name
+from stream_agent.wire.messages import Name, RequestMessage
 
 _MOST_UNSENT_REQUESTS = 100_000
 _WARNING_SECONDS = 60
@@ -213,8 +213,9 @@ class AsyncClient:
         name = new_id() if request_id is None else arguments.id_text(request_id, "request_id")
         arms = None if eligible is None else arguments.eligible_arms(eligible, default)
         values = None if context is None else arguments.context_values(context)
-        fields = {"request_id": name, "experiment": experiment, "eligible": arms, "context": values}
-        value = encode({field: given for field, given in fields.items() if given})
+        value = encode(
+            RequestMessage(name, experiment, list(arms) if arms else None, values or None)
+        )
         self._run()
         is_down = self._is_closed or self._link.fault
         answer = None if is_down else await self._requests.ask(experiment, name, value, timeout)

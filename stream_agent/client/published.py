@@ -2,10 +2,11 @@
 
 import math
 import time
-from collections.abc import Callable, Mapping
+from bisect import bisect_right
+from collections.abc import Callable
 from datetime import datetime
-from functools import cached_property
-from typing import Annotated, Any
+from itertools import accumulate
+from typing import Annotated, Any, Generic, TypeVar
 
 import msgspec
 from msgspec import Meta, Struct
@@ -19,6 +20,18 @@ from stream_agent.wire.messages import ArmValue
 _OVERDUE_SECONDS, _OVERDUE_SHARE = 5.0, 0.1
 
 Share = Annotated[float, Meta(ge=0, le=1)]
+T = TypeVar("T")
+
+
+class _Once(Generic[T]):
+    """`cached_property` without its lock of Python 3.11, which a fork can leave held."""
+
+    def __init__(self, compute: Callable[[Any], T]) -> None:
+        self._compute = compute
+
+    def __get__(self, owner: object, _: type) -> T:
+        value = vars(owner)[self._compute.__name__] = self._compute(owner)
+        return value
 
 
 class _Probe(Struct, gc=False):
@@ -77,8 +90,13 @@ class Published(Struct, dict=True):
         if self.weights is None:
             decision = self._fallback if is_overdue else self._probe_or_arm(luck, key)
             return decision if eligible is None or decision.arm in eligible else None
-        weights: Mapping[str, float] = self.weights
-        eligible = self.known(eligible)
+        if eligible is None and context is None:
+            if key is None:
+                edges, decisions = self._wheel
+                return decisions[bisect_right(edges, luck())]
+            drawn = draw_for_key(self.weights, self.experiment, key)
+            return drawn and self._plain[drawn[0]]
+        weights, eligible = self.weights, self.known(eligible)
         if context and self._model is not None:
             weights = self._model.probabilities(context, eligible)
         elif eligible is not None:
@@ -87,13 +105,30 @@ class Published(Struct, dict=True):
             drawn = draw(weights, luck())
         else:
             drawn = draw_for_key(weights, self.experiment, key)
-        if drawn is None:
-            return None
-        arm, probability = drawn
-        # The leader is the waiting arm, and the other weights are its probes.
-        is_probe = self.reason != "pinned" and arm != self.best
-        reason = "explore" if is_probe else "waiting" if self.reason == "explore" else self.reason
-        return self._with(arm, probability, reason, eligible, context)
+        return drawn and self._with(*drawn, self._reason_for(drawn[0]), eligible, context)
+
+    def _reason_for(self, arm: str) -> str:
+        """The leader is the waiting arm, and the other weights are its probes."""
+        if self.reason == "pinned":
+            return "pinned"
+        return "waiting" if arm == self.best else "explore"
+
+    @_Once
+    def _plain(self) -> dict[str, Decision[Any]]:
+        """Each arm's decision for a request with no eligible arms or context of its own."""
+        weights = self.weights or {}
+        total = sum(weights.values())
+        return {
+            arm: self._with(arm, weight / total, self._reason_for(arm))
+            for arm, weight in weights.items()
+            if weight
+        }
+
+    @_Once
+    def _wheel(self) -> tuple[list[float], list[Decision[Any] | None]]:
+        """Where in [0, 1) each of those but the first begins, for the commonest call."""
+        edges = accumulate(decision.probability or 0.0 for decision in self._plain.values())
+        return list(edges)[:-1], [*self._plain.values()] or [None]
 
     def _probe_or_arm(self, luck: Callable[[], float], key: str | None) -> Decision[Any]:
         if (probe := self.probe) is None:
@@ -103,18 +138,18 @@ class Published(Struct, dict=True):
             return self._with(probe.arm, probe.share, "explore")
         return self._with(self.arm, 1 - probe.share, self.reason)
 
-    @cached_property
+    @_Once
     def _whole(self) -> Decision[Any]:
         return self.answer()
 
-    @cached_property
+    @_Once
     def _fallback(self) -> Decision[Any]:
         """An operator's pin stands. A probe was never meant to last."""
         if self.reason == "pinned" or (self.arm == self.best and self.probe is None):
             return self._whole
         return self._with(self.best, 1.0, "waiting" if self.arm == self.best else "overdue")
 
-    @cached_property
+    @_Once
     def _model(self) -> Model | None:
         """Read only when a caller gives a context, because it can be large."""
         try:

@@ -8,32 +8,14 @@ from collections.abc import Hashable
 from functools import partial
 from typing import Any
 
-from msgspec import Struct
-
 from stream_agent.client.cache import DecisionCache
-from stream_agent.client.decision import Context, Decision, encode
+from stream_agent.client.decision import Decision, encode
 from stream_agent.client.link import Link
 from stream_agent.client.outbox import Message, Outbox
+from stream_agent.wire.messages import RewardMessage
 
 _MOST_STARTERS = 1000
 _STARTER_SECONDS = 1
-
-
-class _Value(Struct, omit_defaults=True, gc=False):
-    """A reward message, a tally or a discard."""
-
-    experiment: str
-    step: int | None = None
-    arm: Any = None
-    reward: float | None = None
-    id: str | None = None
-    probability: float | None = None
-    eligible: list[str] | None = None
-    context: Context | None = None
-    count: int | None = None
-    sum: float | None = None
-    sum_of_squares: float | None = None
-    discard: bool = False
 
 
 class Rewards:
@@ -122,16 +104,15 @@ def new_id() -> str:
 
 def one_arm_value(decision: Decision[Any], reward: float | None, name: str | None) -> bytes:
     """It always has an id, by which a worker that knows no sender's number tells a repeat."""
-    value = _Value(decision.experiment, decision.step, decision.arm, reward, name or new_id())
-    value.discard = reward is None
-    return encode(value)
+    played = decision.experiment, decision.step, decision.arm
+    return encode(RewardMessage(reward, *played, name or new_id(), discard=reward is None))
 
 
 def split_value(
     decision: Decision[Any], reward: float | None, name: str | None, count: int = 1
 ) -> bytes:
     """One reward, or a tally of `count` equal ones."""
-    value = _Value(decision.experiment, decision.step, decision.arm, reward, name)
+    value = RewardMessage(reward, decision.experiment, decision.step, decision.arm, name)
     value.probability, value.context = decision.probability, decision.context or None
     value.eligible = None if decision.eligible is None else sorted(set(decision.eligible))
     if reward is None:
