@@ -4,6 +4,9 @@ import com.fasterxml.jackson.databind.node.ObjectNode;
 import java.io.IOException;
 import java.lang.System.Logger.Level;
 import java.time.Duration;
+import java.time.Instant;
+import java.time.format.DateTimeParseException;
+import java.util.Collection;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
@@ -24,13 +27,10 @@ import org.apache.kafka.common.serialization.StringSerializer;
 
 /** Follows an app's decisions and reports rewards. Threads may share it. */
 public final class AgentClient implements AutoCloseable {
-    /** {@code arm} is a string for named arms, and an object for parameters. */
-    public record Decision(String experiment, long step, JsonNode arm) {}
-
     private static final System.Logger LOG = System.getLogger("stream-agent");
     private static final ObjectMapper JSON = new ObjectMapper();
 
-    private final Map<String, Decision> newest = new ConcurrentHashMap<>();
+    private final Map<String, Step> newest = new ConcurrentHashMap<>();
     private final KafkaConsumer<String, String> consumer;
     private final KafkaProducer<String, String> producer;
     private final String rewardsTopic;
@@ -61,16 +61,33 @@ public final class AgentClient implements AutoCloseable {
     }
 
     /** What to play now, from memory. */
-    public Optional<Decision> decision(String experiment) {
-        return Optional.ofNullable(newest.get(experiment));
+    public Optional<Step.Decision> decision(String experiment) {
+        return decision(experiment, null, null, null);
+    }
+
+    /** The same for one request's key, eligible arms and context, each of which may be null. */
+    public Optional<Step.Decision> decision(
+            String experiment, String key, Collection<String> eligible, Map<String, ?> context) {
+        JsonNode features = context == null ? null : JSON.valueToTree(context);
+        return Optional.ofNullable(newest.get(experiment))
+                .flatMap(step -> step.play(key, eligible, features));
     }
 
     /** Reports what came of a decision. Rewards with the same id count once. */
-    public void reward(Decision decision, double reward, String id) {
-        ObjectNode value = JSON.createObjectNode()
-                .put("step", decision.step())
-                .put("reward", reward)
-                .put("id", id);
+    public void reward(Step.Decision decision, double reward, String id) {
+        send(decision, JSON.createObjectNode().put("reward", reward).put("id", id));
+    }
+
+    /** Reports that a decision failed through the caller's own fault, so no arm is blamed. */
+    public void discard(Step.Decision decision) {
+        send(decision, JSON.createObjectNode().put("discard", true));
+    }
+
+    private void send(Step.Decision decision, ObjectNode value) {
+        if (decision.report() == null) {
+            return;
+        }
+        value.setAll(decision.report());
         // The key names the experiment, and Java's partitioner takes it straight to its worker.
         var record = new ProducerRecord<>(rewardsTopic, decision.experiment(), value.toString());
         sender.execute(() -> producer.send(record, (written, error) -> {
@@ -99,32 +116,36 @@ public final class AgentClient implements AutoCloseable {
         consumer.assign(partitions);
         Map<TopicPartition, Long> ends = consumer.endOffsets(partitions);
         while (partitions.stream().anyMatch(each -> consumer.position(each) < ends.get(each))) {
-            poll();
+            poll(false);
         }
     }
 
     private void follow() {
         try (consumer) {
             while (true) {
-                poll();
+                poll(true);
             }
         } catch (WakeupException closing) {
             LOG.log(Level.DEBUG, "Closed");
         }
     }
 
-    private void poll() {
+    private void poll(boolean isLive) {
         for (ConsumerRecord<String, String> record : consumer.poll(Duration.ofMillis(100))) {
+            if (record.value() == null) {
+                newest.remove(String.valueOf(record.key())); // The experiment has expired.
+                continue;
+            }
             try {
-                JsonNode value = JSON.readTree(String.valueOf(record.value()));
+                JsonNode value = JSON.readTree(record.value());
                 // A request's decision is for that request alone.
                 if (value.has("step") && !value.has("request_id")) {
-                    String experiment = value.path("experiment").asText();
-                    long step = value.get("step").asLong();
-                    newest.put(experiment, new Decision(experiment, step, value.get("arm")));
+                    // A step that is read as it begins is timed by this machine's clock alone.
+                    Instant began = isLive ? Instant.now() : Instant.parse(value.path("time").asText());
+                    newest.put(value.path("experiment").asText(), new Step(value, began));
                 }
-            } catch (IOException error) {
-                LOG.log(Level.WARNING, "Skipped a record that is not JSON", error);
+            } catch (IOException | DateTimeParseException error) {
+                LOG.log(Level.WARNING, "Skipped a record that is no decision", error);
             }
         }
     }

@@ -10,7 +10,8 @@ public final class Checkout {
         Map<String, Integer> payments = new TreeMap<>();
         try (var agent = new AgentClient(Map.of("bootstrap.servers", arguments[0]), arguments[1])) {
             for (int payment = 0; payment < 200; payment++) {
-                var decision = agent.decision("gateway");
+                String customer = "customer-" + random.nextInt(1000);
+                var decision = agent.decision("gateway", customer, null, null);
                 String gateway = decision.map(made -> made.arm().asText()).orElse("adyen");
 
                 Thread.sleep(10); // Charge a card through the gateway.
