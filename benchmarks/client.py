@@ -4,9 +4,11 @@ python -m benchmarks.client [BOOTSTRAP_SERVERS]
 """
 
 import json
+import random
 import sys
 import tempfile
 import time
+from collections import deque
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from functools import partial
@@ -15,14 +17,19 @@ from statistics import median
 
 from confluent_kafka import OFFSET_BEGINNING, OFFSET_END, Consumer, TopicPartition
 
-from stream_agent.client import Client
+from stream_agent.client import Client, Decision
 from stream_agent.local.broker import Broker
 from tests.support.deployment import Deployment
 
 CALLS, ROUND_TRIPS, HISTORY = 50_000, 50, 500_000
+THREE = ["a", "b", "c"]
 EXPERIMENTS = """
 [experiments.quiet]
 arms = ["a", "b"]
+step = { seconds = 3600 }
+[experiments.shared]
+arms = ["a", "b", "c", "d", "e"]
+policy = "split"
 step = { seconds = 3600 }
 [experiments.asked]
 arms = ["a", "b"]
@@ -48,15 +55,19 @@ def read_until(reader: Consumer, text: str) -> None:
 
 
 def calls(app: Deployment, client: Client) -> None:
-    decision, producer, topic = client.decision("quiet", "a"), app.producer(), app.topic("rewards")
+    producer, topic = app.producer(), app.topic("rewards")
+    one_arm = client.decision("quiet", "a")
+    weights = client.next_decision("shared", "a", timeout=60).weights or {}
+    arms, shares = list(weights), list(weights.values())
+    keys = [f"customer-{number}" for number in range(CALLS)]
+    drawn = [(client.decision("shared", "a"), random.random() < 0.9) for _ in keys]
 
-    def decide() -> None:
-        for _ in range(CALLS):
-            client.decision("quiet", "a")
+    def each(call: Callable[[str], object]) -> Callable[[], None]:
+        return lambda: deque(map(call, keys), maxlen=0).clear()
 
-    def reward() -> None:
-        for _ in range(CALLS):
-            client.reward(decision, 1)
+    def reward(results: list[tuple[Decision[str], bool]]) -> None:
+        for decision, value in results:
+            client.reward(decision, value)
         assert client.flush(600)
 
     def reward_by_hand() -> None:
@@ -64,8 +75,19 @@ def calls(app: Deployment, client: Client) -> None:
             producer.produce(topic, json.dumps({"step": 1, "reward": 1, "id": number}), "quiet")
         producer.flush()
 
-    for name, work in ("decision", decide), ("reward", reward), ("reward, peer", reward_by_hand):
-        print(f"{name}: {seconds(work, time.process_time) / CALLS * 1e6:.1f} µs of CPU")
+    works = {
+        "decision, one arm": each(lambda _: client.decision("quiet", "a")),
+        "decision, five weights": each(lambda _: client.decision("shared", "a")),
+        "decision, by key": each(lambda key: client.decision("shared", "a", key=key)),
+        "decision, three eligible": each(lambda _: client.decision("shared", "a", eligible=THREE)),
+        "decision, peer (random.choices)": each(lambda _: random.choices(arms, shares)),
+        "reward, one arm": partial(reward, [(one_arm, True)] * CALLS),
+        "reward, folded": partial(reward, drawn),
+        "reward, peer": reward_by_hand,
+    }
+    for name, work in works.items():
+        took = median(seconds(work, time.process_time) for _ in range(3))
+        print(f"{name}: {took / CALLS * 1e6:.1f} µs of CPU")
 
 
 def round_trips(app: Deployment, client: Client) -> None:

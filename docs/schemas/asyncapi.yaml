@@ -24,6 +24,15 @@ channels:
             key:
               type: string
               description: The experiment's name.
+        headers:
+          type: object
+          properties:
+            stream-agent.sender:
+              type: string
+              pattern: ^[!-~]{1,64} [0-9]+$
+              description: The sender's name, and a number that grows within each
+                partition. A record whose number is not above that sender's last is
+                a duplicate.
   requests:
     address: '{app}.requests'
     parameters:
@@ -66,6 +75,7 @@ channels:
             key:
               type: string
               description: The experiment's name.
+        summary: A record with no value says that its experiment has expired.
   audit:
     address: '{app}.audit'
     parameters:
@@ -123,6 +133,8 @@ channels:
               - not_on_request
               - no_eligible_arm
               - refused
+              - impossible
+              - fault
             stream-agent.exception.message:
               type: string
               description: The same in plain words.

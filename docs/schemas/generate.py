@@ -1,4 +1,4 @@
-"""Writes the JSON Schemas and the AsyncAPI document beside this file, from the message types."""
+"""Writes the JSON Schemas, and the AsyncAPI and OpenAPI documents, from the message types."""
 
 import json
 from pathlib import Path
@@ -10,6 +10,7 @@ import yaml
 from stream_agent.config import KafkaConfig
 from stream_agent.engine.events import Cause
 from stream_agent.kafka.topics import Topics
+from stream_agent.serve import openapi
 from stream_agent.wire import messages
 from stream_agent.wire.encode import HEADER_PREFIX
 
@@ -23,7 +24,17 @@ FIELDS = {
     "reward": "A finite number in the configured range, true or false, or a number in a string.",
     "id": "The sender's own name for this message.",
     "request_id": "The name of a request, which its decision repeats.",
-    "eligible": "The only arms that the decision may name.",
+    "eligible": "The only arms that the request can use.",
+    "discard": "True if the decision was not played, or failed through the sender's own fault.",
+    "context": "The request's value of each feature.",
+    "count": "The number of trials in a tally. With 0, `sum` adds to trials reported earlier.",
+    "sum": "The sum of a tally's rewards.",
+    "sum_of_squares": "The sum of their squares, if it is known.",
+    "weights": "Each arm's share of the traffic. They add up to 1, and `arm` is drawn from them.",
+    "estimates": "The reward that each arm is expected to give now.",
+    "model": "What gives the arms' probabilities for a request's context.",
+    "probe": "A setting that is being tried on a share of the traffic, while the rest plays `arm`.",
+    "share": "For `rollout`, the share of the traffic that the policy steers.",
     "command": "The order.",
     "seconds": "How long a pin lasts. Without it, until `unpin`.",
     "by": "Who gave the order, by their own word.",
@@ -35,6 +46,8 @@ FIELDS = {
     "status": "Whether the order took effect.",
     "message": "Why the order was refused.",
 }
+
+OWN_FIELDS = {("decision", "seconds"): "The planned length of a timed step."}
 
 
 class Kind(NamedTuple):
@@ -78,6 +91,12 @@ KINDS = {
     ),
 }
 
+REWARD_FORMS = [
+    {"required": ["reward"], "properties": {"reward": {"not": {"type": "null"}}}},
+    {"required": ["count", "sum"]},
+    {"required": ["discard"], "properties": {"discard": {"const": True}}},
+]
+
 REJECTION_HEADERS: dict[str, dict[str, Any]] = {
     "topic": {"description": "The topic that the record came from."},
     "partition": {"description": "Its partition there."},
@@ -88,13 +107,28 @@ REJECTION_HEADERS: dict[str, dict[str, Any]] = {
     "truncated": {"description": "Its size in bytes, if only its start was kept."},
 }
 
+SENDER = {
+    "type": "string",
+    "pattern": "^[!-~]{1,64} [0-9]+$",
+    "description": "The sender's name, and a number that grows within each partition. "
+    "A record whose number is not above that sender's last is a duplicate.",
+}
+MESSAGE_NOTES: dict[str, dict[str, Any]] = {
+    "reward": {"headers": {"type": "object", "properties": {f"{HEADER_PREFIX}sender": SENDER}}},
+    "decision": {"summary": "A record with no value says that its experiment has expired."},
+}
+
 
 def json_schema(name: str) -> dict[str, Any]:
     kind = KINDS[name]
-    _, components = msgspec.json.schema_components([kind.type])
+    _, components = msgspec.json.schema_components([kind.type], ref_template="#/definitions/{name}")
     schema: dict[str, Any] = components[kind.type.__name__]
     for field, rules in schema["properties"].items():
-        rules["description"] = FIELDS[field]
+        rules["description"] = OWN_FIELDS.get((name, field)) or FIELDS[field]
+    if nested := {title: part for title, part in components.items() if part is not schema}:
+        schema["definitions"] = nested
+    if name == "reward":
+        schema["anyOf"] = REWARD_FORMS
     # Draft 7 is the one that AsyncAPI 3 takes.
     head = {"$schema": "http://json-schema.org/draft-07/schema#"}
     return head | schema | {"title": name.title(), "examples": [msgspec.to_builtins(kind.example)]}
@@ -135,7 +169,8 @@ def asyncapi() -> dict[str, Any]:
 
 def _message(name: str) -> dict[str, Any]:
     key = {"type": "string", "description": "The experiment's name."}
-    return {"payload": {"$ref": f"{name}.json"}, "bindings": {"kafka": {"key": key}}}
+    message = {"payload": {"$ref": f"{name}.json"}, "bindings": {"kafka": {"key": key}}}
+    return message | MESSAGE_NOTES.get(name, {})
 
 
 def _rejection() -> dict[str, Any]:
@@ -154,6 +189,7 @@ def _rejection() -> dict[str, Any]:
 def files() -> dict[str, str]:
     """The text of each file, by its name."""
     schemas = {f"{name}.json": json.dumps(json_schema(name), indent=2) + "\n" for name in KINDS}
+    schemas["openapi.json"] = json.dumps(openapi.document(), indent=2) + "\n"
     note = "# Written by generate.py.\n"
     return schemas | {"asyncapi.yaml": note + yaml.safe_dump(asyncapi(), sort_keys=False)}
 

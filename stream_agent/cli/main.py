@@ -7,7 +7,7 @@ import sys
 
 import typer
 
-from stream_agent.cli import agent, local, logs, offline, operate, state
+from stream_agent.cli import agent, local, logs, offline, operate, serve, state
 from stream_agent.errors import UserError
 
 app = typer.Typer(
@@ -25,6 +25,7 @@ def _commands() -> None:
 
 
 app.command()(agent.run)
+app.command()(serve.serve)
 app.command()(agent.check)
 app.command()(agent.pipe)
 app.command()(operate.status)

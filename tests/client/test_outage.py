@@ -7,6 +7,7 @@ import pytest
 from stream_agent.client import Client
 from stream_agent.local.broker import Broker, Listener
 from tests.client.support import LONG, connect, create_topics, decision
+from tests.serve.support import Served
 from tests.support.deployment import wait_until
 
 LOGIN = Listener("LOGIN", "SASL_PLAINTEXT")
@@ -51,6 +52,8 @@ def test_through_an_outage_it_plays_the_last_decision_and_keeps_the_newest_rewar
 ):
     create_topics(app, decisions=1, rewards=1, requests=1)
     app.send("decisions", decision("e", 1, "a"))
+    app.configure('[experiments.e]\narms = ["x", "a", "b"]')
+    sidecar = Served(app).wait_ready()
     with closing(connect(app, max_buffered=100)) as client:
         last = client.decision("e", "x")
         client.reward(last, 1, id="before")
@@ -63,6 +66,9 @@ def test_through_an_outage_it_plays_the_last_decision_and_keeps_the_newest_rewar
 
         assert client.decision("e", "x") == last
         assert client.request("asked", "x", timeout=2 * LONG).is_default
+        wait_until(lambda: not sidecar.is_ready(), "the sidecar to notice too")
+        assert sidecar.ok("/decide/e")["arm"] == "a"
+        assert sidecar.agent_check(b"e a\n") == "100%\n"
         health = client.health()
         assert (health.rewards_buffered, health.rewards_dropped) == (100, 150)
         assert caplog.text.count("the buffer is full") == 1

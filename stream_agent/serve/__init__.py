@@ -1,0 +1,1 @@
+"""`stream-agent serve`: the client behind HTTP, for services that have no Kafka client."""

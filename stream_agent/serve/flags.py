@@ -1,0 +1,57 @@
+"""Decisions as OpenFeature's flags, in the terms of its remote evaluation protocol."""
+
+from http import HTTPStatus
+from typing import Any
+
+import msgspec
+
+from stream_agent.errors import UserError
+from stream_agent.serve.bodies import Flag, FlagProblem, FlagQuestion, Flags, Question
+from stream_agent.serve.sidecar import Refusal, Sidecar
+
+_BOOLEANS = {"true": True, "false": False}
+
+
+async def evaluate(sidecar: Sidecar, name: str, asked: FlagQuestion) -> Flag:
+    """Raises UserError. With no decision it does too, as the SDK's caller has its own default."""
+    spec, context = sidecar.spec(name), asked.context or {}
+    fields = {"key": context.get("targetingKey") or None, "context": context}
+    if spec.arms and isinstance(eligible := context.get("eligible"), list):
+        fields["eligible"] = eligible
+    try:
+        question = msgspec.convert(fields, Question)
+    except msgspec.ValidationError as error:
+        raise UserError(str(error).replace("$.key", "targetingKey").replace("$.", "")) from None
+    answer = await sidecar.decide(name, question)
+    if answer.step is None or answer.probability is None:
+        raise sidecar.undecided(name)
+    value: Any = answer.arm
+    variant = value if isinstance(value, str) else msgspec.json.encode(value).decode()
+    return Flag(
+        name,
+        _BOOLEANS.get(variant, value) if spec.arm_names == _BOOLEANS.keys() else value,
+        variant,
+        "SPLIT" if answer.probability < 1 else "STATIC",
+        {"token": answer.token, "step": answer.step, "probability": answer.probability},
+    )
+
+
+async def evaluate_all(sidecar: Sidecar, asked: FlagQuestion) -> Flags:
+    """Less the experiments on request, where each answer would open a step that nobody plays."""
+    flags: list[Flag | FlagProblem] = []
+    for name, spec in sidecar.catalog.fixed.items():
+        if not spec.step.on_request:
+            try:
+                flags.append(await evaluate(sidecar, name, asked))
+            except UserError as error:
+                flags.append(problem(name, error))
+    return Flags(flags)
+
+
+def problem(name: str, error: UserError) -> FlagProblem:
+    if not isinstance(error, Refusal):
+        return FlagProblem(name, "INVALID_CONTEXT", str(error))
+    if error.status == HTTPStatus.NOT_FOUND:
+        return FlagProblem(name, "FLAG_NOT_FOUND", str(error))
+    is_unreadable = error.status == HTTPStatus.BAD_REQUEST
+    return FlagProblem(name, "PARSE_ERROR" if is_unreadable else "GENERAL", str(error))
