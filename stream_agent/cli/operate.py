@@ -1,5 +1,7 @@
 """The commands for an incident: `status`, `pin`, `unpin`, `pause`, `resume`, `rollout`, `reset`."""
 
+import contextlib
+import difflib
 import getpass
 import math
 import os
@@ -23,7 +25,9 @@ from stream_agent.policies.spaces import Arm
 _UNANSWERED = 3
 _WAIT_SECONDS = 15.0
 
-Name = Annotated[str, typer.Argument(metavar="EXPERIMENT", help="The experiment's name.")]
+Name = Annotated[
+    str, typer.Argument(metavar="EXPERIMENT", help="A name, or a pattern such as 'llm.*'.")
+]
 ArmName = Annotated[str, typer.Argument(metavar="ARM", help="The arm's name.")]
 By = Annotated[str | None, typer.Option(help="Who gives the order.  [default: the login name]")]
 Why = Annotated[str | None, typer.Option(help="The reason, for `status` and the audit topic.")]
@@ -141,9 +145,6 @@ def _order(
     from stream_agent.admin.session import visit
 
     _check_name(experiment)
-    # The name would match its own pattern, and so become a new experiment that nobody follows.
-    if is_pattern(experiment):
-        raise UserError(f"{action} takes one experiment, and {quoted(experiment)} is a pattern")
     command = new_command(
         command=action,
         experiment=experiment,
@@ -168,6 +169,22 @@ def _order(
     if receipt.status == "refused":
         raise UserError(f"refused: {order}: {receipt.message}")
     typer.echo(f"Accepted: {order}")
+    if receipt.created:
+        typer.echo(f"stream-agent: warning: {_made_anew(config, experiment)}", err=True)
+
+
+def _made_anew(config: Config, experiment: str) -> str:
+    """A slip in a name that still matches its pattern leaves the traffic where it was."""
+    from stream_agent.admin.session import visit
+    from stream_agent.admin.status import read_status
+
+    warning = f"there was no experiment {quoted(experiment)}, so this order has made a new one."
+    with contextlib.suppress(UserError):
+        capacity = config.limits.experiments
+        known = visit(config.kafka, lambda cluster: read_status(cluster, "*", capacity)).experiments
+        if near := difflib.get_close_matches(experiment, known.keys() - {experiment}, n=1):
+            return f"{warning} Did you mean {quoted(near[0])}?"
+    return warning
 
 
 def _check_name(experiment: str) -> None:

@@ -3,6 +3,7 @@
 import fnmatch
 import re
 from collections.abc import Mapping
+from functools import lru_cache
 
 from stream_agent.engine.spec import Spec
 
@@ -11,6 +12,7 @@ def is_pattern(name: str) -> bool:
     return "*" in name
 
 
+@lru_cache(maxsize=4096)
 def matcher(pattern: str) -> re.Pattern[str]:
     """Only `*` is special: fnmatch's other wildcards are wrapped to stand for themselves."""
     return re.compile(fnmatch.translate(re.sub(r"([?\[])", r"[\1]", pattern)))

@@ -5,6 +5,7 @@ from collections.abc import Set
 from msgspec import Struct
 from msgspec.structs import replace
 
+from stream_agent.engine.catalog import is_pattern
 from stream_agent.engine.events import Cause, Command, Rejected, quoted
 from stream_agent.engine.spec import Spec, millis
 from stream_agent.policies.spaces import Arm
@@ -18,6 +19,8 @@ class Order(Struct, frozen=True):
     until: int | None = None
     by: str | None = None
     why: str | None = None
+    is_standing: bool = False
+    """It was given for a pattern."""
 
 
 class Rollout(Struct, frozen=True):
@@ -76,12 +79,19 @@ class Controls(Struct, omit_defaults=True):
     paused: dict[str, Order] = {}
     rollout: Rollout | None = None
 
+    @property
+    def has_own(self) -> bool:
+        """Whether a pin or a pause was given for this very experiment."""
+        return any(o is not None and not o.is_standing for o in (self.pin, *self.paused.values()))
+
     def obey(self, spec: Spec, command: Command, now: int) -> None:
         """Check a command and make its change to the orders, or raise Rejected."""
         if command.seconds is not None and command.action != "pin":
             raise _refuse(f"{command.action} takes no `seconds`: only a pin expires")
         if (command.share is None) == (command.action == "rollout"):
             raise _refuse("rollout needs a `share`, and no other command takes one")
+        if command.action == "rollout" and not spec.splits:
+            raise _refuse('rollout needs a policy that publishes weights, as "split" does')
         if command.action in ("unpin", "reset", "rollout"):
             if command.arm is not None:
                 raise _refuse(f"{command.action} takes no `arm`: it acts on the whole experiment")
@@ -97,7 +107,7 @@ class Controls(Struct, omit_defaults=True):
         check_arm(spec, command.arm)
         arm = _checked_setting(spec, command.arm)
         until = None if command.seconds is None else now + millis(command.seconds)
-        order = Order(arm, now, until, command.by, command.why)
+        order = Order(arm, now, until, command.by, command.why, is_pattern(command.experiment))
         if command.action == "pin":
             if isinstance(arm, str) and arm in self.paused:
                 raise _refuse(f"{quoted(arm)} is paused; resume it first")

@@ -48,6 +48,7 @@ class Request(Event, frozen=True, tag=1):
     request_id: RequestId
     eligible: list[str] | None = None
     context: Any = None
+    time: int | None = None
 
 
 class Command(Event, frozen=True, tag=2):

@@ -41,6 +41,8 @@ from stream_agent.policies.spaces import Arm, Arms
 
 # Looking a member up on its enum costs more than the count that it is used for.
 _LEARNED = Outcome.LEARNED
+_PATIENCE_MILLIS = 1000
+"""Whoever has waited longer for an answer may have given up, and so never plays it."""
 
 
 class Experiment(ABC):
@@ -54,7 +56,7 @@ class Experiment(ABC):
         kind: type[BasePolicy[Any, Any]] | None = None,
     ) -> None:
         self.spec, self.state, self.arms = spec, image.state, image.arms
-        self.steps = OpenSteps(image.steps, image.answered)
+        self.steps = OpenSteps(image.steps, image.answered, image.unheard)
         self.learner = Learner(image.state.name, spec, image.policy, version, kind)
         self.current = self._step_in_force()
         self._kind = kind
@@ -116,16 +118,20 @@ class Experiment(ABC):
         if earlier := self.steps.answer_to(request.request_id):
             out.repeats.append((len(out.decisions), earlier))
         else:
-            self._begin(now, out, self._checked_eligible(request.eligible), request).ended = now
+            step = self._begin(now, out, self._checked_eligible(request.eligible), request)
+            step.ended = now
+            step.excused = request.time is not None and now - request.time > _PATIENCE_MILLIS
         self.state.active_at = now
 
-    def command(self, command: Command, now: int, out: Effects) -> None:
+    def command(self, command: Command, now: int, out: Effects, since: int | None = None) -> None:
+        """`since` is when a standing order was given. Such an order is no sign of activity."""
         controls = self.state.controls
         pin = controls.pin
-        controls.obey(self.spec, command, now)
+        controls.obey(self.spec, command, now if since is None else since)
         if command.action == "reset":
             self._forget()
-        self.state.active_at = now
+        if since is None:
+            self.state.active_at = now
         if self.current and (
             controls.pin is not pin or self._is_overtaken_by(command, self.current)
         ):
@@ -165,8 +171,7 @@ class Experiment(ABC):
 
     def expires_at(self) -> int | None:
         """The watermark at which it has been idle for too long. An order or a fault keeps it."""
-        controls = self.state.controls
-        if self.spec.idle_seconds is None or controls.pin or controls.paused or self.learner.fault:
+        if self.spec.idle_seconds is None or self.state.controls.has_own or self.learner.fault:
             return None
         return self.state.active_at + millis(self.spec.idle_seconds)
 
@@ -177,7 +182,8 @@ class Experiment(ABC):
         earlier, self.spec = self.spec, spec
         if spec.space != earlier.space:
             for step in [step for step in self.steps if not self._may_stay_open(step)]:
-                self._close(step, None)
+                self._close(step)
+            self._judge(self.steps.take_unheard(), out, is_missing=False)
             self.arms = {arm: tally for arm, tally in self.arms.items() if arm in spec.arm_names}
             self.learner.respace(spec)
         if spec.rollout != earlier.rollout:
@@ -245,7 +251,13 @@ class Experiment(ABC):
 
     def image(self, policy: PolicyState) -> Image:
         return Image(
-            self.state, policy, self.arms, list(self.steps), self.steps.answered, self._ids
+            self.state,
+            policy,
+            self.arms,
+            list(self.steps),
+            self.steps.answered,
+            self._ids,
+            self.steps.unheard,
         )
 
     def take_change(self) -> Change | None:
@@ -386,6 +398,9 @@ class Experiment(ABC):
             self._evict(out)
         if state.controls.pin is not None:
             state.controls.expire_pin(now)
+        if state.silence.suspect is not None and self._may_probe():
+            playable = state.controls.playable(self.spec, eligible) or self.spec.arm_names
+            eligible = state.silence.probe(state.step + 1, playable) or eligible
         step = self._decide(now, eligible, request)
         decision = step.decision
         out.decisions.append(decision)
@@ -395,6 +410,9 @@ class Experiment(ABC):
         self._record(decision)
         self.steps.add(step)
         return step
+
+    def _may_probe(self) -> bool:
+        return self.state.controls.pin is None
 
     def _record(self, decision: Decision) -> None:
         state = self.state
@@ -429,22 +447,47 @@ class Experiment(ABC):
         self._settle(step, out)
 
     def _settle(self, step: Step, out: Effects) -> None:
-        missing = None
         if step.count:
             out.counts[_LEARNED] += 1
-        elif self.spec.reward.missing is not None and self._is_blamed(step):
-            missing = self.spec.reward.missing
-            self.state.tally.missing += 1
-            out.counts[Outcome.MISSING] += 1
+            self._close(step)
+            return
+        silence, steps = self.state.silence, self.steps
+        steps.remove(step, self.spec.remember_ids)
+        if step.excused or not self._can_be_missing(step):
+            self._judge([step], out, is_missing=False)
+        elif silence.has_witness(step):
+            self._judge([step], out, is_missing=True)
+        elif silence.is_broken(step) or len(steps.unheard) >= self.spec.step.max_open:
+            self._judge([*steps.take_unheard(), step], out, is_missing=False)
         else:
-            out.counts[Outcome.EMPTY] += 1
-        self._close(step, missing)
+            steps.unheard.append(step)
+            silence.consider_probes(steps.unheard, self.state.step, len(self.spec.arm_names))
 
-    def _is_blamed(self, step: Step) -> bool:
-        return self.state.silence.blames_arm(step, self.spec.step.grace, self.state.step)
+    def _can_be_missing(self, step: Step) -> bool:
+        return self.spec.reward.missing is not None and self.spec.step.grace > 0
 
-    def _close(self, step: Step, missing: float | None) -> None:
-        self._teach(step, missing)
+    def _hear(self, step: Step, out: Effects) -> None:
+        """A step has its first reward, which decides what the empty ones before it count for."""
+        silence = self.state.silence
+        since = silence.heard_from
+        is_break = silence.hear(step.decision, self.spec.step.grace)
+        self._judge(self.steps.take_unheard(), out, is_missing=not is_break)
+        for other in self.steps if is_break else ():
+            if since < other.decision.time < step.decision.time:
+                other.excused = True
+                self.steps.touch(other)
+
+    def _judge(self, empty: list[Step], out: Effects, *, is_missing: bool) -> None:
+        missing = self.spec.reward.missing if is_missing else None
+        for step in empty:
+            if missing is not None:
+                self.state.tally.missing += 1
+                self.state.silence.missed += 1
+            out.counts[Outcome.EMPTY if missing is None else Outcome.MISSING] += 1
+            self._teach(step, missing)
+
+    def _close(self, step: Step) -> None:
+        self._teach(step, None)
         self.steps.remove(step, self.spec.remember_ids)
         if step is self.current:
             self.current = None
@@ -453,6 +496,7 @@ class Experiment(ABC):
         """Start learning afresh. Step numbers, remembered ids and orders stay."""
         for step in list(self.steps):
             self.steps.remove(step, self.spec.remember_ids)
+        self.steps.take_unheard()
         self.learner = Learner(self.state.name, self.spec, PolicyState(), None, self._kind)
         self.state.tally, self.state.shares = Tally(), Shares()
         self.arms, self.current, self._is_restated = {}, None, True

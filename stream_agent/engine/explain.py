@@ -28,17 +28,77 @@ def explain(name: str, spec: Spec) -> list[str]:
         sentences.append(f"One that is idle for {duration(spec.idle_seconds)} is forgotten.")
     ranges = (_range(*each) for each in (spec.parameters or {}).items())
     choice = f"among {', '.join(spec.arms)}" if spec.arms else " and ".join(ranges)
-    reward = spec.reward
+    reward, verb = spec.reward, "divides the traffic" if spec.splits else "chooses"
     sentences += [
-        f"{spec.policy_name} chooses {choice}, to {reward.goal} the reward.",
+        f"{spec.policy_name} {verb} {choice}, to {reward.goal} the reward.",
         f"Rewards lie in [{reward.min:g}, {reward.max:g}]; one outside is "
         f"{'clipped' if reward.out_of_range == 'clip' else 'rejected'}.",
-        *_steps(spec.step),
+        *(_split_steps(spec) if spec.splits else _steps(spec.step)),
+        *_idle_steps(name, spec),
         *_missing(spec),
         *_guard(spec),
     ]
     policy = build_policy(policy_class(spec.policy_name), spec.space, spec.options, spec.seed)
-    return [*sentences, *policy.describe(), _pace(spec.step)]
+    return [*sentences, *policy.describe(), _pace(spec.step), *_advice(spec)]
+
+
+def _split_steps(spec: Spec) -> list[str]:
+    step = spec.step
+    if step.on_request:
+        pace = "Each request gets a draw of its own from the newest weights."
+    elif step.seconds is None:
+        pace = f"New weights are published after every {step.rewards:,} trials."
+    else:
+        also = f", after {step.rewards:,} trials" if step.rewards else ""
+        length = duration(step.seconds)
+        pace = f"New weights are published after {length}{also}, or as soon as an arm jumps."
+    shares = spec.baseline_weights.items()
+    baseline = ", ".join(f"{arm} {100 * share:.3g}%" for arm, share in shares if share)
+    baseline = f"the baseline ({baseline if spec.baseline else 'an even split'})"
+    if spec.rollout == 0:
+        steering = f"In shadow mode it publishes {baseline}, and says what it would have gained."
+    elif spec.rollout < 1:
+        steering = f"It steers {100 * spec.rollout:g}% of the traffic, and {baseline} has the rest."
+    else:
+        steering = f"It steers all the traffic, and measures its gain over {baseline}."
+    sentences = [pace, "A reward for any arm teaches it, however late.", steering]
+    if spec.rollout == 0 and not all(share for _, share in shares):
+        sentences.append("An arm that gets no traffic cannot be judged: try rollout = 0.05.")
+    if spec.context:
+        features = ", ".join(f"{name} (a {kind})" for name, kind in spec.context.items())
+        sentences.append(f"It chooses by {features}.")
+    return sentences
+
+
+def _idle_steps(name: str, spec: Spec) -> list[str]:
+    """Timed steps publish whether or not anyone listens, which adds up over a pattern's names."""
+    if spec.step.seconds is None:
+        return []
+    if spec.step.rest_when_idle:
+        return ["A step that has had no reward rests until one comes."]
+    if not is_pattern(name):
+        return []
+    decision_bytes = 160 + (60 * len(spec.arm_names) if spec.splits else 0)
+    gigabytes = 1000 * decision_bytes * 86_400 / spec.step.seconds / 1e9
+    if gigabytes < 1:
+        return []
+    return [
+        f"Warning: every 1,000 names publish about {gigabytes:,.0f} GB of decisions a day, even "
+        "with no traffic. Set step.rest_when_idle = true, so that idle ones publish nothing."
+    ]
+
+
+def _advice(spec: Spec) -> list[str]:
+    step = spec.step
+    if spec.splits or len(spec.arm_names) < 2:
+        return []
+    if step.on_request:
+        why = "servers would draw from published weights, and wait for no answer"
+    elif step.quota > 1:
+        why = "a probe would take only a share of the traffic, and each reward would count"
+    else:
+        return []
+    return [f'If each request may take its own arm, use policy = "split": {why}.']
 
 
 def _range(name: str, parameter: Parameter) -> str:
@@ -64,7 +124,7 @@ def _steps(step: StepSpec) -> list[str]:
     if step.quota == 1 and not step.grace:
         sentences.append(
             "That suits one loop that waits for each decision. With many servers most rewards "
-            "would be late: set step.seconds."
+            'would be late: set step.seconds, or for named arms policy = "split".'
         )
     return sentences
 
@@ -72,11 +132,12 @@ def _steps(step: StepSpec) -> list[str]:
 def _missing(spec: Spec) -> list[str]:
     if spec.reward.missing is None:
         return []
+    if spec.splits and not spec.step.on_request:
+        return ["reward.missing has no effect: report each trial, or use requested steps."]
     if not spec.step.grace or not (spec.step.seconds or spec.step.on_request):
         return ["reward.missing has no effect: it needs timed or requested steps, with some grace."]
-    return [
-        f"A step with no reward counts as {spec.reward.missing:g}, unless all steps are silent."
-    ]
+    missing = spec.reward.missing
+    return [f"A step with no reward counts as {missing:g}, unless the other arms are silent too."]
 
 
 def _guard(spec: Spec) -> list[str]:
@@ -84,7 +145,9 @@ def _guard(spec: Spec) -> list[str]:
     if spec.guard.bounds_shares:
         bounds = ((arm, *spec.guard.shares(arm)) for arm in spec.arms or ())
         listed = ", ".join(f"{arm} {100 * low:g}-{100 * high:g}%" for arm, low, high in bounds)
-        sentences.append(f"Shares of the steps stay within: {listed}.")
+        sentences.append(
+            f"Shares of the {'traffic' if spec.splits else 'steps'} stay within: {listed}."
+        )
     if spec.guard.min_seconds:
         sentences.append(f"Each new choice stays for {duration(spec.guard.min_seconds)} or more.")
     return sentences

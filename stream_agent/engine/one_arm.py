@@ -57,8 +57,8 @@ class OneArmExperiment(Experiment):
         if value != reward.value:
             tally.clipped += 1
             out.counts[Outcome.CLIPPED] += 1
-        if spec.reward.missing is not None:
-            state.silence.hear(min(now, reward.time), step, self.steps, spec.step.grace, state.step)
+        if spec.reward.missing is not None and not step.count:
+            self._hear(step, out)
         step.count += 1
         step.total += value
         self.steps.touch(step)
@@ -71,13 +71,6 @@ class OneArmExperiment(Experiment):
             spec.guard.min_seconds and now < self._held_until()
         ):
             self._complete(step, now, out)
-
-    def command(self, command: Command, now: int, out: Effects) -> None:
-        if command.action == "rollout":
-            raise Rejected(
-                Cause.REFUSED, 'rollout needs a policy that publishes weights, as "split" does'
-            )
-        super().command(command, now, out)
 
     def overrule(self, arm: Arm) -> None:
         """The newest step was published with this arm, and not the one that was just chosen."""
@@ -145,8 +138,8 @@ class OneArmExperiment(Experiment):
             choice, pick = None, Choice(pin.arm, "pinned")
         elif spec.guard.bounds_shares:
             playable = state.controls.playable(spec, eligible)
-            choice = pick = self._choose(state.shares.narrow(spec, playable))
-            state.shares.charge(str(choice.arm))
+            choice = self._choose(state.shares.narrow(spec, playable))
+            pick = replace(choice, probability=state.shares.charge(spec, str(choice.arm)))
         else:
             choice = pick = self._choose(state.controls.playable(spec, eligible))
         best = self.best()

@@ -1,6 +1,7 @@
 """The experiments of one partition: which exist, which event goes to which, and what is due."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 
 from stream_agent.engine.catalog import Catalog, is_pattern
 from stream_agent.engine.events import (
@@ -21,6 +22,7 @@ from stream_agent.engine.experiment import Experiment
 from stream_agent.engine.kinds import new_experiment, renewed
 from stream_agent.engine.senders import Senders
 from stream_agent.engine.spec import Spec, name_fault
+from stream_agent.engine.standing import StandingOrders
 from stream_agent.engine.timers import Timers
 from stream_agent.errors import ConfigError
 
@@ -44,6 +46,7 @@ class Roster:
         self.expired: dict[str, int] = {}
         """The last step of each, so that one that comes back does not reuse a number."""
         self.senders = Senders()
+        self.standing = StandingOrders()
         self.by_clock = Timers()
         self.by_watermark = Timers()
         self._footprint = 0
@@ -83,10 +86,18 @@ class Roster:
         """Apply a user's event, making its experiment if need be. Raises Rejected."""
         name = event.experiment
         if (experiment := self.active.get(name)) is not None:
+            if self.standing.orders:
+                self._obey_standing(experiment, out)
             self._apply(experiment, event, out)
         else:
             self._accept_first(event, out)
         out.changed[name] = None
+
+    def order_all(self, command: Command, out: Effects) -> None:
+        """Take an order for a pattern, which each match obeys in its next turn. Raises Rejected."""
+        self.standing.add(command, out.now)
+        for name in self.active:
+            self.by_clock.schedule(name, "order", out.now)
 
     def count_repeat(self, reward: Reward, out: Effects) -> None:
         """A sender has sent this reward again."""
@@ -210,6 +221,7 @@ class Roster:
         self, experiment: Experiment, watermark: int, out: Effects, has_time: HasTime
     ) -> None:
         name, now = experiment.state.name, out.now
+        self._obey_standing(experiment, out)
         if _is_due(self._retry_at.get(name), now):
             self._retry(experiment, out, has_time)
             experiment = self.active[name]
@@ -218,6 +230,19 @@ class Roster:
         elif _is_due(experiment.wakes_at(), now) or _is_due(experiment.settles_at(), watermark):
             out.changed[name] = None
             experiment.tick(now, watermark, out, has_time)
+
+    def _obey_standing(self, experiment: Experiment, out: Effects) -> None:
+        state = experiment.state
+        if state.obeyed >= self.standing.newest:
+            return
+        for order in self.standing.after(state.obeyed, state.name):
+            out.changed[state.name] = None
+            try:
+                experiment.command(order.command, out.now, out, order.since)
+            except Rejected as refusal:
+                text = f"refuses to {order.command.action} as {order.command.experiment!r} does"
+                out.incidents.append(Incident(state.name, f"{text}: {refusal}"))
+        state.obeyed = self.standing.newest
 
     def _retry(self, experiment: Experiment, out: Effects, has_time: HasTime) -> None:
         name, learner = experiment.state.name, experiment.learner
@@ -265,6 +290,8 @@ class Roster:
             pause = min(_LONGEST_RETRY_MILLIS, _RETRY_MILLIS * max(1, learner.failures))
             retry_at = self._retry_at.setdefault(name, out.now + pause)
             self.by_clock.schedule(name, "retry", retry_at)
+        if experiment.state.obeyed < self.standing.newest:
+            self.by_clock.schedule(name, "order", out.now)
         self.by_clock.schedule(name, "wake", experiment.wakes_at())
         self.by_watermark.schedule(name, "settle", experiment.settles_at())
         self.by_watermark.schedule(name, "expire", experiment.expires_at())
@@ -272,10 +299,14 @@ class Roster:
     def _create(self, name: str) -> Experiment:
         spec = None if name in self.retired else self.catalog.spec_for(name)
         if spec is None:
-            state = "is retired" if name in self.retired else "is not configured"
-            raise Rejected(Cause.UNKNOWN_EXPERIMENT, f"the experiment {quoted(name)} {state}")
+            why = "is retired" if name in self.retired else "is not configured"
+            raise Rejected(Cause.UNKNOWN_EXPERIMENT, f"the experiment {quoted(name)} {why}")
         experiment = new_experiment(name, spec)
-        experiment.state.step = self.expired.get(name, 0)
+        state = experiment.state
+        state.step, state.obeyed = self.expired.get(name, 0), self.standing.newest
+        for order in self.standing.after(0, name):
+            with suppress(Rejected):
+                state.controls.obey(spec, order.command, order.since)
         return experiment
 
     def _accept_first(self, event: Input, out: Effects) -> None:

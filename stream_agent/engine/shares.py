@@ -9,6 +9,7 @@ from stream_agent.engine.spec import Spec
 # How far an arm's count may run ahead of a bound. It keeps the bounds true over any stretch of
 # steps, where an unlimited balance would hold them only over the experiment's whole life.
 _BURST = 2.0
+_KEPT = 1 - 1 / 200
 
 
 class Shares(Struct, array_like=True):
@@ -16,6 +17,7 @@ class Shares(Struct, array_like=True):
 
     owed: dict[str, float] = {}
     allowed: dict[str, float] = {}
+    played: dict[str, float] = {}
 
     def narrow(self, spec: Spec, eligible: Set[str] | None) -> Set[str]:
         """The arms that the next step may play. Where the bounds leave none, the maximum yields."""
@@ -30,7 +32,15 @@ class Shares(Struct, array_like=True):
         within = {arm for arm in arms if self.allowed[arm] >= 1}
         return within or {max(arms, key=self.allowed.__getitem__)}
 
-    def charge(self, arm: str) -> None:
-        """Note that the step plays this arm."""
+    def charge(self, spec: Spec, arm: str) -> float:
+        """Note that the step plays this arm, and return the share of recent steps that it has had.
+
+        A guard forces its steps and does not draw them, so only that share weighs a reward rightly.
+        """
+        least, most = spec.guard.shares(arm)
+        share = (self.played.get(arm, 0.0) + 0.5) / (sum(self.played.values()) + 0.5)
+        self.played = {each: count * _KEPT for each, count in self.played.items()}
+        self.played[arm] = self.played.get(arm, 0.0) + 1
         self.owed[arm] = max(-_BURST, self.owed[arm] - 1)
         self.allowed[arm] = max(-_BURST, self.allowed[arm] - 1)
+        return min(most or 1.0, max(least, share))

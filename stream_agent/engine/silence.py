@@ -1,53 +1,76 @@
-"""Tells a step that earned no reward from a pipeline that delivers none."""
+"""Tells a step that earned no reward from a pipeline that delivers none.
 
-from itertools import takewhile
+An empty step takes `reward.missing` once a step that began no earlier has had a reward. If more
+steps in a row stay empty than chance explains, the next few try the other arms. A reward for one
+of those shows that the pipeline works. Without one, the silence counts against no arm.
+"""
+
+from collections import Counter
+from collections.abc import Sequence, Set
+from math import lgamma, log
 
 from msgspec import Struct
 
-from stream_agent.engine.steps import OpenSteps, Step
+from stream_agent.engine.events import Decision
+from stream_agent.engine.steps import Step
 
-# A lone failing arm can leave a few steps in a row unanswered; a broken pipeline leaves them all.
-_UNHEARD_STEPS = 3
-_STEPS_SINCE_REWARD = 20
+_UNLIKELY = log(1e-4)
+_REMEMBERED_STEPS = 200
 
 
-class Silence(Struct, array_like=True, gc=False):
-    """When the newest accepted reward was sent, and how many steps have gone unheard since."""
-
-    heard_at: int = 0
+class Silence(Struct, array_like=True, omit_defaults=True, gc=False):
+    heard_from: int = 0
+    """When the newest step with a reward began."""
     heard_step: int = 0
-    unheard: int = 0
+    heard: float = 0.0
+    """How many recent steps had a reward, and how many rightly had none."""
+    missed: float = 0.0
+    suspect: str | None = None
+    probes_end: int = 0
+    """The last step that tests the pipeline by playing another arm than the suspect."""
 
-    def hear(self, sent: int, own: Step, steps: OpenSteps, grace: int, newest: int) -> None:
-        """Note an accepted reward, and excuse the open steps that fell in a silence before it."""
-        if sent > self.heard_at + grace:
-            # Steps that were past their deadline by then, and only wait for the watermark.
-            for step in steps:
-                if step.ended is None or step.ended + grace >= sent:
-                    break
-                if step.ended > self.heard_at and not step.excused:
-                    step.excused = True
-                    steps.touch(step)
-                    self.unheard += 1
-        if self.unheard >= _UNHEARD_STEPS:
-            for step in takewhile(lambda step: step is not own, steps):
-                step.excused = True
-                steps.touch(step)
-        self.heard_at, self.heard_step, self.unheard = max(sent, self.heard_at), newest, 0
+    def hear(self, decision: Decision, grace: int) -> bool:
+        """Note a step's first reward. True if it ends a break in the pipeline."""
+        is_break = (
+            decision.time > self.heard_from + grace
+            and decision.step > self.probes_end
+            and not (self.heard and self._is_chance(decision.step - self.heard_step - 1))
+        )
+        self.heard_from = max(self.heard_from, decision.time)
+        if decision.step > self.heard_step:
+            self.heard_step, self.suspect, self.probes_end = decision.step, None, 0
+        self.heard += 1
+        if self.heard > _REMEMBERED_STEPS:
+            self.heard, self.missed = self.heard / 2, self.missed / 2
+        return is_break
+
+    def has_witness(self, step: Step) -> bool:
+        """Whether the pipeline has shown that it would have delivered this step's reward."""
+        return bool(self.heard) and step.decision.time <= self.heard_from
+
+    def is_broken(self, step: Step) -> bool:
+        """Whether no reward has ever come, or this empty step is past probes that had none."""
+        return not self.heard or 0 < self.probes_end < step.decision.step
+
+    def consider_probes(self, unheard: Sequence[Step], newest: int, arms: int) -> None:
+        """Start to test the pipeline if these empty steps in a row are too many for chance."""
+        if self.probes_end or self._is_chance(len(unheard)):
+            return
+        played = Counter(s.decision.arm for s in unheard if isinstance(s.decision.arm, str))
+        self.suspect = max(played, key=played.__getitem__, default=None)
+        self.probes_end = newest + max(len(unheard), arms)
+
+    def probe(self, step: int, playable: Set[str]) -> Set[str] | None:
+        """The arm with which this step is to test the pipeline, if it is to."""
+        if step > self.probes_end or not (others := sorted(playable - {self.suspect})):
+            return None
+        return {others[step % len(others)]}
 
     def rewind(self, now: int) -> None:
-        self.heard_at = min(now, self.heard_at)
+        self.heard_from = min(now, self.heard_from)
 
-    def blames_arm(self, step: Step, grace: int, newest: int) -> bool:
-        """Whether other rewards were arriving while a step, now settling empty, waited for its own.
-
-        They were not if none came after it ended, or if they stopped in the first half of its
-        grace although steps went on starting.
-        """
-        if step.excused or step.ended is None:
-            return False
-        if self.heard_at < step.ended:
-            self.unheard += 1
-            return False
-        stopped_early = self.heard_at < step.ended + grace // 2
-        return not (stopped_early and newest - self.heard_step >= _STEPS_SINCE_REWARD)
+    def _is_chance(self, run: int) -> bool:
+        """By the beta-geometric law, under which few steps so far rule little out."""
+        missed, total = self.missed + 1, self.missed + self.heard + 2
+        chance = lgamma(missed + run) - lgamma(missed) + lgamma(total) - lgamma(total + run)
+        return chance > _UNLIKELY

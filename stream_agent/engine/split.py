@@ -94,9 +94,8 @@ class SplitExperiment(Experiment):
         self._gather(cell, sums)
         # The step in force counts every trial that arrives, or a delay could keep it from ending.
         if counted := self.current or step:
-            if spec.reward.missing is not None and step is not None:
-                sent = min(now, reward.time)
-                state.silence.hear(sent, step, self.steps, spec.step.grace, state.step)
+            if spec.reward.missing is not None and counted is step and not step.count:
+                self._hear(step, out)
             counted.count += sums.trials
             counted.total += sums.total
             self.steps.touch(counted)
@@ -312,8 +311,11 @@ class SplitExperiment(Experiment):
     def _may_stay_open(self, step: Step) -> bool:
         return step.decision.request_id is None or super()._may_stay_open(step)
 
-    def _is_blamed(self, step: Step) -> bool:
-        return step.decision.request_id is not None and super()._is_blamed(step)
+    def _can_be_missing(self, step: Step) -> bool:
+        return step.decision.request_id is not None and super()._can_be_missing(step)
+
+    def _may_probe(self) -> bool:
+        return self.rollout > 0 and super()._may_probe()
 
     def _teach(self, step: Step, missing: float | None) -> None:
         if missing is not None:

@@ -69,6 +69,8 @@ class ExperimentState(Struct, array_like=True):
     silence: Silence = field(default_factory=Silence)
     split: SplitState | None = None
     """Only with split steps."""
+    obeyed: int = 0
+    """The number of the last standing order that it has seen."""
 
 
 class Image(Struct, array_like=True):
@@ -80,6 +82,7 @@ class Image(Struct, array_like=True):
     steps: list[Step] = []
     answered: dict[str, bytes] = {}
     ids: RecentIds = field(default_factory=RecentIds)
+    unheard: list[Step] = []
 
 
 class Change(Struct, array_like=True):

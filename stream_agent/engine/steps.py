@@ -47,6 +47,8 @@ class StepsChange(Struct, array_like=True, omit_defaults=True):
     """An earlier step's number, and its `ended`, `count`, `total` and `excused`."""
     closed: list[int] = []
     answered: dict[str, bytes] = {}
+    unheard_kept: bool = True
+    unheard: list[Step] = []
 
 
 def same_arm(reported: Arm, decided: Arm) -> bool:
@@ -74,17 +76,23 @@ class OpenSteps:
         "_newly_answered",
         "_stored_up_to",
         "_touched",
+        "_unheard_stored",
         "answered",
         "by_number",
         "by_request",
+        "unheard",
     )
 
-    def __init__(self, steps: Iterable[Step], answered: Mapping[str, bytes]) -> None:
+    def __init__(
+        self, steps: Iterable[Step], answered: Mapping[str, bytes], unheard: list[Step]
+    ) -> None:
         # A plain dict finds its first item ever more slowly as items are taken from the front.
         self.by_number: OrderedDict[int, Step] = OrderedDict()
         self.by_request: dict[str, Step] = {}
         self.answered = OrderedDict(answered)
         """Packed, because they are many and seldom read."""
+        self.unheard = unheard
+        """Settled with no reward, and waiting to learn whether the pipeline was at fault."""
         # Each index is kept only once a reward has had to be found by it.
         self._by_arm: dict[str | bytes, OrderedDict[int, Step]] | None = None
         self._by_time: list[Step] | None = None
@@ -123,6 +131,10 @@ class OpenSteps:
         if decision.request_id is not None:
             self._newly_answered += 1
             self._remember(str(decision.request_id), pack_decision(decision), remember)
+
+    def take_unheard(self) -> list[Step]:
+        unheard, self.unheard, self._unheard_stored = self.unheard, [], None
+        return unheard
 
     def restate(self, step: Step, decision: Decision) -> None:
         """Give a step another decision of the same number. No change can hold that."""
@@ -172,9 +184,11 @@ class OpenSteps:
         self._stored_up_to = next(reversed(self.by_number), 0)
         self._touched.clear()
         self._newly_answered = 0
+        self._unheard_stored: int | None = len(self.unheard)
 
     def take_change(self) -> StepsChange:
-        change = StepsChange()
+        stored = self._unheard_stored
+        change = StepsChange(unheard_kept=stored is not None, unheard=self.unheard[stored:])
         for number, step in reversed(self.by_number.items()):
             if number <= self._stored_up_to:
                 break
@@ -199,6 +213,7 @@ class OpenSteps:
             step.ended, step.count, step.total, step.excused = ended, count, total, excused
         for step in change.opened:
             self.add(_sharing_names(step))
+        self.unheard = (self.unheard if change.unheard_kept else []) + change.unheard
         for request_id, packed in change.answered.items():
             self._remember(request_id, packed, remember)
         self.mark_stored()

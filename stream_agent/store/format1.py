@@ -80,10 +80,11 @@ class OldExperiment(Struct):
     tally: _Tally
     controls: Controls
     shares: Shares
-    silence: Silence
+    silence: tuple[int, int, int]
 
     def upgraded(self) -> StoredExperiment:
         t = self.tally
+        heard = min(t.rewards, 100) if self.silence[0] else 0
         state = ExperimentState(
             self.name,
             self.step,
@@ -96,7 +97,7 @@ class OldExperiment(Struct):
             ),
             controls=self.controls,
             shares=self.shares,
-            silence=self.silence,
+            silence=Silence(*self.silence[:2], heard, heard * t.missing / max(1, t.rewards)),
         )
         answered = {str(each.request_id): pack_decision(each) for each in self.answered}
         image = Image(state, PolicyState(self.policy), t.arms, self.open_steps, answered, self.ids)

@@ -19,6 +19,7 @@ from stream_agent.store.snapshots import Mark, Snapshots
 from stream_agent.store.values import (
     CHECKPOINT,
     EXPERIMENT,
+    ORDERS,
     SENDERS,
     Checkpoint,
     Entry,
@@ -116,6 +117,9 @@ class Ledger:
             yield
         if senders := self.roster.senders.take_change():
             updates.append(Update(SENDERS, False, Raw(encode(senders))))
+        if self.roster.standing.has_changed:
+            self.roster.standing.has_changed = False
+            updates.append(Update(ORDERS, True, Raw(encode(self._body_of(ORDERS)))))
         for update in updates:
             self._snapshots.note(update, mark)
         positions = [(*source, position) for source, position in self._positions.items()]
@@ -169,6 +173,8 @@ class Ledger:
     def _body_of(self, item: str) -> object:
         if item == SENDERS:
             return self.roster.senders.newest
+        if item == ORDERS:
+            return self.roster.standing.orders
         name = item.removeprefix(EXPERIMENT)
         if experiment := self.roster.find(name):
             return StoredExperiment.of(experiment)

@@ -11,6 +11,7 @@ from msgspec import Raw
 
 from stream_agent.engine.catalog import Catalog
 from stream_agent.engine.roster import Roster
+from stream_agent.engine.standing import StandingOrder, StandingOrders
 from stream_agent.engine.state import Change
 from stream_agent.store import parts
 from stream_agent.store.envelope import damaged, decode, sealed_size, too_new, unseal, version_of
@@ -20,6 +21,7 @@ from stream_agent.store.snapshots import Mark, Snapshots, patch_name
 from stream_agent.store.values import (
     CHECKPOINT,
     EXPERIMENT,
+    ORDERS,
     PATCH,
     SENDERS,
     Checkpoint,
@@ -136,7 +138,9 @@ class Restorer:
         self._snapshots.found(item, len(sealed), sizes)
 
     def _put(self, item: str, body: Raw, what: str) -> None:
-        if not item.startswith(EXPERIMENT):
+        if item == ORDERS:
+            self._roster.standing = StandingOrders(decode(body, list[StandingOrder], what))
+        elif not item.startswith(EXPERIMENT):
             self._merge(item, body, what)
         elif isinstance(stored := decode(body, _EXPERIMENT_BODY, what), int):
             self._roster.put_expired(item.removeprefix(EXPERIMENT), stored)

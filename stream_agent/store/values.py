@@ -1,8 +1,8 @@
 """What the journal and the state topic hold in format 2. docs/state.md describes it.
 
-A partition's state is a set of named *items*: its experiments, and its senders. An update of an
-item is either all of it or a change to it. The journal has each commit's updates, and the state
-topic has each item's newest snapshot, with patches that hold the changes since.
+A partition's state is a set of named *items*: its experiments, its senders and its standing orders.
+An update of an item is either all of it or a change to it. The journal has each commit's updates.
+The state topic has each item's newest snapshot, with patches that hold the changes since.
 """
 
 from typing import NamedTuple
@@ -14,7 +14,7 @@ from stream_agent.engine.kinds import reopened
 from stream_agent.engine.state import Image
 from stream_agent.store.stored_spec import StoredSpec, open_spec, store_spec
 
-CHECKPOINT, SENDERS = "checkpoint", "senders"
+CHECKPOINT, SENDERS, ORDERS = "checkpoint", "senders", "orders"
 EXPERIMENT = "experiment "
 """The start of an experiment's name as an item."""
 PATCH = "patch "

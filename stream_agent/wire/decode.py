@@ -80,7 +80,8 @@ def decode_sender(record: Record) -> tuple[str, int] | None:
 
 def decode_request(record: Record) -> Request:
     m = _parse(_requests, record)
-    return Request(m.experiment or _name_in_key(record), m.request_id, m.eligible, m.context)
+    name = m.experiment or _name_in_key(record)
+    return Request(name, m.request_id, m.eligible, m.context, record.timestamp)
 
 
 def decode_command(record: Record) -> Command:

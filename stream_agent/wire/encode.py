@@ -27,6 +27,7 @@ class Receipt(Struct, frozen=True):
 
     command: Command
     refusal: str | None
+    created: bool = False
 
 
 def decision_value(d: Decision) -> bytes:
@@ -64,6 +65,7 @@ def receipt_value(receipt: Receipt, now: int) -> bytes:
             id=command.id,
             message=receipt.refusal,
             share=command.share,
+            created=receipt.created,
         )
     )
 

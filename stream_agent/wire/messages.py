@@ -83,7 +83,10 @@ class DecisionMessage(Struct, frozen=True, omit_defaults=True, gc=False):
 
 
 class ReceiptMessage(Struct, omit_defaults=True):
-    """A command, and whether it took effect. `message` says why it was refused."""
+    """A command, and whether it took effect. `message` says why it was refused.
+
+    `created` says that the experiment did not exist until this command.
+    """
 
     experiment: Name
     command: Action
@@ -96,6 +99,7 @@ class ReceiptMessage(Struct, omit_defaults=True):
     id: Id | None = None
     message: str | None = None
     share: float | None = None
+    created: bool = False
 
 
 @lru_cache(maxsize=16)

@@ -4,11 +4,15 @@ from array import array
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 
+from stream_agent.engine.catalog import is_pattern
 from stream_agent.engine.events import Command, Effects, HasTime, Input, Rejected, Reward, always
 from stream_agent.engine.roster import Roster
+from stream_agent.engine.standing import check_order
 from stream_agent.wire.decode import DECODERS, decode_sender
 from stream_agent.wire.encode import Receipt, Rejection
-from stream_agent.wire.records import Kind, Record
+from stream_agent.wire.records import Kind, PlainRecord, Record
+
+_RELAY = (("stream-agent.relayed", None),)
 
 
 class Output(Effects):
@@ -30,11 +34,15 @@ class Processor:
     """One partition's experiments, behind the wire format."""
 
     def __init__(
-        self, roster: Roster, partition: int = 0, home_of: Callable[[str], int] = lambda _: 0
+        self,
+        roster: Roster,
+        partition: int = 0,
+        home_of: Callable[[str], int] = lambda _: 0,
+        homes: int = 1,
     ) -> None:
         self.roster = roster
         self._partition = partition
-        self._home_of = home_of
+        self._home_of, self._homes = home_of, homes
 
     def is_home(self, experiment: str) -> bool:
         return self._home_of(experiment) == self._partition
@@ -52,6 +60,8 @@ class Processor:
                 event = decode(record)
                 if event.experiment in active or self.is_home(event.experiment):
                     self._apply(event, record, out)
+                elif type(event) is Command and _is_relayed(record):
+                    self.roster.order_all(event, out)
                 else:
                     out.forwards[self._home_of(event.experiment), kind].append(record)
             except Rejected as error:
@@ -66,23 +76,45 @@ class Processor:
 
     def _apply(self, event: Input, record: Record, out: Output) -> None:
         if type(event) is Command:
-            self._obey(event, out)
+            self._obey(event, record, out)
         elif not (record.headers and type(event) is Reward and self._is_retry(event, record, out)):
             published = len(out.decisions)
             self.roster.accept(event, out)
             if len(out.decisions) > published:
                 out.cue_times.append(record.timestamp)
 
-    def _obey(self, command: Command, out: Output) -> None:
+    def _obey(self, command: Command, record: Record, out: Output) -> None:
+        is_for_all = is_pattern(command.experiment)
+        is_new = not is_for_all and command.experiment not in self.roster.active
         try:
-            self.roster.accept(command, out)
+            if is_for_all:
+                self._order_all(command, record, out)
+            else:
+                self.roster.accept(command, out)
         except Rejected as error:
             out.receipts.append(Receipt(command, str(error)))
             raise
-        out.receipts.append(Receipt(command, None))
+        out.receipts.append(Receipt(command, None, is_new))
+
+    def _order_all(self, command: Command, record: Record, out: Output) -> None:
+        """A pattern's home checks its orders, and relays them to every other partition."""
+        check_order(self.roster.catalog, command)
+        self.roster.order_all(command, out)
+        # A worker of the first release sends a relayed order back here.
+        if not _is_relayed(record):
+            r = record
+            relayed = PlainRecord(
+                r.topic, r.partition, r.offset, r.timestamp, r.key, r.value, _RELAY
+            )
+            for home in set(range(self._homes)) - {self._partition}:
+                out.forwards[home, "command"].append(relayed)
 
     def _is_retry(self, reward: Reward, record: Record, out: Output) -> bool:
         if (sender := decode_sender(record)) is None or self.roster.senders.is_new(*sender):
             return False
         self.roster.count_repeat(reward, out)
         return True
+
+
+def _is_relayed(record: Record) -> bool:
+    return tuple(record.headers) == _RELAY

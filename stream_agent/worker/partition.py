@@ -43,7 +43,9 @@ class Partition:
         try:
             async with Writer(context.cluster, self.number) as writer:
                 ledger = await self._recover(writer, parked)
-                processor = Processor(ledger.roster, self.number, context.home_of)
+                processor = Processor(
+                    ledger.roster, self.number, context.home_of, context.partitions
+                )
                 await self._commit(
                     writer, ledger, await self._configure(ledger, processor), whole=True
                 )

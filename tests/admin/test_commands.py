@@ -3,6 +3,7 @@ import signal
 
 import pytest
 
+from stream_agent.kafka.topics import home_finder
 from stream_agent.local.processes import free_port
 from tests.admin.support import messages, stop, summary, teach, wait_for
 from tests.support.deployment import Deployment, wait_until
@@ -42,11 +43,7 @@ def decisions_of(app, name, count):
 def test_a_pin_ends_an_hour_long_step_and_leaves_a_record_of_who_and_why(live):
     ended = live.command("pin", "CONFIG", "gateway.pin", "stripe", "--why", "adyen is down")
 
-    assert (ended.returncode, ended.stdout, ended.stderr) == (
-        0,
-        "Accepted: pin gateway.pin stripe\n",
-        "",
-    )
+    assert (ended.returncode, ended.stdout) == (0, "Accepted: pin gateway.pin stripe\n")
     newest = decisions_of(live, "gateway.pin", 2)[-1]
     assert (newest["step"], newest["arm"], newest["reason"]) == (2, "stripe", "pinned")
     (receipt,) = [r for r in messages(live, "audit") if r["experiment"] == "gateway.pin"]
@@ -54,6 +51,21 @@ def test_a_pin_ends_an_hour_long_step_and_leaves_a_record_of_who_and_why(live):
 
     succeed("unpin", live.config_path, "gateway.pin")
     assert decisions_of(live, "gateway.pin", 3)[-1]["reason"] != "pinned"
+
+
+def test_a_pattern_reaches_every_partition_and_a_slip_in_a_name_is_warned_of(live):
+    names = [f"gateway.llm.{region}" for region in ("eu", "us", "asia", "africa", "oceania")]
+    assert len(set(map(home_finder(2), names))) == 2
+    live.send("rewards", *({"experiment": name, "reward": 1} for name in names))
+    for name in names:
+        decisions_of(live, name, 1)
+
+    ended = live.command("pin", "CONFIG", "gateway.llm.*", "stripe")
+    assert (ended.returncode, ended.stderr) == (0, "")
+    assert {decisions_of(live, name, 2)[-1]["reason"] for name in names} == {"pinned"}
+
+    ended = live.command("pause", "CONFIG", "gateway.llm.aisa", "adyen")
+    assert "has made a new one. Did you mean 'gateway.llm.asia'?" in ended.stderr
 
 
 def test_a_pin_with_an_expiry_ends_by_itself(live):
@@ -155,7 +167,6 @@ def test_orders_survive_sigkill_and_one_sent_meanwhile_is_applied_after_it(app):
         (["pin", "gateway", "adyen", "--seconds", "nan"], "`seconds`"),
         (["reset", "gateway", "--why", "x" * 1001], "`why`"),
         (["reset", "gateway", "--why", "\udcff"], "not UTF-8"),
-        (["reset", "shop.*"], "is a pattern"),
         (["reset", ""], "1 to 200 characters"),
         (["reset", "gateway"], "cannot reach Kafka at 127.0.0.1:"),
     ],

@@ -134,3 +134,13 @@ def test_a_setting_stays_for_its_minimum_time():
             changes.append(second + 1)
     assert len(changes) > 3
     assert min(b - a for a, b in zip([0, *changes], changes, strict=False)) >= 30
+
+
+def test_weighting_by_probability_gives_the_true_means_under_a_guard():
+    means = {"a": 0.3, "b": 0.6, "c": 0.5}
+    driver = Driver(arms("guard = { min_share = 0.2 }"))
+    driver.play(1500, means.get)
+    played = driver.decisions[:1500]
+    for arm, mean in means.items():
+        weighted = sum(mean / each["probability"] for each in played if each["arm"] == arm)
+        assert weighted / len(played) == pytest.approx(mean, abs=0.03)

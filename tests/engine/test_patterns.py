@@ -60,9 +60,10 @@ def test_expired_names_do_not_pile_up():
     assert len(driver.state) < 12
 
 
-def test_a_pattern_itself_cannot_be_pinned():
+def test_a_pattern_itself_takes_no_reward():
     driver = Driver(arms(table="p.*"))
-    assert "name one experiment" in driver.command("pin", experiment="p.*", arm="a")
+    driver.reward(1, experiment="p.*")
+    assert "name one experiment" in driver.rejections[0].message
 
 
 def test_a_pause_keeps_an_idle_experiment():

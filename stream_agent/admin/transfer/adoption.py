@@ -14,6 +14,7 @@ from stream_agent.engine.catalog import Catalog
 from stream_agent.engine.events import quoted
 from stream_agent.engine.experiment import Experiment
 from stream_agent.engine.roster import Roster
+from stream_agent.engine.standing import StandingOrder
 from stream_agent.errors import UserError
 from stream_agent.store.ledger import Ledger
 from stream_agent.store.values import StoredExperiment
@@ -27,6 +28,7 @@ class Adoption:
     config: Config
     home_of: Callable[[str], int]
     experiments: Sequence[StoredExperiment]
+    orders: Sequence[StandingOrder]
     last_steps: Mapping[str, int]
     """The highest step number that a server may hold, under any name."""
     rivals: Set[str]
@@ -39,6 +41,9 @@ class Adoption:
             return self.home_of(name) == partition
 
         roster, limits = ledger.roster, self.config.limits
+        if not roster.standing.orders:
+            for order in self.orders:
+                roster.standing.add(order.command, order.since)
         names = [self._insert(roster, e, out) for e in self.experiments if is_home(e.name)]
         for name, last_step in self.last_steps.items():
             if is_home(name) and roster.find(name) is None:
@@ -61,6 +66,7 @@ class Adoption:
             fault = experiment.learner.fault
             raise UserError(f"cannot open {quoted(name)} from the export file: {fault}")
         experiment.skip_past(max(self.last_steps.get(name, 0), roster.last_step(name)), out.now)
+        experiment.state.obeyed = roster.standing.newest
         roster.put(experiment)
         out.changed[name] = None
         return name

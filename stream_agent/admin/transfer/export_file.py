@@ -6,6 +6,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from stream_agent.engine.standing import StandingOrder
 from stream_agent.errors import UserError
 from stream_agent.store.envelope import Unreadable, is_sealed, seal, unseal, version_of
 from stream_agent.store.format1 import OldExperiment
@@ -27,6 +28,8 @@ class Backup(Struct, frozen=True):
     """The last step of each experiment that has expired."""
     positions: list[tuple[str, int, int]]
     """The topic, partition and an offset of each input. No record from there on is counted."""
+    orders: list[StandingOrder] = []
+    """The orders for patterns, which experiments that start later are to obey."""
 
 
 class _OldBackup(Backup, frozen=True):

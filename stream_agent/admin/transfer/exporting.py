@@ -29,4 +29,5 @@ async def export_state(cluster: Cluster, capacity: int) -> Backup:
         experiments=sorted(experiments, key=lambda each: each.name),
         expired=expired,
         positions=[(*source, offset) for source, offset in sorted(positions.items())],
+        orders=roster.standing.orders,
     )

@@ -65,6 +65,7 @@ async def import_state(
             config,
             home_finder(homes),
             backup.experiments,
+            backup.orders,
             last_steps=_last_steps(backup, origin, own_steps, skipped),
             rivals=set() if origin.is_target else existing | own_steps.keys(),
         )
