@@ -34,6 +34,7 @@ FIELDS = {
     "estimates": "The reward that each arm is expected to give now.",
     "model": "What gives the arms' probabilities for a request's context.",
     "probe": "A setting that is being tried on a share of the traffic, while the rest plays `arm`.",
+    "created": "True if the experiment did not exist until this command.",
     "share": "For `rollout`, the share of the traffic that the policy steers.",
     "command": "The order.",
     "seconds": "How long a pin lasts. Without it, until `unpin`.",
