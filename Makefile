@@ -13,7 +13,7 @@ help:
 	@echo "make demo         watch the worker learn, on a local Apache Kafka"
 	@echo "make test         run the tests; ARGS='tests/local -x' goes to pytest"
 	@echo "make quick        run the tests that need no broker"
-	@echo "make faults       200 crashes and broker faults over a million rewards; about 25 minutes"
+	@echo "make faults       strike every kind of fault twice, under traffic; about 15 minutes"
 	@echo "make lint         check style, formatting, types and the layers of imports"
 	@echo "make constraints  lock the dependencies again; ARGS=--upgrade takes newer versions"
 

@@ -1,17 +1,25 @@
 """The faults. Each method returns once its fault has struck, and raises if it never does."""
 
+import json
+import os
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from datetime import datetime
 
 from confluent_kafka.admin import NewPartitions
 
+from stream_agent.client.brokers import PATIENCE_SECONDS
 from stream_agent.local.broker import Broker
+from tests.faults.experiments import BRITTLE, COSTLY, TIMED
 from tests.faults.proxy import END_TRANSACTION, PRODUCE
 from tests.faults.rig import HOMES, SESSION_SECONDS, owned_by
+from tests.faults.traffic import RENEWED
 from tests.faults.wrapper import RECOVERY_POINTS, WRITE_POINTS
 from tests.support import topics
+
+_FREEZE_SECONDS = PATIENCE_SECONDS + 3
 
 
 class Faults:
@@ -64,6 +72,11 @@ class Faults:
     def leave(self):
         self._rig.end(self._an_owner(), signal.SIGTERM)
 
+    def upgrade(self):
+        """From the earlier release, whose last worker leaves a journal to be recovered."""
+        signals = [signal.SIGTERM] * (len(self._rig.workers) - 1)
+        self._rig.upgrade([*signals, signal.SIGKILL])
+
     def _an_owner(self):
         rig = self._rig
         if len(rig.workers) == 1:
@@ -88,6 +101,74 @@ class Faults:
         time.sleep(self._random.choice([0, 0, 0.5, 3]))
         rig.release(sleeper)
 
+    # Clocks
+
+    def set_clock(self, direction):
+        """Half an hour wrong, on the owner of a timed experiment, whose steps must go on after."""
+        rig, name = self._rig, self._random.choice(TIMED)
+        self._wait_for_steps_on_time()
+
+        def is_misdated():
+            return not _is_on_time(rig.traffic.newest[name])
+
+        def has_struck_or_moved():
+            return is_misdated() or not _summary(owner, name)
+
+        # The experiment can move to another worker at any moment.
+        for _ in range(20):
+            owner = self._owner_of(name)
+            with rig.wrong_clock(owner, {"ahead": 1800, "back": -1800}[direction]):
+                rig.wait(has_struck_or_moved, "a decision by the wrong clock")
+                if is_misdated():
+                    rig.wait_for_progress()
+                    break
+        else:
+            raise AssertionError(f"{name} never stayed with one worker")
+        if self._random.random() < 0.5:
+            rig.end(owner, signal.SIGKILL)
+            rig.replenish()
+        self._wait_for_steps_on_time()
+
+    def _wait_for_steps_on_time(self):
+        newest = self._rig.traffic.newest
+        goals = {name: newest[name]["step"] + 2 for name in TIMED}
+        self._rig.wait(
+            lambda: all(
+                newest[name]["step"] >= goal and _is_on_time(newest[name])
+                for name, goal in goals.items()
+            ),
+            "timed steps by the right clock",
+        )
+
+    def _owner_of(self, name):
+        rig = self._rig
+        return rig.wait(lambda: [w for w in rig.workers if _summary(w, name)], f"{name}'s owner")[0]
+
+    # Policies and input
+
+    def break_plugin(self):
+        """Its experiment and the others must go on, also through the death of its worker."""
+        rig = self._rig
+
+        def states():
+            found = filter(None, (_summary(worker, BRITTLE) for worker in rig.workers))
+            return {"set aside" if each["set_aside"] else "working" for each in found}
+
+        rig.broken_by.touch()
+        rig.wait(lambda: states() == {"set aside"}, "the policy to be set aside")
+        rig.end(self._owner_of(BRITTLE), signal.SIGKILL)
+        rig.replenish()
+        rig.wait_for_progress()
+        rig.broken_by.unlink()
+        rig.wait(lambda: states() == {"working"}, "the policy to be mended")
+
+    def costly_batch(self):
+        """Work for twice as long as a session lasts, and rewards that swell when unpacked."""
+        rig = self._rig
+        rig.traffic.send_fat_burst()
+        goal = rig.traffic.send_costly_burst()
+        rig.wait(lambda: rig.traffic.newest[COSTLY]["step"] >= goal, "the costly rewards")
+
     # The network
 
     def cut_connections(self):
@@ -105,7 +186,27 @@ class Faults:
     def delay_commit(self):
         self._rig.wait(self._cluster.proxy.delay_commit().is_set, "a commit")
 
+    def delay_clients_write(self):
+        self._rig.wait(self._cluster.proxy.delay_clients_write().is_set, "the client to write")
+
     # Brokers
+
+    def move_brokers(self):
+        self._cluster.proxy.move()
+        self._rig.wait_for_progress()
+
+    def freeze_brokers(self):
+        """The Python client gives up on a write, which they still take when they wake."""
+        client, pids = (
+            self._rig.traffic.server.client,
+            [b.pid for b in self._cluster.brokers.values()],
+        )
+        self._rig.wait(lambda: client.health().fault is None, "the client to be well")
+        for pid in pids:
+            os.kill(pid, signal.SIGSTOP)
+        time.sleep(_FREEZE_SECONDS)
+        for pid in pids:
+            os.kill(pid, signal.SIGCONT)
 
     def restart_broker(self):
         broker = self._a_leader()
@@ -163,3 +264,27 @@ class Faults:
         topic, count = rig.app.topic(role), rig.traffic.partitions[role] + 1
         rig.admin.create_partitions([NewPartitions(topic, count)])[topic].result()
         rig.wait(lambda: rig.traffic.learn_partitions(role) == count, "the new partition")
+
+    def renew_topic(self, watched):
+        """Delete an input topic, and make it anew. It soon grows past its old offsets.
+
+        Unless it is `watched`, no worker runs meanwhile.
+        """
+        rig, topic = self._rig, self._rig.app.topic(RENEWED)
+        with rig.traffic.sparing_the_renewed_topic():
+            old = [each for each in rig.keep_what_was_read(RENEWED) if each.partition == 0]
+            for worker in [] if watched == "watched" else list(rig.workers):
+                rig.end(worker, signal.SIGKILL)
+            rig.admin.delete_topics([topic])[topic].result()
+            rig.wait(lambda: not topics.partitions_of(rig.admin, topic), "the topic to go")
+            topics.create(rig.admin, topic, rig.traffic.partitions[RENEWED])
+        rig.traffic.send_burst(len(old) + 50)
+
+
+def _summary(worker, name):
+    status, body = worker.get(f"/experiments/{name}")
+    return json.loads(body) if status == 200 else None
+
+
+def _is_on_time(decision):
+    return abs(datetime.fromisoformat(decision["time"]).timestamp() - time.time()) < 900

@@ -2,23 +2,27 @@
 
 import json
 import re
+import shutil
 import signal
 import subprocess
-import sys
-from contextlib import ExitStack
+import time
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from confluent_kafka import ConsumerGroupTopicPartitions, KafkaException
 
 from stream_agent.local.broker import Broker, Listener
 from stream_agent.local.processes import free_port
-from tests.faults import wrapper
-from tests.faults.judge import Judge
+from tests.faults import experiments, wrapper
+from tests.faults.experiments import CHAINS, IMPROVING_CHAINS
+from tests.faults.judge import OUTPUTS, Evidence, Record
 from tests.faults.proxy import Proxy
-from tests.faults.traffic import CHAINS, EXPERIMENTS, Traffic
+from tests.faults.server import Server
+from tests.faults.traffic import RENEWED, Traffic
 from tests.support import topics
 from tests.support.cluster import Cluster
-from tests.support.deployment import PROGRAM, wait_until
+from tests.support.deployment import wait_until
+from tests.upgrade import release
 
 HOMES = 4
 SESSION_SECONDS = 2
@@ -26,6 +30,7 @@ PATIENCE_SECONDS = 240
 
 _BROKER_PROPERTIES = {
     "group.min.session.timeout.ms": 1000,
+    "auto.create.topics.enable": "false",
     "log.cleaner.backoff.ms": 200,
     "file.delete.delay.ms": 1000,
     # Spread over the nodes, so that whichever is lost was some transaction's coordinator.
@@ -37,7 +42,14 @@ _EAGER_COMPACTION = {
     "min.compaction.lag.ms": 0,
     "min.cleanable.dirty.ratio": 0.01,
     "delete.retention.ms": 1000,
+    # A record from a worker whose clock is ahead would keep its segment open until that time.
+    "message.timestamp.type": "LogAppendTime",
 }
+_OWN_TOPICS = {"clicks": 3, "sales": 7, RENEWED: 2}
+_RELEASE_IN_A_HURRY = """
+    import stream_agent.wire.ledger
+    stream_agent.wire.ledger._SNAPSHOT_AGE_MILLIS = 1500
+"""
 
 
 class ProxiedCluster(Cluster):
@@ -56,43 +68,72 @@ class ProxiedCluster(Cluster):
             )
             for node, listener in listeners.items()
         }
-        self.proxied_servers = ",".join(each.bootstrap_servers for each in listeners.values())
         self.proxy = Proxy({each.advertised_port: each.port for each in listeners.values()})
 
 
 class Rig(ExitStack):
-    """`workers` are those that should be running: any other exit of one fails the run."""
+    """`workers` are those that should be running: any other exit of one fails the run.
 
-    def __init__(self, app, *, workers, rate, seed, servers=None, order="atomic"):
+    With `released`, they run the earlier release until `upgrade`.
+    """
+
+    def __init__(self, app, *, workers, rate, seed, servers=None, order="atomic", released=False):
         super().__init__()
         self.app, self.admin = app, app.admin()
         self.workers = []
         self.size = workers
-        self._rate, self._seed = rate, seed
+        self.broken_by = app.directory / "the plug-in is broken"
+        self._rate, self._seed, self._released = rate, seed, released
         self._servers = servers or app.bootstrap_servers
         self._traps = app.directory / "traps"
-        self._program = [sys.executable, "-P", wrapper.__file__, str(self._traps), order]
+        self._deleted = []
+        self._wrong_clocks = []
+        self._old, self._new = release.unpack(app.directory / "release")
+        shutil.copy(Path(__file__).with_name("plugin.py"), self._new.plugins / "troubled.py")
+        release.install(self._new.plugins, "troubled", "troubled:Troubled")
+        self._wrapped = [*self._new.python, wrapper.__file__, str(self._traps), order]
 
     def __enter__(self):
-        app, extra = self.app, {"clicks": 3, "sales": 7}
+        app = self.app
         self._traps.mkdir()
-        for role, count in extra.items():
+        for role, count in _OWN_TOPICS.items():
             topics.create(self.admin, app.topic(role), count)
-        app.configure(
-            EXPERIMENTS,
-            bootstrap_servers=self._servers,
-            partitions=HOMES,
-            reward_topics=[app.topic(role) for role in extra],
-            session_timeout_seconds=SESSION_SECONDS,
-        )
+        self._deploy(self._released)
         self.replenish()
         self.wait_for_group()
         topics.alter(self.admin, app.topic("state"), _EAGER_COMPACTION)
-        partitions = dict.fromkeys(["rewards", "requests", "control"], HOMES) | extra
+        partitions = dict.fromkeys(["rewards", "requests", "control"], HOMES) | _OWN_TOPICS
         self.traffic = self.enter_context(Traffic(app, partitions, self._rate, self._seed))
-        self.wait(lambda: len(self.traffic.chain_rewards) == len(CHAINS), "traffic")
+        if not self._released:
+            self._start_the_rest()
         self.wait_for_progress()
         return self
+
+    def upgrade(self, signals):
+        """A rolling restart, which ends each worker of the earlier release with the next signal."""
+        self._deploy(released=False)
+        for worker, how in zip(list(self.workers), signals, strict=False):
+            self.end(worker, how)
+            self.add_worker()
+            self.wait_for_group()
+            self.wait_for_progress()
+        self._start_the_rest()
+
+    def _deploy(self, released):
+        self._program = self._old.program(_RELEASE_IN_A_HURRY) if released else self._wrapped
+        self.app.configure(
+            experiments.RELEASED if released else experiments.present(self.broken_by),
+            bootstrap_servers=self._servers,
+            partitions=HOMES,
+            reward_topics=[self.app.topic(role) for role in _OWN_TOPICS],
+            session_timeout_seconds=SESSION_SECONDS,
+        )
+
+    def _start_the_rest(self):
+        server = Server(self._servers, self.app.app_id, self._seed)
+        self.enter_context(server.client)
+        self.traffic.start_the_rest(server)
+        self.wait(lambda: all(server.book.values()), "the Python client to play")
 
     def add_worker(self):
         self.workers.append(self.app.spawn(self._program))
@@ -107,9 +148,27 @@ class Rig(ExitStack):
         assert status == (0 if how == signal.SIGTERM else -how), worker.log
 
     def set_trap(self, point, how):
+        self._tell_the_wrapper(point, int(how))
+
+    @contextmanager
+    def wrong_clock(self, worker, seconds):
+        start = time.time()
+        self._tell_the_wrapper(f"clock {worker.process.pid}", seconds)
+        yield
+        self._tell_the_wrapper(f"clock {worker.process.pid}", 0)
+        self._wrong_clocks.append((start, time.time()))
+
+    def _tell_the_wrapper(self, name, number):
         draft = self._traps / "draft"
-        draft.write_text(str(int(how)))
-        draft.rename(self._traps / point)
+        draft.write_text(str(number))
+        draft.rename(self._traps / name)
+
+    def keep_what_was_read(self, role):
+        """Wait until a topic is read to its end, and keep its records for the judge."""
+        self.wait(lambda: self._is_drained(role), f"{role} to be read")
+        records = self._records(role)
+        self._deleted += records
+        return records
 
     def caught(self):
         """The worker that has walked into the trap, if one has. It leaves `workers`."""
@@ -142,30 +201,45 @@ class Rig(ExitStack):
         self.wait(lambda: all(each.get("/readyz")[0] == 200 for each in self.workers), "the group")
 
     def wait_for_progress(self):
-        """Until each chain has got past a reward that is not sent yet. They cover every home."""
+        """Until each chain has got past a reward that is not sent yet."""
         traffic = self.traffic
-        goals = {name: traffic.chain_rewards[name] + 2 for name in CHAINS}
+        goals = {name: traffic.chain_rewards[name] + 2 for name in traffic.chains}
 
         def reached():
             traffic.check()
-            return all(traffic.newest.get(n, {}).get("step", 0) >= goals[n] for n in CHAINS)
+            return all(traffic.newest.get(n, {}).get("step", 0) >= goals[n] for n in goals)
 
         self.wait(reached, "the workers to catch up")
 
-    def verdict(self):
-        """Drain the input, kill every worker, and judge what a new one finds."""
-        self.traffic.finish()
-        for role in *self.traffic.partitions, "forwarded":
+    def evidence(self):
+        """Drain the input, kill every worker, and gather what a new one finds and Kafka holds."""
+        traffic = self.traffic
+        traffic.finish()
+        for role in *traffic.partitions, "forwarded":
             self.wait(lambda role=role: self._is_drained(role), f"{role} to be read")
         for worker in list(self.workers):
             self.end(worker, signal.SIGKILL)
-        heir = self.app.spawn()
+        heir = self.app.spawn(self._new.program())
         summaries = wait_until(lambda: _whole_state(heir), "a new worker", PATIENCE_SECONDS)
         assert heir.stop() == 0
-        judge = Judge(self.app, self.traffic, summaries)
-        verdict = judge.verdict()
-        verdict.problems += self._differences_from_a_calm_run(judge)
-        return verdict
+        records = {role: self._records(role) for role in [*traffic.partitions, *OUTPUTS]}
+        records[RENEWED] = self._deleted + records[RENEWED]
+        return Evidence(
+            records=records,
+            summaries=summaries,
+            sent=traffic.records,
+            seen_live=traffic.seen_live(),
+            acknowledged=traffic.acknowledged,
+            wrong_clocks=self._wrong_clocks,
+            book={name: dict(arms) for name, arms in traffic.server.book.items()},
+            calm=self._calm_decisions(records),
+        )
+
+    def _records(self, role):
+        return [
+            Record(each.topic(), each.partition(), each.offset(), each.value(), each.headers())
+            for each in topics.read_to_end(self.app.settings, self.app.topic(role))
+        ]
 
     def _is_drained(self, role):
         topic, group = self.app.topic(role), self.app.app_id
@@ -175,20 +249,18 @@ class Rig(ExitStack):
             offsets = asked[group].result().topic_partitions
         except KafkaException:
             return False  # A partition is between leaders.
-        return ends == {each.partition: each.offset for each in offsets if each.topic == topic}
+        read = {each.partition: each.offset for each in offsets if each.topic == topic}
+        return bool(ends) and all(read.get(number, 0) == end for number, end in ends.items())
 
-    def _differences_from_a_calm_run(self, judge):
-        """A second opinion on what the policies learned: `pipe` must make the chains' decisions."""
-        rewards = "".join(f"{json.dumps(each)}\n" for n in CHAINS for each in judge.rewards[n])
-        command = [*PROGRAM, "pipe", str(self.app.config_path)]
-        piped = subprocess.run(command, input=rewards, capture_output=True, text=True, check=True)
-        differing = set()
-        for calm in map(json.loads, piped.stdout.splitlines()):
-            name = calm["experiment"]
-            published = judge.steps[name].get(calm["step"], {})
-            if name in CHAINS and published | {"time": None} != calm | {"time": None}:
-                differing.add(name)
-        return [f"{name}: decisions differ from a run without faults" for name in sorted(differing)]
+    def _calm_decisions(self, records):
+        """What `pipe` decides from the chains' rewards, with no fault."""
+        names = set(CHAINS) - set(IMPROVING_CHAINS if self._released else ())
+        values = (each.value for role in self.traffic.partitions for each in records[role])
+        chained = (value for value in values if value.startswith(b'{"experiment": "chain.'))
+        rewards = b"\n".join(each for each in chained if json.loads(each)["experiment"] in names)
+        command = [*self._new.program(), "pipe", str(self.app.config_path)]
+        piped = subprocess.run(command, input=rewards, capture_output=True, check=True).stdout
+        return [each for each in map(json.loads, piped.splitlines()) if each["experiment"] in names]
 
 
 def owned_by(worker):

@@ -12,6 +12,7 @@ from collections import Counter
 from pathlib import Path
 
 from tests.faults.faults import Faults
+from tests.faults.judge import Judge
 from tests.faults.rig import ProxiedCluster, Rig
 from tests.faults.wrapper import POINTS
 from tests.support.deployment import Deployment
@@ -32,22 +33,36 @@ _OTHERS = {
     "lose_leader": 1,
     "recover_from_compacted_state": 1,
     "add_partitions": 2,
+    "set_clock ahead": 2,
+    "set_clock back": 1,
+    "break_plugin": 1,
+    "costly_batch": 2,
+    "delay_clients_write": 3,
+    "move_brokers": 2,
+    "freeze_brokers": 1,
+    "renew_topic watched": 1,
+    "renew_topic unwatched": 1,
 }
-DECK = AT_POINTS + [(name,) for name, count in _OTHERS.items() for _ in range(count)]
+DECK = AT_POINTS + [tuple(name.split()) for name, count in _OTHERS.items() for _ in range(count)]
 _OVERLAP = 0.7
 
 
 def run(directory, plan, *, seed, rate, workers=2, report=print):
-    """Strike each fault that `plan(rig)` yields. Returns the faults struck, and the verdict."""
+    """Upgrade from the earlier release, and then strike each fault that `plan(rig)` yields.
+
+    Returns the faults that were struck, and the evidence.
+    """
     chance, struck = random.Random(seed), []
     with (
         ProxiedCluster(directory) as cluster,
         cluster.proxy,
         Deployment(cluster.bootstrap_servers, directory) as app,
-        Rig(app, workers=workers, rate=rate, seed=seed, servers=cluster.proxied_servers) as rig,
+        Rig(
+            app, workers=workers, rate=rate, seed=seed, servers=cluster.proxy.servers, released=True
+        ) as rig,
     ):
         faults = Faults(rig, cluster, chance)
-        for fault in plan(rig):
+        for fault in itertools.chain([("upgrade",)], plan(rig)):
             started = time.monotonic()
             faults.strike(*fault)
             # Otherwise the next fault falls into this one's recovery, or its backlog.
@@ -57,7 +72,7 @@ def run(directory, plan, *, seed, rate, workers=2, report=print):
             seconds = time.monotonic() - started
             report(f"{len(struck):4} {rig.traffic.rewards:9,} {seconds:5.1f} s  {' '.join(fault)}")
         rig.wait_for_progress()
-        return struck, rig.verdict()
+        return struck, rig.evidence()
 
 
 def shuffled_decks(seed, faults, rewards):
@@ -69,21 +84,24 @@ def shuffled_decks(seed, faults, rewards):
     def plan(rig):
         signal.signal(signal.SIGINT, lambda *_: signal.signal(signal.SIGINT, signal.SIG_DFL))
         chance = random.Random(seed)
-        decks = (chance.sample(DECK, len(DECK)) for _ in itertools.count())
+        deck = [*DECK, ("lose_every_broker",)]
+        decks = (chance.sample(deck, len(deck)) for _ in itertools.count())
         for number, fault in enumerate(itertools.chain.from_iterable(decks)):
             interrupted = signal.getsignal(signal.SIGINT) == signal.SIG_DFL
             if interrupted or (number >= faults and rig.traffic.rewards >= rewards):
                 return
-            yield ("lose_every_broker",) if number % 200 == 150 else fault
+            yield fault
 
     return plan
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--faults", type=int, default=200, help="at least this many")
-    parser.add_argument("--rewards", type=int, default=10**6, help="at least this many")
-    parser.add_argument("--rate", type=int, default=800, help="rewards a second")
+    parser.add_argument(
+        "--faults", type=int, default=2 * (len(DECK) + 1), help="at least this many"
+    )
+    parser.add_argument("--rewards", type=int, default=400_000, help="at least this many")
+    parser.add_argument("--rate", type=int, default=700, help="rewards a second")
     parser.add_argument("--workers", type=int, default=2, choices=[1, 2, 3])
     parser.add_argument("--seed", type=int, default=1)
     options = parser.parse_args()
@@ -91,7 +109,7 @@ def main():
     print(f"Logs are in {directory}, which stays if the run fails.", flush=True)
     with (directory / "faults.log").open("w", buffering=1) as log:
         outputs = [log, sys.stderr] if sys.stderr.isatty() else [log]
-        struck, verdict = run(
+        struck, evidence = run(
             directory,
             shuffled_decks(options.seed, options.faults, options.rewards),
             seed=options.seed,
@@ -99,6 +117,7 @@ def main():
             workers=options.workers,
             report=lambda line: [print(line, file=output) for output in outputs],
         )
+    verdict = Judge(evidence).verdict()
     print(f"{len(struck)} faults in {time.monotonic() - started:.0f} s, seed {options.seed}")
     for name, count in Counter(fault[0] for fault in struck).most_common():
         print(f"{count:11}  {name.replace('_', ' ')}")

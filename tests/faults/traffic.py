@@ -1,12 +1,4 @@
-"""Every kind of traffic at once, made so that a reader can tell what each record must bring about.
-
-An experiment's name starts with its kind:
-
-chain      One reward a step, in order. A lost one stops the chain, and a doubled one is late.
-counted    QUOTA rewards a step, from any topic and partition. None can be late.
-timed      Servers that follow the newest decision, and name its step and arm.
-requested  A decision for each request, some of which are repeated, and a reward for each decision.
-steered    Its steps change only by command.
+"""Every kind of traffic at once, for the experiments of experiments.py.
 
 Few rewards have an id, as the worker's memory of ids would hide a reward that it read twice.
 """
@@ -17,52 +9,30 @@ import random
 import time
 from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
-from threading import Event
+from contextlib import contextmanager
+from threading import Event, Lock
 
-ARMS = ["a", "b", "c"]
-QUOTA = 50
-GRACE_SECONDS = 2
-EXPERIMENTS = f"""
-[limits]
-metric_series = 0
-[experiments."chain.auto.*"]
-arms = {ARMS}
-[experiments."chain.tracker.*"]
-arms = {ARMS}
-policy = "tracker"
-[experiments."chain.paper.*"]
-arms = {ARMS}
-policy = "remix-ucb"
-[experiments."chain.price.*"]
-parameters = {{ price = {{ min = 1, max = 20 }} }}
-[experiments."chain.tree.*"]
-parameters = {{ x = {{ min = 0, max = 1 }} }}
-policy = "hct"
-[experiments."counted.*"]
-arms = {ARMS}
-step = {{ rewards = {QUOTA} }}
-[experiments."requested.*"]
-arms = {ARMS}
-step = {{ on_request = true, grace_seconds = {GRACE_SECONDS} }}
-[experiments.steered]
-arms = {ARMS}
-[experiments."timed.0"]
-arms = {ARMS}
-step = {{ seconds = 1, grace_seconds = {GRACE_SECONDS} }}
-[experiments."timed.1"]
-parameters = {{ price = {{ min = 1, max = 20 }} }}
-step = {{ seconds = 1, rewards = 100, grace_seconds = {GRACE_SECONDS} }}
-"""
-CHAINS = [
-    f"chain.{kind}.{n}" for kind in ("auto", "tracker", "paper", "price", "tree") for n in (0, 1)
-]
-COUNTED = [f"counted.{n}" for n in range(24)]
-REQUESTED = ["requested.0", "requested.1"]
-TIMED = ["timed.0", "timed.1"]
-BAD = b"not a reward"
+from tests.faults.experiments import (
+    ARMS,
+    BAD,
+    BRITTLE,
+    CHAINS,
+    COSTLY,
+    COSTLY_BURST,
+    COUNTED,
+    RELEASED_CHAINS,
+    REQUESTED,
+    SPLIT,
+    TIMED,
+)
+
+RENEWED = "views"
+"""The role of the input topic that a fault may delete and make anew."""
 
 _TICK_SECONDS = 1.0
-_FUTURE_MILLIS = 1_800_000
+# Further than any clock is set ahead, and less than the hour that Kafka allows.
+_FUTURE_MILLIS = 55 * 60_000
+_FAT_REWARDS, _FAT_BYTES = 100, 200_000
 
 
 class Traffic:
@@ -75,7 +45,9 @@ class Traffic:
         self.partitions = partitions
         self.rewards = 0
         self.records = 0
+        self.chains = RELEASED_CHAINS
         self.chain_rewards = Counter()
+        self.server = None
         self.newest = {}
         self.acknowledged = defaultdict(list)
         """For rewards that could be late: their step, and a time by which Kafka had them."""
@@ -83,6 +55,8 @@ class Traffic:
         self._per_tick = round(rate * _TICK_SECONDS)
         self._random = random.Random(seed)
         self._producer = app.producer(linger_ms=20, message_timeout_ms=0)
+        self._side_producer = self._new_side_producer()
+        self._lock = Lock()
         self._decisions = app.read("decisions")
         self._seen = 0
         self._ids = map(str, itertools.count())
@@ -90,7 +64,7 @@ class Traffic:
         self._failures = []
         self._stopping = Event()
         self._pool = ThreadPoolExecutor(1)
-        self._chain_places = {name: self._anywhere() for name in CHAINS}
+        self._chain_places = {name: self._anywhere() for name in [*CHAINS, BRITTLE, COSTLY]}
 
     def __enter__(self):
         self._running = self._pool.submit(self._run)
@@ -99,6 +73,11 @@ class Traffic:
     def __exit__(self, *_):
         self._stopping.set()
         self._pool.shutdown()
+
+    def start_the_rest(self, server):
+        """Add what the earlier release does not know."""
+        with self._lock:
+            self.chains, self.server = [*CHAINS, BRITTLE], server
 
     def check(self):
         """Raise what has stopped the thread, if anything has."""
@@ -109,24 +88,68 @@ class Traffic:
         """Stop, once Kafka has everything that was sent."""
         self.__exit__()
         self.check()
-        assert self._producer.flush(120) == 0
+        assert self._producer.flush(120) == self._side_producer.flush(120) == 0
+        self.server.finish()
         assert not self._failures, self._failures
 
     def seen_live(self):
         """The decisions that were read while the faults went on."""
         return [record.value() for record in self._decisions.records]
 
+    def send_costly_burst(self):
+        """Returns the step that it leads to."""
+        with self._lock:
+            for _ in range(COSTLY_BURST):
+                self._extend_chain(COSTLY)
+        return self.chain_rewards[COSTLY] + 1
+
+    def send_burst(self, count):
+        """Rewards on the topic that is renewed."""
+        with self._lock:
+            for _ in range(count):
+                self._count((RENEWED, 0))
+
+    def send_fat_burst(self):
+        """Rewards that are small in Kafka, and large once they are unpacked."""
+        with self._lock:
+            for _ in range(_FAT_REWARDS):
+                self._count((RENEWED, 0), padding=" " * _FAT_BYTES)
+
+    @contextmanager
+    def sparing_the_renewed_topic(self):
+        """Kafka has all that was sent to it, and nothing is sent to it meanwhile."""
+        with self._lock:
+            producer, self._side_producer = self._side_producer, None
+        assert producer.flush(120) == 0
+        del producer
+        yield
+        self._side_producer = self._new_side_producer()
+
+    def _new_side_producer(self):
+        sizes = {"batch_size": 10**7, "message_max_bytes": 10**7}
+        return self._app.producer(
+            linger_ms=20, message_timeout_ms=0, compression_type="zstd", **sizes
+        )
+
     def _run(self):
         due = time.monotonic()
         while not self._stopping.wait(max(0, due - time.monotonic())):
             due = max(due + _TICK_SECONDS, time.monotonic())
             self._follow_decisions()
-            for _ in range(self._per_tick):
-                self._send_one()
-            for command in itertools.islice(self._commands, 2):
-                self._send("control", 0, command)
-            self._send(*self._anywhere(), BAD)
+            with self._lock:
+                self._tick()
             self._producer.poll(0.03)
+
+    def _tick(self):
+        for _ in range(self._per_tick):
+            self._send_one()
+        for command in itertools.islice(self._commands, 2):
+            self._send("control", 0, command)
+        self._send(*self._anywhere(), BAD)
+        if self.server:
+            self.server.tick()
+        if self._side_producer is not None:
+            self._side_producer.poll(0)
 
     def _follow_decisions(self):
         records = self._decisions.poll()
@@ -142,23 +165,49 @@ class Traffic:
     def _send_one(self):
         draw, choose = self._random.random(), self._random.choice
         if draw < 0.2:
-            name = choose(CHAINS)
-            self.chain_rewards[name] += 1
-            self._reward(self._chain_places[name], name, step=self.chain_rewards[name])
+            self._extend_chain(choose(self.chains))
         elif draw < 0.23:
             self._request(choose(REQUESTED))
         elif draw < 0.3 and (decision := self.newest.get(choose(TIMED))):
             self._answer(decision, step=decision["step"])
+        elif draw < 0.4 and (decision := self.newest.get(choose(SPLIT))):
+            self._report_split(decision)
+        elif draw < 0.42 and self._side_producer is not None:
+            self._count((RENEWED, self._random.randrange(self.partitions[RENEWED])))
         else:
-            self._count(choose(COUNTED))
+            self._count(self._anywhere())
 
-    def _count(self, name):
+    def _extend_chain(self, name):
+        self.chain_rewards[name] += 1
+        self._reward(self._chain_places[name], name, step=self.chain_rewards[name])
+
+    def _count(self, place, **fields):
         # A reward from the future belongs to the newest step, however long it waits to be read.
         options = {"timestamp": int(time.time() * 1000) + _FUTURE_MILLIS}
+        name = self._random.choice(COUNTED)
+        for message in self._perhaps_twice(fields):
+            self._reward(place, name, options, **message)
+
+    def _report_split(self, decision):
+        chance = self._random
+        step = chance.choice([decision["step"], chance.randint(1, decision["step"])])
+        fields = {"experiment": decision["experiment"], "step": step, "arm": chance.choice(ARMS)}
+        if (weight := decision["weights"][fields["arm"]]) and step == decision["step"]:
+            fields["probability"] = weight
+        if (kind := chance.random()) < 0.6:
+            fields["reward"] = self._value()
+        elif kind < 0.95:
+            values = [self._value() for _ in range(chance.randint(1, 20))]
+            fields |= {"count": len(values), "sum": sum(values)}
+        else:
+            fields |= {"count": 0, "sum": self._value() / 16}
         place = self._anywhere()
-        fields = {"id": next(self._ids)} if self._random.random() < 0.02 else {}
-        for _ in range(2 if fields else 1):
-            self._reward(place, name, options, **fields)
+        for message in self._perhaps_twice(fields):
+            self.rewards += 1
+            self._send(*place, message)
+
+    def _perhaps_twice(self, fields):
+        return [fields | {"id": next(self._ids)}] * 2 if self._random.random() < 0.02 else [fields]
 
     def _request(self, name):
         eligible = self._random.sample(ARMS, 2)
@@ -193,17 +242,20 @@ class Traffic:
         role = self._random.choice(["rewards", "clicks", "sales"])
         return role, self._random.randrange(self.partitions[role])
 
+    def _value(self):
+        # Multiples of a power of two add up exactly in any order, so their sum is a checksum.
+        return self._random.randrange(2**16) / 2**16
+
     def _reward(self, place, name, options=None, **fields):
-        # Multiples of 2^-16 add up exactly in any order, so their sum is a checksum.
-        value = self._random.randrange(2**16) / 2**16
         self.rewards += 1
-        self._send(*place, {"experiment": name, "reward": value, **fields}, **options or {})
+        self._send(*place, {"experiment": name, "reward": self._value(), **fields}, **options or {})
 
     def _send(self, role, partition, message, **options):
         value = message if isinstance(message, bytes) else json.dumps(message)
         options.setdefault("on_delivery", self._note_failure)
         self.records += 1
-        self._producer.produce(self._app.topic(role), value, partition=partition, **options)
+        producer = self._side_producer if role == RENEWED else self._producer
+        producer.produce(self._app.topic(role), value, partition=partition, **options)
 
     def _note_failure(self, error, _):
         if error:

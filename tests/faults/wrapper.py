@@ -4,6 +4,7 @@
 
 TRAPS is a directory. A file in it, named for one of POINTS, holds the number of a signal. The first
 worker to reach that point renames the file to its own pid, and sends itself the signal.
+The file `clock PID` holds the seconds by which that worker's clock is wrong.
 ORDER is `atomic`, which leaves the commit alone, or one of BROKEN_ORDERS.
 """
 
@@ -11,6 +12,8 @@ import asyncio
 import os
 import signal
 import sys
+import threading
+import time
 from pathlib import Path
 from unittest.mock import patch
 from weakref import WeakKeyDictionary
@@ -99,6 +102,21 @@ def lay_traps(traps):
     AIOKafkaProducer.commit_transaction = trapped_commit
 
 
+def fake_the_clock(traps):
+    """Only the time of day, which is what a machine can get wrong."""
+    real, setting, error = time.time_ns, traps / f"clock {os.getpid()}", 0
+
+    def follow():
+        nonlocal error
+        while True:
+            error = int(setting.read_text()) if setting.exists() else 0
+            time.sleep(0.1)
+
+    time.time_ns = lambda: real() + error * 10**9
+    time.time = lambda: time.time_ns() / 1e9
+    threading.Thread(target=follow, daemon=True).start()
+
+
 def break_order(traps, order):
     """Commit a batch's output and its journal entry in two transactions."""
     from stream_agent.kafka.transaction import Writer
@@ -127,9 +145,10 @@ def break_order(traps, order):
 
 
 def main():
+    traps, order = Path(sys.argv.pop(1)), sys.argv.pop(1)
+    fake_the_clock(traps)
     from stream_agent.cli.main import main as stream_agent
 
-    traps, order = Path(sys.argv.pop(1)), sys.argv.pop(1)
     lay_traps(traps)
     if order in BROKEN_ORDERS:
         break_order(traps, order)

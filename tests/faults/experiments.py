@@ -1,0 +1,101 @@
+"""The experiments of a run, made so that a reader can tell what each record must bring about.
+
+An experiment's name starts with its kind:
+
+chain      One reward a step, in order. A lost one stops the chain, and a doubled one is late.
+counted    QUOTA rewards a step, from any topic and partition. None can be late.
+timed      Servers that follow the newest decision, and name its step and arm.
+requested  A decision for each request, some of which are repeated, and a reward for each decision.
+steered    Its steps change only by command.
+split      Single rewards and tallies for any arm, many of them for steps that are long past.
+client     Played by the Python client, with far more rewards under way than ids are remembered.
+brittle    A chain whose plug-in policy is broken at times.
+costly     A chain that gets bursts of rewards, each of which its plug-in policy is slow to learn.
+
+The last four start only once no worker runs the earlier release.
+"""
+
+ARMS = ["a", "b", "c"]
+QUOTA = 50
+GRACE_SECONDS = 2
+COST_SECONDS = 0.01
+COSTLY_BURST = 400
+
+RELEASED = f"""
+[limits]
+metric_series = 0
+[experiments."chain.auto.*"]
+arms = {ARMS}
+[experiments."chain.tracker.*"]
+arms = {ARMS}
+policy = "tracker"
+[experiments."chain.paper.*"]
+arms = {ARMS}
+policy = "remix-ucb"
+[experiments."chain.price.*"]
+parameters = {{ price = {{ min = 1, max = 20 }} }}
+[experiments."chain.tree.*"]
+parameters = {{ x = {{ min = 0, max = 1 }} }}
+policy = "hct"
+[experiments."counted.*"]
+arms = {ARMS}
+step = {{ rewards = {QUOTA} }}
+[experiments."requested.*"]
+arms = {ARMS}
+step = {{ on_request = true, grace_seconds = {GRACE_SECONDS} }}
+[experiments.steered]
+arms = {ARMS}
+[experiments."timed.0"]
+arms = {ARMS}
+step = {{ seconds = 1, grace_seconds = {GRACE_SECONDS} }}
+[experiments."timed.1"]
+parameters = {{ price = {{ min = 1, max = 20 }} }}
+step = {{ seconds = 1, rewards = 100, grace_seconds = {GRACE_SECONDS} }}
+"""
+
+
+def present(broken_by):
+    """The whole configuration. The brittle policy raises while the file `broken_by` exists."""
+    return f"""{RELEASED}
+[experiments."split.timed"]
+arms = {ARMS}
+policy = "split"
+[experiments."split.counted"]
+arms = {ARMS}
+policy = "split"
+step = {{ rewards = {QUOTA} }}
+[experiments."client.split"]
+arms = {ARMS}
+policy = "split"
+remember_ids = 100
+[experiments."client.single"]
+arms = {ARMS}
+step = {{ seconds = 86400, rewards = 500, grace_seconds = 86400 }}
+remember_ids = 100
+[experiments.brittle]
+arms = {ARMS}
+policy = "troubled"
+options = {{ broken_by = "{broken_by}" }}
+[experiments."{COSTLY}"]
+arms = {ARMS}
+policy = "troubled"
+options = {{ seconds = {COST_SECONDS} }}
+"""
+
+
+# Between them they cover every home partition.
+CHAINS = [
+    f"chain.{kind}.{n}" for n in (0, 1) for kind in ("auto", "tracker", "paper", "price", "tree")
+]
+# The policies of the others may have improved since the release, and would choose differently.
+RELEASED_CHAINS = CHAINS[:5]
+IMPROVING_CHAINS = ["chain.auto.0", "chain.tracker.0", "chain.price.0"]
+COUNTED = [f"counted.{n}" for n in range(24)]
+REQUESTED = ["requested.0", "requested.1"]
+TIMED = ["timed.0", "timed.1"]
+SPLIT = ["split.timed", "split.counted"]
+CLIENT = ["client.split", "client.single"]
+BRITTLE = "brittle"
+# It shares its home partition with timed.0.
+COSTLY = "costly.1"
+BAD = b"not a reward"
