@@ -269,7 +269,7 @@ class Judge:
     def _check_split(self, name, summary):
         distinct = self._first_of_each_id(name)
         self._check_arms(name, summary, _sums_by_arm(distinct))
-        repeated = len(self.rewards[name]) - len(distinct)
+        repeated = _weight(self.rewards[name]) - _weight(distinct)
         self._expect_equal(summary["duplicates"], repeated, f"{name}: repeated ids")
         self._check_weights(name, summary)
 
@@ -356,6 +356,11 @@ class Judge:
 
 def _time_of(decision):
     return datetime.fromisoformat(decision["time"]).timestamp()
+
+
+def _weight(messages):
+    """A repeated tally is as many duplicates as it has trials, and at least one."""
+    return sum(each.get("count") or 1 for each in messages)
 
 
 def _sums_by_arm(messages):

@@ -28,6 +28,7 @@ HOMES = 4
 SESSION_SECONDS = 2
 PATIENCE_SECONDS = 240
 
+_NODES = 1, 2, 3
 _BROKER_PROPERTIES = {
     "group.min.session.timeout.ms": 1000,
     "auto.create.topics.enable": "false",
@@ -56,7 +57,7 @@ class ProxiedCluster(Cluster):
     """Three nodes, which workers reach through `proxy`, and everyone else directly."""
 
     def __init__(self, directory):
-        ports = {node: free_port() for node in (1, 2, 3)}
+        ports = {node: free_port() for node in _NODES}
         listeners = {node: Listener("PROXIED", advertised_port=free_port()) for node in ports}
         self.brokers = {
             node: Broker(

@@ -31,6 +31,7 @@ _OTHERS = {
     "delay_commit": 4,
     "restart_broker": 1,
     "lose_leader": 1,
+    "lose_every_broker": 1,
     "recover_from_compacted_state": 1,
     "add_partitions": 2,
     "set_clock ahead": 2,
@@ -75,7 +76,7 @@ def run(directory, plan, *, seed, rate, workers=2, report=print):
         return struck, rig.evidence()
 
 
-def shuffled_decks(seed, faults, rewards):
+def shuffled_decks(deck, seed, faults, rewards):
     """Every fault in turn, again and again, until there have been enough faults and rewards.
 
     Ctrl-C ends it early, still with a verdict. A second one does not wait for that.
@@ -84,7 +85,6 @@ def shuffled_decks(seed, faults, rewards):
     def plan(rig):
         signal.signal(signal.SIGINT, lambda *_: signal.signal(signal.SIGINT, signal.SIG_DFL))
         chance = random.Random(seed)
-        deck = [*DECK, ("lose_every_broker",)]
         decks = (chance.sample(deck, len(deck)) for _ in itertools.count())
         for number, fault in enumerate(itertools.chain.from_iterable(decks)):
             interrupted = signal.getsignal(signal.SIGINT) == signal.SIG_DFL
@@ -98,20 +98,24 @@ def shuffled_decks(seed, faults, rewards):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "--faults", type=int, default=2 * (len(DECK) + 1), help="at least this many"
+        "--faults", type=int, default=2 * len(DECK), help="at least this many"
     )
     parser.add_argument("--rewards", type=int, default=400_000, help="at least this many")
     parser.add_argument("--rate", type=int, default=700, help="rewards a second")
     parser.add_argument("--workers", type=int, default=2, choices=[1, 2, 3])
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument(
+        "--only", nargs="+", choices=sorted({name for name, *_ in DECK}), metavar="FAULT"
+    )
     options = parser.parse_args()
+    deck = [fault for fault in DECK if not options.only or fault[0] in options.only]
     directory, started = Path(tempfile.mkdtemp(prefix="stream-agent-faults-")), time.monotonic()
     print(f"Logs are in {directory}, which stays if the run fails.", flush=True)
     with (directory / "faults.log").open("w", buffering=1) as log:
         outputs = [log, sys.stderr] if sys.stderr.isatty() else [log]
         struck, evidence = run(
             directory,
-            shuffled_decks(options.seed, options.faults, options.rewards),
+            shuffled_decks(deck, options.seed, options.faults, options.rewards),
             seed=options.seed,
             rate=options.rate,
             workers=options.workers,
