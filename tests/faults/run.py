@@ -97,9 +97,7 @@ def shuffled_decks(deck, seed, faults, rewards):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "--faults", type=int, default=2 * len(DECK), help="at least this many"
-    )
+    parser.add_argument("--faults", type=int, default=2 * len(DECK), help="at least this many")
     parser.add_argument("--rewards", type=int, default=400_000, help="at least this many")
     parser.add_argument("--rate", type=int, default=700, help="rewards a second")
     parser.add_argument("--workers", type=int, default=2, choices=[1, 2, 3])
