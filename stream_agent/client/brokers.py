@@ -91,14 +91,17 @@ class Topic:
             fetched[partition] = Fetched(*unpack(batches or b"", aborted or (), starts[partition]))
         return fetched
 
-    async def read(self, partition: int, start: int, end: int) -> AsyncIterator[list[Record]]:
-        """The committed records from `start` up to `end`."""
-        while start < end:
-            records, after = (await self.fetch({partition: start}, PATIENCE_SECONDS))[partition]
-            if after == start:
-                raise TimeoutError
-            start = after
-            yield [record for record in records if record.offset < end]
+    async def read(self, offsets: Mapping[int, range]) -> AsyncIterator[list[Record]]:
+        """The committed records at these offsets of each partition."""
+        for partitions in self.by_leader(offsets).values():
+            starts = {partition: offsets[partition].start for partition in partitions}
+            while starts := {n: start for n, start in starts.items() if start in offsets[n]}:
+                fetched = await self.fetch(starts, PATIENCE_SECONDS)
+                if all(starts[n] == each.next_offset for n, each in fetched.items()):
+                    raise TimeoutError
+                for partition, (records, next_offset) in fetched.items():
+                    starts[partition] = next_offset
+                    yield [record for record in records if record.offset in offsets[partition]]
 
     async def produce(self, batches: Mapping[int, bytes]) -> None:
         """Write a batch to each of these partitions. If it raises, any of them may have landed."""

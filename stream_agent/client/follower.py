@@ -74,14 +74,16 @@ class Follower:
             for n, span in self._spans.items()
         )
         spans: dict[int, _Span] = {}
-        newest: dict[str, _News] = {}
+        unread: dict[int, range] = {}
         for partition, end in ends.items():
             tail = max(firsts[partition], end - _TAIL_OFFSETS)
             read = self._spans[partition] if resumes else _Span(tail, tail, tail)
             # The tail is always read, in case the topic has been made anew meanwhile.
-            async for records in topic.read(partition, min(read.high, tail), end):
-                newest |= self._newest(records)
+            unread[partition] = range(min(read.high, tail), end)
             spans[partition] = _Span(read.low, end, firsts[partition])
+        newest: dict[str, _News] = {}
+        async for records in topic.read(unread):
+            newest |= self._newest(records)
         if not resumes:
             self._cache.doubt_all()
         for news in newest.values():
@@ -142,7 +144,7 @@ class Follower:
         start = max(span.first, search.low - search.window)
         last: dict[bytes | None, Record] = {}
         count = 0
-        async for records in topic.read(partition, start, search.low):
+        async for records in topic.read({partition: range(start, search.low)}):
             count += len(records)
             last |= {record.key: record for record in records}
         for news in _decode(last.values()):

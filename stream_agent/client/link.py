@@ -110,7 +110,7 @@ class Link:
 async def _read_layout(layout: Topic) -> int | None:
     with layout:
         try:
-            async for records in layout.read(0, 0, 1):
+            async for records in layout.read({0: range(1)}):
                 for record in records:
                     return msgspec.json.decode(record.value or b"", type=Layout).partitions
         except (errors.TopicAuthorizationFailedError, TimeoutError, msgspec.DecodeError):

@@ -14,6 +14,7 @@ from collections import deque
 from collections.abc import Callable, Hashable
 from contextlib import suppress
 
+from aiokafka.errors import InvalidTimestampError
 from msgspec import Struct
 
 from stream_agent.client.batches import Outgoing, pack
@@ -132,7 +133,7 @@ class Outbox:
     async def _session(self, topic: Topic) -> None:
         while True:
             if batch := self._take():
-                await topic.produce(_by_partition(batch, len(topic.partitions)))
+                await _send(topic, batch)
                 count = sum(each.message.count for each in batch)
                 with self._lock:
                     self._batch = []
@@ -186,8 +187,14 @@ class Outbox:
         log.warning("Dropped messages for %s (%d so far): %s", self.link.topic, self.dropped, why)
 
 
-def _by_partition(batch: list[_Numbered], partitions: int) -> dict[int, bytes]:
+async def _send(topic: Topic, batch: list[_Numbered]) -> None:
     records: dict[int, list[Outgoing]] = {}
     for each in batch:
-        records.setdefault(each.home % partitions, []).append(each.record)
-    return {partition: pack(some) for partition, some in records.items()}
+        records.setdefault(each.home % len(topic.partitions), []).append(each.record)
+    try:
+        await topic.produce({partition: pack(some) for partition, some in records.items()})
+    except* InvalidTimestampError:
+        # A topic may take only recent times, and these would hold up all that follows for ever.
+        for each in batch:
+            each.record = each.record._replace(timestamp=None)
+        raise

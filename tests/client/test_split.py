@@ -6,11 +6,14 @@ from collections import Counter
 from contextlib import closing
 from datetime import UTC, datetime
 from pathlib import Path
+from types import SimpleNamespace
+from unittest.mock import patch
 
 import numpy as np
 import pytest
+from confluent_kafka.admin import NewTopic
 
-from stream_agent.client import published
+from stream_agent.client import published, rewards
 from stream_agent.engine.draw import draw_for_key
 from tests.client.support import LONG, connect, create_topics, decision
 from tests.support.deployment import wait_until
@@ -141,6 +144,20 @@ def test_rewards_for_defaults_wait_to_see_whether_their_experiment_is_split(app,
     assert counts["split"] == 50
     assert counts["single"] < 10
     assert all(value["arm"] == "x" and "step" not in value for value in values)
+
+
+def test_a_held_reward_that_has_grown_too_old_for_its_topic_is_still_sent(app):
+    topic = NewTopic(app.topic("rewards"), 1, config={"message.timestamp.before.max.ms": "60000"})
+    admin = app.admin()
+    admin.create_topics([topic])[topic.topic].result(LONG)
+    create_topics(app, decisions=1)
+    app.send("decisions", decision("e", 1, "a", weights=WEIGHTS))
+
+    with closing(connect(app)) as client:
+        with patch.object(rewards, "time", SimpleNamespace(time_ns=lambda: 10**18)):
+            client.reward('["e", null, "a", null]', 1)
+
+        assert sent(app, client) == [{"experiment": "e", "arm": "a", "reward": 1}]
 
 
 def test_an_answer_that_comes_after_its_timeout_is_discarded(app, client):

@@ -30,9 +30,9 @@ def searched(monkeypatch):
     """The number of offsets in each stretch that a client reads at its start, or backwards."""
     lengths, read = [], Topic.read
 
-    def spy(topic, partition, start, end):
-        lengths.append(end - start)
-        return read(topic, partition, start, end)
+    def spy(topic, offsets):
+        lengths.append(len(offsets[0]))
+        return read(topic, offsets)
 
     monkeypatch.setattr(Topic, "read", spy)
     return lengths
