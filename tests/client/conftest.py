@@ -14,6 +14,12 @@ arms = ["a", "b", "c"]
 arms = ["a", "b", "c"]
 step = { seconds = 3600 }
 
+[experiments."split.*"]
+arms = ["a", "b", "c"]
+policy = "split"
+step = { seconds = 0.1 }
+context = { country = "category" }
+
 [experiments."price.*"]
 parameters = { price = { min = 1, max = 20 } }
 

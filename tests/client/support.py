@@ -1,12 +1,14 @@
 """What the client's tests share."""
 
 import asyncio
+import itertools
 import json
 import os
 
 from confluent_kafka.admin import NewTopic
 
 from stream_agent.client import AsyncClient, Client
+from stream_agent.client.brokers import Topic
 from tests.support.deployment import wait_until
 
 LONG = 90
@@ -39,6 +41,18 @@ def with_async_client(app, scenario, **options):
             await client.close()
 
     return asyncio.run(main())
+
+
+def lose_every_other_answer(monkeypatch):
+    """Kafka takes each batch of the clients in this process twice."""
+    produce, calls = Topic.produce, itertools.count()
+
+    async def produce_and_lose(topic, batches):
+        await produce(topic, batches)
+        if next(calls) % 2 == 0:
+            raise TimeoutError
+
+    monkeypatch.setattr(Topic, "produce", produce_and_lose)
 
 
 def summary(app, experiment):

@@ -1,7 +1,6 @@
 """Real Kafka and no worker: the test writes the decisions, and reads what the client writes."""
 
 import asyncio
-import itertools
 import json
 import socket
 import subprocess
@@ -19,6 +18,7 @@ from tests.client.support import (
     connect,
     create_topics,
     decision,
+    lose_every_other_answer,
     settings,
     with_async_client,
 )
@@ -91,14 +91,7 @@ def test_a_full_cache_keeps_what_is_in_use_and_finds_again_what_it_forgot(app, m
 
 def test_a_batch_whose_answer_is_lost_is_sent_again_under_the_same_numbers(app, monkeypatch):
     create_topics(app, decisions=3, rewards=3)
-    produce, calls = Topic.produce, itertools.count()
-
-    async def lose_every_other_answer(topic, batches):
-        await produce(topic, batches)
-        if next(calls) % 2 == 0:
-            raise TimeoutError
-
-    monkeypatch.setattr(Topic, "produce", lose_every_other_answer)
+    lose_every_other_answer(monkeypatch)
     with closing(connect(app)) as client:
         for number in range(2500):
             client.reward(f'["e{number % 7}", 1, "a", null]', number)

@@ -13,6 +13,7 @@ from tests.client.support import (
     LONG,
     connect,
     environment,
+    lose_every_other_answer,
     summary,
     wait_for_rewards,
     with_async_client,
@@ -100,6 +101,35 @@ def test_threads_share_a_client_and_every_reward_counts_once(live, client):
     assert client.flush(LONG)
     wait_until(lambda: summary(live, "hour.threads")["duplicates"] == 2000, "the repeated ids")
     wait_for_rewards(live, "hour.threads", credited + 2000)
+
+
+def test_tallies_and_defaults_count_once_though_each_batch_is_sent_twice(live, client, monkeypatch):
+    lose_every_other_answer(monkeypatch)
+    counts, sums = Counter(), Counter()
+
+    def serve(requests):
+        for n in range(requests):
+            eligible = None if n % 2 else ["a", "b"]
+            decision = client.decision(
+                "split.eu", "a", eligible=eligible, context={"country": "DE"}
+            )
+            client.reward(decision, value := (n % 4 + "abc".index(decision.arm)) / 5)
+            counts[decision.arm] += 1
+            sums[decision.arm] += value
+        return decision
+
+    decision = serve(100)
+    for _ in range(5):
+        client.next_decision("split.eu", "a", after=decision, timeout=LONG)
+        decision = serve(2000)
+
+    assert client.flush(LONG)
+    assert client.health().defaults >= 1
+    wait_until(lambda: summary(live, "split.eu").get("duplicates"), "the copies")
+    arms = wait_for_rewards(live, "split.eu", 10_100)["arms"]
+    assert {arm: arms[arm]["rewards"] for arm in counts} == counts
+    means = {arm: sums[arm] / counts[arm] for arm in counts}
+    assert {arm: arms[arm]["mean_reward"] for arm in counts} == pytest.approx(means)
 
 
 def test_thousands_of_requests_each_get_their_own_eligible_decision(live):

@@ -136,6 +136,7 @@ SOURCES = {
     "java": _JDK,
     "javac": _JDK,
     "kcat": [_installed, partial(_debian, "kcat"), partial(_conda_forge, "kafkacat")],
+    "curl": [_installed, partial(_debian, "curl")],
     "haproxy": [_installed, partial(_debian, "haproxy")],
     "systemd-analyze": [_installed, partial(_debian, "systemd")],
     "prometheus": [partial(_debian, "prometheus"), partial(_conda_forge, "prometheus"), _installed],
