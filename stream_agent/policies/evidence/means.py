@@ -47,6 +47,8 @@ class _Arm(Struct, array_like=True, gc=False):
     squared_history_errors: float = 0.0
     """History has no place in time, so it is in no block, and counts as independent trials."""
     scores: Series = field(default_factory=Series)
+    doubts: float = 0.0
+    """The sum over its requests of the standard error of their offset."""
 
     @property
     def mean(self) -> float:
@@ -95,15 +97,21 @@ class LongRun(Struct, array_like=True):
     chances: Chances = field(default_factory=Chances)
     busy: bool = False
     """Whether the open step has had trials."""
+    requests: float = 0.0
 
     def add(
-        self, trials: Sequence[Trials], expected: Mapping[str, float], offset: float = 0.0
+        self,
+        trials: Sequence[Trials],
+        expected: Mapping[str, float],
+        offset: float = 0.0,
+        doubt: float = 0.0,
     ) -> None:
         """Take trials, with a forecast for every arm that was made without seeing them.
 
         Any constant will do for a forecast. With contexts, call once for each forecast.
         `offset` is how much more these requests pay than the average one, whatever the arm. It is
         taken off, so that an arm which is eligible only for hard requests is not blamed for them.
+        `doubt` is its standard error.
         """
         self.chances.count(trials)
         block = self.calendar.block
@@ -127,10 +135,12 @@ class LongRun(Struct, array_like=True):
                 arm.squared_history_errors += squared
             offered[each.eligible, live] = offered.get((each.eligible, live), 0) + count
         for (eligible, live), count in offered.items():
+            self.requests += count
             for name in eligible or expected:
                 if name in expected:
                     arm = self._arm(name)
                     arm.requests += count
+                    arm.doubts += count * doubt
                     arm.forecasts += count * expected[name]
                     if live:
                         arm.scores.add(block, count * expected[name], count)
@@ -146,12 +156,17 @@ class LongRun(Struct, array_like=True):
         """Forget every other arm."""
         self.arms = {name: arm for name, arm in self.arms.items() if name in names}
 
+    def average(self, name: str) -> float:
+        """The plain average of the arm's rewards, or 0 if it has none."""
+        arm = self.arms.get(name)
+        return arm.total / arm.pulls if arm and arm.pulls else 0.0
+
     def estimate(self, name: str) -> ArmEstimate:
         """The arm's mean, with a 95% interval for one look."""
         arm = self.arms.get(name)
         if arm is None or not arm.pulls or not arm.requests:
             return ArmEstimate(pulls=arm.pulls if arm else 0, mean=None, effective_samples=0.0)
-        spread = _spread(*arm.deviations(), [arm], _Z)
+        spread = self._spread(*arm.deviations(), [arm], _Z)
         below, above = arm.unseen(_Z)
         narrowest = _Z * _Z * arm.least_variance()
         return ArmEstimate(
@@ -188,7 +203,7 @@ class LongRun(Struct, array_like=True):
         def is_beaten(rival: _Arm) -> bool:
             # What moves both arms together cancels within each block.
             theirs, counts = rival.deviations()
-            spread = _spread(deviations - theirs, counts, [first, rival], z)
+            spread = self._spread(deviations - theirs, counts, [first, rival], z)
             doubt = math.hypot(spread, first.unseen(z)[0], rival.unseen(z)[1])
             return first.mean - rival.mean > doubt
 
@@ -200,10 +215,11 @@ class LongRun(Struct, array_like=True):
             arm = self.arms[name] = _Arm()
         return arm
 
-
-def _spread(deviations: Floats, counts: Floats, arms: Sequence[_Arm], z: float) -> float:
-    """The radius for one arm's mean, or for the difference of two."""
-    least = sum(arm.least_variance() for arm in arms)
-    history = sum(max(0.0, arm.squared_history_errors) / arm.weights**2 for arm in arms)
-    live = radius(deviations, counts, max(0.0, least - history), z)
-    return math.hypot(live, z * math.sqrt(history))
+    def _spread(self, deviations: Floats, counts: Floats, arms: Sequence[_Arm], z: float) -> float:
+        """The radius for one arm's mean, or for the difference of two."""
+        least = sum(arm.least_variance() for arm in arms)
+        history = sum(max(0.0, arm.squared_history_errors) / arm.weights**2 for arm in arms)
+        live = radius(deviations, counts, max(0.0, least - history), z)
+        # The offsets' errors cancel for an arm that was eligible for every request.
+        offsets = sum(arm.doubts * (1 / arm.requests - 1 / self.requests) for arm in arms)
+        return math.hypot(live, z * math.sqrt(history), z * offsets)

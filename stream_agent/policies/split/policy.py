@@ -1,4 +1,17 @@
-"""Follows each arm's recent mean, and gives a rival traffic by its chance of being better."""
+"""Passes trials to the model of the present and to the long-run evidence, and publishes weights.
+
+>>> policy = TrafficSplit(Arms(("main", "spare")), NoOptions(), seed=0, state=None)
+>>> def play(steps, **chances):
+...     for _ in range(steps):
+...         for arm, weight in policy.split().weights.items():
+...             count = math.ceil(200 * weight)
+...             good = count * chances[arm]
+...             policy.observe([Trials(arm, count, good, good, weight)])
+...         policy.advance(1.0)
+...     return policy.best()
+>>> play(300, main=0.98, spare=0.9), play(1, main=0, spare=0.9), play(5, main=0.98, spare=0.9)
+('main', 'spare', 'main')
+"""
 
 import math
 from collections.abc import Mapping, Sequence, Set
@@ -7,40 +20,42 @@ from msgspec import Struct, field, msgpack, structs
 
 from stream_agent.policies.base import ArmsReport, NoOptions
 from stream_agent.policies.evidence import LongRun
+from stream_agent.policies.evidence.means import LEAST_STEPS
 from stream_agent.policies.spaces import Arms
+from stream_agent.policies.split.allocation import allocate
+from stream_agent.policies.split.breaks import FAILING
+from stream_agent.policies.split.inbox import Inbox, Reading
+from stream_agent.policies.split.kalman import MOST_JOINT_ARMS
+from stream_agent.policies.split.model import Model, ModelState
+from stream_agent.policies.split.strata import Eligible, Strata
 from stream_agent.policies.weights import Split, SplitPolicy, Trials
 
-_HALF_LIFE = 30
-_JUMP = 4.0
-
-
-class _Recent(Struct, array_like=True):
-    count: float = 0.0
-    total: float = 0.0
-
-    @property
-    def mean(self) -> float:
-        return min(0.9999, max(0.0001, (self.total + 0.5) / (self.count + 1)))
-
-    def variance(self, count: float) -> float:
-        return self.mean * (1 - self.mean) / (count + 1)
+_REFIT_STRATA = 4
+"""In steps."""
 
 
 class _State(Struct, array_like=True):
-    recent: dict[str, _Recent] = {}
+    model: ModelState | None = None
     long_run: LongRun = field(default_factory=LongRun)
-    trials: int = 0
+    inbox: Inbox = field(default_factory=Inbox)
+    strata: Strata = field(default_factory=Strata)
+    trials: float = 0.0
+    steps: float = 0.0
+    """With `trials`: recent sums, whose ratio is the traffic of a step."""
 
 
 class TrafficSplit(SplitPolicy[NoOptions]):
     """Earns the most now, and gives the long-run verdict. It uses no seed."""
 
     def __init__(self, space: Arms, options: NoOptions, seed: int, state: bytes | None) -> None:
-        self._names = space.names
-        self._state = _State() if state is None else msgpack.decode(state, type=_State)
-        old = self._state.recent
-        self._state.recent = {name: old.get(name, _Recent()) for name in sorted(space.names)}
-        self._state.long_run.keep(space.names)
+        self._listed = space.names
+        # Sorted, so that not even rounding depends on the order of the configuration.
+        self._names = sorted(space.names)
+        self._numbers = {name: number for number, name in enumerate(self._names)}
+        self._state = saved = _State() if state is None else msgpack.decode(state, type=_State)
+        self._model, saved.model = Model(self._names, saved.model), None
+        for part in (saved.long_run, saved.inbox, saved.strata):
+            part.keep(set(space.names))
 
     def observe(self, trials: Sequence[Trials]) -> None:
         self.record(trials)
@@ -48,66 +63,112 @@ class TrafficSplit(SplitPolicy[NoOptions]):
 
     def record(self, trials: Sequence[Trials], lifts: Mapping[str, float] | None = None) -> None:
         """Teach only the long-run means. `lifts` are added to the forecasts for these trials."""
-        lifts = lifts or {}
-        expected = {name: now + lifts.get(name, 0.0) for name, now in self._expected().items()}
-        self._state.long_run.add(trials, expected)
-
-    def outlook(self) -> dict[str, tuple[float, float, bool]]:
-        """For each arm: its mean reward now, the variance of that, and whether it is down."""
-        arms = self._state.recent.items()
-        return {name: (each.mean, each.variance(each.count), False) for name, each in arms}
+        expected = dict(zip(self._names, self._model.means, strict=True))
+        for name, lift in (lifts or {}).items():
+            expected[name] += lift
+        long_run, strata = self._state.long_run, self._state.strata
+        if len(strata.kinds) < 2:
+            long_run.add(trials, expected)
+            return
+        kinds: dict[Eligible, list[Trials]] = {}
+        for each in trials:
+            kinds.setdefault(each.eligible or (), []).append(each)
+        for eligible, alike in kinds.items():
+            doubt = math.sqrt(strata.doubt(eligible) * self._model.noise.scale())
+            long_run.add(alike, expected, strata.offset(eligible), doubt)
 
     def follow(self, trials: Sequence[Trials]) -> None:
         """Teach only the forecasts. A mean reward may lie a little outside [0, 1]."""
+        inbox, strata, model = self._state.inbox, self._state.strata, self._model
         for each in trials:
-            recent = self._state.recent[each.arm]
-            self._state.trials += each.count
-            if each.age is None:
-                continue
-            if self.jumped(each.arm, each.count, each.total):
-                recent.count = recent.total = 0.0
-            recent.count += each.count
-            recent.total += each.total
+            count, total, eligible = each.count, each.total, each.eligible or ()
+            if count and abs(total - each.squares) > 1e-12 * count:
+                model.noise.graded = True
+            number = self._numbers[each.arm]
+            if each.age is not None and model.has_seen(number):
+                strata.add(eligible, each.arm, count, total - count * model.means[number])
+            offset = strata.offset(eligible)
+            squares = each.squares - offset * (2 * total - count * offset) if count else each.squares
+            chances = count * (each.probability or 0.0)
+            inbox.add(each.arm, Reading(count, total - count * offset, squares, chances), each.age)
 
     def advance(self, elapsed: float) -> None:
-        self._state.long_run.end_step()
-        kept = 0.5 ** (elapsed / _HALF_LIFE)
-        for recent in self._state.recent.values():
-            recent.count *= kept
-            recent.total *= kept
+        state, inbox = self._state, self._state.inbox
+        state.long_run.end_step()
+        kept = 0.9**elapsed
+        state.trials = kept * state.trials + inbox.count
+        state.steps = kept * state.steps + elapsed
+        readings, history, inbox.history = inbox.take(elapsed), inbox.history, {}
+        self._model.step(readings, history, elapsed, inbox.lag + inbox.wait)
+        if readings and self._model.steps % _REFIT_STRATA == 0:
+            state.strata.refit(_REFIT_STRATA)
 
     def split(self, eligible: Set[str] | None = None) -> Split:
-        arms = {n: r for n, r in self._state.recent.items() if eligible is None or n in eligible}
-        leader = max(arms.values(), key=lambda recent: recent.mean)
-        floor = max(0.005, 1 / math.sqrt(1 + self._state.trials)) / len(arms)
-        odds = {}
-        for name, recent in arms.items():
-            doubt = recent.variance(recent.count) + leader.variance(leader.count)
-            odds[name] = floor + math.exp(-((leader.mean - recent.mean) ** 2) / doubt)
-        whole = sum(odds.values())
-        return Split({name: each / whole for name, each in odds.items()}, self._expected())
+        model, state = self._model, self._state
+        names, prospects = self._names, model.prospects
+        numbers = [at for at, name in enumerate(names) if eligible is None or name in eligible]
+        doubts = model.doubts(max(numbers, key=lambda at: prospects[at].mean))
+        weights = allocate(
+            [prospects[at] for at in numbers],
+            [doubts[at] for at in numbers],
+            traffic=max(1.0, state.trials / (state.steps + 1e-9)),
+            trials=model.noise.count,
+        )
+        return Split(
+            {names[at]: weight for at, weight in zip(numbers, weights, strict=True)},
+            dict(zip(names, model.means, strict=True)),
+        )
 
     def jumped(self, arm: str, count: int, total: float) -> bool:
-        recent = self._state.recent[arm]
-        if count < 5:
-            return False
-        doubt = recent.variance(count) + recent.variance(recent.count)
-        return abs(total / count - recent.mean) > _JUMP * math.sqrt(doubt) + 2 / count
+        # Rewards that are still to be corrected are bound to look too low.
+        waits = self._state.inbox.wait
+        return not waits and self._model.contradicts(self._numbers[arm], count, total)
 
     def best(self) -> str:
-        expected = self._expected()
-        return max(expected, key=expected.__getitem__)
+        """The arm with the highest forecast now, which need not have the highest long-run mean."""
+        model = self._model
+        ranks = [(model.has_seen(at), each.mean) for at, each in enumerate(model.prospects)]
+        return self._names[ranks.index(max(ranks))]
+
+    def outlook(self) -> dict[str, tuple[float, float, bool]]:
+        """For each arm: its mean reward now, the variance of that, and whether it is down."""
+        model = self._model
+        return {
+            name: (model.means[number], model.variance(number), self._is_down(number))
+            for number, name in enumerate(self._names)
+        }
 
     def report(self) -> ArmsReport:
-        long_run, arms = self._state.long_run, {}
-        for name in self._names:
-            estimate, now = long_run.estimate(name), self._state.recent[name].mean
-            current = now if estimate.pulls else None
-            arms[name] = structs.replace(estimate, current=current, down=now < estimate.low / 2)
+        long_run, model, arms = self._state.long_run, self._model, {}
+        for name in self._listed:
+            number = self._numbers[name]
+            current = model.means[number] if model.has_seen(number) else None
+            estimate = long_run.estimate(name)
+            arms[name] = structs.replace(estimate, current=current, down=self._is_down(number))
         return ArmsReport(arms=arms, winner=long_run.winner(self._names))
 
     def snapshot(self) -> bytes:
-        return msgpack.encode(self._state)
+        return msgpack.encode(structs.replace(self._state, model=self._model.save()))
 
-    def _expected(self) -> dict[str, float]:
-        return {name: recent.mean for name, recent in self._state.recent.items()}
+    def describe(self) -> list[str]:
+        lines = [
+            "It starts with an even split, then gives most of the traffic to the arm with the best"
+            " forecast for the next step, and probes the others by what a probe could teach.",
+            f"It names a long-run winner once the evidence allows, and not before {LEAST_STEPS}"
+            " steps have had rewards.",
+        ]
+        if len(self._names) > MOST_JOINT_ARMS:
+            lines.append(
+                f"With more than {MOST_JOINT_ARMS} arms it follows each one alone, so a swing that"
+                " moves all arms together costs more probes."
+            )
+        return lines
+
+    def _is_down(self, number: int) -> bool:
+        """Whether the arm is almost surely failing, against its usual level or its whole past."""
+        model = self._model
+        prospect, past = model.prospects[number], self._state.long_run.average(self._names[number])
+        if prospect.outage > 0.9 and prospect.if_down < FAILING * prospect.if_up:
+            return True
+        bar, now = FAILING * past, model.means[number]
+        return now < bar and now + 2 * math.sqrt(model.variance(number)) < bar
