@@ -12,6 +12,7 @@ hidden Markov chain (Cappé, 2011).
 from math import exp, hypot, lgamma, log, sqrt
 
 from msgspec import Struct, field
+from msgspec.structs import astuple
 
 # What is assumed of outages before any is seen. Each counts for about one outage.
 _STEPS_BETWEEN, _STEPS_LASTED, _DEPTH = 750.0, 30.0, 0.13
@@ -23,13 +24,17 @@ _OWN_OUTAGES = 2.0
 
 _MOST_ONSET, _LEAST_RECOVERY, _MOST_RECOVERY = 0.05, 0.002, 0.5
 _OUTAGE_DRIFT = 0.001
-_DEEPEST_USUAL = 0.45
+_MILDEST_USUAL = 0.6
 _MEMORY = 50_000
 """In steps."""
 
-FAILING = 0.55
-"""An arm is failing when it gives less than this share of its usual reward."""
+_MILD = 0.7
+"""A fall that leaves more than this share of the usual reward is no outage."""
 
+_LONGEST_ONSET = 6
+"""In readings."""
+
+_LEADS_WHILE_DOWN = 10
 _SURE = 0.9
 _SHIFT_SURE = 0.65
 _STEPS_BETWEEN_SHIFTS = 1000.0
@@ -138,6 +143,9 @@ class Breaks(Struct, array_like=True, gc=False):
     more_down: float = 0.0
     led_down: int = 0
     """For how many readings on end it has been the best arm in spite of an outage."""
+    calm: Hypothesis = field(default_factory=Hypothesis)
+    falling: int = 0
+    """For how many readings on end it has fallen short. `calm` is its level before those."""
 
     def weigh(
         self, usual: float, variance: float, flicker: float, count: float, total: float
@@ -163,17 +171,39 @@ class Breaks(Struct, array_like=True, gc=False):
         """After `weigh`: the hypothesis that should become the arm's usual level, if any."""
         outage, shift = self.outage, self.shift
         weight = outage.chance**2 * climate.recovery * min(count, 3.0)
-        climate.depths += weight * min(outage.mean / usual, _DEEPEST_USUAL)
+        climate.depths += weight * min(outage.mean / usual, _MILDEST_USUAL)
         climate.outages += weight
         sure = outage.chance > _SURE
         # When no arm is better than one that is down, all have fallen, and must be told apart.
         self.led_down = self.led_down + 1 if sure and leads else 0
-        if sure and (self.led_down >= 10 or outage.mean - sqrt(outage.variance) > FAILING * usual):
+        mild = outage.mean - sqrt(outage.variance) > _MILD * usual
+        if sure and (mild or self.led_down >= _LEADS_WHILE_DOWN):
             outage.chance = shift.chance = 0.0
             return outage
+        if mild and outage.chance:
+            # Left as it is, it would stand in the way of a real outage in the next step.
+            shift.renew((1 - outage.chance) * shift.chance, *astuple(outage))
+            outage.chance = 0.0
         if shift.chance * (1 - outage.chance) > _SHIFT_SURE:
             shift.chance = 0.0
             return shift
+        return None
+
+    def onset_undone(
+        self, level: float, variance: float, reading: float, noise: float
+    ) -> Hypothesis | None:
+        """After `settle`: the level to go back to, if the latest fall was the start of an outage.
+
+        An outage begins in the middle of a step, whose reading then looks like a milder fall.
+        """
+        calm = self.calm
+        if self.outage.chance > _SURE:
+            was_falling, self.falling = self.falling, 0
+            return calm if was_falling and level < calm.mean else None
+        if not 0 < self.falling < _LONGEST_ONSET:
+            calm.mean, calm.variance, self.falling = level, variance, 0
+        falls = calm.mean - reading > 1.5 * sqrt(calm.variance + noise)
+        self.falling = self.falling + 1 if falls else 0
         return None
 
     def pass_time(
@@ -203,4 +233,5 @@ class Breaks(Struct, array_like=True, gc=False):
         rate = (4 * climate.shifts + 1) / (arms * climate.steps + _STEPS_BETWEEN_SHIFTS)
         fresh = (1 - shift.chance) * min(_MOST_SHIFTS, rate * span)
         size = min(_SHIFT_SIZE * scale + 2.5 * variance, 0.5 * usual * (1 - usual))
-        shift.renew(shift.chance * (1 - _SHIFT_FADES) ** elapsed, fresh, usual, size)
+        # What comes back from an outage comes back to its usual level.
+        shift.renew(shift.chance * (1 - back) * (1 - _SHIFT_FADES) ** elapsed, fresh, usual, size)

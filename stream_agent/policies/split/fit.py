@@ -16,8 +16,8 @@ _PULL = 0.2
 """A variance of which the readings say nothing sinks, ever more slowly."""
 
 _BATCH = 16
-_MEMORY = 1500
-"""About how many of the latest steps the fit rests on."""
+_MEMORY = 1000
+"""About how many of the latest steps with clues the fit rests on."""
 
 
 class FitState(Struct, array_like=True):

@@ -88,8 +88,14 @@ class _Layout:
         """For each part, a 1 under the variance that drives it."""
         self.rates = self.kinds.dot([0.0, *(1 / TIME_SCALES), *(1 / TIME_SCALES)])
         self.levels = self.reader(np.ones(_PARTS), common=1.0)
+        self.negated = -self.levels
         self.identity = np.eye(self.members)
         self.upper = np.triu_indices(self.size)
+        # Flat places in arrays with a row for each arm, which are quicker than slices.
+        rows, member = np.arange(arms), np.arange(arms) % self.members
+        starts = rows * (1 + VARIANCES + self.members)
+        self.data = np.concatenate((starts, starts + _LOADS.start + member))
+        self.diagonal = rows * self.members + member
 
     def reader(self, own: Array, common: float) -> Array:
         """The matrix that sums each member's parts with these weights."""
@@ -141,7 +147,7 @@ class Filter:
         sums = self._estimates[:, :, 0].dot(readers.T)
         self._links = self._covariances @ readers[: 2 * members].T
         self._spreads = readers[: 2 * members] @ self._links
-        variances = self._spreads.diagonal(axis1=1, axis2=2)
+        variances = self._spreads.diagonal(0, 1, 2)
         self.levels: list[float] = sums[:, :members].ravel().tolist()
         """What each arm's next reading is expected to be."""
         self.fadings: list[float] = sums[:, 2 * members :].ravel().tolist()
@@ -172,21 +178,23 @@ class Filter:
         self._covariances = covariances
 
     def update(
-        self, means: list[float], noises: list[float], shares: list[float], flicker: float
-    ) -> Clues:
+        self,
+        means: list[float],
+        noises: list[float],
+        shares: list[float],
+        flicker: float,
+        wants_clues: bool,
+    ) -> Clues | None:
         """Take each arm's reading, with the variance of its noise and its share of the traffic."""
         layout, estimates = self._layout, self._estimates
         levels, members = layout.levels, layout.members
-        mean, noise, share = np.array([means, noises, shares]).reshape(3, layout.groups, members, 1)
-        errors = -(levels @ estimates)
-        errors[:, :, :1] += mean
-        errors[:, :, _LOADS] += share * layout.identity
-        spreads = self._spreads[:, :members, :members] + (noise + flicker) * layout.identity
+        errors, spreads = layout.negated @ estimates, self._spreads[:, :members, :members].copy()
+        errors.ravel()[layout.data] += means + shares
+        spreads.ravel()[layout.diagonal] += [noise + flicker for noise in noises]
         precisions = np.linalg.inv(spreads)
         links = self._links[:, :, :members]
         gains, scaled = links @ precisions, precisions @ errors
         moves, surprise = links @ scaled, scaled[:, :, :1]
-        own_precision = precisions.diagonal(axis1=1, axis2=2)[:, :, None]
 
         # A larger variance is taken to enlarge its own parts' share of each move. The true
         # derivative would need a covariance matrix for each variance, and has the same roots.
@@ -196,7 +204,10 @@ class Filter:
         moves[:, :, _SLOPES] += nudges - gains @ felt
         estimates += moves
         self._covariances -= gains @ links.swapaxes(1, 2)
+        if not wants_clues:
+            return None
 
+        own_precision = precisions.diagonal(axis1=1, axis2=2)[:, :, None]
         explained = (levels * gains.swapaxes(1, 2)) @ layout.kinds
         explained[:, :, :1] = flicker * own_precision
         explained = explained.reshape(-1, VARIANCES)

@@ -13,8 +13,8 @@ from msgspec import Struct
 _SURE = 4.0
 """In standard errors."""
 
-_MEMORY = 3000
-"""In steps. Steady shares say nothing of a slope, so in time it is doubted, and tested again."""
+_MEMORY = 1000
+"""In steps with clues. Steady shares say nothing of a slope, so in time it is tested again."""
 
 
 class Load(Struct, array_like=True, gc=False):

@@ -10,7 +10,7 @@ from stream_agent.policies.split.allocation import Prospect
 from stream_agent.policies.split.breaks import Breaks, Climate, Hypothesis, inside, log_chance
 from stream_agent.policies.split.fit import Fit, FitState
 from stream_agent.policies.split.inbox import Reading, Readings
-from stream_agent.policies.split.kalman import UNSEEN, Filter, FilterState, least_noise
+from stream_agent.policies.split.kalman import UNSEEN, Clues, Filter, FilterState, least_noise
 from stream_agent.policies.split.noise import Average, Noise
 
 _PLAIN = 9.0
@@ -21,6 +21,12 @@ _PAST_DIFFERS = 3e-4
 
 _COUNTABLE = 50
 """In a step with fewer trials, an arm's probability tells its share better than its count does."""
+
+_SHIFT_WORTH = 0.15
+"""The weight of an unnoticed shift in an arm's doubt."""
+
+_FIRST_STEPS, _STUDIED = 1000, 5
+"""The fits study each of the first steps, and from then on one in so many."""
 
 _MOST_COUNT = 1e10
 """The most trials that a reading is worth. Beyond this, log likelihoods are lost to rounding."""
@@ -40,6 +46,7 @@ class ModelState(Struct, array_like=True):
     noise: Noise
     climate: Climate
     lag: int
+    steps: int
     fit: FitState
     filter: FilterState
 
@@ -53,18 +60,14 @@ class Model:
         self._arms = [known.get(name) or _Arm() for name in names]
         self.noise = state.noise if state else Noise()
         self._climate = state.climate if state else Climate()
-        self._lag = state.lag if state else 0
+        self._lag, self.steps = (state.lag, state.steps) if state else (0, 0)
+        """`steps` counts those that have had readings."""
         self._fit = Fit(state.fit if state else None)
         self._filter = Filter(len(names))
         if state is not None:
             self._filter.load(state.filter, list(known), names)
         self._look()
         self._publish()
-
-    @property
-    def steps(self) -> int:
-        """How many steps have had readings."""
-        return self._fit.steps
 
     def step(self, readings: Readings, history: Readings, elapsed: float, lag: float) -> None:
         """End a step. `lag` is how many steps late its readings usually are."""
@@ -113,7 +116,7 @@ class Model:
         """The whole state."""
         arms = dict(zip(self._names, self._arms, strict=True))
         fit, belief = self._fit.save(), self._filter.save()
-        return ModelState(arms, self.noise, self._climate, self._lag, fit, belief)
+        return ModelState(arms, self.noise, self._climate, self._lag, self.steps, fit, belief)
 
     def _read(self, readings: Readings) -> None:
         belief, size = self._filter, len(self._arms)
@@ -121,6 +124,7 @@ class Model:
         trials = sum(reading.count for reading in readings.values())
         leader = max(self.means)
         settled: list[tuple[int, Hypothesis]] = []
+        undone: list[tuple[int, Hypothesis]] = []
         for number, (name, arm) in enumerate(zip(self._names, self._arms, strict=True)):
             if (reading := readings.get(name)) is None:
                 arm.load.share = 0.0
@@ -129,23 +133,39 @@ class Model:
             share = reading.count / trials if counted else reading.chances / reading.count
             arm.load.share = shares[number] = share
             means[number] = reading.total / reading.count + arm.load.slope * share
-            noises[number], level = self._weigh(number, reading, self.means[number] == leader)
+            sampling, level = self._weigh(number, reading, self.means[number] == leader)
             if level is not None:
                 settled.append((number, level))
+            usual, variance = belief.levels[number], belief.variances[number]
+            # The filter follows the arm as it is when up, so it hears as much as that is likely.
+            spread, down = variance + self._flicker + sampling, arm.breaks.outage.chance
+            noises[number] = sampling + spread * down / (1 - down)
+            calm = arm.breaks.onset_undone(usual, variance, means[number], spread - variance)
+            if calm is not None:
+                undone.append((number, calm))
 
-        clues = belief.update(means, noises, shares, self._flicker)
+        # A sample of the steps is enough for the fits once they are under way, and saves time.
+        self.steps += 1
+        studies = self.steps <= _FIRST_STEPS or self.steps % _STUDIED == 0
+        clues = belief.update(means, noises, shares, self._flicker, studies)
         # The update comes first, so that the fit sees each jump, and expects more of the kind.
         for number, level in settled:
             unloaded = level.mean + self._arms[number].load.slope * shares[number]
             self._climate.count_shift(belief.jump(number, unloaded, level.variance, shares[number]))
+        for number, calm in undone:
+            belief.jump(number, calm.mean, calm.variance, 0.0)
+        if clues is not None:
+            self._refit(clues)
+
+    def _refit(self, clues: Clues) -> None:
         loads = [arm.load for arm in self._arms]
         for each, slope, curvature in zip(loads, *clues[2:], strict=True):
             each.add(slope, curvature)
         if self._fit.add(*clues[:2]) and any(changes := load.refit(loads)):
-            belief.tilt(changes)
+            self._filter.tilt(changes)
 
     def _weigh(self, number: int, reading: Reading, leads: bool) -> tuple[float, Hypothesis | None]:
-        """Test a reading for breaks. Gives its noise for the filter, and any new usual level."""
+        """Test a reading for breaks. Gives its sampling variance, and any new usual level."""
         arm, noise, flicker = self._arms[number], self.noise, self._flicker
         count, mean = reading.count, reading.total / reading.count
         scatter = max(0.0, reading.squares - mean * reading.total)
@@ -170,8 +190,7 @@ class Model:
                 average.add((scatter + own_error) / count / most, count)
         noise.add(count, mean, scatter)
         arm.seen = True
-        # The filter follows the arm as it is when up, so it hears only as much as that is likely.
-        return sampling + spread * down / (1 - down), level
+        return sampling, level
 
     def _recall(self, history: Readings) -> None:
         for number, name in enumerate(self._names):
@@ -195,7 +214,7 @@ class Model:
             arm.breaks.pass_time(elapsed, usual, variance, scale, climate, len(arms))
 
     def _look(self) -> None:
-        self._filter.look(self._lag, self._fit.steps)
+        self._filter.look(self._lag, self.steps)
         self._flicker: float = self.noise.scale() * self._fit.variances.item(0)
 
     def _publish(self) -> None:
@@ -206,19 +225,20 @@ class Model:
         rows = zip(self._arms, belief.levels, belief.fadings, belief.variances, strict=True)
         for arm, level, fading, variance in rows:
             outage, shift, slope = arm.breaks.outage, arm.breaks.shift, arm.load.slope
-            level += fading
-            loaded = level - slope * arm.load.share
-            usual, rise = inside(loaded, sqrt(variance)), max(0.0, shift.mean - loaded)
-            fall = max(0.0, loaded - outage.mean)
+            loss = slope * arm.load.share
+            moved = shift.mean + loss - level
+            # A shift that is not sure yet already counts for its chance.
+            level += fading + shift.chance * moved
+            usual, fall = inside(level - loss, sqrt(variance)), max(0.0, level - loss - outage.mean)
             self.prospects.append(
                 Prospect(
-                    level - outage.chance * fall,
-                    level - arm.breaks.onset * fall,
-                    level - fall,
-                    outage.chance,
-                    usual * (1 - usual) * self.noise.of(arm.dispersion),
-                    0.1 * shift.chance * (shift.variance + rise * rise),
-                    slope,
+                    mean=level - outage.chance * fall,
+                    if_up=level - arm.breaks.onset * fall,
+                    if_down=level - fall,
+                    outage=outage.chance,
+                    noise=usual * (1 - usual) * self.noise.of(arm.dispersion),
+                    shift=_SHIFT_WORTH * shift.chance * (shift.variance + max(0.0, moved) ** 2),
+                    slope=slope,
                 )
             )
-            self.means.append(min(1.0, max(0.0, loaded - outage.chance * fall)))
+            self.means.append(min(1.0, max(0.0, level - loss - outage.chance * fall)))

@@ -23,12 +23,14 @@ from stream_agent.policies.evidence import LongRun
 from stream_agent.policies.evidence.means import LEAST_STEPS
 from stream_agent.policies.spaces import Arms
 from stream_agent.policies.split.allocation import allocate
-from stream_agent.policies.split.breaks import FAILING
 from stream_agent.policies.split.inbox import Inbox, Reading
 from stream_agent.policies.split.kalman import MOST_JOINT_ARMS
 from stream_agent.policies.split.model import Model, ModelState
 from stream_agent.policies.split.strata import Eligible, Strata
 from stream_agent.policies.weights import Split, SplitPolicy, Trials
+
+_FAILING = 0.5
+"""An arm is down when it gives less than this share of its usual reward."""
 
 _REFIT_STRATA = 4
 """In steps."""
@@ -145,7 +147,11 @@ class TrafficSplit(SplitPolicy[NoOptions]):
             current = model.means[number] if model.has_seen(number) else None
             estimate = long_run.estimate(name)
             arms[name] = structs.replace(estimate, current=current, down=self._is_down(number))
-        return ArmsReport(arms=arms, winner=long_run.winner(self._names))
+        return ArmsReport(arms=arms, winner=self.winner())
+
+    def winner(self) -> str | None:
+        """The long-run verdict, without the rest of the report."""
+        return self._state.long_run.winner(self._names)
 
     def snapshot(self) -> bytes:
         return msgpack.encode(structs.replace(self._state, model=self._model.save()))
@@ -168,7 +174,7 @@ class TrafficSplit(SplitPolicy[NoOptions]):
         """Whether the arm is almost surely failing, against its usual level or its whole past."""
         model = self._model
         prospect, past = model.prospects[number], self._state.long_run.average(self._names[number])
-        if prospect.outage > 0.9 and prospect.if_down < FAILING * prospect.if_up:
+        if prospect.outage > 0.9 and prospect.if_down < _FAILING * prospect.if_up:
             return True
-        bar, now = FAILING * past, model.means[number]
+        bar, now = _FAILING * past, model.means[number]
         return now < bar and now + 2 * math.sqrt(model.variance(number)) < bar
