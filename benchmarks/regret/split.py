@@ -27,7 +27,9 @@ def scores(case: str, options: argparse.Namespace) -> dict[str, Figure]:
         rng = np.random.default_rng(seed)
         cells = worlds.SCENARIOS[case](rng) if recorded is None else recorded
         even = float(cells.mean())
-        spans.append(spans[0] if spans and recorded is not None else worlds.all_seeing(cells) - even)
+        spans.append(
+            spans[0] if spans and recorded is not None else worlds.all_seeing(cells) - even
+        )
         cells = rng.permutation(cells, axis=1)
         leads["Best fixed arm"].append(float(cells.mean(axis=0).max()) - even)
         for name in options.player:

@@ -187,12 +187,23 @@ def late_clicks(seeds: range) -> Iterator[Row]:
             player.policy.observe(due.pop(step))
             player.policy.advance(1.0)
             shares.append(weights[0])
-    yield "Clicks come 20 steps after their impressions: the best arm's share", f"{fmean(shares):.1%}"
+    yield (
+        "Clicks come 20 steps after their impressions: the best arm's share",
+        f"{fmean(shares):.1%}",
+    )
 
 
 CASES = {
     case.__name__: case
-    for case in (failovers, under_load, uneven_traffic, guarded, outlier, hard_requests, late_clicks)
+    for case in (
+        failovers,
+        under_load,
+        uneven_traffic,
+        guarded,
+        outlier,
+        hard_requests,
+        late_clicks,
+    )
 }
 
 

@@ -1,4 +1,4 @@
-"""Worlds for the benchmarks of `split`. Each is a table: a row is a step, a cell an arm's chance."""
+"""Worlds for the benchmarks of `split`. A row is a step, and a cell is an arm's chance."""
 
 from collections.abc import Callable
 from itertools import combinations_with_replacement
@@ -57,7 +57,7 @@ def sticky(rng: np.random.Generator, steps: int, hold: float, low: float, high: 
 
 
 def weekends(rng: np.random.Generator) -> Cells:
-    """Three years of days. One arm is best on weekdays and one at weekends, when all fall by half."""
+    """Three years of days. One arm is best on weekdays, one at weekends, when all fall."""
     weekend = (np.arange(3 * 365) % 7 > 4)[:, None]
     own = np.where(weekend, [-0.03, 0.02, 0.0], [0.03, 0.0, -0.01])
     return 0.6 - 0.3 * weekend + own + rng.normal(0, 0.03, weekend.shape)

@@ -13,7 +13,7 @@ from msgspec import Struct
 _CURIOSITY = 0.18
 _HOPE, _MOST_HOPE = 3.2, 8.0
 _WATCH = 0.005
-"""An arm that is down and would otherwise lead gets this share, or a trial a step if that is less."""
+"""An arm that is down and would otherwise lead gets this share, up to one trial a step."""
 
 _FLOOR = 0.9
 _MOST_TRIALS = 1e7
@@ -55,7 +55,8 @@ def allocate(
     # The floor is what lets the long-run means and the gain be measured, whatever the model thinks.
     floor = min(1 / len(arms), _FLOOR / math.sqrt(len(arms) * (1 + min(trials, _MOST_TRIALS))))
     weights = [
-        max(each / whole, floor * (1 - arm.outage / 2)) for arm, each in zip(arms, odds, strict=True)
+        max(each / whole, floor * (1 - arm.outage / 2))
+        for arm, each in zip(arms, odds, strict=True)
     ]
     whole = sum(weights)
     return [each / whole for each in weights]

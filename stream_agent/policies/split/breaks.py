@@ -207,14 +207,20 @@ class Breaks(Struct, array_like=True, gc=False):
         return None
 
     def pass_time(
-        self, elapsed: float, usual: float, variance: float, scale: float, climate: Climate, arms: int
+        self,
+        elapsed: float,
+        usual: float,
+        variance: float,
+        scale: float,
+        climate: Climate,
+        arms: int,
     ) -> None:
         """Move on. `scale` is the variance of a single reward."""
         outage, shift, chance = self.outage, self.shift, self.outage.chance
         begun, down = self.begun + chance * self.more_begun, self.down + chance * self.more_down
         up_for = max(0.0, self.steps - down) + _OWN_OUTAGES / climate.onset
         self.onset = min(_MOST_ONSET, (begun + _OWN_OUTAGES) / up_for)
-        # However long the step, the chance of an outage tends to its long-run share, and no further.
+        # However long the step, the chance of an outage goes no further than its long-run share.
         rates = self.onset + climate.recovery
         span = (1 - (1 - rates) ** elapsed) / rates
         fresh, ended = (1 - chance) * self.onset * span, chance * climate.recovery * span

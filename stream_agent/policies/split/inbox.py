@@ -88,11 +88,9 @@ class Inbox(Struct, array_like=True):
             bucket = math.ceil(2 * math.log2(1 + age))
             self.delays[bucket] = self.delays.get(bucket, 0.0) + abs(reading.total)
         _put(self.corrections, arm, Reading(reading.count, 0 if reading.count else reading.total))
-        if self.wait:
-            if (cohort := self._cohort(self.clock - age, opens=reading.count > 0)) is not None:
-                _put(cohort.readings, arm, reading)
-                return
-        if reading.count:
+        if self.wait and (cohort := self._cohort(self.clock - age, opens=reading.count > 0)):
+            _put(cohort.readings, arm, reading)
+        elif reading.count:
             overdue = age / (_STALE + 4 * self.lag + self.wait) - 1
             _put(self.ready, arm, reading, math.exp(-overdue) if overdue > 0 else 1.0)
 

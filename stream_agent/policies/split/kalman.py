@@ -273,7 +273,10 @@ class Filter:
         self._covariances[:, means, means] = _OWN_PRIOR * layout.identity
         if old.size > old.own and layout.size > layout.own:
             own = np.arange(_PARTS)
-            sources = [*(_PARTS * arm + own for arm in moved.values()), np.arange(old.own, old.size)]
+            sources = [
+                *(_PARTS * arm + own for arm in moved.values()),
+                np.arange(old.own, old.size),
+            ]
             targets = [*(_PARTS * arm + own for arm in moved), np.arange(layout.own, layout.size)]
             source, target = np.concatenate(sources), np.concatenate(targets)
             self._estimates[0, target, 0] = estimates[0, source]

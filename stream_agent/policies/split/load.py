@@ -35,7 +35,10 @@ class Load(Struct, array_like=True, gc=False):
 
 def refit(loads: Sequence[Load]) -> list[float]:
     """Set the slopes anew, and give the change in each."""
-    evidence, precision = sum(each.evidence for each in loads), sum(each.precision for each in loads)
+    evidence, precision = (
+        sum(each.evidence for each in loads),
+        sum(each.precision for each in loads),
+    )
     shared = evidence / precision if _is_sure(evidence, precision) else 0.0
     changes = []
     for each in loads:

@@ -107,10 +107,14 @@ class Model:
             mean, variance = outage.mean, outage.variance
         else:
             variance = self._filter.variances[number] + self._flicker
-            mean = inside(self._filter.levels[number] - arm.load.slope * arm.load.share, sqrt(variance))
+            mean = inside(
+                self._filter.levels[number] - arm.load.slope * arm.load.share, sqrt(variance)
+            )
         worth = min(_MOST_COUNT, count / self.noise.of(arm.dispersion))
         good = worth * min(1.0, max(0.0, total / count))
-        return log_chance(0.5, 1 / 8, worth, good) - log_chance(mean, variance, worth, good) > _PLAIN
+        return (
+            log_chance(0.5, 1 / 8, worth, good) - log_chance(mean, variance, worth, good) > _PLAIN
+        )
 
     def save(self) -> ModelState:
         """The whole state."""

@@ -90,7 +90,9 @@ class TrafficSplit(SplitPolicy[NoOptions]):
             if each.age is not None and model.has_seen(number):
                 strata.add(eligible, each.arm, count, total - count * model.means[number])
             offset = strata.offset(eligible)
-            squares = each.squares - offset * (2 * total - count * offset) if count else each.squares
+            squares = (
+                each.squares - offset * (2 * total - count * offset) if count else each.squares
+            )
             chances = count * (each.probability or 0.0)
             inbox.add(each.arm, Reading(count, total - count * offset, squares, chances), each.age)
 
