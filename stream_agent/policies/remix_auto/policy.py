@@ -61,6 +61,7 @@ class RemixAuto(Policy[Arms, NoOptions]):
         self._names = names = space.names
         self._places: dict[Arm, int] = {name: place for place, name in enumerate(names)}
         self._shortest_slot = len(names) + 5
+        self._report: ArmsReport | None = None
         if state is None:
             self._slots, self._step, self._rng = Slots(len(names)), 0, Rng(seed)
             self._measure_at = 0
@@ -87,7 +88,7 @@ class RemixAuto(Policy[Arms, NoOptions]):
         return wheel.choices[bisect_right(wheel.bounds, self._phase)]
 
     def learn(self, choice: Choice, reward: float) -> None:
-        arm = self._places[choice.arm]
+        arm, self._report = self._places[choice.arm], None
         pulls = self._slots.add(choice.ticket, arm, reward)
         if self._slots.pulls >= self._due or pulls >= self._limits[arm]:
             self._begin_slot(self._ranking.memory, self._ranking.steady)
@@ -99,12 +100,15 @@ class RemixAuto(Policy[Arms, NoOptions]):
         return self._names[self._wheel.waiting]
 
     def report(self) -> ArmsReport:
-        won = verdict.has_won(self._slots, self._wheel.waiting, self._ranking.memory)
-        return ArmsReport(
-            arms=dict(zip(self._names, verdict.estimate(self._slots), strict=True)),
-            winner=self.best() if won else None,
-            waiting_arm=self.best(),
-        )
+        # Kept until the next reward, since views ask again and again about idle experiments.
+        if self._report is None:
+            won = verdict.has_won(self._slots, self._wheel.waiting, self._ranking.memory)
+            self._report = ArmsReport(
+                arms=dict(zip(self._names, verdict.estimate(self._slots), strict=True)),
+                winner=self.best() if won else None,
+                waiting_arm=self.best(),
+            )
+        return self._report
 
     def snapshot(self) -> bytes:
         return msgpack.encode(

@@ -28,7 +28,7 @@ class Courtesy:
     """Shares the event loop between a long read-only job and the worker's real work.
 
     It rests on a timer, as a commit needs many rounds of the loop and would otherwise wait out a
-    turn in each. When the loop is busy its turns grow, or a backlog would time every scrape out.
+    turn in each. When the loop is busy it takes half, or a backlog would time every scrape out.
     """
 
     def __init__(self) -> None:
@@ -39,7 +39,8 @@ class Courtesy:
         if paused > self._until:
             await asyncio.sleep(_REST_SECONDS)
             now = time.monotonic()
-            self._until = now + min(_LONGEST_TURN_SECONDS, max(_TURN_SECONDS, (now - paused) / 3))
+            waited = now - paused - _REST_SECONDS
+            self._until = now + min(_LONGEST_TURN_SECONDS, max(_TURN_SECONDS, waited))
 
 
 class Scraper:
