@@ -93,7 +93,6 @@ class OpenSteps:
         """Packed, because they are many and seldom read."""
         self.unheard = unheard
         """Settled with no reward, and waiting to learn whether the pipeline was at fault."""
-        self._unheard_stored: int | None = None
         # Each index is kept only once a reward has had to be found by it.
         self._by_arm: dict[str | bytes, OrderedDict[int, Step]] | None = None
         self._by_time: list[Step] | None = None
@@ -185,7 +184,7 @@ class OpenSteps:
         self._stored_up_to = next(reversed(self.by_number), 0)
         self._touched.clear()
         self._newly_answered = 0
-        self._unheard_stored = len(self.unheard)
+        self._unheard_stored: int | None = len(self.unheard)
 
     def take_change(self) -> StepsChange:
         stored = self._unheard_stored

@@ -53,7 +53,8 @@ class Cluster:
 
     async def describe(self, topics: Iterable[str]) -> dict[str, TopicInfo]:
         """Those of the topics that exist and that this user may see."""
-        return await self.admin.describe(topics)
+        names = list(topics)
+        return await _patiently(lambda: self.admin.describe(names))
 
     async def partition_counts(self, topics: Iterable[str]) -> dict[str, int]:
         return {topic: info.partitions for topic, info in (await self.describe(topics)).items()}
@@ -168,7 +169,7 @@ class Cluster:
 
 
 async def _patiently(ask: Callable[[], Awaitable[T]]) -> T:
-    """A group's coordinator may be moving, loading, or on a new cluster not yet made."""
+    """A broker may be down, and a coordinator moving, loading or not yet made."""
     async with asyncio.timeout(_STALL_SECONDS):
         while True:
             try:

@@ -1,28 +1,14 @@
 """Reads a partition's ledger back from the state topic and the journal."""
 
-import asyncio
-import time
 from contextlib import aclosing
 
 from aiokafka import TopicPartition
 
 from stream_agent.kafka.cluster import Cluster
+from stream_agent.kafka.turns import in_turns
 from stream_agent.store import parts
 from stream_agent.store.ledger import Ledger
 from stream_agent.store.restore import Restorer
-
-
-class Pacer:
-    """Lets heartbeats, scrapes and other partitions run during a long computation."""
-
-    def __init__(self, seconds: float = 0.02) -> None:
-        self._seconds = seconds
-        self._since = time.monotonic()
-
-    async def breathe(self) -> None:
-        if time.monotonic() - self._since > self._seconds:
-            await asyncio.sleep(0)
-            self._since = time.monotonic()
 
 
 async def read_ledger(cluster: Cluster, partition: int, capacity: int, *, fenced: bool) -> Ledger:
@@ -30,7 +16,7 @@ async def read_ledger(cluster: Cluster, partition: int, capacity: int, *, fenced
 
     Unless the writer is `fenced`, a commit during the read can show as damage: read again.
     """
-    topics, pacer = cluster.topics, Pacer()
+    topics = cluster.topics
     state: dict[bytes, bytes] = {}
     snapshots = cluster.read(TopicPartition(topics.state, partition), wait_for_open=fenced)
     async with aclosing(snapshots):
@@ -42,17 +28,15 @@ async def read_ledger(cluster: Cluster, partition: int, capacity: int, *, fenced
                     state[record.key or b""] = record.value
 
     restorer = Restorer(f"{cluster.config.app_id} partition {partition}", capacity)
-    for _ in restorer.load(state):
-        await pacer.breathe()
+    await in_turns(restorer.load(state))
     state.clear()
     journal = TopicPartition(topics.journal, partition)
     async with aclosing(
         cluster.read(journal, restorer.replay_offset, wait_for_open=fenced)
     ) as tail:
         async for records in tail:
-            for record in records:
-                restorer.replay(record.offset, record.value or b"")
-                await pacer.breathe()
+            offsets, values = [r.offset for r in records], [r.value or b"" for r in records]
+            await in_turns(map(restorer.replay, offsets, values))
     return restorer.finish()
 
 

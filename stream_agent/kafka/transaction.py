@@ -6,12 +6,16 @@ import time
 from collections.abc import AsyncIterator, Iterable, Iterator
 from typing import Self, TypeAlias
 
-from aiokafka import AIOKafkaProducer, TopicPartition
+from aiokafka import TopicPartition
 
-from stream_agent.clock import wall_clock
 from stream_agent.kafka.cluster import Cluster
-from stream_agent.kafka.internals import drop_producer, naming_the_failure, never_repeat_a_commit
-from stream_agent.kafka.recovery import Pacer
+from stream_agent.kafka.internals import (
+    drop_producer,
+    naming_the_failure,
+    never_repeat_a_commit,
+    new_producer,
+)
+from stream_agent.kafka.turns import in_turns
 from stream_agent.store.ledger import Ledger, Writes
 from stream_agent.store.parts import KeyValue
 from stream_agent.wire.encode import decision_value, receipt_value, rejected_record
@@ -39,8 +43,8 @@ class Writer:
         self._topics = cluster.topics
         self._group = cluster.config.app_id
         self._partition = partition
-        self._producer = AIOKafkaProducer(
-            **cluster.options,
+        self._producer = new_producer(
+            cluster.options,
             transactional_id=f"{self._group}.{partition}",
             transaction_timeout_ms=(_COMMIT_SECONDS + 15) * 1000,
             max_batch_size=_BATCH_BYTES,
@@ -48,6 +52,10 @@ class Writer:
         )
         never_repeat_a_commit(self._producer)
         self._rested_at = 0.0
+        self._sent: dict[TopicPartition, int] = {}
+        self.is_open = False
+        self.began_at = time.monotonic()
+        """When the newest transaction began, by the monotonic clock."""
 
     async def __aenter__(self) -> Self:
         try:
@@ -68,15 +76,16 @@ class Writer:
 
         With `whole`, every snapshot that is behind the journal is due.
         """
-        stored, pacer = Writes(), Pacer()
-        for _ in ledger.write(out, stored, whole=whole):
-            await pacer.breathe()
+        stored = Writes()
+        await in_turns(ledger.write(out, stored, whole=whole))
         entry, state = stored.journal, stored.state
         journal = TopicPartition(self._topics.journal, self._partition)
-        writes = {journal: _stamped(entry)} | self._outputs(out)
+        writes = {journal: _stamped(entry, out.now)} | self._outputs(out)
         if state:
-            writes[TopicPartition(self._topics.state, self._partition)] = _stamped(state)
-        positions = {source: ledger.positions[source].offset for source in sources}
+            writes[TopicPartition(self._topics.state, self._partition)] = _stamped(state, out.now)
+        # Only those that moved: Kafka would never take an offset for a topic that was deleted.
+        offsets = ((source, ledger.positions[source].offset) for source in sources)
+        positions = {source: at for source, at in offsets if at != self._sent.get(source)}
 
         await asyncio.sleep(max(0.0, self._rested_at - time.monotonic()))
         async with self._transaction():
@@ -90,6 +99,7 @@ class Writer:
             # Sent together, Kafka now and then refuses one of them, and the retry waits 50 ms.
             await self._send_positions(positions)
             await self._producer.commit_transaction()
+        self._sent |= positions
         ledger.committed(sends[0].result())
         self._rested_at = time.monotonic() + _REST_SECONDS
 
@@ -102,13 +112,15 @@ class Writer:
     @contextlib.asynccontextmanager
     async def _transaction(self) -> AsyncIterator[None]:
         """Begin one, which the caller must end in time."""
+        self.is_open, self.began_at = True, time.monotonic()
         with naming_the_failure(self._producer):
             async with asyncio.timeout(_COMMIT_SECONDS):
                 await self._producer.begin_transaction()
                 yield
+        self.is_open = False
 
     def _outputs(self, out: Output) -> dict[TopicPartition, Iterable[Outgoing]]:
-        topics, now = self._topics, wall_clock()
+        topics, now = self._topics, out.now
         writes: dict[TopicPartition, Iterable[Outgoing]] = {}
         if out.decisions or out.repeats or out.expired:
             writes[TopicPartition(topics.decisions, self._partition)] = _decisions(out, now)
@@ -147,8 +159,7 @@ class Writer:
             await self._producer.send_offsets_to_transaction(positions, self._group)
 
 
-def _stamped(records: list[KeyValue]) -> Iterable[Outgoing]:
-    now = wall_clock()
+def _stamped(records: list[KeyValue], now: int) -> Iterable[Outgoing]:
     return [(key, value, (), now) for key, value in records]
 
 

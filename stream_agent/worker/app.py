@@ -41,7 +41,7 @@ def build_app(assignment: Assignment, fail: Callable[[BaseException], None]) -> 
     async def learn(batches: StreamT[Batch]) -> None:
         async for batch in batches:
             with app.failing():
-                await assignment.deliver(batch)
+                assignment.deliver(batch)
 
     @app.timer(notices.INTERVAL_SECONDS)  # type: ignore[untyped-decorator]
     async def log_notices() -> None:
@@ -149,8 +149,6 @@ class _App(faust.App):
             loop=asyncio.get_running_loop(),
             TableManager=_NoTables,
             web_enabled=False,
-            # Each event is a whole batch, so a long queue would hold a backlog in memory.
-            stream_buffer_maxsize=2,
         )
 
     @contextlib.contextmanager

@@ -33,10 +33,6 @@ class Assignment:
         self._parked: dict[int, Ledger] = {}
         self._stopped = False
 
-    @property
-    def ready(self) -> bool:
-        return self.in_group and all(each.ledger for each in self.partitions.values())
-
     def ledgers(self) -> dict[int, Ledger]:
         """The partitions that are recovered."""
         return {number: each.ledger for number, each in self.partitions.items() if each.ledger}
@@ -73,10 +69,10 @@ class Assignment:
         self._stopped = True
         await self.release()
 
-    async def deliver(self, batch: Batch) -> None:
+    def deliver(self, batch: Batch) -> None:
         partition = self.partitions.get(batch.source.partition % self.context.partitions)
         if partition is not None and self.context.consumer.is_current(batch):
-            await partition.offer(batch)
+            partition.offer(batch)
 
     async def _run(self, partition: Partition, parked: Ledger | None) -> None:
         try:

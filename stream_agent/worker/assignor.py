@@ -32,31 +32,44 @@ def share_out(partitions: int, held: Mapping[str, list[int]]) -> dict[str, list[
 
 
 class HomeAssignor:
-    """aiokafka's assignor protocol."""
+    """aiokafka's assignor protocol.
+
+    A member's user data is one JSON list of numbers: the homes that it holds, and minus the offset
+    of its announcement. Earlier releases, which may share the group, take that for a lost home.
+    """
 
     name = "stream-agent"
 
-    def __init__(self, partitions: int) -> None:
+    def __init__(self, partitions: int, announcement: int | None = None) -> None:
+        self.announced_by_others: list[int] = []
+        """The offsets of the other members' announcements, as of the last assignment."""
         self._partitions = partitions
+        self._announced = [announcement] if announcement else []
         self._held: list[int] = []
 
     def metadata(self, topics: Iterable[str]) -> ConsumerProtocolMemberMetadata:
-        return ConsumerProtocolMemberMetadata(0, list(topics), msgspec.json.encode(self._held))
+        numbers = [*self._held, *(-offset for offset in self._announced)]
+        return ConsumerProtocolMemberMetadata(0, list(topics), msgspec.json.encode(numbers))
 
     def on_assignment(self, assignment: ConsumerProtocolMemberAssignment) -> None:
         self._held = sorted({tp.partition % self._partitions for tp in assignment.partitions()})
+        announced = msgspec.json.decode(assignment.user_data or b"[]", type=list[int])
+        self.announced_by_others = [each for each in announced if each not in self._announced]
 
     def assign(
         self, cluster: Any, members: Mapping[str, ConsumerProtocolMemberMetadata]
     ) -> dict[str, ConsumerProtocolMemberAssignment]:
-        held = {
+        told = {
             m: msgspec.json.decode(meta.user_data, type=list[int]) for m, meta in members.items()
         }
+        held = {member: [n for n in numbers if n >= 0] for member, numbers in told.items()}
+        offsets = {-n for numbers in told.values() for n in numbers if n < 0}
+        announced = msgspec.json.encode(sorted(offsets))
         assignments = {}
         for member, homes in share_out(self._partitions, held).items():
             inputs = []
             for topic in members[member].subscription:
                 numbers = sorted(cluster.partitions_for_topic(topic) or ())
                 inputs.append((topic, [n for n in numbers if n % self._partitions in homes]))
-            assignments[member] = ConsumerProtocolMemberAssignment(0, inputs, b"")
+            assignments[member] = ConsumerProtocolMemberAssignment(0, inputs, announced)
         return assignments

@@ -3,9 +3,10 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from stream_agent.clock import SteadyClock
 from stream_agent.config import Config
-from stream_agent.engine.catalog import Catalog
 from stream_agent.kafka.cluster import Cluster
+from stream_agent.worker.announcements import Announcements
 from stream_agent.worker.consumer import GroupConsumer
 from stream_agent.worker.metrics.pipeline import Metrics
 from stream_agent.worker.notices import Notices
@@ -15,7 +16,8 @@ from stream_agent.worker.watermark import Watermark
 @dataclass(frozen=True)
 class Context:
     config: Config
-    catalog: Catalog
+    clock: SteadyClock
+    announcements: Announcements
     cluster: Cluster
     partitions: int
     home_of: Callable[[str], int]

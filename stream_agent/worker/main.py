@@ -10,31 +10,33 @@ from contextlib import AsyncExitStack
 import uvloop
 from prometheus_client import disable_created_metrics
 
+from stream_agent.clock import SteadyClock
 from stream_agent.config import Config
-from stream_agent.engine.catalog import Catalog
 from stream_agent.errors import UserError
 from stream_agent.kafka.cluster import Cluster
 from stream_agent.kafka.connection import KAFKA_FAULTS, drop_echoes, raise_if_denied
 from stream_agent.kafka.provision import provision
-from stream_agent.kafka.refusal import raise_if_refused
 from stream_agent.kafka.tasks import end_tasks
 from stream_agent.kafka.topics import home_finder
+from stream_agent.worker.announcements import Announcements, announce
 from stream_agent.worker.app import build_app
 from stream_agent.worker.assignment import Assignment
+from stream_agent.worker.assignor import HomeAssignor
 from stream_agent.worker.consumer import GroupConsumer
 from stream_agent.worker.context import Context
+from stream_agent.worker.health import Health
 from stream_agent.worker.logs import configure_logging
 from stream_agent.worker.metrics.partitions import register_gauges
 from stream_agent.worker.metrics.pipeline import Metrics
 from stream_agent.worker.notices import Notices
 from stream_agent.worker.settling import keep_settling
+from stream_agent.worker.watchdog import ending_hung_policies
 from stream_agent.worker.watermark import Watermark
 from stream_agent.worker.web import Views
 
 log = logging.getLogger(__name__)
 
 _LEAVE_SECONDS = 5
-_WATCH_SECONDS = 5
 
 
 def run_worker(config: Config) -> None:
@@ -45,7 +47,8 @@ def run_worker(config: Config) -> None:
     gc.freeze()
     gc.set_threshold(50_000, 20, 100)
     try:
-        uvloop.run(_Worker(config).run())
+        with ending_hung_policies(config.kafka.session_timeout_seconds):
+            uvloop.run(_Worker(config).run())
     except Exception as error:
         if config.log.format != "json":
             raise
@@ -56,6 +59,7 @@ def run_worker(config: Config) -> None:
 class _Worker:
     def __init__(self, config: Config) -> None:
         self._config = config
+        self._clock = SteadyClock()
         self._metrics = Metrics()
         self._views = Views(self._metrics.registry)
         self._stopping = asyncio.Event()
@@ -82,36 +86,24 @@ class _Worker:
         try:
             context = await self._connect(resources)
             assignment = self._views.assignment = Assignment(context, self._fail)
-            register_gauges(assignment)
+            health = self._views.health = Health(assignment)
+            register_gauges(assignment, health)
             app = build_app(assignment, self._fail)
             resources.callback(context.notices.flush)
             resources.push_async_callback(app.stop)
             resources.push_async_callback(assignment.stop)
-            watching = asyncio.create_task(self._watch_access(assignment))
+            watching = asyncio.create_task(self._watch(health))
             resources.callback(watching.cancel)
             await app.start()
             await keep_settling(assignment)
         except Exception as error:
             self._fail(error)
 
-    async def _watch_access(self, assignment: Assignment) -> None:
-        """Stop if a password or a certificate has lapsed: aiokafka would retry without a word.
-
-        Open connections outlive their credentials, so a worker that still works is left to.
-        """
-        cluster = assignment.context.cluster
-        while True:
-            await asyncio.sleep(_WATCH_SECONDS)
-            with contextlib.suppress(*KAFKA_FAULTS):
-                await cluster.committed()
-                if assignment.ready:
-                    continue
-            try:
-                await raise_if_refused(cluster.options)
-            except UserError as error:
-                self._fail(error)
-            except KAFKA_FAULTS as error:
-                log.warning("Cannot log in to Kafka: %s", error)
+    async def _watch(self, health: Health) -> None:
+        try:
+            await health.watch()
+        except Exception as error:
+            self._fail(error)
 
     async def _connect(self, resources: AsyncExitStack) -> Context:
         """Try until Kafka answers."""
@@ -121,7 +113,8 @@ class _Worker:
                 async with AsyncExitStack() as attempt:
                     cluster = await attempt.enter_async_context(Cluster(config.kafka))
                     partitions = await provision(cluster)
-                    consumer = GroupConsumer(cluster, partitions)
+                    assignor = HomeAssignor(partitions, await announce(cluster, config.experiments))
+                    consumer = GroupConsumer(cluster, assignor)
                     attempt.push_async_callback(_leave, consumer)
                     await consumer.start()
                     resources.push_async_exit(attempt.pop_all())
@@ -133,12 +126,13 @@ class _Worker:
                 pause = min(5.0, pause * 2)
         return Context(
             config=config,
-            catalog=Catalog(config.experiments),
+            clock=self._clock,
+            announcements=Announcements(cluster, config.experiments, assignor),
             cluster=cluster,
             partitions=partitions,
             home_of=home_finder(partitions),
             consumer=consumer,
-            watermark=Watermark(cluster),
+            watermark=Watermark(cluster, self._clock),
             metrics=self._metrics,
             notices=Notices(),
         )

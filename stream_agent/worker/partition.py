@@ -1,4 +1,4 @@
-"""One owned partition: fence, recover, then commit batch after batch."""
+"""One owned partition: fence, recover, then take turn after turn and commit each."""
 
 import asyncio
 import logging
@@ -6,18 +6,25 @@ import time
 
 from aiokafka import TopicPartition
 
-from stream_agent.clock import wall_clock
 from stream_agent.errors import StateError
-from stream_agent.kafka.recovery import Pacer, is_current, read_ledger
+from stream_agent.kafka.recovery import is_current, read_ledger
 from stream_agent.kafka.transaction import Writer
+from stream_agent.kafka.turns import in_turns, time_limit, turn
 from stream_agent.store.ledger import Ledger
-from stream_agent.store.values import Position
 from stream_agent.wire.processor import Output, Processor
-from stream_agent.wire.records import unpack
-from stream_agent.worker.consumer import BATCH_RECORDS, Batch
+from stream_agent.worker.consumer import Batch
 from stream_agent.worker.context import Context
+from stream_agent.worker.inputs import Input
+from stream_agent.worker.positions import place_inputs
 
 log = logging.getLogger(__name__)
+
+_TURN_BYTES = 4 * 2**20
+"""Unpacked input for one transaction, which holds on to what it forwards or rejects."""
+_LONGEST_SLEEP_MILLIS = 1000
+"""So that a jump of the clock is noticed."""
+_KEEP_ALIVE_SECONDS = 600
+"""Kafka forgets a transactional id that stays idle, by default for a week."""
 
 
 class Partition:
@@ -30,30 +37,26 @@ class Partition:
         self.trimmable: dict[TopicPartition, int] = {}
         """As of the last commit, the offsets below which the agent's own records are spent."""
         self._context = context
-        self._inbox: list[Batch] = []
-        self._waiting = 0
+        self._writer = Writer(context.cluster, number)
+        self._inputs: dict[TopicPartition, Input] = {}
+        """The one that has waited longest for a turn comes first."""
         self._work = asyncio.Event()
-        self._room = asyncio.Event()
         self._closing = False
 
     async def run(self, parked: Ledger | None) -> Ledger:
         """Work until `close`, and return the ledger as committed. `parked` is one from before."""
-        context = self._context
-        started = time.monotonic()
+        context, started = self._context, time.monotonic()
         try:
-            async with Writer(context.cluster, self.number) as writer:
-                ledger = await self._recover(writer, parked)
+            async with self._writer:
+                ledger = await self._recover(parked)
                 processor = Processor(
                     ledger.roster, self.number, context.home_of, context.partitions
                 )
-                await self._commit(
-                    writer, ledger, await self._configure(ledger, processor), whole=True
-                )
+                await self._configure(ledger, processor)
                 self._begin(ledger, time.monotonic() - started)
                 while await self._wait_for_work(ledger):
-                    await self._work_once(writer, ledger, processor)
-                if ledger.checkpoint_due() is not None:
-                    await self._commit(writer, ledger, self._open_batch(ledger), whole=True)
+                    await self._work_once(ledger, processor)
+                await self._commit(ledger, self._open_batch(ledger), whole=True)
                 return ledger
         finally:
             self.ledger = None
@@ -63,32 +66,28 @@ class Partition:
         """Take no more input. What is not committed yet is left for the next owner to read."""
         self._closing = True
         self._context.consumer.drop(self.sources)
+        self._inputs = {}
         self._work.set()
-        self._room.set()
 
     def wake(self) -> None:
+        for each in self._inputs.values():
+            each.is_waiting = False
         self._work.set()
 
-    async def offer(self, batch: Batch) -> None:
-        """Queue a batch for the next transaction, and hold up the caller while that is full."""
-        self._inbox.append(batch)
-        self._waiting += len(batch.records) * self._weight(batch)
+    def offer(self, batch: Batch) -> None:
+        self._inputs[batch.source].offer(batch)
         self._work.set()
-        if self._waiting >= BATCH_RECORDS and not self._closing:
-            self._room.clear()
-            await self._room.wait()
 
     def lag(self) -> int:
-        """Offsets of input that are not committed yet."""
-        positions = {s: p.offset for s, p in self.ledger.positions.items()} if self.ledger else {}
-        ends = ((source, self._context.consumer.end_of(source)) for source in self.sources)
-        return sum(max(0, end - positions.get(source, end)) for source, end in ends if end)
+        """Offsets of input that are not applied yet."""
+        end_of = self._context.consumer.end_of
+        return sum(max(0, end_of(s) - each.position.offset) for s, each in self._inputs.items())
 
-    def _weight(self, batch: Batch) -> int:
-        """A forwarded record is a bundle of many."""
-        return 200 if batch.source.topic == self._context.cluster.topics.forwarded else 1
+    def commit_seconds(self) -> float:
+        """How long it has been waiting for Kafka to take a transaction, if it is."""
+        return time.monotonic() - self._writer.began_at if self._writer.is_open else 0.0
 
-    async def _recover(self, writer: Writer, parked: Ledger | None) -> Ledger:
+    async def _recover(self, parked: Ledger | None) -> Ledger:
         cluster = self._context.cluster
         if parked and await is_current(cluster, self.number, parked):
             ledger = parked
@@ -98,108 +97,85 @@ class Partition:
                 ledger = await read_ledger(cluster, self.number, capacity, fenced=True)
             except StateError:
                 # If the partition has a newer owner, its commits and trims look like damage.
-                await writer.confirm()
+                await self._writer.confirm()
                 raise
-        if unread := [source for source in self.sources if source not in ledger.positions]:
-            for source, offset in (await cluster.starts(unread)).items():
-                ledger.move(source, Position(offset))
+        await place_inputs(ledger, self.sources, self._context)
         return ledger
 
-    async def _configure(self, ledger: Ledger, processor: Processor) -> Output:
+    async def _configure(self, ledger: Ledger, processor: Processor) -> None:
+        catalog, limits = await self._context.announcements.catalog(), self._context.config.limits
         out = self._open_batch(ledger)
-        context, pacer = self._context, Pacer()
-        for _ in ledger.adopt(context.catalog, context.config.limits, processor.is_home, out):
-            await pacer.breathe()
-        return out
+        await in_turns(ledger.adopt(catalog, limits, processor.is_home, out))
+        await self._commit(ledger, out, whole=True)
 
     def _begin(self, ledger: Ledger, seconds: float) -> None:
         self.ledger = ledger
         self._context.metrics.recovery_seconds.observe(seconds)
         experiments = len(ledger.roster.active)
         log.info("Partition %d is ready: %d experiments, %.2f s", self.number, experiments, seconds)
-        for source in self.sources if not self._closing else ():
-            self._context.consumer.follow(source, ledger.positions[source].offset)
+        if not self._closing:
+            self._inputs = {s: Input(s, ledger.positions[s], self._context) for s in self.sources}
 
     async def _wait_for_work(self, ledger: Ledger) -> bool:
         """Sleep until input comes or something is due. False once the partition is closing."""
+        now, settles_at = self._context.clock.now(), ledger.roster.by_watermark.earliest()
         deadlines = ledger.roster.by_clock.earliest(), ledger.checkpoint_due()
-        due = min((each for each in deadlines if each is not None), default=None)
-        timer = None
-        if due is not None:
-            seconds = max(1, due - wall_clock()) / 1000
-            timer = asyncio.get_running_loop().call_later(seconds, self._work.set)
-        await self._work.wait()
-        self._work.clear()
-        if timer:
+        millis = min([_LONGEST_SLEEP_MILLIS, *(at - now for at in deadlines if at is not None)])
+        can_settle = settles_at is not None and settles_at <= min(now, self._context.watermark.time)
+        if millis > 0 and not can_settle and not self._busy_inputs():
+            timer = asyncio.get_running_loop().call_later(millis / 1000, self._work.set)
+            await self._work.wait()
             timer.cancel()
+        self._work.clear()
         return not self._closing
 
-    async def _work_once(self, writer: Writer, ledger: Ledger, processor: Processor) -> None:
-        batches, self._inbox, self._waiting = self._inbox, [], 0
-        self._room.set()
-        if any(batch.lost for batch in batches):
+    async def _work_once(self, ledger: Ledger, processor: Processor) -> None:
+        if losing := [each for each in self._inputs.values() if each.has_loss]:
             # Nothing is lost if a newer owner has read it.
-            await writer.confirm()
-        out, positions = self._open_batch(ledger), dict(ledger.positions)
-        for batch in batches:
-            self._take(batch, ledger, processor, out)
-        processor.finish(min(out.now, self._context.watermark.time), out)
+            await self._writer.confirm()
+            for each in losing:
+                if each.has_loss:
+                    each.skip_loss()
+        async with turn() as seconds:
+            out, until = self._open_batch(ledger), time.monotonic() + seconds
+            self._apply_inputs(processor, out, until)
+            # Timers get their share however long the inputs took.
+            has_time = time_limit(max(until - time.monotonic(), seconds / 2))
+            processor.finish(min(out.now, self._context.watermark.time), out, has_time)
+            moved = [i for i in self._inputs.values() if i.position != ledger.positions[i.source]]
+            for each in moved:
+                ledger.move(each.source, each.position)
         due = ledger.checkpoint_due()
-        if ledger.positions != positions or out.changed or (due is not None and due <= out.now):
-            batches.clear()
-            await self._commit(writer, ledger, out)
+        if moved or out.changed or out.incidents or (due is not None and due <= out.now):
+            await self._commit(ledger, out)
+        elif time.monotonic() - self._writer.began_at > _KEEP_ALIVE_SECONDS:
+            await self._writer.confirm()
 
-    def _take(self, batch: Batch, ledger: Ledger, processor: Processor, out: Output) -> None:
-        consumer, topics = self._context.consumer, self._context.cluster.topics
-        if not consumer.is_current(batch):
-            return
-        position = ledger.positions[batch.source].offset
-        if batch.start != position:
-            log.warning("A batch of %s[%d] went astray, and is read again", *batch.source)
-            consumer.follow(batch.source, position)
-            return
-        if batch.lost:
-            self._report_loss(batch)
-        elif batch.source.topic == topics.forwarded:
-            for bundle in map(unpack, batch.records):
-                processor.process(bundle.kind, bundle.records, out)
-        else:
-            processor.process(topics.kinds[batch.source.topic], batch.records, out)
-        ledger.move(batch.source, Position(batch.end))
+    def _apply_inputs(self, processor: Processor, out: Output, until: float) -> None:
+        """Share the time, so that a command or a request never waits behind a backlog."""
+        busy, room = self._busy_inputs(), _TURN_BYTES
+        for place, each in enumerate(busy):
+            share = (until - time.monotonic()) / (len(busy) - place)
+            if place and (share <= 0 or room <= 0):
+                break
+            room = each.apply(processor, out, time_limit(share), room)
+            self._inputs[each.source] = self._inputs.pop(each.source)
 
-    def _report_loss(self, batch: Batch) -> None:
-        where = f"{batch.source.topic}[{batch.source.partition}]"
-        if batch.source.topic == self._context.cluster.topics.forwarded:
-            raise StateError(
-                f"{where} no longer has offset {batch.start}, so forwarded records are lost"
-            )
-        if batch.start < batch.end:
-            log.error(
-                "INPUT LOST: offsets %d to %d of %s were deleted before they were read",
-                *(batch.start, batch.end - 1, where),
-            )
-        else:
-            log.error(
-                "INPUT LOST: %s ends at offset %d, but was read up to %d. It was truncated or made "
-                "anew. Going on from its end, so that nothing counts twice.",
-                *(where, batch.end, batch.start),
-            )
-        self._context.metrics.input_lost.inc(abs(batch.end - batch.start))
+    def _busy_inputs(self) -> list[Input]:
+        return [each for each in self._inputs.values() if each.has_work]
 
     def _open_batch(self, ledger: Ledger) -> Output:
-        out = Output(wall_clock())
+        out = Output(self._context.clock.now())
         ledger.set_time(out)
         return out
 
-    async def _commit(
-        self, writer: Writer, ledger: Ledger, out: Output, *, whole: bool = False
-    ) -> None:
-        started = time.monotonic()
-        await writer.commit(ledger, out, self.sources, whole=whole)
-        topics = self._context.cluster.topics
+    async def _commit(self, ledger: Ledger, out: Output, *, whole: bool = False) -> None:
+        context, started = self._context, time.monotonic()
+        await self._writer.commit(ledger, out, self.sources, whole=whole)
+        topics = context.cluster.topics
         self.trimmable = {
             s: ledger.positions[s].offset for s in self.sources if s.topic == topics.forwarded
         }
         self.trimmable[TopicPartition(topics.journal, self.number)] = ledger.replay_offset
-        self._context.metrics.count_commit(out, time.monotonic() - started, wall_clock())
-        self._context.notices.note(out)
+        context.metrics.count_commit(out, time.monotonic() - started, context.clock.now())
+        context.notices.note(out)

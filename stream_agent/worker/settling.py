@@ -3,7 +3,6 @@
 import asyncio
 import logging
 
-from stream_agent.clock import wall_clock
 from stream_agent.kafka.connection import KAFKA_FAULTS, raise_if_denied
 from stream_agent.worker.assignment import Assignment
 
@@ -17,7 +16,7 @@ _WARN_SECONDS = 60
 def settle_delay(assignment: Assignment) -> float | None:
     """The seconds since the longest-waiting step fell due to settle, if one waits."""
     due = (ledger.roster.by_watermark.earliest() for ledger in assignment.ledgers().values())
-    now = wall_clock()
+    now = assignment.context.clock.now()
     return max(((now - at) / 1000 for at in due if at is not None and at <= now), default=None)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from aiokafka import TopicPartition, errors
 
-from stream_agent.clock import wall_clock
+from stream_agent.clock import SteadyClock
 from stream_agent.kafka.cluster import Cluster
 
 _POLL_SECONDS = 0.05
@@ -14,20 +14,25 @@ _POLL_SECONDS = 0.05
 class Watermark:
     """Steps settle by this time, not by the clock, so that a backlog cannot make a reward late."""
 
-    def __init__(self, cluster: Cluster) -> None:
-        self.time = 0
-        self.obstacle = ""
+    def __init__(self, cluster: Cluster, clock: SteadyClock) -> None:
+        self.obstacle = "the inputs have not been looked at since the partition was taken over"
         """What last held it up, for the log."""
-        self._cluster = cluster
+        self._cluster, self._clock = cluster, clock
+        self._time = self._setbacks = 0
+
+    @property
+    def time(self) -> int:
+        """Once the clock has gone back, steps may yet begin before the time that was reached."""
+        return self._time if self._setbacks == self._clock.setbacks else 0
 
     async def advance(self) -> None:
         """Move to the present, once all the workers have committed what the inputs hold now."""
-        topics, now = self._cluster.topics, wall_clock()
+        topics, now, setbacks = self._cluster.topics, self._clock.now(), self._clock.setbacks
         counts = await self._partition_counts()
         # What was read in another partition is now in the forwarded topic, so that comes second.
         for stage in topics.kinds, [topics.forwarded]:
             await self._wait_for(TopicPartition(t, n) for t in stage for n in range(counts[t]))
-        self.time = now
+        self._time, self._setbacks = now, setbacks
 
     async def _partition_counts(self) -> dict[str, int]:
         inputs = self._cluster.topics.inputs

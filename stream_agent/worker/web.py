@@ -1,6 +1,7 @@
 """The read-only HTTP views. They answer from the start, before Kafka does."""
 
 import contextlib
+import re
 from collections.abc import AsyncIterator
 
 import msgspec
@@ -12,18 +13,23 @@ from stream_agent.engine.experiment import Experiment
 from stream_agent.errors import UserError
 from stream_agent.wire.summary import summarize
 from stream_agent.worker.assignment import Assignment
+from stream_agent.worker.health import Health
 from stream_agent.worker.metrics.pipeline import PREFIX
 from stream_agent.worker.metrics.scrape import CONTENT_TYPE, Courtesy, Scraper
 
+_JSON = {"Content-Type": "application/json", "X-Content-Type-Options": "nosniff"}
+_PIECE_BYTES = 64 * 1024
+
 
 class Views:
-    """`assignment` is set once the worker has reached Kafka."""
+    """`assignment` and `health` are set once the worker has reached Kafka."""
 
     def __init__(self, registry: CollectorRegistry) -> None:
         self.assignment: Assignment | None = None
+        self.health: Health | None = None
         self._scraper = Scraper(registry)
         ready = Gauge("ready", "1 while /readyz answers 200.", namespace=PREFIX, registry=registry)
-        ready.set_function(lambda: self.assignment is not None and self.assignment.ready)
+        ready.set_function(lambda: not self._fault())
 
     def application(self) -> web.Application:
         app = web.Application()
@@ -53,24 +59,40 @@ class Views:
         return web.Response(text="ok\n")
 
     async def _readiness(self, _: web.Request) -> web.Response:
-        if self.assignment is None or not self.assignment.in_group:
-            return web.Response(status=503, text="waiting for Kafka and the consumer group\n")
-        if not self.assignment.ready:
-            return web.Response(status=503, text="recovering\n")
-        return web.Response(text="ok\n")
+        fault = self._fault()
+        return web.Response(status=503 if fault else 200, text=f"{fault or 'ok'}\n")
+
+    def _fault(self) -> str | None:
+        return self.health.fault() if self.health else "waiting for Kafka and the consumer group"
 
     async def _metrics(self, _: web.Request) -> web.Response:
         budget = self.assignment.context.config.limits.metric_series if self.assignment else 0
-        fixed = self.assignment.context.catalog.fixed if self.assignment else {}
+        fixed = self.assignment.context.config.experiments if self.assignment else {}
         body = await self._scraper.scrape(self._experiments(), fixed, budget)
         return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE})
 
-    async def _all_experiments(self, _: web.Request) -> web.Response:
-        courtesy, summaries = Courtesy(), {}
-        for name, experiment in sorted(self._experiments().items()):
-            summaries[name] = msgspec.Raw(msgspec.json.encode(summarize(experiment)))
-            await courtesy.give_way()
-        return _json(summaries)
+    async def _all_experiments(self, request: web.Request) -> web.StreamResponse:
+        """Sent as it is made, so that thousands of experiments neither pile up nor time it out."""
+        after, limit = request.query.get("after", ""), request.query.get("limit", "")
+        if not re.fullmatch(r"[0-9]{0,9}", limit):
+            return _json({"error": "`limit` must be a whole number"}, status=400)
+        experiments = self._experiments()
+        names = sorted(name for name in experiments if name > after)
+        names = names[: int(limit)] if limit else names
+        response, courtesy, text = web.StreamResponse(headers=_JSON), Courtesy(), bytearray(b"{")
+        with contextlib.suppress(ConnectionError):
+            await response.prepare(request)
+            if request.method == "HEAD":
+                return response
+            for name in names:
+                text += b"" if name is names[0] else b","
+                text += msgspec.json.encode({name: summarize(experiments[name])})[1:-1]
+                if len(text) > _PIECE_BYTES:
+                    await response.write(bytes(text))
+                    text.clear()
+                await courtesy.give_way()
+            await response.write_eof(bytes(text + b"}"))
+        return response
 
     async def _one_experiment(self, request: web.Request) -> web.Response:
         experiment = self._experiments().get(request.match_info["name"])
@@ -87,9 +109,4 @@ class Views:
 
 
 def _json(content: object, status: int = 200) -> web.Response:
-    return web.Response(
-        body=msgspec.json.encode(content),
-        status=status,
-        content_type="application/json",
-        headers={"X-Content-Type-Options": "nosniff"},
-    )
+    return web.Response(body=msgspec.json.encode(content), status=status, headers=_JSON)

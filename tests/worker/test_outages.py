@@ -16,13 +16,17 @@ AN_HOUR_AGO = """
     import time
     time.time_ns = lambda now=time.time_ns: now() - 3600 * 10**9
 """
+SOON_UNREADY = """
+    from unittest.mock import patch
+    patch("stream_agent.worker.health._SILENCE_SECONDS", 3.0).start()
+"""
 DROP_THE_SECOND_BATCH = """
     from stream_agent.worker.assignment import Assignment
 
-    async def deliver(assignment, batch, deliver=Assignment.deliver, seen=[]):
-        seen += batch.records[:1]
-        if len(seen) != 2 or not batch.records:
-            await deliver(assignment, batch)
+    def deliver(assignment, batch, deliver=Assignment.deliver, seen=[]):
+        seen += [batch] if batch.fetch else []
+        if len(seen) != 2 or not batch.fetch:
+            deliver(assignment, batch)
 
     Assignment.deliver = deliver
 """
@@ -75,12 +79,13 @@ def delete_below(app, role, offsets):
 
 
 @pytest.mark.broker
-def test_a_worker_waits_for_the_broker_to_start_and_goes_on_after_it_restarts(tmp_path):
-    broker = Broker(tmp_path / "kafka")
-    with Deployment(broker.bootstrap_servers, tmp_path) as app:
+def test_a_worker_waits_for_the_broker_to_start_and_follows_it_to_another_address(tmp_path):
+    broker, moved = Broker(tmp_path / "kafka"), Broker(tmp_path / "kafka")
+    with Deployment(f"{broker.bootstrap_servers},{moved.bootstrap_servers}", tmp_path) as app:
         app.callback(broker.kill)
+        app.callback(moved.kill)
         app.configure(GATEWAY, partitions=1, session_timeout_seconds=6)
-        worker = app.spawn()
+        worker = app.spawn(patched(SOON_UNREADY))
         wait_until(lambda: worker.get("/healthz")[0] == 200, "the worker to be alive")
         assert worker.get("/readyz")[0] == 503
         broker.start()
@@ -91,10 +96,14 @@ def test_a_worker_waits_for_the_broker_to_start_and_goes_on_after_it_restarts(tm
         decisions.wait_for(3)
 
         broker.kill()
+        wait_until(lambda: worker.get("/readyz") == (503, "Kafka does not answer\n"), "unreadiness")
         assert worker.get("/healthz")[0] == 200
-        broker.start()
-        app.send("rewards", *rewards(3, 4))
+        assert (worker.partitions(), worker.samples("lag_records")) == (set(), [])
+        moved.start()
+        app.send("rewards", *rewards(3, 4), producer=app.producer())
+        decisions = app.read("decisions")
         decisions.wait_for(5)
+        worker.wait_ready()
 
         assert [decision["step"] for decision in decisions.values()] == [1, 2, 3, 4, 5]
         assert "Traceback" not in worker.log

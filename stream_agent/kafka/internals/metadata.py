@@ -29,6 +29,9 @@ class TopicInfo(NamedTuple):
     partitions: int
     replicas: int
 
+    def replaces(self, earlier_id: bytes | None) -> bool:
+        return None not in (self.id, earlier_id) and self.id != earlier_id
+
 
 class _Uuid(AbstractType[bytes]):  # type: ignore[misc]
     @classmethod

@@ -2,24 +2,25 @@
 
 from collections.abc import Iterator
 
-from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.metrics_core import Metric
 from prometheus_client.registry import Collector
 
 from stream_agent.worker.assignment import Assignment
+from stream_agent.worker.health import Health
 from stream_agent.worker.metrics.pipeline import PREFIX
 from stream_agent.worker.settling import settle_delay
 
 
-def register_gauges(assignment: Assignment) -> None:
-    assignment.context.metrics.registry.register(PartitionGauges(assignment))
+def register_gauges(assignment: Assignment, health: Health) -> None:
+    assignment.context.metrics.registry.register(PartitionGauges(assignment, health))
 
 
 class PartitionGauges(Collector):
     """A partition has series only on the worker that owns it."""
 
-    def __init__(self, assignment: Assignment) -> None:
-        self._assignment = assignment
+    def __init__(self, assignment: Assignment, health: Health) -> None:
+        self._assignment, self._health = assignment, health
 
     def collect(self) -> Iterator[Metric]:
         assignment, context = self._assignment, self._assignment.context
@@ -30,13 +31,17 @@ class PartitionGauges(Collector):
             "How long the oldest step that is due to settle has waited for input to be read.",
             settle_delay(assignment) or 0,
         )
-        ready = _by_partition("partition_ready", "1 once an owned partition is recovered, else 0.")
+        yield CounterMetricFamily(
+            f"{PREFIX}_clock_jumps", "Jumps of the clock, ahead or back.", context.clock.jumps
+        )
+        ready = _by_partition("partition_ready", "1 while an owned partition can work, else 0.")
         lag = _by_partition("lag_records", "Offsets of input that are not committed yet.")
         experiments = _by_partition("experiments", "Active experiments.")
         for number, partition in assignment.partitions.items():
-            ready.add_metric([str(number)], partition.ledger is not None)
+            ready.add_metric([str(number)], self._health.is_working(partition))
             if partition.ledger is not None:
-                lag.add_metric([str(number)], partition.lag())
+                if self._health.hears_kafka:
+                    lag.add_metric([str(number)], partition.lag())
                 experiments.add_metric([str(number)], len(partition.ledger.roster.active))
         yield from (ready, lag, experiments)
 

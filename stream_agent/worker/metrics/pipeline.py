@@ -96,6 +96,9 @@ class Metrics:
         self.partition_failures = self._counter(
             "partition_failures", "Partitions dropped after a failed commit, fence or recovery."
         )
+        self.inputs_replaced = self._counter(
+            "inputs_replaced", "Input partitions read from the start, as their topic was made anew."
+        )
         self.input_lost = self._counter(
             "input_lost", "Input offsets deleted before they were read."
         )

@@ -1,0 +1,149 @@
+"""What hard input does to a worker and to its other experiments: `python -m benchmarks.neighbours`.
+
+Each part runs the present code and the first release in turn, on one local Apache Kafka, with
+default settings and one partition.
+"""
+
+import argparse
+import json
+import re
+import signal
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import pairwise
+from pathlib import Path
+
+from stream_agent.config import KafkaConfig
+from stream_agent.local.broker import Broker
+from tests.support.deployment import Deployment, Worker, wait_until
+from tests.upgrade import release
+
+BYSTANDER = '[experiments.bystander]\narms = ["a", "b"]\nstep = { seconds = 1 }\n'
+COSTLY = f"[experiments.costly]\narms = {json.dumps([f'arm-{n}' for n in range(1000)])}\n"
+BULKY = '[experiments.bulky]\narms = ["a", "b"]\nstep = { rewards = 1_000_000 }\n'
+IDLE = '[experiments."idle.*"]\narms = ["a", "b", "c"]\nstep = { seconds = 1 }\n'
+
+Start = Callable[[str], tuple[Deployment, Worker]]
+
+
+def seconds_to_get(worker: Worker, path: str) -> float:
+    """A request is given up after 30 s of silence."""
+    started = time.monotonic()
+    worker.get(path)
+    return time.monotonic() - started
+
+
+@contextmanager
+def slowest_liveness(worker: Worker) -> Iterator[list[float]]:
+    times, over = [0.0], threading.Event()
+
+    def ask() -> None:
+        while not over.wait(0.1):
+            times.append(seconds_to_get(worker, "/healthz"))
+
+    asking = threading.Thread(target=ask)
+    asking.start()
+    try:
+        yield times
+    finally:
+        over.set()
+        worker.stop(signal.SIGKILL)
+        asking.join()
+
+
+def costly(start: Start, options: argparse.Namespace) -> dict[str, str]:
+    """A bystander with 1 s steps, beside an experiment of 1,000 arms with a backlog of steps."""
+    app, worker = start(BYSTANDER + COSTLY)
+    decisions = app.read("decisions")
+    seen = len(decisions.wait_for(2))
+    steps = range(1, 50_001)
+    app.send("rewards", *({"experiment": "costly", "step": n, "reward": n % 2} for n in steps))
+    arrivals = [time.monotonic()]
+    with slowest_liveness(worker) as liveness:
+        while time.monotonic() < arrivals[0] + options.seconds:
+            fresh, seen = decisions.poll()[seen:], len(decisions.records)
+            arrivals += [time.monotonic() for each in fresh if each.key() == b"bystander"]
+        arrivals.append(time.monotonic())
+    return {
+        "Bystander's longest pause, s": f"{max(b - a for a, b in pairwise(arrivals)):.2f}",
+        "Slowest /healthz, s": f"{max(liveness):.2f}",
+        "Costly steps made": f"{sum(each.key() == b'costly' for each in decisions.records):,}",
+    }
+
+
+def bulky(start: Start, options: argparse.Namespace) -> dict[str, str]:
+    """A backlog of 200 kB rewards, in zstd batches that each unpack to half a gigabyte."""
+    app, worker = start(BULKY)
+    worker.stop()
+    whole = {"message_max_bytes": 10**9, "batch_size": 10**9, "linger_ms": 20_000}
+    producer = app.producer(compression_type="zstd", **whole)
+    reward = json.dumps({"experiment": "bulky", "reward": 1, "pad": "x" * 200_000}).encode()
+    for sent in range(0, options.bulky, 2500):
+        app.send("rewards", *[reward] * min(2500, options.bulky - sent), producer=producer)
+    worker, started = app.spawn(app.program).wait_ready(), time.monotonic()
+    wait_until(lambda: worker.metric("rewards_total", outcome="accepted") == options.bulky, "all")
+    status = Path(f"/proc/{worker.process.pid}/status").read_text()
+    return {
+        "Peak resident MB": f"{int(re.findall(r'VmHWM:.*?([0-9]+)', status)[0]) / 1024:,.0f}",
+        "Seconds to read it": f"{time.monotonic() - started:.1f}",
+    }
+
+
+def idle(start: Start, options: argparse.Namespace) -> dict[str, str]:
+    """The views of a worker whose experiments have 1 s steps and no traffic."""
+    app, worker = start(IDLE)
+    app.send("rewards", *({"experiment": f"idle.{n}", "reward": 1} for n in range(options.idle)))
+    last = f"/experiments/idle.{options.idle - 1}"
+    wait_until(lambda: worker.get(last)[0] == 200, "the experiments")
+    time.sleep(3)
+    with slowest_liveness(worker) as liveness:
+        times = {
+            "/metrics, slowest of 3, s": max(seconds_to_get(worker, "/metrics") for _ in range(3)),
+            "/experiments/NAME, s": seconds_to_get(worker, last),
+            "/experiments, s": seconds_to_get(worker, "/experiments"),
+            "The same again, s": seconds_to_get(worker, "/experiments"),
+        }
+    times["Slowest /healthz, s"] = max(liveness)
+    return {name: f"{seconds:.2f}" for name, seconds in times.items()}
+
+
+PARTS = {part.__name__: part for part in (costly, bulky, idle)}
+
+
+def run(part, code: release.Code, servers: str, options: argparse.Namespace) -> dict[str, str]:
+    with tempfile.TemporaryDirectory() as directory, Deployment(servers, Path(directory)) as app:
+
+        def start(tables: str) -> tuple[Deployment, Worker]:
+            session = KafkaConfig().session_timeout_seconds
+            app.configure(tables, partitions=1, session_timeout_seconds=session)
+            app.program = code.program()
+            return app, app.spawn(app.program).wait_ready()
+
+        return part(start, options)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
+    parser.add_argument("--seconds", type=float, default=15, help="to watch the bystander")
+    parser.add_argument("--bulky", type=int, default=10_000, help="rewards of 200 kB")
+    parser.add_argument("--idle", type=int, default=20_000, help="idle experiments")
+    parser.add_argument("--alone", action="store_true", help="leave out the first release")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as directory, Broker(Path(directory, "kafka")) as broker:
+        first, present = release.unpack(Path(directory, "release"))
+        codes = {"Present": present} | ({} if options.alone else {"First release": first})
+        servers = broker.bootstrap_servers
+        for part in map(PARTS.get, options.parts):
+            rows = {n: run(part, code, servers, options) for n, code in codes.items()}
+            columns = ["Code", *rows["Present"]]
+            print(f"\n{part.__doc__}\n\n| {' | '.join(columns)} |\n{'|---' * len(columns)}|")
+            for name, row in rows.items():
+                print(f"| {' | '.join([name, *row.values()])} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,90 @@
+"""Whether the worker can do its job. aiokafka retries without a word, so silence proves nothing."""
+
+import asyncio
+import logging
+import time
+
+from stream_agent.kafka.connection import KAFKA_FAULTS, raise_if_denied
+from stream_agent.kafka.refusal import raise_if_refused
+from stream_agent.worker.assignment import Assignment
+from stream_agent.worker.partition import Partition
+
+log = logging.getLogger(__name__)
+
+_LOOK_SECONDS = 1.0
+_SILENCE_SECONDS = 6.0
+_STUCK_SECONDS = 10.0
+_LOGIN_CHECK_SECONDS = 5.0
+
+
+class Health:
+    def __init__(self, assignment: Assignment) -> None:
+        self._assignment = assignment
+        self._context = assignment.context
+        self._answered_at = time.monotonic()
+        self._missing: list[str] = []
+
+    @property
+    def hears_kafka(self) -> bool:
+        return time.monotonic() - self._answered_at < _SILENCE_SECONDS
+
+    def is_working(self, partition: Partition) -> bool:
+        return not (self._kafka_fault() or _fault_of(partition))
+
+    def fault(self) -> str | None:
+        """Why the worker is not ready, if it is not."""
+        if not self._assignment.in_group:
+            return "waiting for Kafka and the consumer group"
+        faults = map(_fault_of, self._assignment.partitions.values())
+        return self._kafka_fault() or next(filter(None, faults), None)
+
+    async def watch(self) -> None:
+        """Keep asking Kafka about the app. Raises UserError once a login is refused."""
+        logged, logged_in_at = None, time.monotonic()
+        while True:
+            await asyncio.sleep(_LOOK_SECONDS)
+            await self._look()
+            if (fault := self._kafka_fault() if self._assignment.in_group else logged) != logged:
+                log.warning("%s", f"Not ready: {fault}" if fault else "Kafka is in order again")
+                logged = fault
+            # Open connections can outlive their credentials, so a worker that works is left to.
+            if self.fault() is None:
+                logged_in_at = time.monotonic()
+            elif time.monotonic() - logged_in_at > _LOGIN_CHECK_SECONDS:
+                await self._check_login()
+                logged_in_at = time.monotonic()
+
+    def _kafka_fault(self) -> str | None:
+        if not self.hears_kafka:
+            return "Kafka does not answer"
+        if self._missing:
+            return f"the topic {self._missing[0]} does not exist"
+        if time.monotonic() - self._context.consumer.worked_at() > _SILENCE_SECONDS:
+            return "the consumer cannot fetch, or cannot reach its group"
+        return None
+
+    async def _look(self) -> None:
+        cluster = self._context.cluster
+        needed = sorted({*cluster.topics.inputs, *cluster.topics.settings()})
+        try:
+            async with asyncio.timeout(_SILENCE_SECONDS / 2):
+                topics = await cluster.describe(needed)
+                self._missing = [topic for topic in needed if topic not in topics]
+                await self._context.consumer.look_at_ends(topics)
+            self._answered_at = time.monotonic()
+        except KAFKA_FAULTS as error:
+            raise_if_denied(error)
+
+    async def _check_login(self) -> None:
+        try:
+            await raise_if_refused(self._context.cluster.options)
+        except KAFKA_FAULTS as error:
+            log.warning("Cannot log in to Kafka: %s", error)
+
+
+def _fault_of(partition: Partition) -> str | None:
+    if partition.ledger is None:
+        return "recovering"
+    if partition.commit_seconds() > _STUCK_SECONDS:
+        return f"partition {partition.number} is stuck in a commit"
+    return None
