@@ -51,6 +51,43 @@ class Leaf(Estimate, frozen=True, kw_only=True):
     depth: int
 
 
+class FeatureReport(Struct, frozen=True):
+    """`values` counts those that are kept. It is `crowded` if many requests bring further ones."""
+
+    matters: bool
+    values: int
+    crowded: bool
+
+
+class Segment(Struct, frozen=True):
+    """Requests for which an arm beats `best`, by `lead`. They are a `share` of recent traffic."""
+
+    arm: str
+    where: dict[str, list[str]]
+    """For each feature, its values or its ranges in words. A request has one of each."""
+    share: float
+    lead: float
+
+
+class LocalOutage(Struct, frozen=True):
+    """An arm that is failing for one value of a feature, with its reward there now and before."""
+
+    arm: str
+    feature: str
+    value: str
+    current: float
+    usual: float
+
+
+class ContextReport(Struct, frozen=True, kw_only=True):
+    """What was learned about the features."""
+
+    features: dict[str, FeatureReport]
+    interactions: list[tuple[str, ...]]
+    best: list[Segment]
+    down: list[LocalOutage]
+
+
 class ArmsReport(Struct, frozen=True, kw_only=True):
     """`winner` is the verdict: None until the evidence names one arm."""
 
@@ -58,6 +95,7 @@ class ArmsReport(Struct, frozen=True, kw_only=True):
     winner: str | None = None
     waiting_arm: str | None = None
     epoch: int | None = None
+    context: ContextReport | None = None
 
 
 class TreeReport(Struct, frozen=True, kw_only=True):

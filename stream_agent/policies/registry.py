@@ -15,7 +15,7 @@ GROUP = "stream_agent.policies"
 BUILT_IN = {
     "remix-auto": "stream_agent.policies.remix_auto:RemixAuto",
     "tracker": "stream_agent.policies.tracker:Tracker",
-    "split": "stream_agent.policies.split:TrafficSplit",
+    "split": "stream_agent.policies.context.policy:ContextSplit",
     "remix-ucb": "stream_agent.policies.remix_ucb:RemixUcb",
     "hct-auto": "stream_agent.policies.hct_auto:HctAuto",
     "hct": "stream_agent.policies.hct:Hct",

@@ -39,6 +39,8 @@ class Split(Struct, frozen=True):
     """The reward that each arm is expected to give now. Good guesses narrow the gain's interval."""
     model: dict[str, Any] | None = None
     """With features: what clients need to find the weights of a context."""
+    contexts: Sequence[Context] = ()
+    """With a model: some recent contexts, over which the engine holds the share guards."""
 
 
 class SplitPolicy(BasePolicy[Arms, OptionsT]):

@@ -8,8 +8,8 @@ that gap. This is Maillard sampling (Bian and Jun, 2022), whose probabilities ha
 """
 
 from bisect import bisect_right
-from collections.abc import Container, Mapping, Sequence
-from math import exp
+from collections.abc import Container, Mapping
+from math import exp, hypot
 from typing import Any
 
 SEPARATOR = "|"
@@ -28,11 +28,7 @@ def category(value: object) -> str | None:
 
 
 class Model:
-    """A decision's `model`, ready for many requests.
-
-    A row holds a score for each arm, and then a doubt for each arm. Scores add up, and doubts add
-    up as squares, so rows are kept with their doubts squared.
-    """
+    """A decision's `model`. A row holds a score for each arm, and then a doubt for each arm."""
 
     __slots__ = ("_base", "_edges", "_fixed", "_floor", "_share", "_terms", "arms")
 
@@ -42,15 +38,8 @@ class Model:
         self._share: float = published.get("share", 1.0)
         self._fixed: list[float] = published.get("fixed") or [0.0] * len(self.arms)
         self._edges: dict[str, list[float]] = published["edges"]
-        self._base = self._squared(published["base"])
-        self._terms = [
-            (
-                term["features"],
-                {key: self._squared(row) for key, row in term["rows"].items()},
-                self._squared(term["other"]),
-            )
-            for term in published["terms"]
-        ]
+        self._base: list[float] = published["base"]
+        self._terms = [(t["features"], t["rows"], t["other"]) for t in published["terms"]]
 
     def probabilities(
         self, context: Mapping[str, object], eligible: Container[str] | None = None
@@ -59,33 +48,29 @@ class Model:
 
         A feature that is missing, new or of the wrong type gets its term's `other` row.
         """
-        sums, count = self.sums(context), len(self.arms)
-        places: Sequence[int] = range(count)
-        if eligible is not None:
-            places = [place for place in places if self.arms[place] in eligible]
-            if not places:
-                return {}
-        top = max([sums[place] for place in places])
-        floor, fixed = self._floor, self._fixed
-        odds = [floor[i] + exp(-((top - sums[i]) ** 2) / sums[count + i]) for i in places]
-        whole = self._share + sum([fixed[place] for place in places])
-        if not whole:
-            return {}
-        scale, arms = self._share / sum(odds), self.arms
-        return {
-            arms[i]: (scale * each + fixed[i]) / whole for i, each in zip(places, odds, strict=True)
-        }
-
-    def sums(self, context: Mapping[str, object]) -> list[float]:
-        """Each arm's score for this context, and then each arm's squared doubt."""
         rows = [self._base]
         for features, known, other in self._terms:
             key = self._key(features[0], context)
             if len(features) > 1 and key is not None:
                 second = self._key(features[1], context)
                 key = None if second is None else key + SEPARATOR + second
-            rows.append(other if key is None else known.get(key, other))
-        return list(map(sum, zip(*rows, strict=True)))
+            rows.append(known.get(key, other))
+        columns, arms = list(zip(*rows, strict=True)), self.arms
+        scores = {
+            at: sum(columns[at])
+            for at, arm in enumerate(arms)
+            if eligible is None or arm in eligible
+        }
+        if not scores:
+            return {}
+        top, odds, total, whole = max(scores.values()), {}, 0.0, self._share
+        for at, score in scores.items():
+            gap = (top - score) / hypot(*columns[len(arms) + at])
+            odds[at] = each = self._floor[at] + exp(-gap * gap)
+            total += each
+            whole += self._fixed[at]
+        scale, fixed = self._share / total, self._fixed
+        return {arms[at]: (scale * each + fixed[at]) / whole for at, each in odds.items() if whole}
 
     def _key(self, feature: str, context: Mapping[str, object]) -> str | None:
         value = context.get(feature)
@@ -95,7 +80,3 @@ class Model:
         if isinstance(value, bool) or not isinstance(value, (int, float)) or value != value:
             return None
         return str(bisect_right(self._edges[feature], value))
-
-    def _squared(self, row: Sequence[float]) -> list[float]:
-        count = len(self.arms)
-        return [*map(float, row[:count]), *(float(doubt) * doubt for doubt in row[count:])]

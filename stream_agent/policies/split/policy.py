@@ -142,6 +142,15 @@ class TrafficSplit(SplitPolicy[NoOptions]):
             for number, name in enumerate(self._names)
         }
 
+    def doubts(self) -> dict[str, float]:
+        """The variance of each arm's gap to the best one, which gets the least of its rivals'."""
+        prospects = self._model.prospects
+        leader = max(range(len(prospects)), key=lambda at: prospects[at].mean)
+        pairs = zip(self._model.doubts(leader), prospects, strict=True)
+        doubts = [max(0.0, doubt) + prospect.shift for doubt, prospect in pairs]
+        doubts[leader] = min(doubts[:leader] + doubts[leader + 1 :], default=0.0)
+        return dict(zip(self._names, doubts, strict=True))
+
     def report(self) -> ArmsReport:
         long_run, model, arms = self._state.long_run, self._model, {}
         for name in self._listed:

@@ -1,0 +1,50 @@
+"""The learner's arrays, and their stored form."""
+
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+from msgspec import msgpack
+from numpy.typing import NDArray
+
+Floats: TypeAlias = NDArray[np.float64]
+Ints: TypeAlias = NDArray[np.intp]
+Mask: TypeAlias = NDArray[np.bool_]
+
+T = TypeVar("T")
+
+
+def encode(state: object) -> bytes:
+    """Structs that hold arrays of floats, as bytes."""
+    return msgpack.encode(
+        state, enc_hook=lambda array: (array.shape, array.astype("<f8").tobytes())
+    )
+
+
+def decode(data: bytes, kind: type[T]) -> T:
+    """The inverse of `encode`."""
+    return msgpack.decode(data, type=kind, dec_hook=_array)
+
+
+def _array(kind: type, stored: Any) -> Floats:
+    shape, data = stored
+    return np.frombuffer(data, "<f8").astype(np.float64).reshape(shape)
+
+
+def rearranged(array: Floats, origins: Ints, axis: int) -> Floats:
+    """The array with the entries at `origins` along an axis, and zeros where an origin is -1."""
+    zeros = np.zeros((*array.shape[:axis], 1, *array.shape[axis + 1 :]))
+    return np.concatenate((array, zeros), axis).take(origins, axis)
+
+
+def pools(kinds: Ints, *measures: Floats) -> tuple[list[int], Ints]:
+    """Pool the rows of a kind whose measures agree to 0.02. Gives first rows, and each row's pool.
+
+    Every context has its own probability. Sums that are weighted by it are as good over such pools,
+    and thousands of rows become a few hundred.
+    """
+    keys = kinds
+    for measure in measures:
+        grades = np.rint(measure * 50).astype(np.intp)
+        keys = keys * (np.ptp(grades) + 1) + grades - grades.min()
+    _, firsts, pool = np.unique(keys, return_index=True, return_inverse=True)
+    return firsts.tolist(), pool
