@@ -23,9 +23,10 @@ def checked_context(features: Mapping[str, FeatureKind], given: object) -> Conte
 
 
 def _category(name: str, value: object) -> str:
-    if (text := category(value)) is None or len(text) > limits.NAME_LENGTH:
+    text = value if type(value) is str else category(value)
+    if text is None or len(text) > limits.NAME_LENGTH:
         expected = f"text of up to {limits.NAME_LENGTH} characters, a whole number or a boolean"
-        raise _wrong(name, f"a category ({expected})", value)
+        raise _wrong(name, f"a category: {expected}", value)
     return text
 
 

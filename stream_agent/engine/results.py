@@ -12,6 +12,7 @@ from stream_agent.engine.gain import Gain
 from stream_agent.engine.spec import RewardSpec
 from stream_agent.policies.rng import Rng
 from stream_agent.policies.spaces import Context
+from stream_agent.policies.weights import Trials
 
 _SLACK = 1e-6
 """A sender's sums may have been kept in 32-bit floats."""
@@ -31,12 +32,31 @@ class Cell(Struct, array_like=True, gc=False):
     total: float = 0.0
     squares: float = 0.0
 
+    def trials(self, age: float) -> Trials:
+        return Trials(
+            self.arm,
+            self.count,
+            self.total,
+            self.squares,
+            self.probability,
+            age,
+            self.eligible,
+            self.context,
+        )
+
 
 class Traffic(Struct, array_like=True):
     """How the last few hundred trials that gave no probability fell, and how they should have."""
 
     seen: dict[str, float] = {}
     due: dict[str, float] = {}
+    lead: float = 0.0
+    """The evidence that those with a context were drawn from their steps' models."""
+
+    def follows_models(self, lead: float, count: float) -> bool:
+        """Add the logarithm of the likelihood ratio of so many trials, and judge."""
+        self.lead = self.lead * _REMEMBERED_TRIALS / (_REMEMBERED_TRIALS + count) + lead
+        return self.lead > 0
 
     def fill_in(
         self, cells: Iterable[Cell], weights_of: Callable[[int], Mapping[str, float] | None]

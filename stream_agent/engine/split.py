@@ -10,7 +10,6 @@ from collections.abc import Hashable, Mapping, Sequence, Set
 from functools import cache
 from typing import Any
 
-from msgspec import msgpack
 from msgspec.structs import replace
 
 from stream_agent.engine import allocation
@@ -29,13 +28,16 @@ from stream_agent.engine.events import (
 from stream_agent.engine.experiment import Experiment
 from stream_agent.engine.features import checked_context
 from stream_agent.engine.lessons import Advanced, Observed
+from stream_agent.engine.models import RecentModels
 from stream_agent.engine.results import Cell, SplitState, Sums, tally_sums
 from stream_agent.engine.spec import Spec, millis
 from stream_agent.engine.state import Change
+from stream_agent.engine.steering import Steered, Steering, check_model
 from stream_agent.engine.steps import Draw, Step
 from stream_agent.policies.base import Reason
+from stream_agent.policies.context.rule import Model
 from stream_agent.policies.rng import Rng
-from stream_agent.policies.weights import Split, SplitPolicy, Trials
+from stream_agent.policies.weights import Split, SplitPolicy
 
 _MOST_CELLS = 2000
 _MOST_CELLS_AT_REST = 48
@@ -52,6 +54,7 @@ class SplitExperiment(Experiment):
         super().__init__(*arguments)
         self._cells: dict[Hashable, Cell] | None = None
         """The pending cells by what their trials share, once a reward has needed that."""
+        self._models, self._steering = RecentModels(), Steering()
         self.split = self.state.split or SplitState(Rng(~self.learner.seed % 2**64))
         self.state.split = self.split
 
@@ -150,7 +153,8 @@ class SplitExperiment(Experiment):
                 reward.step or self._step_before(reward.time), arm, probability, eligible, context
             )
         if probability is None and eligible and decision.weights:
-            probability = allocation.scaled(decision.weights, eligible)[arm] or None
+            if not (context and self._models.was_played(decision.step)):
+                probability = allocation.scaled(decision.weights, eligible)[arm] or None
         elif probability is None and decision.request_id is not None and arm == decision.arm:
             probability = decision.probability
         if step and step.draw:
@@ -204,16 +208,19 @@ class SplitExperiment(Experiment):
         split.pending, self._cells = [], None
         if not cells:
             return
+        plain, modelled = self._models.sort(cells)
+        for number, some in modelled.items():
+            self._models.fill_in(number, some, split.traffic)
         split.traffic.fill_in(cells, self._weights_of)
-        baseline, behind, observed = self.spec.baseline_weights, cache(self._behind), []
-        for c in cells:
-            age, proposed, expected = behind(c.step)
-            trials = Trials(
-                c.arm, c.count, c.total, c.squares, c.probability, age, c.eligible, c.context
-            )
-            split.gain.add(trials, baseline, proposed, expected)
-            observed.append(trials)
-        self.learner.teach(Observed(observed))
+        baseline, behind = self.spec.baseline_weights, cache(self._behind)
+        for cell in plain:
+            age, proposed, expected = behind(cell.step)
+            split.gain.add(cell.trials(age), baseline, proposed, expected)
+        for number, some in modelled.items():
+            age, _, expected = behind(number)
+            for cell, proposed in self._models.pooled(number, some):
+                split.gain.add(cell.trials(age), baseline, proposed, expected)
+        self.learner.teach(Observed([cell.trials(behind(cell.step)[0]) for cell in cells]))
 
     def _weights_of(self, number: int) -> Mapping[str, float] | None:
         step = self.steps.by_number.get(number)
@@ -266,6 +273,19 @@ class SplitExperiment(Experiment):
         elif self.rollout < 1:
             blended = allocation.blend(wished, spec.baseline_weights, self.rollout)
             weights = allocation.within(spec.guard, blended, arms)
+        model = None
+        if wish.model is not None and (context or not request):
+            full, model = self._steered(arms, wish, 0.0 if is_pinned else self.rollout)
+            if context and full:
+                proposed = Model(full).probabilities(context, arms) or proposed
+                if model is full:
+                    weights = proposed
+                elif model:
+                    weights = Model(model).probabilities(context, arms) or weights
+        else:
+            full = None
+        if not request:
+            self._models.add(state.step + 1, full, model, weights)
         behind = Draw(None if weights is proposed else proposed, self._stratum(playable), context)
 
         arm, probability = draw(weights, self.split.rng.uniform()) or (arms[0], 1.0)
@@ -283,7 +303,7 @@ class SplitExperiment(Experiment):
             spec.step.planned_seconds,
             {arm: weights.get(arm, 0.0) for arm in spec.arms or ()},
             _in_users_units(spec, wish.expected),
-            None if request else wish.model,
+            None if request else model,
         )
         return Step(decision, None, draw=behind)
 
@@ -293,6 +313,17 @@ class SplitExperiment(Experiment):
         if wish := self.learner.ask(lambda policy: _checked(policy.split(eligible), arms)):
             return wish
         return Split(allocation.scaled(self._behind(self.state.step)[1], arms))
+
+    def _steered(self, arms: Sequence[str], wish: Split, rollout: float) -> Steered:
+        """The policy's model at full rollout and at this one.
+
+        It covers every arm that may have traffic, since the rule itself narrows it to a request's.
+        """
+        spec, paused = self.spec, self.state.controls.paused
+        every = tuple(a for a in spec.arms or () if a not in paused and spec.guard.shares(a)[1])
+        if every and every != arms:
+            wish = self._wish(every)
+        return self.learner.ask(lambda _: self._steering.steer(wish, spec, rollout)) or (None, None)
 
     def _ends_at(self, step: Step) -> int | None:
         if self.split.has_jumped and (seconds := self.spec.step.seconds):
@@ -353,8 +384,8 @@ def _checked(wish: Split, arms: Sequence[str]) -> Split:
         raise ValueError(f"{wish.weights!r} are not shares of the eligible arms that add up to 1")
     expected = {arm: float(value) for arm, value in wish.expected.items() if math.isfinite(value)}
     if wish.model is not None:
-        msgpack.encode(wish.model)
-    return Split(allocation.scaled(weights, arms), expected, wish.model)
+        check_model(wish.model, arms)
+    return Split(allocation.scaled(weights, arms), expected, wish.model, wish.contexts)
 
 
 def _in_users_units(spec: Spec, expected: Mapping[str, float]) -> dict[str, float] | None:

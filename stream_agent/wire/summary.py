@@ -2,6 +2,9 @@
 
 from typing import Any
 
+from msgspec import json
+from msgspec.structs import replace
+
 from stream_agent.engine.controls import Order
 from stream_agent.engine.events import quoted
 from stream_agent.engine.experiment import Experiment
@@ -9,7 +12,7 @@ from stream_agent.engine.learner import PolicyState
 from stream_agent.engine.spec import RewardSpec
 from stream_agent.engine.split import SplitExperiment
 from stream_agent.engine.state import ArmTally
-from stream_agent.policies.base import ArmEstimate, ArmsReport, Estimate, TreeReport
+from stream_agent.policies.base import ArmEstimate, ArmsReport, ContextReport, Estimate, TreeReport
 from stream_agent.store.envelope import encode
 from stream_agent.wire.messages import iso_time
 
@@ -112,7 +115,19 @@ def _arms(report: ArmsReport, units: RewardSpec, tallies: dict[str, ArmTally]) -
         "waiting_arm": report.waiting_arm,
         "epoch": report.epoch,
         "arms": arms,
+        **({"context": _context(report.context, units)} if report.context else {}),
     }
+
+
+def _context(report: ContextReport, units: RewardSpec) -> dict[str, Any]:
+    """A lead above 0 is better, whatever the goal."""
+    best = [replace(each, lead=each.lead * (units.max - units.min)) for each in report.best]
+    down = [
+        replace(each, current=units.from_unit(each.current), usual=units.from_unit(each.usual))
+        for each in report.down
+    ]
+    summary: dict[str, Any] = json.decode(json.encode(replace(report, best=best, down=down)))
+    return summary
 
 
 def _tree(report: TreeReport, units: RewardSpec) -> dict[str, Any]:
