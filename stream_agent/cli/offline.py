@@ -36,6 +36,9 @@ Decimal = Annotated[
 ]
 Encoding = Annotated[str, typer.Option(help="The file's text encoding.")]
 Delay = Annotated[int, typer.Option(min=0, help="Steps until a reward is learned.")]
+Trials = Annotated[
+    int, typer.Option(min=1, max=10**9, help="Requests in each step, for every policy alike.")
+]
 Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="Seeds all that is random.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")]
 Report = Annotated[
@@ -51,6 +54,7 @@ def simulate(
     seeds: Annotated[int, typer.Option(min=1, max=1000, help="Runs of each policy.")] = 5,
     seed: Seed = 0,
     delay: Delay = 0,
+    trials: Trials = 1,
     as_json: AsJson = False,
     report: Report = None,
     plots: Plots = None,
@@ -65,7 +69,13 @@ def simulate(
     with progress_bar() as progress:
         runs = range(seed, seed + seeds)
         comparison = simulate(
-            scenario, policy or [], steps=steps, seeds=runs, delay=delay, progress=progress
+            scenario,
+            policy or [],
+            steps=steps,
+            seeds=runs,
+            delay=delay,
+            progress=progress,
+            trials=trials,
         )
     present(comparison, as_json, report, plots)
 
@@ -75,6 +85,7 @@ def replay(
     policy: Policies = None,
     goal: GoalOption = Goal.MAXIMIZE,
     delay: Delay = 0,
+    trials: Trials = 1,
     seed: Seed = 0,
     arm: Annotated[
         list[str] | None,
@@ -103,11 +114,18 @@ def replay(
     table = read_table(
         file, arms=arm or (), decimal=decimal.value if decimal else None, encoding=encoding
     )
-    reward = reward_spec(table, goal.value, low, high)
+    reward = reward_spec(table, goal.value, low, high, trials)
     name = typer.format_filename(file, shorten=True)
     with progress_bar() as progress:
         comparison = replay(
-            name, table, policy or [], reward, delay=delay, seed=seed, progress=progress
+            name,
+            table,
+            policy or [],
+            reward,
+            delay=delay,
+            seed=seed,
+            progress=progress,
+            trials=trials,
         )
     present(comparison, as_json, report, plots)
 

@@ -12,7 +12,11 @@ from stream_agent.offline.runner import Run, Series
 
 _BLOCKS = 20
 _STUDENT_95 = 2.093  # with _BLOCKS - 1 degrees of freedom
-_FEWEST_STEPS = 10 * _BLOCKS
+FEWEST_STEPS = 10 * _BLOCKS
+_WHY_SPLIT = (
+    "split shares each step's traffic among the arms, so a probe costs only a few trials. It also "
+    "gives a long-run verdict, and measures its own gain."
+)
 
 
 class Advice(Struct, frozen=True):
@@ -83,7 +87,11 @@ def persistence(rewards: Series, lag: int) -> float | None:
 def advise(
     rewards: Series, runs: Mapping[str, Run], reward: RewardSpec, delay: int, style: str
 ) -> Advice:
-    """`tracker` if it did better, clearly or with streaks to account for it; else `remix-auto`."""
+    """`split` where a step has many trials, unless it did clearly worse; or where clearly better.
+
+    Otherwise `tracker` if it did better, clearly or with streaks to account for it; or else
+    `remix-auto`.
+    """
 
     def compare(ours: str, theirs: str) -> Lead:
         return lead(runs[ours].rewards, runs[theirs].rewards, reward)
@@ -92,20 +100,27 @@ def advise(
         return f"{abs(found.size):{style}} ± {found.margin:{style}} a step"
 
     edge = compare("tracker", "remix-auto")
-    if len(rewards) < _FEWEST_STEPS or math.isinf(edge.margin) or rewards.shape[1] == 1:
-        need = f"Telling policies apart takes two arms and {_FEWEST_STEPS} rows or more."
+    has_many = runs["split"].trials > 1
+    if len(rewards) < FEWEST_STEPS or math.isinf(edge.margin) or rewards.shape[1] == 1:
+        need = f"Telling policies apart takes two arms and {FEWEST_STEPS} rows or more."
+        if has_many:
+            return Advice("split", [_WHY_SPLIT, need])
         return Advice("remix-auto", [f"It is the default. {need}"])
     correlation = persistence(rewards, delay + 1)
     follow = edge.is_clear or (edge.size > 0 and correlation is not None)
     policy, other = ("tracker", "remix-auto") if follow else ("remix-auto", "tracker")
+    if compare("split", policy).is_clear or (has_many and not compare(policy, "split").is_clear):
+        policy, other = "split", policy
     found = compare(policy, other)
     outcome = f"It did {'better' if found.size >= 0 else 'worse'} than {other} by {amount(found)}"
     if not found.size:
         outcome = f"It did as well as {other}"
     elif not found.is_clear:
         outcome += ", which may be chance"
-    reasons = [f"{outcome}.", _explain_streaks(correlation, delay)]
-    if not follow:
+    reasons = [f"{outcome}.", _explain_streaks(correlation, delay, policy)]
+    if policy == "split":
+        reasons.append(_WHY_SPLIT)
+    elif not follow:
         reasons.append("remix-auto looks for the best arm in the long run, and says when it knows.")
     elif correlation is None:
         reasons.append("With no streaks to explain the lead, see if it holds under another --seed.")
@@ -120,12 +135,13 @@ def advise(
     return Advice(policy, reasons)
 
 
-def _explain_streaks(correlation: float | None, delay: int) -> str:
+def _explain_streaks(correlation: float | None, delay: int, policy: str) -> str:
     later = "at the next step" if delay == 0 else f"{delay + 1:,} steps later, when it is known"
     if correlation is None:
         return f"A good or bad reward says nothing clear about its arm {later}."
+    follower = "split" if policy == "split" else "tracker"
     strength = "faintly" if correlation < 0.15 else "clearly"
     return (
         f"An arm's good or bad spell still shows {strength} {later} "
-        f"(correlation {correlation:.2f}), and such streaks are what tracker follows."
+        f"(correlation {correlation:.2f}), and such streaks are what {follower} follows."
     )

@@ -22,6 +22,8 @@ class Comparison(Findings, frozen=True, kw_only=True):
     """By policy: pseudo-regret so far, with a row a seed and a column a checkpoint."""
     gain: dict[str, Series]
     """Likewise, how much better than the best fixed arm it has really done."""
+    true_gains: dict[str, Series] = field(default_factory=dict)
+    """For each of `runs` that publishes weights: its mean lead over an even split so far."""
 
 
 def direction(reward: RewardSpec) -> int:

@@ -9,16 +9,17 @@ from msgspec import Struct
 from stream_agent.errors import UserError
 from stream_agent.offline.baselines import BASELINES, Fixed
 from stream_agent.offline.scenarios.base import Environment
-from stream_agent.policies.base import Policy
+from stream_agent.policies.base import BasePolicy
 from stream_agent.policies.registry import BUILT_IN, build_policy, policy_class, policy_names
 from stream_agent.policies.spaces import Arms
+from stream_agent.policies.weights import SplitPolicy
 
 
 class Contender(Struct, frozen=True):
     """A policy with its options. `label` is what the user typed."""
 
     label: str
-    kind: type[Policy[Any, Any]]
+    kind: type[BasePolicy[Any, Any]]
     options: dict[str, Any]
 
     @property
@@ -34,7 +35,8 @@ def line_up(labels: Sequence[str], world: Environment) -> list[Contender]:
     """The policies named as NAME or NAME:KEY=VALUE,...; or, with none named, all that apply."""
     if not labels:
         ours = [name for name in BUILT_IN if isinstance(world.space, policy_class(name).space_type)]
-        labels = [*(name for name in ours if issubclass(policy_class(name), Policy)), *BASELINES]
+        ours.sort(key=lambda name: issubclass(policy_class(name), SplitPolicy))
+        labels = [*ours, *BASELINES]
     return [_contender(label, world) for label in dict.fromkeys(labels)]
 
 

@@ -13,13 +13,14 @@ class Part(Struct, frozen=True):
 
 
 class Findings(Struct, frozen=True, kw_only=True):
-    """`table` and `notes` are the main part, and `preamble` comes before it."""
+    """`table` and `notes` are the main part, between those of `preamble` and `sequel`."""
 
     title: str
     setup: list[str]
     preamble: list[Part] = []
     table: list[list[str]]
     notes: list[str]
+    sequel: list[Part] = []
     configuration: str = ""
     """TOML that puts the advice into effect."""
     figures: dict[str, Any]
@@ -27,4 +28,4 @@ class Findings(Struct, frozen=True, kw_only=True):
 
     @property
     def parts(self) -> list[Part]:
-        return [*self.preamble, Part(self.table, self.notes)]
+        return [*self.preamble, Part(self.table, self.notes), *self.sequel]

@@ -9,17 +9,20 @@ import numpy as np
 
 from stream_agent.engine.spec import RewardSpec
 from stream_agent.errors import UserError
-from stream_agent.offline.advice import advise, lead, step_leads
+from stream_agent.offline.advice import FEWEST_STEPS, advise, lead, step_leads
 from stream_agent.offline.comparison import Comparison, direction, listed, number_format
 from stream_agent.offline.contenders import line_up
 from stream_agent.offline.estimates import Bounds, Score
 from stream_agent.offline.findings import Part
 from stream_agent.offline.runner import Progress, Run, Series, checkpoints, part_of, play
+from stream_agent.offline.splits import split_stories
 from stream_agent.offline.table import Table
+from stream_agent.offline.traffic import draws_trials
 from stream_agent.offline.verdict import Verdict, judge, usual_tolerance
 from stream_agent.policies.spaces import Arm, Arms
 
 _MOST_ARMS_SHOWN = 20
+_LIKELY_TRIALS, _MOST_ROWS_TRIED = 100, 5000
 _TERMS = (
     "best-fixed is the best single arm in hindsight. A lead is how much better than it a policy "
     "did per step, with a 95% margin."
@@ -41,11 +44,19 @@ class TableWorld:
     def pull(self, index: int, arm: Arm) -> float:
         return float(self.columns[str(arm)][index])
 
+    rate = pull
+
 
 def reward_spec(
-    table: Table, goal: Literal["maximize", "minimize"], low: float | None, high: float | None
+    table: Table,
+    goal: Literal["maximize", "minimize"],
+    low: float | None,
+    high: float | None,
+    trials: int = 1,
 ) -> RewardSpec:
     """The range is the table's own unless it is given, so a change of units changes no choice."""
+    if trials > 1 and low is None and high is None and _holds_rates(table):
+        low, high = 0.0, 1.0
     least = float(np.nanmin(table.rewards)) if low is None else low
     most = float(np.nanmax(table.rewards)) if high is None else high
     if least == most and high is None:
@@ -54,6 +65,10 @@ def reward_spec(
         return RewardSpec(least, most, goal, out_of_range="clip")
     except ValueError as error:
         raise UserError(f"rewards cannot run from {least:g} to {most:g}: {error}") from None
+
+
+def _holds_rates(table: Table) -> bool:
+    return bool(np.nanmin(table.rewards) >= 0 and np.nanmax(table.rewards) <= 1)
 
 
 def replay(
@@ -65,6 +80,7 @@ def replay(
     delay: int,
     seed: int,
     progress: Progress,
+    trials: int = 1,
 ) -> Comparison:
     """Play each policy once. With none named, play them all and say which suits the table."""
     world, steps = TableWorld(table, reward), len(table.rewards)
@@ -72,7 +88,16 @@ def replay(
     runs = {}
     for place, contender in enumerate(contenders):
         part = part_of(progress, place, len(contenders))
-        run = play(contender, world, reward, steps=steps, delay=delay, seed=seed, progress=part)
+        run = play(
+            contender,
+            world,
+            reward,
+            steps=steps,
+            delay=delay,
+            seed=seed,
+            progress=part,
+            trials=trials,
+        )
         runs[contender.label] = run
 
     fixed, fixed_mean = world.columns[world.best_arm], world.mean(world.best_arm)
@@ -80,7 +105,12 @@ def replay(
     spread = float(np.nanmax(table.rewards) - np.nanmin(table.rewards))
     style = number_format(min(abs(fixed_mean), spread) or abs(fixed_mean) or spread)
     advice = None if labels else advise(table.rewards, runs, reward, delay, style)
+    if advice and trials == 1 and advice.policy != "split":
+        advice.reasons.append(_with_many_trials(table, reward, advice.policy, delay, seed, style))
     results = {label: _result(run, table.arms) for label, run in runs.items()}
+    stories = split_stories(list(runs.values()), world, reward)
+    for story in stories:
+        results[story.run.contender.label] |= story.figures()
     headline = advice.policy if advice else labels[0]
     verdict = _judge(table, reward, uniform_mean)
     marks = np.array(checkpoints(steps)) - 1
@@ -88,6 +118,7 @@ def replay(
         title=f"Replay of {name}",
         setup=[
             *_describe(table, reward, delay),
+            *_describe_trials(world, trials),
             f"The best fixed arm is {world.best_arm}, with a mean of {fixed_mean:{style}}; "
             f"an even split gives {uniform_mean:{style}}.",
         ],
@@ -96,7 +127,11 @@ def replay(
             ["Policy", "Mean reward", "Lead over best-fixed", "Most played"],
             *(_row(run, fixed, reward, style) for run in runs.values()),
         ],
-        notes=[_TERMS, *([" ".join([f"Use {headline}.", *advice.reasons])] if advice else [])],
+        notes=[_TERMS],
+        sequel=[
+            *(story.part(style) for story in stories),
+            Part([], [" ".join([f"Use {headline}.", *advice.reasons])] if advice else []),
+        ],
         configuration=_configuration(table, reward, headline) if advice else "",
         figures={
             "steps": steps,
@@ -108,6 +143,7 @@ def replay(
             "arms": {arm: verdict.arm_figures(arm) for arm in table.arms},
             **verdict.figures(steps),
             "goal": reward.goal,
+            "trials": trials,
             "delay": delay,
             "seed": seed,
             "columns_left_out": table.left_out,
@@ -117,11 +153,51 @@ def replay(
         reward=reward,
         world=lambda: world,
         runs=list(runs.values()),
+        true_gains={story.run.contender.label: story.true_gains for story in stories},
         gain={
             label: np.nancumsum(step_leads(run.rewards, fixed, reward))[None, marks]
             for label, run in runs.items()
         },
     )
+
+
+def _with_many_trials(
+    table: Table, reward: RewardSpec, rival: str, delay: int, seed: int, style: str
+) -> str:
+    """A file cannot say how many requests a row stands for, so try one likely number."""
+    rows, opening = table.rewards[:_MOST_ROWS_TRIED], "If a row stands for many requests"
+    if len(rows) < FEWEST_STEPS or len(table.arms) == 1 or np.isnan(rows).all(axis=0).any():
+        return f"{opening}, use split, which measures every arm in every step."
+    part = Table(table.arms, rows)
+    if _holds_rates(table):
+        reward = RewardSpec(0, 1, reward.goal)
+    world = TableWorld(part, reward)
+    ours, theirs = (
+        play(
+            each,
+            world,
+            reward,
+            steps=len(rows),
+            delay=delay,
+            seed=seed,
+            progress=lambda _: None,
+            trials=_LIKELY_TRIALS,
+        )
+        for each in line_up(["split", rival], world)
+    )
+    fits = not lead(theirs.rewards, ours.rewards, reward).is_clear
+    where = f" on the first {len(rows):,} rows" if len(rows) < len(table.rewards) else ""
+    return (
+        f"{opening}, {'use split' if fits else 'try split too'}: with --trials {_LIKELY_TRIALS} "
+        f"its mean reward{where} is {ours.mean_reward:{style}}, and that of {rival} is "
+        f"{theirs.mean_reward:{style}}."
+    )
+
+
+def _describe_trials(world: TableWorld, trials: int) -> list[str]:
+    drawn = "is 1 with its cell as the chance, or else 0"
+    outcome = drawn if draws_trials(world, trials) else "earns its cell"
+    return [f"Each of a step's {trials:,} trials {outcome}."] if trials > 1 else []
 
 
 def _judge(table: Table, reward: RewardSpec, mean: float) -> Verdict:
@@ -145,8 +221,9 @@ def _result(run: Run, arms: tuple[str, ...]) -> dict[str, Any]:
     return {
         "mean_reward": run.mean_reward,
         "pulls": dict(zip(arms, run.pulls, strict=True)),
-        "lost": int(np.isnan(run.rewards).sum()),
+        "lost": run.lost,
         "best": run.best,
+        "winner": run.winner,
     }
 
 

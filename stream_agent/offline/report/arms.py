@@ -11,6 +11,7 @@ from stream_agent.offline.comparison import Comparison, direction, number_format
 from stream_agent.offline.report import style
 from stream_agent.offline.report.style import Plot
 from stream_agent.offline.runner import Run, Series, checkpoints
+from stream_agent.offline.traffic import step_worth
 from stream_agent.policies.base import ArmsReport
 
 
@@ -37,8 +38,8 @@ def _traffic(comparison: Comparison, shown: list[int]) -> Plot:
     edges = [0, *checkpoints(steps)]
     offered = []
     for name in names:
-        world = comparison.world()
-        offered.append(_binned(np.array([world.pull(i, name) for i in range(steps)]), edges))
+        worth = step_worth(comparison.world(), runs[0].trials)
+        offered.append(_binned(np.array([worth(i, name) for i in range(steps)]), edges))
     low, high = np.nanpercentile(offered, [1, 99])
     shades = colormaps["OrRd"](np.linspace(0, 0.7, 64))[:: -direction(comparison.reward)]
     digits = number_format(float(np.nanmean(offered)))
@@ -50,7 +51,8 @@ def _traffic(comparison: Comparison, shown: list[int]) -> Plot:
             edges, lanes, offered, cmap=ListedColormap(shades), vmin=low, vmax=high, rasterized=True
         )
         for lane, place in enumerate(shown):
-            half = 0.36 * _binned((run.picks == place).astype(float), edges)
+            picked = (run.picks == place).astype(float)
+            half = 0.36 * (run.split.weights[:, place] if run.split else _binned(picked, edges))
             axes.stairs(
                 lane + half, edges, baseline=lane - half, fill=True, color=style.BLUE, snap=False
             )
@@ -69,7 +71,7 @@ def _traffic(comparison: Comparison, shown: list[int]) -> Plot:
         "traffic",
         "Traffic share",
         "A lane for each arm, red where the arm was doing badly. The thickness of the blue band is "
-        "the arm's share of the steps, so blue on red is traffic sent into trouble.",
+        "the arm's weight, or its share of the steps, so blue on red is traffic sent into trouble.",
         figure,
     )
 

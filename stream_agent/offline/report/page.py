@@ -17,7 +17,7 @@ from stream_agent.offline.report import arms, log, parameters, totals
 from stream_agent.offline.report.style import SETTINGS, Plot
 from stream_agent.policies.spaces import Box
 
-_FIRST_SEED = "The plots of traffic, intervals and the tree show the first seed."
+_FIRST_SEED = "The plots of traffic, intervals, the measured gain and the tree show the first seed."
 _CSS = """
 body { font: 16px/1.5 system-ui, sans-serif; color: #1f2933; background: white;
        max-width: 56rem; margin: 2rem auto; padding: 0 1rem; overflow-wrap: anywhere }
@@ -57,6 +57,8 @@ def _plots(findings: Findings) -> Iterator[Plot]:
         else:
             yield totals.gain(findings)
             yield from arms.plots(findings)
+        if findings.true_gains:
+            yield totals.measured_gain(findings)
 
 
 def _page(findings: Findings, plots: list[Plot]) -> str:

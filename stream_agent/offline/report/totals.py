@@ -33,6 +33,36 @@ def gain(comparison: Comparison) -> Plot:
     )
 
 
+def measured_gain(comparison: Comparison) -> Plot:
+    runs = [(run, run.split) for run in comparison.runs if run.split]
+    figure, grid = panels(len(runs), 1, 2.4, sharex=True)
+    steps = len(comparison.runs[0].picks)
+    marks = checkpoints(steps)
+    for axes, (run, record) in zip(grid, runs, strict=True):
+        ends = [(g.mean, g.low, g.high) if g else (np.nan,) * 3 for g in record.gains]
+        mean, low, high = np.array(ends).T
+        truth = comparison.true_gains[run.contender.label]
+        axes.fill_between(marks, low, high, color=PALETTE[0], alpha=0.2, linewidth=0)
+        axes.plot(marks, mean, color=PALETTE[0], linewidth=1.6)
+        axes.plot(marks, truth, ":", color=INK, linewidth=1.2)
+        axes.axhline(0, color=GREY, linewidth=0.8)
+        # Early intervals are so wide that they would hide the late ones.
+        late = np.nan_to_num([low, high, truth])[:, len(marks) // 4 :]
+        bottom, top = min(0.0, late.min()), max(0.0, late.max())
+        if room := 0.2 * (top - bottom):
+            axes.set_ylim(bottom - room, top + room)
+        axes.set_title(short(run.contender.label))
+        axes.set_ylabel("gain a trial")
+    step_axis(grid[-1], steps)
+    return Plot(
+        "measured-gain",
+        "The gain as the agent measures it",
+        "How much better than an even split a trial has been so far, with the interval that "
+        "`status` would show. The dotted line is the truth, which the agent cannot see.",
+        figure,
+    )
+
+
 def _lines(comparison: Comparison, totals: dict[str, Series], quantity: str) -> Figure:
     figure, (axes,) = panels(1, 1, 3.4)
     steps = len(comparison.runs[0].picks)

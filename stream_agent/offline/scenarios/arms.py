@@ -22,6 +22,16 @@ Process: TypeAlias = Callable[[np.random.Generator, float, int], Series]
 CLOSE_MEANS = (0.55, *np.linspace(0.5, 0.45, 4).tolist())
 
 
+class Flips:
+    """A process that draws 0 or 1 afresh at every step, with the chances that `rates` gives."""
+
+    def __init__(self, rates: Callable[[float, int], Series]) -> None:
+        self.rates = rates
+
+    def __call__(self, rng: np.random.Generator, mean: float, steps: int) -> Series:
+        return (rng.random(steps) < self.rates(mean, steps)).astype(float)
+
+
 class DrawnArms:
     """Arms whose rewards are all drawn in advance. The seed also deals the means to the names."""
 
@@ -32,10 +42,14 @@ class DrawnArms:
         self.space = Arms(tuple(f"arm-{number + 1}" for number in range(len(arms))))
         self._means: dict[str, float] = {}
         self._rewards: dict[str, memoryview[float]] = {}
+        self._rates: dict[str, Series] = {}
         dealt = [arms[index] for index in rng.permutation(len(arms))]
         for name, (mean, process) in zip(self.space.names, dealt, strict=True):
             self._means[name] = mean
             self._rewards[name] = process(rng.spawn(1)[0], mean, steps).data.cast("B").cast("d")
+            self._rates[name] = (
+                process.rates(mean, steps) if isinstance(process, Flips) else self.series(name)
+            )
         self.best_arm = max(self._means, key=self._means.__getitem__)
 
     def mean(self, arm: Arm) -> float:
@@ -50,10 +64,11 @@ class DrawnArms:
         assert isinstance(arm, str)
         return self._rewards[arm][index]
 
+    def rate(self, index: int, arm: Arm) -> float:
+        return float(self._rates[str(arm)][index])
 
-def independent(rng: np.random.Generator, mean: float, steps: int) -> Series:
-    """A fresh Bernoulli draw at every step."""
-    return (rng.random(steps) < mean).astype(float)
+
+independent = Flips(np.broadcast_to)
 
 
 def held(
@@ -115,11 +130,10 @@ def _mean_above(level: float, centre: float, spread: float) -> float:
 def cycling(amplitude: float, period: float) -> Process:
     """Bernoulli draws whose chance follows a sine, in the same phase for every arm."""
 
-    def draw(rng: np.random.Generator, mean: float, steps: int) -> Series:
-        chance: Series = mean + amplitude * np.sin(2 * math.pi / period * np.arange(steps))
-        return (rng.random(steps) < chance).astype(float)
+    def rates(mean: float, steps: int) -> Series:
+        return np.asarray(mean + amplitude * np.sin(2 * math.pi / period * np.arange(steps)))
 
-    return draw
+    return Flips(rates)
 
 
 def alike(description: str, process: Process, means: Sequence[float] = CLOSE_MEANS) -> Scenario:

@@ -1,7 +1,7 @@
 """What every scenario provides."""
 
 from collections.abc import Callable
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from msgspec import Struct
 
@@ -30,6 +30,14 @@ class Environment(Protocol):
 
     def pull(self, index: int, arm: Arm) -> float:
         """The reward for playing `arm`. Called once for each index 0, 1, ... in order."""
+
+
+@runtime_checkable
+class HasRates(Protocol):
+    """An environment in which a step may have many trials, of any of its arms."""
+
+    def rate(self, index: int, arm: Arm) -> float:
+        """The mean reward of that arm's trials at that step."""
 
 
 class Scenario(Struct, frozen=True):

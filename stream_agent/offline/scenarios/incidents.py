@@ -8,6 +8,7 @@ from stream_agent.policies.spaces import Arm, Arms
 
 ARMS = Arms(("a", "b", "c", "d", "e"))
 HOURS_A_WEEK = 168
+_Floats = NDArray[np.float64]
 
 
 class _Drawn:
@@ -16,7 +17,8 @@ class _Drawn:
     space = ARMS
     reward_range = (0.0, 1.0)
 
-    def __init__(self, rewards: NDArray[np.float64], means: NDArray[np.float64]) -> None:
+    def __init__(self, rewards: _Floats, rates: _Floats, means: _Floats) -> None:
+        self._rates = dict(zip(ARMS.names, rates.T, strict=True))
         self._rewards = dict(zip(ARMS.names, rewards.T, strict=True))
         self._means = dict(zip(ARMS.names, means.tolist(), strict=True))
         self.best_arm = ARMS.names[int(means.argmax())]
@@ -26,6 +28,9 @@ class _Drawn:
 
     def pull(self, index: int, arm: Arm) -> float:
         return float(self._rewards[str(arm)][index])
+
+    def rate(self, index: int, arm: Arm) -> float:
+        return float(self._rates[str(arm)][index])
 
 
 def _spells(
@@ -46,9 +51,10 @@ def _outages(seed: int, steps: int) -> Environment:
     uptime, downtime, failing = 2000, 200, 0.05
     healthy = rng.permutation(np.linspace(0.88, 0.95, len(ARMS.names)))
     up = np.column_stack([_spells(rng, steps, uptime, downtime) for _ in healthy])
-    rewards = rng.random(up.shape) < np.where(up, healthy, failing)
+    rates = np.where(up, healthy, failing)
+    rewards = rng.random(up.shape) < rates
     means = (uptime * healthy + downtime * failing) / (uptime + downtime)
-    return _Drawn(rewards.astype(np.float64), means)
+    return _Drawn(rewards.astype(np.float64), rates, means)
 
 
 def _drift(seed: int, steps: int) -> Environment:
@@ -56,8 +62,9 @@ def _drift(seed: int, steps: int) -> Environment:
     means = rng.permutation(np.linspace(0.45, 0.55, len(ARMS.names)))
     periods = rng.uniform(5_000, 20_000, means.size)
     turns = np.arange(steps)[:, None] / periods + rng.random(means.size)
-    rewards = rng.random(turns.shape) < means + 0.2 * np.sin(2 * np.pi * turns)
-    return _Drawn(rewards.astype(np.float64), means)
+    rates = means + 0.2 * np.sin(2 * np.pi * turns)
+    rewards = rng.random(turns.shape) < rates
+    return _Drawn(rewards.astype(np.float64), rates, means)
 
 
 def _weekly(seed: int, steps: int) -> Environment:
@@ -68,7 +75,7 @@ def _weekly(seed: int, steps: int) -> Environment:
     good = np.column_stack([_spells(rng, steps, hold / (1 - p), hold / p) for p in good_shares])
     cycle = np.sin(2 * np.pi * (np.arange(steps) / HOURS_A_WEEK + rng.random()))
     rates = 0.45 + 0.1 * good + 0.35 * cycle[:, None]
-    return _Drawn(rng.binomial(trials, rates) / trials, 0.45 + 0.1 * good_shares)
+    return _Drawn(rng.binomial(trials, rates) / trials, rates, 0.45 + 0.1 * good_shares)
 
 
 SCENARIOS: dict[str, Scenario] = {
