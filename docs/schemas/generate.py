@@ -36,6 +36,7 @@ FIELDS = {
     "probe": "A setting that is being tried on a share of the traffic, while the rest plays `arm`.",
     "created": "True if the experiment did not exist until this command.",
     "share": "For `rollout`, the share of the traffic that the policy steers.",
+    "history": "For `learn`, a part of a log. One that has been learned before changes nothing.",
     "command": "The order.",
     "seconds": "How long a pin lasts. Without it, until `unpin`.",
     "by": "Who gave the order, by their own word.",

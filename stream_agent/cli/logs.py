@@ -25,9 +25,6 @@ ContextColumns = Annotated[
     list[str] | None,
     _column("A feature of the request; repeat it. Add :category or :number to say which it is."),
 ]
-OneExperiment = Annotated[
-    str | None, typer.Option(metavar="NAME", help="Of JSON Lines with several, the one to read.")
-]
 
 
 def evaluate(
@@ -45,7 +42,10 @@ def evaluate(
     rows_per_step: Annotated[
         int | None, typer.Option(min=1, max=10**9, help="How often split may change its weights.")
     ] = None,
-    experiment: OneExperiment = None,
+    experiment: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Of JSON Lines with several, the one to read."),
+    ] = None,
     decimal: Decimal = None,
     encoding: Encoding = "utf-8-sig",
     as_json: AsJson = False,

@@ -7,7 +7,7 @@ import sys
 
 import typer
 
-from stream_agent.cli import agent, local, logs, offline, operate, serve, state
+from stream_agent.cli import agent, history, learn, local, logs, offline, operate, serve, state
 from stream_agent.errors import UserError
 
 app = typer.Typer(
@@ -35,6 +35,8 @@ app.command()(operate.pause)
 app.command()(operate.resume)
 app.command()(operate.rollout)
 app.command()(operate.reset)
+app.command()(history.history)
+app.command()(learn.learn)
 app.add_typer(state.app, name="state")
 app.command()(local.demo)
 app.command()(local.broker)

@@ -12,7 +12,8 @@ import msgspec
 import typer
 
 from stream_agent.cli.agent import ConfigFile
-from stream_agent.cli.status_view import describe_arm, status_lines
+from stream_agent.cli.status_view import status_lines
+from stream_agent.cli.text import describe_arm
 from stream_agent.clock import wall_clock
 from stream_agent.config import Config, load_config
 from stream_agent.engine.catalog import Catalog, is_pattern
@@ -22,8 +23,8 @@ from stream_agent.engine.spec import name_fault
 from stream_agent.errors import UserError
 from stream_agent.policies.spaces import Arm
 
-_UNANSWERED = 3
-_WAIT_SECONDS = 15.0
+UNANSWERED = 3
+WAIT_SECONDS = 15.0
 
 Name = Annotated[
     str, typer.Argument(metavar="EXPERIMENT", help="A name, or a pattern such as 'llm.*'.")
@@ -70,7 +71,7 @@ def pin(
     seconds: Annotated[float | None, typer.Option(help="Unpin by itself after this long.")] = None,
     by: By = None,
     why: Why = None,
-    wait: Wait = _WAIT_SECONDS,
+    wait: Wait = WAIT_SECONDS,
 ) -> None:
     """Play one arm or setting from now on, whatever the policy would choose."""
     loaded = load_config(config, os.environ)
@@ -78,7 +79,7 @@ def pin(
 
 
 def unpin(
-    config: ConfigFile, experiment: Name, by: By = None, why: Why = None, wait: Wait = _WAIT_SECONDS
+    config: ConfigFile, experiment: Name, by: By = None, why: Why = None, wait: Wait = WAIT_SECONDS
 ) -> None:
     """Hand the choice back to the policy."""
     _order(load_config(config, os.environ), "unpin", experiment, None, by, why, wait)
@@ -90,7 +91,7 @@ def pause(
     arm: ArmName,
     by: By = None,
     why: Why = None,
-    wait: Wait = _WAIT_SECONDS,
+    wait: Wait = WAIT_SECONDS,
 ) -> None:
     """Stop playing an arm. What was learned about it is kept."""
     _order(load_config(config, os.environ), "pause", experiment, arm, by, why, wait)
@@ -102,7 +103,7 @@ def resume(
     arm: ArmName,
     by: By = None,
     why: Why = None,
-    wait: Wait = _WAIT_SECONDS,
+    wait: Wait = WAIT_SECONDS,
 ) -> None:
     """Let a paused arm be played again."""
     _order(load_config(config, os.environ), "resume", experiment, arm, by, why, wait)
@@ -116,7 +117,7 @@ def rollout(
     ],
     by: By = None,
     why: Why = None,
-    wait: Wait = _WAIT_SECONDS,
+    wait: Wait = WAIT_SECONDS,
 ) -> None:
     """Let the policy steer this share of a split experiment. The baseline keeps the rest."""
     loaded = load_config(config, os.environ)
@@ -124,7 +125,7 @@ def rollout(
 
 
 def reset(
-    config: ConfigFile, experiment: Name, by: By = None, why: Why = None, wait: Wait = _WAIT_SECONDS
+    config: ConfigFile, experiment: Name, by: By = None, why: Why = None, wait: Wait = WAIT_SECONDS
 ) -> None:
     """Forget what an experiment has learned. Its pin, pauses and step numbers stay."""
     _order(load_config(config, os.environ), "reset", experiment, None, by, why, wait)
@@ -151,7 +152,7 @@ def _order(
         arm=arm,
         seconds=seconds,
         share=share,
-        by=by or _login(),
+        by=by or login(),
         why=why,
     )
     receipt = visit(config.kafka, lambda cluster: send_command(cluster, command, wait))
@@ -165,7 +166,7 @@ def _order(
             "stored, and will be applied when one does; do not send it again.",
             err=True,
         )
-        sys.exit(_UNANSWERED)
+        sys.exit(UNANSWERED)
     if receipt.status == "refused":
         raise UserError(f"refused: {order}: {receipt.message}")
     typer.echo(f"Accepted: {order}")
@@ -190,6 +191,12 @@ def _made_anew(config: Config, experiment: str) -> str:
 def _check_name(experiment: str) -> None:
     if fault := name_fault(experiment):
         raise UserError(f"EXPERIMENT: {fault}")
+
+
+def check_one_name(command: str, experiment: str) -> None:
+    _check_name(experiment)
+    if is_pattern(experiment):
+        raise UserError(f"{command} takes one experiment, and {quoted(experiment)} is a pattern")
 
 
 def _read_arm(config: Config, experiment: str, words: list[str]) -> Arm:
@@ -225,7 +232,7 @@ def _read_share(text: str) -> float:
     return share
 
 
-def _login() -> str | None:
+def login() -> str | None:
     try:
         return getpass.getuser()
     except (KeyError, OSError):  # A container may run as a user id that has no name.

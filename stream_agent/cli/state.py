@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from stream_agent.cli.agent import ConfigFile
-from stream_agent.cli.status_view import counted
+from stream_agent.cli.text import counted
 from stream_agent.config import load_config
 from stream_agent.engine.catalog import Catalog
 

@@ -1,13 +1,11 @@
-"""`status` as text. It is plain, so that a user's words cannot act as markup."""
+"""`status` as text."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from rich.cells import cell_len
-
+from stream_agent.cli.text import counted, describe_arm, number, percent, printable, shares, table
 from stream_agent.engine.explain import duration
-from stream_agent.policies.spaces import Arm
 
 if TYPE_CHECKING:
     from stream_agent.admin.status import Status
@@ -39,7 +37,7 @@ def status_lines(status: "Status", now: int, everything: bool, *, in_detail: boo
     gains = ["GAIN [LOW, HIGH]"] if any("gain" in each for each in shown.values()) else []
     for row, summary in zip(rows, shown.values(), strict=True) if gains else ():
         row.append(_gain(summary.get("gain")))
-    yield from _table((*header, "LAST REWARD", *gains), rows)
+    yield from table((*header, "LAST REWARD", *gains), rows)
     if hidden := len(names) - len(shown):
         overruled = sum(status.is_overruled(name) for name in names if name not in shown)
         yield (
@@ -60,13 +58,6 @@ def status_lines(status: "Status", now: int, everything: bool, *, in_detail: boo
         yield from ["", *_detail(summary, everything)]
 
 
-def describe_arm(arm: Arm) -> str:
-    """An arm as `pin` takes it."""
-    if isinstance(arm, str):
-        return _printable(arm)
-    return ",".join(f"{_printable(name)}={value:.7g}" for name, value in arm.items())
-
-
 def _headline(status: "Status") -> str:
     experiments = counted(len(status.experiments), "experiment")
     if status.workers:
@@ -84,7 +75,7 @@ def _overview(name: str, summary: Summary, now: int) -> list[str]:
     if summary["retired"]:
         playing = "(retired)"
     elif summary.get("weights") and summary["reason"] != "pinned":
-        playing = _weights(summary["weights"], _WEIGHTS_IN_A_ROW)
+        playing = shares(summary["weights"], _WEIGHTS_IN_A_ROW)
     elif playing is not None:
         playing = f"{describe_arm(playing)} ({summary['reason']})"
     return [
@@ -111,14 +102,14 @@ def _leaf_holding(setting: dict[str, float], leaves: list[Summary]) -> Summary |
 def _troubles(name: str, summary: Summary) -> Iterator[str]:
     if summary["set_aside"]:
         yield (
-            f"{name}: SET ASIDE, as its policy raised {_printable(summary['set_aside'])}. "
+            f"{name}: SET ASIDE, as its policy raised {printable(summary['set_aside'])}. "
             "It keeps its rewards, and plays on as before until the policy works again."
         )
     if fault := summary.get("report_fault"):
-        yield f"{name}: no estimates, as its policy raised {_printable(fault)} when asked for them"
+        yield f"{name}: no estimates, as its policy raised {printable(fault)} when asked for them"
     down = [(arm, each) for arm, each in summary.get("arms", {}).items() if each["down"]]
     for arm, each in down[:_WEIGHTS_IN_A_ROW]:
-        weight = _percent((summary["weights"] or {}).get(arm, 0))
+        weight = percent((summary["weights"] or {}).get(arm, 0))
         yield (
             f"{name}: {describe_arm(arm)} is DOWN: its reward is {_optional(each['current'])} "
             f"now, and it gets {weight} of the traffic"
@@ -130,7 +121,7 @@ def _troubles(name: str, summary: Summary) -> Iterator[str]:
 def _rollout(name: str, summary: Summary) -> Iterator[str]:
     if (share := summary.get("rollout", 1)) == 1:
         return
-    state = f"the policy steers {_percent(share)} of the traffic" if share else "shadow mode"
+    state = f"the policy steers {percent(share)} of the traffic" if share else "shadow mode"
     if gain := summary["projected_gain"]:
         yield f"{name}: {state}. At full rollout the gain would have been {_gain(gain)} a reward."
     else:
@@ -142,11 +133,11 @@ def _orders(name: str, summary: Summary, now: int) -> Iterator[str]:
     for verb, order in orders + [("paused", each) for each in summary["paused"].values()]:
         line = f"{name}: {describe_arm(order['arm'])} {verb} {_ago(order['since'], now)}"
         if order["by"]:
-            line += f" by {_printable(order['by'])}"
+            line += f" by {printable(order['by'])}"
         if order["until"]:
             left = _seconds_until(order["until"], now)
             line += f", {duration(round(left))} left" if left > 0 else ", time is up"
-        yield line + (f": {_printable(order['why'])}" if order["why"] else "")
+        yield line + (f": {printable(order['why'])}" if order["why"] else "")
 
 
 def _detail(summary: Summary, everything: bool) -> Iterator[str]:
@@ -172,7 +163,7 @@ def _detail(summary: Summary, everything: bool) -> Iterator[str]:
         [*(cell(each) for cell in columns.values()), _note(each, summary)]
         for each in estimates[: None if everything else _DETAIL_ROWS]
     ]
-    yield from _table((*columns, ""), rows)
+    yield from table((*columns, ""), rows)
     if hidden := len(estimates) - len(rows):
         yield f"... and {hidden:,} more with fewer {used}. --all shows them."
 
@@ -182,7 +173,7 @@ def _columns(summary: Summary) -> dict[str, Callable[[Summary], str]]:
     columns = {"ARM" if "arms" in summary else "SETTING": lambda each: describe_arm(each["arm"])}
     if "weights" in summary:
         return columns | {
-            "WEIGHT": lambda each: _percent((summary["weights"] or {}).get(each["arm"], 0)),
+            "WEIGHT": lambda each: percent((summary["weights"] or {}).get(each["arm"], 0)),
             "NOW": lambda each: _optional(each["current"]),
             "MEAN [LOW, HIGH]": _interval,
             "REWARDS": lambda each: f"{each['rewards']:,}",
@@ -196,26 +187,13 @@ def _columns(summary: Summary) -> dict[str, Callable[[Summary], str]]:
 def _baseline(summary: Summary) -> str:
     weights = summary["baseline"]
     is_even = len(weights) == len(summary["arms"]) and len(set(weights.values())) == 1
-    return "an even split" if is_even else _weights(weights, _DETAIL_ROWS)
-
-
-def _weights(weights: dict[str, float], most: int) -> str:
-    ranked = sorted((arm for arm in weights if weights[arm]), key=lambda arm: -weights[arm])
-    words = [f"{describe_arm(arm)} {_percent(weights[arm])}" for arm in ranked[:most]]
-    return ", ".join(words + ([f"{len(ranked) - most:,} more"] if ranked[most:] else []))
-
-
-def _percent(share: float) -> str:
-    """Never 0% or 100% unless it is: a trickle of probes is what notices a recovery."""
-    if 0 < share < 0.001 or 0.999 < share < 1:
-        return "<0.1%" if share < 0.5 else ">99.9%"
-    return f"{share:.1%}" if 0 < share < 0.01 or 0.99 < share < 1 else f"{share:.0%}"
+    return "an even split" if is_even else shares(weights, _DETAIL_ROWS)
 
 
 def _gain(gain: Summary | None) -> str:
     if gain is None:
         return "-"
-    mean, low, high = ("+" * (gain[k] > 0) + _number(gain[k], 3) for k in ("mean", "low", "high"))
+    mean, low, high = ("+" * (gain[k] > 0) + number(gain[k], 3) for k in ("mean", "low", "high"))
     return f"{mean} [{low}, {high}]"
 
 
@@ -232,26 +210,14 @@ def _note(estimate: Summary, summary: Summary) -> str:
 
 
 def _optional(value: float | None) -> str:
-    return "-" if value is None else _number(value)
+    return "-" if value is None else number(value)
 
 
 def _interval(estimate: Summary | None) -> str:
     if estimate is None or estimate["mean"] is None:
         return "-"
-    mean, low, high = (_number(estimate[key]) for key in ("mean", "low", "high"))
+    mean, low, high = (number(estimate[key]) for key in ("mean", "low", "high"))
     return f"{mean} [{low}, {high}]"
-
-
-def _number(value: float, digits: int = 4) -> str:
-    return f"{value:.0f}" if 10**digits <= abs(value) < 1e9 else f"{value:.{digits}g}"
-
-
-def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> Iterator[str]:
-    """Columns that never wrap, so that each row stays one line for grep."""
-    widths = [max(map(cell_len, column)) for column in zip(header, *rows, strict=True)]
-    for row in header, *rows:
-        cells = zip(row, widths, strict=True)
-        yield "  ".join(cell + " " * (width - cell_len(cell)) for cell, width in cells).rstrip()
 
 
 def _ago(time: str, now: int) -> str:
@@ -260,11 +226,3 @@ def _ago(time: str, now: int) -> str:
 
 def _seconds_until(time: str, now: int) -> float:
     return datetime.fromisoformat(time).timestamp() - now / 1000
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def _printable(text: str) -> str:
-    return text if text.isprintable() else repr(text)

@@ -86,6 +86,8 @@ class Controls(Struct, omit_defaults=True):
 
     def obey(self, spec: Spec, command: Command, now: int) -> None:
         """Check a command and make its change to the orders, or raise Rejected."""
+        if command.action == "learn" or command.history is not None:
+            raise _refuse('only learn takes a `history`, for one experiment with policy = "split"')
         if command.seconds is not None and command.action != "pin":
             raise _refuse(f"{command.action} takes no `seconds`: only a pin expires")
         if (command.share is None) == (command.action == "rollout"):

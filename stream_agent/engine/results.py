@@ -93,6 +93,19 @@ class Traffic(Struct, array_like=True):
                 self.due[arm] = self.due.get(arm, 0.0) + count * weight
 
 
+class LearnedLog(Struct, array_like=True, gc=False):
+    """How many of a log's parts have been learned, and as how many trials they counted."""
+
+    rows: int
+    parts: int
+    done: int = 0
+    trials: int = 0
+
+    @property
+    def is_whole(self) -> bool:
+        return self.done >= self.parts
+
+
 class SplitState(Struct, array_like=True):
     """What an experiment with split steps remembers besides what every one does."""
 
@@ -104,6 +117,7 @@ class SplitState(Struct, array_like=True):
     latest: dict[str, tuple[int, float]] = {}
     """The count and the total of each arm's last few trials, in which a jump shows first."""
     has_jumped: bool = False
+    logs: dict[str, LearnedLog] = {}
 
 
 class Sums(NamedTuple):

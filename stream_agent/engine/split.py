@@ -27,6 +27,7 @@ from stream_agent.engine.events import (
 )
 from stream_agent.engine.experiment import Experiment
 from stream_agent.engine.features import checked_context
+from stream_agent.engine.history import take_part
 from stream_agent.engine.lessons import Advanced, Observed
 from stream_agent.engine.models import RecentModels
 from stream_agent.engine.results import Cell, SplitState, Sums, tally_sums
@@ -247,6 +248,15 @@ class SplitExperiment(Experiment):
         self.split.latest, self.split.has_jumped = {}, False
 
     # Steps
+
+    def command(self, command: Command, now: int, out: Effects, since: int | None = None) -> None:
+        if command.action != "learn":
+            super().command(command, now, out, since)
+        elif trials := take_part(self.spec, self.split.logs, command.history):
+            self.learner.teach(Observed(trials))
+            self.state.active_at = now
+            self._interrupt(now, out)
+            self._ensure_step(now, out)
 
     def request(self, request: Request, now: int, out: Effects) -> None:
         context = checked_context(self.spec.context, request.context)

@@ -98,6 +98,12 @@ class Cluster:
         await self._probe.track(partitions)
         return dict(await self._probe.end_offsets(partitions))
 
+    async def offset_at(self, partition: TopicPartition, time: int) -> int:
+        """That of the first record stamped at or after this time, or else the end."""
+        end = (await self.ends([partition]))[partition]
+        found = (await self._probe.offsets_for_times({partition: time}))[partition]
+        return end if found is None else int(found.offset)
+
     async def committed(self) -> dict[TopicPartition, int]:
         """How far the workers have got in each input."""
         return await _patiently(lambda: self.admin.group_offsets(self.config.app_id))

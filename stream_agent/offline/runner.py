@@ -85,7 +85,8 @@ class Run(Struct, frozen=True):
         """At each checkpoint, the sum over the steps so far of the played arms' `values`."""
         if self.split:
             return np.asarray((self.split.trials @ values).cumsum() / self.trials)
-        return values[self.picks].cumsum()[np.array(checkpoints(len(self.picks))) - 1]
+        marks = np.array(checkpoints(len(self.picks))) - 1
+        return np.asarray(values[self.picks].cumsum()[marks])
 
 
 def checkpoints(steps: int) -> list[int]:

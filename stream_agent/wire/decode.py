@@ -87,7 +87,7 @@ def decode_request(record: Record) -> Request:
 def decode_command(record: Record) -> Command:
     m = _parse(_commands, record)
     name = m.experiment or _name_in_key(record)
-    return Command(name, m.command, m.arm, m.seconds, m.by, m.why, m.id, m.share)
+    return Command(name, m.command, m.arm, m.seconds, m.by, m.why, m.id, m.share, m.history)
 
 
 DECODERS: dict[Kind, Callable[[Record], Input]] = {

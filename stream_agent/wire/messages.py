@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 
 from stream_agent.engine import limits
-from stream_agent.engine.events import Action
+from stream_agent.engine.events import Action, History
 from stream_agent.policies.base import Reason
 
 Name = Annotated[str, Meta(min_length=1, max_length=limits.NAME_LENGTH)]
@@ -63,6 +63,7 @@ class CommandMessage(Struct, omit_defaults=True, forbid_unknown_fields=True):
     why: Note | None = None
     id: Id | None = None
     share: Share | None = None
+    history: History | None = None
 
 
 class DecisionMessage(Struct, frozen=True, omit_defaults=True, gc=False):

@@ -84,6 +84,7 @@ def _split(experiment: SplitExperiment) -> dict[str, Any]:
         "rollout": experiment.rollout,
         "gain": _gain(gain.earned(), spec.reward),
         "projected_gain": _gain(gain.projected(), spec.reward),
+        "history_trials": sum(log.trials for log in experiment.split.logs.values()),
     }
 
 

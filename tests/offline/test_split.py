@@ -109,13 +109,14 @@ def test_weights_over_time_show_an_outage(outage):
 
 @pytest.mark.slow
 def test_replay_advises_split_for_many_trials_and_shows_its_gain(outage, tmp_path):
-    text = command("replay", outage, "--trials", 200, "--report", tmp_path / "report.html")
+    text = command("replay", outage, "--trials", 200)
     assert "Use split." in text and "Weights of split over time" in text
     assert "split measured its gain as +" in text
     [table] = tomllib.loads(text[text.index("[experiments") :])["experiments"].values()
     spec = msgspec.convert(table, Spec)
     spec.validate()
     assert (spec.policy, spec.reward.min, spec.reward.max) == ("split", 0, 1)
+    command("replay", outage, "--policy", "split", "--report", tmp_path / "report.html")
     assert "gain a trial" in images((tmp_path / "report.html").read_text())[-1]
 
 

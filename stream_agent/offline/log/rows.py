@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from stream_agent.engine.spec import RewardSpec
@@ -75,6 +76,21 @@ class Log(Struct, frozen=True, kw_only=True):
     @property
     def trials(self) -> int:
         return round(float(self.counts.sum(dtype=np.float64)))
+
+    def part(self, rows: slice) -> "Log":
+        def cut(column: Any) -> Any:
+            return None if column is None else column[rows]
+
+        def cut_feature(feature: Feature) -> Feature:
+            return replace(feature, values=feature.values[rows])
+
+        columns = ("picks", "totals", "counts", "squares", "chances", "times")
+        return replace(
+            self,
+            features=list(map(cut_feature, self.features)),
+            eligible=self.eligible and cut_feature(self.eligible),
+            **{name: cut(getattr(self, name)) for name in columns},
+        )
 
     def reward_range(self) -> tuple[float, float]:
         """The least and the greatest reward, as far as the log shows them."""
