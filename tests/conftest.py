@@ -33,7 +33,7 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if _BROKER_FIXTURES.intersection(item.fixturenames):
             item.add_marker("broker")
-        rank = [bool(item.get_closest_marker(name)) for name in ("slow", "broker")]
+        rank = [bool(item.get_closest_marker(name)) for name in ("broker", "slow")]
         ranks[item.path] = max(rank, ranks.get(item.path, rank))
     items.sort(key=lambda item: ranks[item.path], reverse=True)
 
