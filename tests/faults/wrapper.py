@@ -156,6 +156,8 @@ def main():
     with (
         patch("stream_agent.store.ledger._SNAPSHOT_AGE_MILLIS", 1500),
         patch("stream_agent.worker.app._TRIM_SECONDS", 1.0),
+        # A worker that waited a minute to believe a jump ahead would never be misled by one.
+        patch("stream_agent.clock._DOUBT_MILLIS", 1000),
     ):
         stream_agent()
 
