@@ -354,7 +354,7 @@ class Experiment(ABC):
         self.state.active_at = self.state.rewarded_at = now
         if reward.id is None:
             return True
-        digest = digest_of(reward.id)
+        digest = digest_of(reward.id.encode())
         if self._ids.add(digest, self.spec.remember_ids):
             self._new_ids += digest
             return True
@@ -383,6 +383,8 @@ class Experiment(ABC):
         elif step is self.current:
             self._end(step, now, out)
             self.current = self._begin(now, out, None, None)
+        else:
+            self.steps.touch(step)
 
     # A step's life: begin, end, then settle
 
@@ -407,21 +409,17 @@ class Experiment(ABC):
         if decision.model is not None:
             # It is large, and only clients read it.
             step.decision = decision = replace(decision, model=None)
-        self._record(decision)
+        state.previous_arm = state.newest.arm if state.newest else None
+        state.step, state.newest = decision.step, decision
+        reasons = state.tally.reasons
+        reasons[decision.reason] = reasons.get(decision.reason, 0) + 1
+        if type(decision.arm) is str:
+            self._arm_tally(decision.arm).decisions += 1
         self.steps.add(step)
         return step
 
     def _may_probe(self) -> bool:
         return self.state.controls.pin is None
-
-    def _record(self, decision: Decision) -> None:
-        state = self.state
-        state.previous_arm = state.newest.arm if state.newest else None
-        state.step, state.newest = decision.step, decision
-        reasons = state.tally.reasons
-        reasons[decision.reason] = reasons.get(decision.reason, 0) + 1
-        if isinstance(decision.arm, str):
-            self._arm_tally(decision.arm).decisions += 1
 
     def _end(self, step: Step, now: int, out: Effects) -> None:
         step.ended = now
@@ -449,7 +447,8 @@ class Experiment(ABC):
     def _settle(self, step: Step, out: Effects) -> None:
         if step.count:
             out.counts[_LEARNED] += 1
-            self._close(step)
+            self._teach(step, None)
+            self.steps.remove(step, self.spec.remember_ids)
             return
         silence, steps = self.state.silence, self.steps
         steps.remove(step, self.spec.remember_ids)

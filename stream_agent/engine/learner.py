@@ -17,7 +17,7 @@ from stream_agent.engine.events import HasTime, always, quoted
 from stream_agent.engine.lessons import Chose, Closed, Lesson, Played, fold
 from stream_agent.engine.spec import Spec
 from stream_agent.policies.base import BasePolicy, Choice, Reason
-from stream_agent.policies.registry import build_policy, policy_class
+from stream_agent.policies.registry import BUILT_IN, build_policy, policy_class
 from stream_agent.policies.spaces import Arm
 
 T = TypeVar("T")
@@ -25,6 +25,7 @@ T = TypeVar("T")
 # A snapshot takes the lessons' place once they are a quarter of its size. So what is written stays
 # in proportion to what was learned, and a recovery has few lessons to teach again.
 _SNAPSHOT_PER_LESSON_BYTES = 4
+_SLACK_BYTES, _LEAST_LESSON_BYTES = 2048, 16
 _MOST_QUEUED_BYTES = 4 * 2**20
 _FAULTS = (Exception, SystemExit)
 _REASONS = frozenset(get_args(Reason))
@@ -72,7 +73,7 @@ class Learner:
         self._queued_bytes = sum(map(len, stored.lessons))
         self._save_is_due = False
         self._opening: Iterator[None] | None = None
-        self._checked: Arm | None = None
+        self._is_plug_in = kind is None and spec.policy_name not in BUILT_IN
 
     @property
     def fault(self) -> str | None:
@@ -93,7 +94,8 @@ class Learner:
             return None
         try:
             choice: Choice = policy.choose(eligible)
-            self._check_choice(choice)
+            if self._is_plug_in:
+                self._check_choice(choice)
         except _FAULTS as error:
             self._set_aside(error)
             return None
@@ -106,7 +108,7 @@ class Learner:
             return None
         try:
             arm: Arm = policy.best()
-            if arm is not self._checked:
+            if self._is_plug_in:
                 self._check_arm(arm)
         except _FAULTS as error:
             self._set_aside(error)
@@ -152,7 +154,7 @@ class Learner:
         """Carry what was learned over to other arms, features or ranges."""
         if self.policy is not None:
             self._save()
-        self.spec, self._policy, self._checked = spec, None, None
+        self.spec, self._policy = spec, None
 
     # Storing
 
@@ -179,11 +181,15 @@ class Learner:
         return len(self._stored.saved or b"") + self._queued_bytes
 
     def take_change(self) -> PolicyState:
-        lessons, stored = self._pack_fresh(), self._stored
-        outweighed = self._queued_bytes * _SNAPSHOT_PER_LESSON_BYTES > len(stored.saved or b"")
+        stored = self._stored
+        # Reckoned before they are packed, which a busy experiment's lessons then need never be.
+        lesson_bytes = self._queued_bytes + _LEAST_LESSON_BYTES * len(self._fresh)
+        outweighed = (
+            lesson_bytes * _SNAPSHOT_PER_LESSON_BYTES > len(stored.saved or b"") + _SLACK_BYTES
+        )
         if self._policy is not None and (outweighed or self._save_is_due) and self._save():
             return self._stored
-        return PolicyState(None, lessons, fault=stored.fault, folded=stored.folded)
+        return PolicyState(None, self._pack_fresh(), fault=stored.fault, folded=stored.folded)
 
     def merge(self, change: PolicyState) -> None:
         if change.saved is not None:
@@ -251,8 +257,7 @@ class Learner:
 
     def _check_choice(self, choice: Choice) -> None:
         """What could not be published or stored is the policy's fault, like an exception."""
-        if choice.arm is not self._checked:
-            self._check_arm(choice.arm)
+        self._check_arm(choice.arm)
         if not (
             type(choice) is Choice
             and choice.reason in _REASONS
@@ -272,4 +277,3 @@ class Learner:
             is_valid = type(arm) is str and arm in self.spec.arm_names
         if not is_valid:
             raise ValueError(f"{arm!r} is not one of the experiment's arms")
-        self._checked = arm

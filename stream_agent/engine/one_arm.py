@@ -61,7 +61,6 @@ class OneArmExperiment(Experiment):
             self._hear(step, out)
         step.count += 1
         step.total += value
-        self.steps.touch(step)
         tally.rewards += 1
         tally.total += value
         out.counts[_ACCEPTED] += 1
@@ -71,6 +70,8 @@ class OneArmExperiment(Experiment):
             spec.guard.min_seconds and now < self._held_until()
         ):
             self._complete(step, now, out)
+        else:
+            self.steps.touch(step)
 
     def overrule(self, arm: Arm) -> None:
         """The newest step was published with this arm, and not the one that was just chosen."""
@@ -132,20 +133,23 @@ class OneArmExperiment(Experiment):
         return newest.time + millis(self.spec.guard.min_seconds)
 
     def _decide(self, now: int, eligible: Set[str] | None, request: Request | None) -> Step:
-        spec, state = self.spec, self.state
-        pin = state.controls.pin
+        spec, state, learner = self.spec, self.state, self.learner
+        number, pin = state.step + 1, state.controls.pin
         if pin is not None and (eligible is None or pin.arm in eligible):
             choice, pick = None, Choice(pin.arm, "pinned")
         elif spec.guard.bounds_shares:
             playable = state.controls.playable(spec, eligible)
-            choice = self._choose(state.shares.narrow(spec, playable))
+            eligible = state.shares.narrow(spec, playable)
+            choice = learner.choose(number, eligible) or self._stand_in(eligible)
             pick = replace(choice, probability=state.shares.charge(spec, str(choice.arm)))
         else:
-            choice = pick = self._choose(state.controls.playable(spec, eligible))
-        best = self.best()
+            if state.controls.paused:
+                eligible = state.controls.playable(spec, eligible)
+            choice = pick = learner.choose(number, eligible) or self._stand_in(eligible)
+        best = learner.best() or self.best()
         decision = Decision(
             state.name,
-            state.step + 1,
+            number,
             pick.arm,
             pick.reason,
             best,
@@ -165,10 +169,8 @@ class OneArmExperiment(Experiment):
         is_new = state.newest is None or pick.arm != state.newest.arm
         return max(seconds, self.spec.guard.min_seconds) if is_new else seconds
 
-    def _choose(self, eligible: Set[str] | None) -> Choice:
-        """The policy's choice. While that is set aside, its last best arm stands in."""
-        if choice := self.learner.choose(self.state.step + 1, eligible):
-            return choice
+    def _stand_in(self, eligible: Set[str] | None) -> Choice:
+        """While the policy is set aside, its last best arm is played."""
         arm = self.best()
         if eligible is not None and arm not in eligible:
             arm = max(sorted(eligible), key=self._decisions_of)

@@ -9,8 +9,7 @@ _BUCKET_BYTES = 256 * _DIGEST_BYTES
 _SURE_IDS = 160
 
 
-def digest_of(identifier: str) -> bytes:
-    return xxh3_64_digest(identifier.encode())
+digest_of = xxh3_64_digest
 
 
 class RecentIds(Struct, array_like=True, gc=False):

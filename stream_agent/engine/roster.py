@@ -201,12 +201,12 @@ class Roster:
 
     def _apply(self, experiment: Experiment, event: Input, out: Effects) -> None:
         try:
-            if isinstance(event, Request):
-                experiment.request(event, out.now, out)
-            elif isinstance(event, Command):
-                experiment.command(event, out.now, out)
-            else:
+            if isinstance(event, Reward):
                 experiment.reward(event, out.now, out)
+            elif isinstance(event, Request):
+                experiment.request(event, out.now, out)
+            else:
+                experiment.command(event, out.now, out)
         except Rejected:
             raise
         except Exception as error:
@@ -292,9 +292,12 @@ class Roster:
             self.by_clock.schedule(name, "retry", retry_at)
         if experiment.state.obeyed < self.standing.newest:
             self.by_clock.schedule(name, "order", out.now)
-        self.by_clock.schedule(name, "wake", experiment.wakes_at())
-        self.by_watermark.schedule(name, "settle", experiment.settles_at())
-        self.by_watermark.schedule(name, "expire", experiment.expires_at())
+        if (due := experiment.wakes_at()) is not None:
+            self.by_clock.schedule(name, "wake", due)
+        if (due := experiment.settles_at()) is not None:
+            self.by_watermark.schedule(name, "settle", due)
+        if experiment.spec.idle_seconds is not None:
+            self.by_watermark.schedule(name, "expire", experiment.expires_at())
 
     def _create(self, name: str) -> Experiment:
         spec = None if name in self.retired else self.catalog.spec_for(name)

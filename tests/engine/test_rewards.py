@@ -106,9 +106,9 @@ def test_one_id_counts_once_across_a_restart(policy):
 @pytest.mark.parametrize("capacity", [100, 1000, 10_000])
 def test_at_least_the_last_ids_are_remembered_in_bounded_memory(capacity):
     ids = RecentIds()
-    assert all(ids.add(digest_of(f"id-{n}"), capacity) for n in range(5 * capacity))
+    assert all(ids.add(digest_of(b"id-%d" % n), capacity) for n in range(5 * capacity))
     assert not any(
-        ids.add(digest_of(f"id-{n}"), capacity) for n in range(4 * capacity, 5 * capacity)
+        ids.add(digest_of(b"id-%d" % n), capacity) for n in range(4 * capacity, 5 * capacity)
     )
     assert sum(map(len, ids.buckets)) <= 26 * capacity
 

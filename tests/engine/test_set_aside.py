@@ -50,7 +50,8 @@ def test_it_goes_on_with_its_best_arm_and_learns_everything_once_mended(method, 
     "choice",
     [Choice("nobody", "explore"), Choice("a", "whim"), Choice("a", "explore", math.nan), "a"],
 )
-def test_a_choice_that_cannot_be_published_is_a_fault(choice, monkeypatch):
+def test_a_plug_ins_choice_that_cannot_be_published_is_a_fault(choice, monkeypatch):
+    monkeypatch.setattr("stream_agent.engine.learner.BUILT_IN", {})
     driver = Driver(arms())
     break_(monkeypatch, "remix-auto", "choose", choice)
     driver.play(3, lambda _: 1)
