@@ -20,7 +20,6 @@ from stream_agent.engine.controls import can_play, check_arm
 from stream_agent.engine.events import (
     Cause,
     Command,
-    Decision,
     Effects,
     HasTime,
     Outcome,
