@@ -202,7 +202,7 @@ class Experiment(ABC):
     def remains(self) -> Image:
         """What a new revision keeps: step numbers, remembered ids and requests, pins and pauses."""
         self._forget()
-        self.state.split = self.state.controls.rollout = None
+        self.state.split = self.state.news = self.state.controls.rollout = None
         return Image(self.state, answered=self.steps.answered, ids=self._ids)
 
     def skip_past(self, number: int, now: int) -> None:

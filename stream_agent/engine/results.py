@@ -106,17 +106,24 @@ class LearnedLog(Struct, array_like=True, gc=False):
         return self.done >= self.parts
 
 
+class News(Struct, array_like=True):
+    """What has come in a split step that the policy has yet to observe."""
+
+    pending: list[Cell] = []
+    latest: dict[str, tuple[int, float]] = {}
+    """The count and the total of each arm's last few trials, in which a jump shows first."""
+    has_jumped: bool = False
+
+
 class SplitState(Struct, array_like=True):
-    """What an experiment with split steps remembers besides what every one does."""
+    """What an experiment with split steps remembers besides what every one does.
+
+    It changes only when the policy is taught, so most changes of the experiment leave it out.
+    """
 
     rng: Rng
     gain: Gain = field(default_factory=Gain)
     traffic: Traffic = field(default_factory=Traffic)
-    pending: list[Cell] = []
-    """Results that the policy has yet to observe."""
-    latest: dict[str, tuple[int, float]] = {}
-    """The count and the total of each arm's last few trials, in which a jump shows first."""
-    has_jumped: bool = False
     logs: dict[str, LearnedLog] = {}
 
 

@@ -28,9 +28,9 @@ from stream_agent.engine.events import (
 from stream_agent.engine.experiment import Experiment
 from stream_agent.engine.features import checked_context
 from stream_agent.engine.history import take_part
-from stream_agent.engine.lessons import Advanced, Observed
+from stream_agent.engine.lessons import Advanced, Lesson, Observed
 from stream_agent.engine.models import RecentModels
-from stream_agent.engine.results import Cell, SplitState, Sums, tally_sums
+from stream_agent.engine.results import Cell, News, SplitState, Sums, tally_sums
 from stream_agent.engine.spec import Spec, millis
 from stream_agent.engine.state import Change
 from stream_agent.engine.steering import Steered, Steering, check_model
@@ -56,8 +56,14 @@ class SplitExperiment(Experiment):
         self._cells: dict[Hashable, Cell] | None = None
         """The pending cells by what their trials share, once a reward has needed that."""
         self._models, self._steering = RecentModels(), Steering()
-        self.split = self.state.split or SplitState(Rng(~self.learner.seed % 2**64))
-        self.state.split = self.split
+        self._has_taught = False
+        self._attach()
+
+    def _attach(self) -> None:
+        state = self.state
+        state.split = self.split = state.split or SplitState(Rng(~self.learner.seed % 2**64))
+        state.news = self._news = state.news or News()
+        self._cells = None
 
     @property
     def rollout(self) -> float:
@@ -107,11 +113,11 @@ class SplitExperiment(Experiment):
                 self._complete(counted, now, out)
 
     def end_batch(self, now: int, out: Effects) -> None:
-        split = self.split
-        if self.current and self.spec.step.seconds and split.latest and not split.has_jumped:
-            split.has_jumped = bool(self.learner.ask(self._sees_a_jump))
-        split.latest = {arm: sums for arm, sums in split.latest.items() if sums[0] < _LATEST_TRIALS}
-        if len(split.pending) > _MOST_CELLS_AT_REST:
+        news = self._news
+        if self.current and self.spec.step.seconds and news.latest and not news.has_jumped:
+            news.has_jumped = bool(self.learner.ask(self._sees_a_jump))
+        news.latest = {arm: sums for arm, sums in news.latest.items() if sums[0] < _LATEST_TRIALS}
+        if len(news.pending) > _MOST_CELLS_AT_REST:
             self._hand_over()
 
     def settle_answered(self, out: Effects) -> None:
@@ -176,37 +182,37 @@ class SplitExperiment(Experiment):
         return oldest.decision.step - 1 - earlier
 
     def _gather(self, cell: Cell, sums: Sums) -> None:
-        split = self.split
+        news = self._news
         if self._cells is None:
-            self._cells = {_key(each): each for each in split.pending}
+            self._cells = {_key(each): each for each in news.pending}
         if (known := self._cells.setdefault(_key(cell), cell)) is cell:
-            split.pending.append(cell)
+            news.pending.append(cell)
         known.count += sums.trials
         known.total += sums.unit_total
         known.squares += sums.unit_squares
         if self.spec.step.seconds and cell.step > self.state.step - _NEWS_STEPS:
-            count, total = split.latest.get(cell.arm, (0, 0.0))
-            split.latest[cell.arm] = count + sums.trials, total + sums.unit_total
-        if len(split.pending) >= _MOST_CELLS:
+            count, total = news.latest.get(cell.arm, (0, 0.0))
+            news.latest[cell.arm] = count + sums.trials, total + sums.unit_total
+        if len(news.pending) >= _MOST_CELLS:
             self._hand_over()
 
     def _sees_a_jump(self, policy: SplitPolicy[Any]) -> bool:
         """In an arm's last few trials, or in all that wait to be observed."""
         counts: defaultdict[str, int] = defaultdict(int)
         totals: defaultdict[str, float] = defaultdict(float)
-        for cell in self.split.pending:
+        for cell in self._news.pending:
             if cell.step > self.state.step - _NEWS_STEPS:
                 counts[cell.arm] += cell.count
                 totals[cell.arm] += cell.total
-        windows = [(arm, *sums) for arm, sums in self.split.latest.items()]
+        windows = [(arm, *sums) for arm, sums in self._news.latest.items()]
         windows += [(arm, count, totals[arm]) for arm, count in counts.items()]
         return any(policy.jumped(*window) for window in set(windows) if window[1])
 
     def _hand_over(self) -> None:
         """Have the policy and the gain take the pending results."""
-        split, arms = self.split, self.spec.arm_names
-        cells = [cell for cell in split.pending if cell.arm in arms]
-        split.pending, self._cells = [], None
+        split, news, arms = self.split, self._news, self.spec.arm_names
+        cells = [cell for cell in news.pending if cell.arm in arms]
+        news.pending, self._cells = [], None
         if not cells:
             return
         plain, modelled = self._models.sort(cells)
@@ -221,7 +227,7 @@ class SplitExperiment(Experiment):
             age, _, expected = behind(number)
             for cell, proposed in self._models.pooled(number, some):
                 split.gain.add(cell.trials(age), baseline, proposed, expected)
-        self.learner.teach(Observed([cell.trials(behind(cell.step)[0]) for cell in cells]))
+        self._give(Observed([cell.trials(behind(cell.step)[0]) for cell in cells]))
 
     def _weights_of(self, number: int) -> Mapping[str, float] | None:
         step = self.steps.by_number.get(number)
@@ -243,17 +249,23 @@ class SplitExperiment(Experiment):
 
     def _advance(self, elapsed: float) -> None:
         self._hand_over()
-        self.learner.teach(Advanced(elapsed))
+        self._give(Advanced(elapsed))
         self.split.gain.end_step()
-        self.split.latest, self.split.has_jumped = {}, False
+        self._news.latest, self._news.has_jumped = {}, False
+
+    def _give(self, lesson: Lesson) -> None:
+        self._has_taught = True
+        self.learner.teach(lesson)
 
     # Steps
 
     def command(self, command: Command, now: int, out: Effects, since: int | None = None) -> None:
         if command.action != "learn":
             super().command(command, now, out, since)
-        elif trials := take_part(self.spec, self.split.logs, command.history):
-            self.learner.teach(Observed(trials))
+            return
+        self._has_taught = True
+        if trials := take_part(self.spec, self.split.logs, command.history):
+            self._give(Observed(trials))
             self.state.active_at = now
             self._interrupt(now, out)
             self._ensure_step(now, out)
@@ -336,7 +348,7 @@ class SplitExperiment(Experiment):
         return self.learner.ask(lambda _: self._steering.steer(wish, spec, rollout)) or (None, None)
 
     def _ends_at(self, step: Step) -> int | None:
-        if self.split.has_jumped and (seconds := self.spec.step.seconds):
+        if self._news.has_jumped and (seconds := self.spec.step.seconds):
             return step.decision.time + millis(seconds * _SHORTEST_STEP_SHARE)
         return super()._ends_at(step)
 
@@ -367,19 +379,26 @@ class SplitExperiment(Experiment):
             unit = self.spec.reward.to_unit(missing)
             self._gather(cell, Sums(1, missing, unit, unit * unit))
         if any(
-            cell.step == step.decision.step for cell in self.split.pending[-_MOST_CELLS_AT_REST:]
+            cell.step == step.decision.step for cell in self._news.pending[-_MOST_CELLS_AT_REST:]
         ):
             # The step's weights go with it.
             self._hand_over()
 
     def _forget(self) -> None:
         super()._forget()
-        self.state.split = self.split = SplitState(self.split.rng)
-        self._cells = None
+        self.state.split, self.state.news = SplitState(self.split.rng), None
+        self._attach()
 
     def merge(self, change: Change) -> None:
+        change.state.split = change.state.split or self.split
         super().merge(change)
-        self.split, self._cells = self.state.split or self.split, None
+        self._attach()
+
+    def take_change(self) -> Change | None:
+        change, has_taught, self._has_taught = super().take_change(), self._has_taught, False
+        if change is not None and not has_taught and change.state.newest is None:
+            change.state = replace(change.state, split=None)
+        return change
 
 
 def _key(cell: Cell) -> Hashable:

@@ -10,7 +10,7 @@ from stream_agent.engine.controls import Controls
 from stream_agent.engine.events import Decision
 from stream_agent.engine.learner import PolicyState
 from stream_agent.engine.recent_ids import RecentIds
-from stream_agent.engine.results import SplitState
+from stream_agent.engine.results import News, SplitState
 from stream_agent.engine.shares import Shares
 from stream_agent.engine.silence import Silence
 from stream_agent.engine.steps import Step, StepsChange
@@ -68,7 +68,8 @@ class ExperimentState(Struct, array_like=True):
     shares: Shares = field(default_factory=Shares)
     silence: Silence = field(default_factory=Silence)
     split: SplitState | None = None
-    """Only with split steps."""
+    news: News | None = None
+    """These two only with split steps."""
     obeyed: int = 0
     """The number of the last standing order that it has seen."""
 
@@ -92,7 +93,7 @@ class Change(Struct, array_like=True):
     """
 
     state: ExperimentState
-    """Without `newest`, unless there is a new one."""
+    """Without `newest` and `split`, unless they have changed."""
     policy: PolicyState
     arms: dict[str, ArmTally]
     steps: StepsChange

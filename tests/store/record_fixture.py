@@ -10,7 +10,7 @@ from pathlib import Path
 import msgspec
 
 from stream_agent.store.envelope import FORMAT_VERSION
-from stream_agent.wire.records import PlainRecord, pack
+from stream_agent.wire.records import SENDER_HEADER, PlainRecord, pack
 from tests.support.driver import ARM_POLICIES, BOX_POLICIES, Driver, any_policy, arms
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -38,6 +38,20 @@ def traffic(driver, rounds, draw):
                 driver.request(f"r{step}", experiment=name, eligible=["a", "b"])
                 step = max(1, step - 2)
             driver.reward(draw(), experiment=name, step=step, id=f"{driver.now}")
+            if name in ("split", "context"):
+                tallies = [
+                    {
+                        "arm": arm,
+                        "count": 20,
+                        "sum": 18 if arm == size else 8,
+                        "context": {"size": size},
+                    }
+                    for arm in "abc"
+                    for size in "ab"
+                ]
+                sender = [(SENDER_HEADER, f"web-1 {driver.now}".encode())]
+                driver.send("reward", *({"experiment": name} | each for each in tallies))
+                driver.send("reward", {"experiment": name, "arm": "a", "reward": 1}, headers=sender)
         driver.wait(0.25)
 
 
@@ -48,6 +62,8 @@ def record():
             *(any_policy(name, grace, table=name) for name in ARM_POLICIES + BOX_POLICIES),
             arms("step = { on_request = true }\nguard = { min_share = 0.1 }", table="asked"),
             arms("step = { seconds = 1 }\nreward = { missing = 0 }", table="timed"),
+            arms('baseline = "a"\nrollout = 0.8', table="split", policy="split"),
+            arms('context = { size = "category" }', table="context", policy="split"),
             arms("idle_seconds = 0.5", table="idle.*"),
         ]
     )
@@ -57,6 +73,7 @@ def record():
     traffic(driver, 300, draw)
     driver.command("pause", experiment="asked", arm="c", by="ada", why="maintenance")
     driver.command("pin", experiment="timed", arm="b", seconds=3600)
+    driver.command("pause", experiment="idle.*", arm="c")
     driver.crash(config)
     state, at_snapshots, entries = dict(driver.state), summaries(driver), len(driver.journal)
 

@@ -38,3 +38,12 @@ def test_patches_give_way_to_a_snapshot_and_the_state_topic_stays_bounded():
     driver.crash()
     assert driver.summary() == before
     assert driver.request("old-7")["step"] == 8
+
+
+def test_one_reward_among_many_arms_writes_little():
+    names = [f"arm-{number}" for number in range(300)]
+    driver = Driver(arms("step = { seconds = 60 }", names, policy="split"))
+    driver.send("reward", *({"reward": 1, "arm": name} for name in names))
+    driver.wait(60)
+    driver.reward(1, arm="arm-7")
+    assert len(driver.journal[-1].value) < 500 < driver.summary()["state_bytes"] / 100

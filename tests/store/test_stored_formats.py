@@ -3,6 +3,7 @@
 import msgspec
 import pytest
 
+from stream_agent.engine import lessons
 from stream_agent.store.envelope import FORMAT_VERSION
 from stream_agent.wire.records import PlainRecord, unpack
 from tests.store.record_fixture import FIXTURES, Fixture, summaries
@@ -21,31 +22,52 @@ def facts(all_summaries):
     return {name: [each[fact] for fact in FACTS] for name, each in all_summaries.items()}
 
 
-def pulls(summary):
-    estimates = summary["arms"].values() if "arms" in summary else summary["leaves"]
-    return [each["pulls"] for each in estimates]
+def learned(all_summaries):
+    """The pulls and the mean of each arm. A tree may cut its cells anew, so it gives its total."""
+    found = {}
+    for name, summary in all_summaries.items():
+        found[name] = sum(leaf["pulls"] for leaf in summary.get("leaves", ()))
+        for arm, estimate in summary.get("arms", {}).items():
+            found[name, arm, "pulls"], found[name, arm, "mean"] = (
+                estimate["pulls"],
+                estimate["mean"],
+            )
+    return found
+
+
+def has_learned(driver, expected):
+    return learned(summaries(driver)) == pytest.approx(learned(expected), abs=0.05)
 
 
 def test_snapshots_open_with_all_that_was_learned(stored):
     journal = stored.journal[: stored.journal_at_snapshots]
     driver = Driver(stored.config, stored.snapshots_only, journal)
-    opened, expected = summaries(driver), stored.summaries_at_snapshots
-    assert facts(opened) == facts(expected)
-    assert {name: pulls(opened[name]) for name in opened} == {n: pulls(expected[n]) for n in opened}
+    assert facts(summaries(driver)) == facts(stored.summaries_at_snapshots)
+    assert has_learned(driver, stored.summaries_at_snapshots)
     roster = driver.ledger.roster
     assert (list(roster.retired), roster.expired) == (["retired"], {"idle.gone": 2})
 
 
-def test_the_journal_replays_and_every_experiment_goes_on(stored):
+def test_the_journals_tail_is_counted_and_learned_and_every_experiment_goes_on(stored):
     driver = Driver(stored.config, stored.snapshots_only, stored.journal)
+    driver.crash()
     assert facts(summaries(driver)) == facts(stored.summaries_at_end)
+    assert has_learned(driver, stored.summaries_at_end)
     assert driver.decisions == []
     for name, before in stored.summaries_at_end.items():
         driver.reward(1, experiment=name, step=before["step"], id=f"{driver.now - 250}")
         driver.reward(1, experiment=name, step=before["step"], id="new")
         after = driver.summary(name)
-        assert (after["rewards"], after["duplicates"]) == (before["rewards"] + 1, 1)
+        assert after["rewards"] == before["rewards"] + 1
+        assert after["duplicates"] == before["duplicates"] + 1
     assert driver.request("r5", experiment="asked")["step"] == 6
+
+
+def test_learning_that_is_lost_does_not_pass(stored, monkeypatch):
+    monkeypatch.setattr(lessons, "_learn", lambda policy, choice, *_: policy.abandon(choice))
+    driver = Driver(stored.config, stored.snapshots_only, stored.journal)
+    assert facts(summaries(driver)) == facts(stored.summaries_at_end)
+    assert not has_learned(driver, stored.summaries_at_end)
 
 
 def test_a_forwarded_record_opens(stored):
