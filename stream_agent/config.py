@@ -3,13 +3,14 @@
 import re
 import tomllib
 from collections.abc import Mapping
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
 from msgspec import Meta, Struct, field
 
-from stream_agent.engine.catalog import is_pattern
+from stream_agent.engine.catalog import Catalog, is_pattern
 from stream_agent.engine.spec import Spec, name_fault
 from stream_agent.errors import ConfigError
 from stream_agent.policies.spaces import Parameter
@@ -18,6 +19,7 @@ ENV_PREFIX = "STREAM_AGENT_"
 _SECRETS = ("sasl_password", "ssl_key_password", "oauth_client_secret")
 
 TopicName = Annotated[str, Meta(pattern=r"^[A-Za-z0-9._-]{1,249}\Z")]
+Cel = Annotated[str, Meta(min_length=1, max_length=2000)]
 T = TypeVar("T")
 
 
@@ -69,8 +71,7 @@ class KafkaConfig(Struct, frozen=True, forbid_unknown_fields=True):
             raise ValueError("the `ssl_` files need `security_protocol` SSL or SASL_SSL")
         if self.ssl_key_file and not self.ssl_cert_file:
             raise ValueError("`ssl_key_file` needs `ssl_cert_file`")
-        own = "rewards requests control decisions rejected audit forwarded journal state layout"
-        for topic in set(self.reward_topics) & {f"{self.app_id}.{role}" for role in own.split()}:
+        for topic in set(self.reward_topics) & self.own_topics:
             raise ValueError(f"`reward_topics` lists {topic}, which is one of the agent's own")
 
     def _check_oauth(self) -> None:
@@ -97,6 +98,11 @@ class KafkaConfig(Struct, frozen=True, forbid_unknown_fields=True):
     def __repr__(self) -> str:
         shown = (name for name in self.__struct_fields__ if name not in _SECRETS)
         return f"KafkaConfig({', '.join(f'{name}={getattr(self, name)!r}' for name in shown)})"
+
+    @property
+    def own_topics(self) -> set[str]:
+        roles = "rewards requests control decisions rejected audit forwarded journal state layout"
+        return {f"{self.app_id}.{role}" for role in roles.split()}
 
     @property
     def servers(self) -> list[str]:
@@ -147,6 +153,69 @@ class LimitsConfig(Struct, frozen=True, forbid_unknown_fields=True):
     metric_series: Annotated[int, Meta(ge=0, le=1_000_000)] = 8_000
 
 
+class RegistryConfig(Struct, frozen=True, forbid_unknown_fields=True):
+    """`[schema_registry]`: where the schemas of Avro and Protobuf sources are."""
+
+    url: str
+    username: str | None = None
+    password: str | None = None
+    ssl_ca_file: str | None = None
+    ssl_cert_file: str | None = None
+    ssl_key_file: str | None = None
+
+    def __post_init__(self) -> None:
+        if not all(re.fullmatch(r"\s*https?://[^@\s]+\s*", each) for each in self.url.split(",")):
+            raise ValueError("`url` must start with http:// or https://, and hold no password")
+        if (self.username is None) != (self.password is None):
+            raise ValueError("`username` and `password` go together")
+
+    def __repr__(self) -> str:
+        return f"RegistryConfig(url={self.url!r})"
+
+
+class SourceConfig(Struct, forbid_unknown_fields=True):
+    """`[sources.NAME]`: how the events of one of the user's topics become rewards."""
+
+    topic: TopicName
+    format: Literal["json", "avro", "protobuf", "text"] = "json"
+    start: Any = "end"
+    """A word or a datetime, which msgspec cannot have in one union."""
+    rejected_payloads: bool = True
+    experiment: str | None = None
+    experiment_from: Cel | None = None
+    where: Cel | None = None
+    arm: Cel | dict[str, Cel] | None = None
+    reward: Cel | bool | float | None = None
+    count: Cel | int | None = None
+    sum: Cel | float | None = None
+    sum_of_squares: Cel | None = None
+    id: Cel | None = None
+    request_id: Cel | None = None
+    step: Cel | None = None
+    time: Cel | None = None
+    probability: Cel | float | None = None
+    eligible: Cel | None = None
+    context: Cel | dict[str, Cel] | None = None
+    discard: Cel | bool | None = None
+
+    def __post_init__(self) -> None:
+        if (self.experiment is None) == (self.experiment_from is None):
+            raise ValueError("give either `experiment` or `experiment_from`")
+        is_tally = self.count is not None
+        if is_tally != (self.sum is not None) or (self.sum_of_squares and not is_tally):
+            raise ValueError("a tally needs both `count` and `sum`")
+        if is_tally == (self.reward is not None) and (is_tally or self.discard is not True):
+            raise ValueError("give either `reward`, or `count` and `sum`")
+        if self.start not in ("end", "beginning"):
+            try:
+                time = datetime.fromisoformat(str(self.start))
+            except ValueError:
+                raise ValueError(
+                    '`start` must be "end", "beginning" or a time such as 2026-01-05T10:00:00Z'
+                ) from None
+            self.start = time.replace(tzinfo=time.tzinfo or UTC)
+
+
 class Config(Struct, frozen=True, forbid_unknown_fields=True):
     """The whole file."""
 
@@ -156,6 +225,8 @@ class Config(Struct, frozen=True, forbid_unknown_fields=True):
     limits: LimitsConfig = LimitsConfig()
     experiments: dict[str, Spec] = {}
     serve: ServeConfig = ServeConfig()
+    sources: dict[str, SourceConfig] = {}
+    schema_registry: RegistryConfig | None = None
 
 
 def load_config(path: Path, environ: Mapping[str, str]) -> Config:
@@ -180,11 +251,12 @@ def parse_config(text: str, environ: Mapping[str, str]) -> Config:
         raise ConfigError(f"not valid TOML: {error}") from None
     _override(tables, environ)
     experiments = _convert(tables.pop("experiments", {}), dict[str, Any], "experiments")
+    sources = _convert(tables.pop("sources", {}), dict[str, Any], "sources")
     config = _convert(tables, Config, "")
     if not experiments:
         raise ConfigError("no experiment is configured; add a table such as [experiments.gateway]")
     specs = {name: _spec(name, table) for name, table in experiments.items()}
-    return msgspec.structs.replace(config, experiments=specs)
+    return _with_sources(msgspec.structs.replace(config, experiments=specs), sources)
 
 
 def kafka_config(settings: Mapping[str, Any], environ: Mapping[str, str]) -> KafkaConfig:
@@ -212,6 +284,43 @@ def _spec(name: str, table: object) -> Spec:
     except ValueError as error:
         raise ConfigError(f"{key}: {error}") from None
     return spec.with_defaults()
+
+
+def _with_sources(config: Config, tables: dict[str, Any]) -> Config:
+    """Their topics join `reward_topics`, as they are read, checked and exported in the same way."""
+    sources: dict[str, SourceConfig] = {}
+    for name, table in tables.items():
+        if not re.fullmatch(r"[\w.-]{1,100}", name):
+            raise ConfigError(f"sources: {name!r} must be up to 100 letters, digits, '.', '_', '-'")
+        sources[name] = _convert(table, SourceConfig, f"sources.{name}")
+        if fault := _source_fault(sources[name], sources, config):
+            raise ConfigError(f"sources.{name}: {fault}")
+    topics = [*config.kafka.reward_topics, *dict.fromkeys(s.topic for s in sources.values())]
+    kafka = msgspec.structs.replace(config.kafka, reward_topics=topics)
+    return msgspec.structs.replace(config, kafka=kafka, sources=sources)
+
+
+def _source_fault(
+    source: SourceConfig, others: Mapping[str, SourceConfig], config: Config
+) -> str | None:
+    if source.topic in config.kafka.own_topics:
+        return f"{source.topic} is one of the agent's own topics"
+    if source.topic in config.kafka.reward_topics:
+        return f"{source.topic} is in kafka.reward_topics too, where it would be read as rewards"
+    if source.format in ("avro", "protobuf") and config.schema_registry is None:
+        return f'format = "{source.format}" needs a [schema_registry] table with its `url`'
+    if source.experiment is not None and not Catalog(config.experiments).spec_for(
+        source.experiment
+    ):
+        return f"no experiment is called {source.experiment!r}"
+    if is_pattern(source.experiment or ""):
+        return "`experiment` is one name; for the names of a pattern, use `experiment_from`"
+    for name, other in others.items():
+        if other.topic == source.topic and (
+            other.format != source.format or other.start != source.start
+        ):
+            return f"it shares its topic with {name}, so it needs the same `format` and `start`"
+    return None
 
 
 def _convert(value: object, kind: type[T], key: str) -> T:

@@ -4,6 +4,7 @@ import contextlib
 import os
 import sys
 import textwrap
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated
 
@@ -25,16 +26,43 @@ def run(config: ConfigFile) -> None:
     run_worker(loaded)
 
 
-def check(config: ConfigFile) -> None:
-    """Validate a configuration, and say what each experiment will do."""
+def check(
+    config: ConfigFile,
+    event: Annotated[
+        Path | None, typer.Option(help="Show what the sources make of the events in this file.")
+    ] = None,
+    topic: Annotated[str | None, typer.Option(help="The events' topic. By default, each.")] = None,
+    key: Annotated[str | None, typer.Option(help="The events' key.")] = None,
+    header: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=TEXT", help="One of the events' headers.")
+    ] = None,
+) -> None:
+    """Validate a configuration, and say what each experiment and each source will do."""
+    from stream_agent.cli.source_view import Samples, describe
+    from stream_agent.sources.feed import build_feeds
+    from stream_agent.sources.registry import open_registry
+
     loaded = load_config(config, os.environ)
+    build_feeds(loaded.sources, None)
+    open_registry(loaded)
+    if event:
+        samples = Samples(loaded, topic)
+        for line in samples.explain(event, key, header or ()):
+            typer.echo(line)
+        raise typer.Exit(1 if samples.rejected else 0)
     kafka = loaded.kafka
     typer.echo(f"{config} is valid.")
     typer.echo(f"Kafka: {', '.join(kafka.servers)}; topics {kafka.app_id}.*")
     for name, spec in loaded.experiments.items():
-        typer.echo(f"\n{name}")
-        for sentence in explain(name, spec):
-            typer.echo(textwrap.fill(sentence, 100, initial_indent="  ", subsequent_indent="    "))
+        _section(name, explain(name, spec))
+    for name, source in loaded.sources.items():
+        _section(f"Source {name}", [describe(source)])
+
+
+def _section(title: str, sentences: Iterable[str]) -> None:
+    typer.echo(f"\n{title}")
+    for sentence in sentences:
+        typer.echo(textwrap.fill(sentence, 100, initial_indent="  ", subsequent_indent="    "))
 
 
 def pipe(

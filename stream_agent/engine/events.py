@@ -198,6 +198,7 @@ class Cause(StrEnum):
     REFUSED = "refused"
     IMPOSSIBLE = "impossible"
     FAULT = "fault"
+    UNMAPPABLE = "unmappable"
 
 
 class Rejected(Exception):

@@ -18,7 +18,7 @@ _RELAY = (("stream-agent.relayed", None),)
 class Output(Effects):
     """All that one batch brings about, at one moment. The worker commits it whole or not at all."""
 
-    __slots__ = ("cue_times", "forwards", "receipts", "rejections")
+    __slots__ = ("cue_times", "forwards", "receipts", "rejections", "sourced")
 
     def __init__(self, now: int) -> None:
         super().__init__(now)
@@ -28,6 +28,8 @@ class Output(Effects):
         """Records whose experiment lives in another partition, by that partition."""
         self.cue_times = array("q")
         """The timestamp of each record that set off a decision."""
+        self.sourced: defaultdict[tuple[str, str, str], int] = defaultdict(int)
+        """The user's own events, by topic, source and outcome."""
 
 
 class Processor:

@@ -1,0 +1,103 @@
+"""What `check` says of sources, and of sample events."""
+
+import codecs
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import msgspec
+
+from stream_agent.clock import wall_clock
+from stream_agent.config import Config, SourceConfig
+from stream_agent.engine.catalog import Catalog
+from stream_agent.engine.events import Cause
+from stream_agent.engine.roster import Roster
+from stream_agent.errors import UserError
+from stream_agent.sources.feed import Feed, build_feeds
+from stream_agent.sources.formats import SchemaNeeded, Schemas
+from stream_agent.sources.registry import open_registry
+from stream_agent.wire.messages import iso_time
+from stream_agent.wire.processor import Output, Processor
+from stream_agent.wire.records import PlainRecord
+
+_ABOUT_THE_MOMENT = (Cause.FUTURE_STEP, Cause.WRONG_ARM)
+"""A sample is tried on an experiment that has just begun, of which these say nothing."""
+
+
+def describe(source: SourceConfig) -> str:
+    events = "every event" if source.where is None else f"each event where {source.where}"
+    target = source.experiment or f"the experiment that {source.experiment_from} names"
+    start = f"its {source.start}" if isinstance(source.start, str) else source.start.isoformat()
+    kept = "with" if source.rejected_payloads else "without"
+    return (
+        f"Reads {source.format} from {source.topic}, at first from {start}. Makes a reward for "
+        f"{target} of {events}. One that cannot be mapped is rejected {kept} its payload."
+    )
+
+
+class Samples:
+    """Says what the events in a file become. `rejected` counts those that would be rejected."""
+
+    def __init__(self, config: Config, topic: str | None) -> None:
+        self.rejected = 0
+        # A sample is on the user's own screen, so a message may quote it.
+        self._sources = {
+            name: msgspec.structs.replace(source, rejected_payloads=True)
+            for name, source in config.sources.items()
+            if topic in (None, source.topic)
+        }
+        if not self._sources:
+            raise UserError(f"no source reads {topic}" if topic else "there are no [sources]")
+        self._config = config
+        self._schemas = Schemas()
+        self._processor = Processor(Roster(Catalog({}), config.limits.experiments))
+        self._processor.roster.configure(
+            Catalog(config.experiments), self._processor.is_home, wall_clock(), Output(wall_clock())
+        )
+
+    def explain(self, path: Path, key: str | None, headers: Sequence[str]) -> Iterator[str]:
+        try:
+            content = path.read_bytes()
+        except OSError as error:
+            raise UserError(f"cannot read {path}: {error.strerror}") from None
+        is_framed = content[:1] in (b"\0", b"\1")
+        feeds = build_feeds(self._sources, self._schemas if is_framed else None)
+        pairs = [(name, text.encode()) for name, _, text in (h.partition("=") for h in headers)]
+        for number, value in enumerate([content] if is_framed else _events(content), 1):
+            for topic, feed in feeds.items():
+                raw_key = None if key is None else key.encode()
+                yield f"Event {number}, on {topic}"
+                record = PlainRecord(topic, 0, number, wall_clock(), raw_key, value, pairs)
+                yield from (f"  {line}" for line in self._outcomes(feed, record))
+
+    def _outcomes(self, feed: Feed, record: PlainRecord) -> Iterator[str]:
+        out = Output(record.timestamp)
+        rewards: list[PlainRecord] = []
+        try:
+            feed.map(record, rewards, out)
+        except SchemaNeeded as needed:
+            registry = open_registry(self._config)
+            assert registry is not None
+            self._schemas.add(needed.schema, registry.look_up(needed.schema))
+            feed.map(record, rewards, out)
+        for reward in rewards:
+            when = "" if reward.timestamp == out.now else f" at {iso_time(reward.timestamp)}"
+            yield f"becomes {msgspec.json.format(reward.value or b'', indent=0).decode()}{when}"
+        self._processor.process("reward", rewards, out)
+        for rejection in out.rejections:
+            if rejection.cause not in _ABOUT_THE_MOMENT:
+                self.rejected += 1
+                yield f"is rejected as {rejection.cause}: {rejection.message}"
+        if not rewards and not out.rejections:
+            yield "is ignored: no `where` takes it"
+
+
+def _events(content: bytes) -> list[bytes]:
+    """One JSON value, however it is laid out, or else one event a line."""
+    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        content = content.decode("utf-16", errors="replace").encode()
+    content = content.removeprefix(codecs.BOM_UTF8)
+    try:
+        msgspec.json.decode(content, type=msgspec.Raw)
+    except (msgspec.DecodeError, RecursionError):
+        return [line for line in content.splitlines() if line.strip()] or [b""]
+    return [content]

@@ -1,0 +1,115 @@
+"""The sources of one topic, between its records and the processor."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+from stream_agent.config import SourceConfig
+from stream_agent.engine.events import Cause, Rejected
+from stream_agent.sources.formats import (
+    EVENT_BYTES,
+    SchemaNeeded,
+    Schemas,
+    envelope,
+    read_json,
+    read_text,
+)
+from stream_agent.sources.source import Source, without_payload
+from stream_agent.wire.encode import Rejection
+from stream_agent.wire.processor import Output, Processor
+from stream_agent.wire.records import PlainRecord, Record
+
+Read: TypeAlias = Callable[[bytes, Record], Any]
+
+_LONGEST_RUN = 512
+
+
+class Feed:
+    """`read` decodes a value, once for all the sources."""
+
+    def __init__(self, sources: Sequence[Source], read: Read) -> None:
+        self.sources = sources
+        self._read = read
+        self._reads_envelope = any(source.reads_envelope for source in sources)
+        # What cannot be read was taken by no `where`, so only a source without one may copy it.
+        self._copies_unread = all(source.config.rejected_payloads for source in sources) and any(
+            source.config.where is None for source in sources
+        )
+
+    def process(
+        self,
+        processor: Processor,
+        records: Sequence[Record],
+        out: Output,
+        has_time: Callable[[], bool],
+    ) -> int:
+        """Take records in order while there is time, and return how many.
+
+        It stops before a record whose schema is not in the cache, and raises SchemaNeeded if that
+        is the first.
+        """
+        taken, run = 0, 1
+        while taken < len(records) and (has_time() or not taken):
+            rewards: list[PlainRecord] = []
+            try:
+                for record in records[taken : taken + run]:
+                    self.map(record, rewards, out)
+                    taken += 1
+                    if not has_time():
+                        break
+            except SchemaNeeded:
+                if not taken:
+                    raise
+                records = records[:taken]
+            # An event's rewards must share a commit, so the processor is never stopped among
+            # them. Runs start short, in case each reward is costly.
+            processor.process("reward", rewards, out)
+            run = min(2 * run, _LONGEST_RUN)
+        return taken
+
+    def map(self, record: Record, rewards: list[PlainRecord], out: Output) -> None:
+        """Add the record's rewards to `rewards`, and its rejections and counts to `out`."""
+        if (value := record.value) is None:
+            out.sourced[record.topic, "", "ignored"] += 1
+            return
+        try:
+            if len(value) > EVENT_BYTES:
+                raise Rejected(Cause.TOO_LARGE, f"the event is larger than {EVENT_BYTES} bytes")
+            event = {"value": self._read(value, record)}
+        except Rejected as error:
+            kept = record if self._copies_unread else without_payload(record)
+            out.rejections.append(Rejection(kept, "reward", error.cause, str(error)))
+            out.sourced[record.topic, "", "unreadable"] += 1
+            return
+        if self._reads_envelope:
+            event |= envelope(record)
+        ignored = True
+        for source in self.sources:
+            result = source.map(event, record)
+            if isinstance(result, PlainRecord):
+                rewards.append(result)
+                out.sourced[record.topic, source.name, "mapped"] += 1
+            elif result is None:
+                continue
+            else:
+                out.rejections.append(result)
+                out.sourced[record.topic, source.name, "unmappable"] += 1
+            ignored = False
+        if ignored:
+            out.sourced[record.topic, "", "ignored"] += 1
+
+
+def build_feeds(configs: Mapping[str, SourceConfig], schemas: Schemas | None) -> dict[str, Feed]:
+    """By topic. Without `schemas`, Avro and Protobuf events are taken as written out in JSON.
+
+    Raises ConfigError for an expression that is at fault.
+    """
+    by_topic = defaultdict(list)
+    for name, config in configs.items():
+        by_topic[config.topic].append(Source(name, config))
+    reads: dict[str, Read] = {"json": read_json, "text": read_text}
+    framed = read_json if schemas is None else schemas.read
+    return {
+        topic: Feed(sources, reads.get(sources[0].config.format, framed))
+        for topic, sources in by_topic.items()
+    }
