@@ -70,6 +70,9 @@ def pipe(
     summary: Annotated[
         Path | None, typer.Option(help="Write each experiment's summary here at the end of input.")
     ] = None,
+    topic: Annotated[
+        str | None, typer.Option(help="Take every line as an event for this topic's sources.")
+    ] = None,
 ) -> None:
     """Run without a broker: JSON Lines in, decisions on stdout, rejections on stderr."""
     from stream_agent.offline.pipe import Pipe
@@ -81,7 +84,7 @@ def pipe(
             target = files.enter_context(summary.open("wb")) if summary else None
         except OSError as error:
             raise UserError(f"cannot write {summary}: {error.strerror}") from None
-        processor = Pipe(loaded, sys.stdout.buffer, sys.stderr.buffer)
+        processor = Pipe(loaded, sys.stdout.buffer, sys.stderr.buffer, topic)
         try:
             processor.run(os.fdopen(sys.stdin.fileno(), "rb", buffering=0, closefd=False))
         finally:

@@ -12,7 +12,7 @@ from stream_agent.engine.catalog import Catalog
 from stream_agent.engine.events import Cause
 from stream_agent.engine.roster import Roster
 from stream_agent.errors import UserError
-from stream_agent.sources.feed import Feed, build_feeds
+from stream_agent.sources.feed import Feed, build_feeds, sources_of
 from stream_agent.sources.formats import SchemaNeeded, Schemas
 from stream_agent.sources.registry import open_registry
 from stream_agent.wire.messages import iso_time
@@ -42,16 +42,15 @@ class Samples:
         # A sample is on the user's own screen, so a message may quote it.
         self._sources = {
             name: msgspec.structs.replace(source, rejected_payloads=True)
-            for name, source in config.sources.items()
-            if topic in (None, source.topic)
+            for name, source in sources_of(config.sources, topic).items()
         }
         if not self._sources:
-            raise UserError(f"no source reads {topic}" if topic else "there are no [sources]")
+            raise UserError("--event is for sources, and the configuration has none")
         self._config = config
         self._schemas = Schemas()
         self._processor = Processor(Roster(Catalog({}), config.limits.experiments))
         self._processor.roster.configure(
-            Catalog(config.experiments), self._processor.is_home, wall_clock(), Output(wall_clock())
+            Catalog(config.experiments), self._processor.is_home, Output(wall_clock())
         )
 
     def explain(self, path: Path, key: str | None, headers: Sequence[str]) -> Iterator[str]:
@@ -71,14 +70,13 @@ class Samples:
 
     def _outcomes(self, feed: Feed, record: PlainRecord) -> Iterator[str]:
         out = Output(record.timestamp)
-        rewards: list[PlainRecord] = []
         try:
-            feed.map(record, rewards, out)
+            rewards = feed.map(record, out)
         except SchemaNeeded as needed:
             registry = open_registry(self._config)
             assert registry is not None
             self._schemas.add(needed.schema, registry.look_up(needed.schema))
-            feed.map(record, rewards, out)
+            rewards = feed.map(record, out)
         for reward in rewards:
             when = "" if reward.timestamp == out.now else f" at {iso_time(reward.timestamp)}"
             yield f"becomes {msgspec.json.format(reward.value or b'', indent=0).decode()}{when}"

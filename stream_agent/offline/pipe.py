@@ -12,7 +12,8 @@ from stream_agent.engine import limits
 from stream_agent.engine.catalog import Catalog
 from stream_agent.engine.events import UNPLAYED_ADVICE, Effects, Outcome
 from stream_agent.engine.roster import Roster
-from stream_agent.wire.decode import kind_of
+from stream_agent.sources.feed import build_feeds, sources_of
+from stream_agent.wire.decode import is_message, kind_of
 from stream_agent.wire.encode import decision_value, rejection_line, warning_line
 from stream_agent.wire.processor import Output, Processor
 from stream_agent.wire.records import PlainRecord
@@ -22,9 +23,17 @@ _READ_BYTES = 64 * 1024
 
 
 class Pipe:
-    """Decisions go to `stdout` and rejections to `stderr`, one JSON line each."""
+    """Decisions go to `stdout` and rejections to `stderr`, one JSON line each.
 
-    def __init__(self, config: Config, stdout: BinaryIO, stderr: BinaryIO) -> None:
+    With `topic`, every line is an event for that topic's sources.
+    """
+
+    def __init__(
+        self, config: Config, stdout: BinaryIO, stderr: BinaryIO, topic: str | None = None
+    ) -> None:
+        self._feeds = build_feeds(sources_of(config.sources, topic), None)
+        self._only_events = topic is not None
+        self._outcomes: set[str] = set()
         self._roster = Roster(Catalog({}), config.limits.experiments)
         self._roster.limit(config.limits.experiments, config.limits.megabytes)
         self._processor = Processor(self._roster)
@@ -51,6 +60,8 @@ class Pipe:
             self._process(lines)
         for experiment in self._roster.active.values():
             experiment.settle_answered(Effects())
+        if self._outcomes == {"ignored"}:
+            self._stderr.write(warning_line("ignored", "No `where` took any event.") + b"\n")
 
     def summaries(self) -> dict[str, dict[str, Any]]:
         return {name: summarize(experiment) for name, experiment in self._roster.active.items()}
@@ -68,7 +79,12 @@ class Pipe:
             self._line += 1
             if value := line.removeprefix(codecs.BOM_UTF8).strip():
                 record = PlainRecord("stdin", 0, self._line, out.now, None, value)
-                self._processor.process(kind_of(record), (record,), out)
+                if self._only_events or (self._feeds and not is_message(record)):
+                    for feed in self._feeds.values():
+                        feed.process(self._processor, (record,), out)
+                else:
+                    self._processor.process(kind_of(record), (record,), out)
+        self._outcomes.update(outcome for _, _, outcome in out.sourced)
         self._processor.finish(out.now, out)
         for experiment in filter(None, map(self._roster.find, out.changed)):
             # Nothing is stored here, but what an experiment keeps for the store must not pile up.

@@ -1,11 +1,12 @@
 """The sources of one topic, between its records and the processor."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from stream_agent.config import SourceConfig
-from stream_agent.engine.events import Cause, Rejected
+from stream_agent.engine.events import Cause, HasTime, Rejected, always
+from stream_agent.errors import UserError
 from stream_agent.sources.formats import (
     EVENT_BYTES,
     SchemaNeeded,
@@ -20,8 +21,6 @@ from stream_agent.wire.processor import Output, Processor
 from stream_agent.wire.records import PlainRecord, Record
 
 Read: TypeAlias = Callable[[bytes, Record], Any]
-
-_LONGEST_RUN = 512
 
 
 class Feed:
@@ -39,39 +38,39 @@ class Feed:
     def process(
         self,
         processor: Processor,
-        records: Sequence[Record],
+        records: Iterable[Record],
         out: Output,
-        has_time: Callable[[], bool],
+        has_time: HasTime = always,
     ) -> int:
         """Take records in order while there is time, and return how many.
 
         It stops before a record whose schema is not in the cache, and raises SchemaNeeded if that
         is the first.
         """
-        taken, run = 0, 1
-        while taken < len(records) and (has_time() or not taken):
-            rewards: list[PlainRecord] = []
-            try:
-                for record in records[taken : taken + run]:
-                    self.map(record, rewards, out)
-                    taken += 1
-                    if not has_time():
-                        break
-            except SchemaNeeded:
-                if not taken:
-                    raise
-                records = records[:taken]
-            # An event's rewards must share a commit, so the processor is never stopped among
-            # them. Runs start short, in case each reward is costly.
-            processor.process("reward", rewards, out)
-            run = min(2 * run, _LONGEST_RUN)
+        taken = 0
+
+        def rewards() -> Iterator[Record]:
+            nonlocal taken
+            for record in records:
+                try:
+                    yield from self.map(record, out)
+                except SchemaNeeded:
+                    if not taken:
+                        raise
+                    return
+                taken += 1
+                if not has_time():
+                    return
+
+        # An event's rewards must share a commit, so only here is the time looked at.
+        processor.process("reward", rewards(), out)
         return taken
 
-    def map(self, record: Record, rewards: list[PlainRecord], out: Output) -> None:
-        """Add the record's rewards to `rewards`, and its rejections and counts to `out`."""
+    def map(self, record: Record, out: Output) -> list[PlainRecord]:
+        """The record's rewards. Its rejections and its counts go to `out`."""
         if (value := record.value) is None:
             out.sourced[record.topic, "", "ignored"] += 1
-            return
+            return []
         try:
             if len(value) > EVENT_BYTES:
                 raise Rejected(Cause.TOO_LARGE, f"the event is larger than {EVENT_BYTES} bytes")
@@ -80,10 +79,10 @@ class Feed:
             kept = record if self._copies_unread else without_payload(record)
             out.rejections.append(Rejection(kept, "reward", error.cause, str(error)))
             out.sourced[record.topic, "", "unreadable"] += 1
-            return
+            return []
         if self._reads_envelope:
             event |= envelope(record)
-        ignored = True
+        rewards, ignored = [], True
         for source in self.sources:
             result = source.map(event, record)
             if isinstance(result, PlainRecord):
@@ -97,6 +96,15 @@ class Feed:
             ignored = False
         if ignored:
             out.sourced[record.topic, "", "ignored"] += 1
+        return rewards
+
+
+def sources_of(configs: Mapping[str, SourceConfig], topic: str | None) -> dict[str, SourceConfig]:
+    """Those of one topic, or all. Raises UserError for a topic that none reads."""
+    found = {name: each for name, each in configs.items() if topic in (None, each.topic)}
+    if topic is not None and not found:
+        raise UserError(f"no source reads the topic {topic!r}")
+    return found
 
 
 def build_feeds(configs: Mapping[str, SourceConfig], schemas: Schemas | None) -> dict[str, Feed]:

@@ -17,6 +17,7 @@ M = TypeVar("M")
 
 
 class _Fields(msgspec.Struct):
+    experiment: msgspec.Raw = msgspec.Raw()
     reward: msgspec.Raw = msgspec.Raw()
     command: msgspec.Raw = msgspec.Raw()
     request_id: msgspec.Raw = msgspec.Raw()
@@ -95,6 +96,15 @@ DECODERS: dict[Kind, Callable[[Record], Input]] = {
     "request": decode_request,
     "command": decode_command,
 }
+
+
+def is_message(record: Record) -> bool:
+    """Whether it is meant as one of the agent's messages, rather than as a user's own event."""
+    try:
+        f = _parse(_fields, record)
+    except Rejected:
+        return False
+    return bool(f.experiment and (f.reward or f.sum or f.discard or f.command or f.request_id))
 
 
 def kind_of(record: Record) -> Kind:

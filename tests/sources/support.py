@@ -53,7 +53,7 @@ class Mapper:
     def __call__(self, value, **parts):
         self.out, self.records = Output(NOW), []
         try:
-            self.feed.map(record(value, **parts), self.records, self.out)
+            self.records = self.feed.map(record(value, **parts), self.out)
         except SchemaNeeded as needed:
             self.schemas.add(needed.schema, self.registry.look_up(needed.schema))
             return self(value, **parts)

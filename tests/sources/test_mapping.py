@@ -150,9 +150,8 @@ def test_wherever_time_runs_out_each_event_gives_all_its_rewards_or_none():
         taken = feed.process(processor, records, out, lambda calls=calls: next(calls) < 0)
         forwarded = out.forwards[1, "reward"]
         assert [each.offset for each in forwarded] == sorted([*range(taken)] * 2)
-        assert 1 <= taken <= patience + 1
+        assert taken == min(12, patience + 1)
         assert b"card" not in b"".join(each.value for each in forwarded)
-    assert taken == 12
 
 
 @pytest.mark.parametrize(
