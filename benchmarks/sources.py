@@ -42,7 +42,7 @@ PLAIN = "value.data.status == 'authorised'"
 RUNS = {
     "native rewards": (None, None),
     "JSON, plain expressions": ("json", PLAIN),
-    "JSON, one other expression": ("json", f"{PLAIN} && value.data.amount > 0.0"),
+    "JSON, one other expression": ("json", f"{PLAIN} && value.data.id.startsWith('pay')"),
     "Avro, plain expressions": ("avro", PLAIN),
 }
 

@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from stream_agent.sources.cel import Program
-from stream_agent.sources.event import Missing, Unfit
+from stream_agent.sources.event import Unfit
 from stream_agent.sources.plain import compile_plain
 
 PLAIN = [
@@ -17,6 +17,10 @@ PLAIN = [
     "value.a != false",
     "value.a.b in ['1', 0, -2.5]",
     "value.a in [true, 'a, b']",
+    "value.a<=0",
+    "value.a.b > -2.5",
+    "value.a < 1 && value.b == true",
+    "value.b != '1' && value.a.b >= 1.0 && value.c == 0",
     "'value.a'",
     "-2.5",
 ]
@@ -33,8 +37,8 @@ PAIRS = [(compile_plain(text), Program(text)) for text in PLAIN]
 def outcome(expression, value):
     try:
         result = expression({"value": value})
-    except Missing:
-        return Missing
+    except Unfit as error:
+        return type(error)
     return type(result), result
 
 
@@ -45,7 +49,17 @@ def test_the_fast_path_gives_what_the_library_gives(value):
         assert outcome(plain, value) == outcome(program, value), text
 
 
-@pytest.mark.parametrize("text", ["values.a", "value.in", "value.a()", "value.a == 1 + 1", "'\\n'"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "values.a",
+        "value.in",
+        "value.a()",
+        "value.a == 1 + 1",
+        "value.a == 1 && value.b == 2 || value.c == 3",
+        "'\\n'",
+    ],
+)
 def test_the_fast_path_leaves_the_rest_to_the_library(text):
     assert compile_plain(text) is None
 
