@@ -83,6 +83,14 @@ groups:
           summary: "Steps wait for unread input, so nothing is learned from them."
           runbook: docs/runbook.md#streamagentsettlingdelayed
 
+      - alert: StreamAgentSchemaRegistryDown
+        expr: max by (namespace, job) (stream_agent_schemas_awaited) > 0
+        for: 3m
+        labels: { severity: warning }
+        annotations:
+          summary: "A source waits for a schema that the registry does not give."
+          runbook: docs/runbook.md#streamagentschemaregistrydown
+
       # Not increase(): the loss is often found before a new worker's first scrape.
       - alert: StreamAgentInputLost
         expr: |

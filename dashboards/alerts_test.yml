@@ -380,3 +380,19 @@ tests:
               summary: "The policy of e raised an error, and steers nothing."
               runbook: docs/runbook.md#streamagentexperimentsetaside
       - { alertname: StreamAgentExperimentSetAside, eval_time: 8m }
+
+  - name: a look-up takes a moment, and a later one is not answered
+    interval: 1m
+    input_series:
+      - series: stream_agent_schemas_awaited{job="stream-agent", instance="a"}
+        values: 1 0 1x4 0
+    alert_rule_test:
+      - { alertname: StreamAgentSchemaRegistryDown, eval_time: 4m }
+      - alertname: StreamAgentSchemaRegistryDown
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: { severity: warning, job: stream-agent }
+            exp_annotations:
+              summary: "A source waits for a schema that the registry does not give."
+              runbook: docs/runbook.md#streamagentschemaregistrydown
+      - { alertname: StreamAgentSchemaRegistryDown, eval_time: 7m }

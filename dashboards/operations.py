@@ -110,7 +110,13 @@ def _traffic() -> list[Panel]:
             "Learned had rewards, missing counted as reward.missing, and empty taught nothing.",
             "cps",
             {"{{outcome}}": _rate("steps_settled_total", "outcome")},
-        ).span(12),
+        ),
+        stack(
+            "Events of sources",
+            "Mapped ones became rewards, and no `where` took the ignored. The rest were rejected.",
+            "cps",
+            {"{{topic}} {{outcome}}": _rate("source_events_total", "topic, outcome")},
+        ).no_value("No sources"),
         graph(
             "Side effects",
             "Forwarded records came in on another partition than their experiment's, and cost a "
@@ -122,7 +128,7 @@ def _traffic() -> list[Panel]:
                 "steps evicted": _rate("steps_evicted_total"),
                 "requests repeated": _rate("requests_repeated_total"),
             },
-        ).span(12),
+        ),
     ]
 
 

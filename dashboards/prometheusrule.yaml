@@ -78,6 +78,14 @@ spec:
       annotations:
         summary: Steps wait for unread input, so nothing is learned from them.
         runbook: docs/runbook.md#streamagentsettlingdelayed
+    - alert: StreamAgentSchemaRegistryDown
+      expr: max by (namespace, job) (stream_agent_schemas_awaited) > 0
+      for: 3m
+      labels:
+        severity: warning
+      annotations:
+        summary: A source waits for a schema that the registry does not give.
+        runbook: docs/runbook.md#streamagentschemaregistrydown
     - alert: StreamAgentInputLost
       expr: stream_agent_input_lost_total > 0 unless stream_agent_input_lost_total == stream_agent_input_lost_total
         offset 1h

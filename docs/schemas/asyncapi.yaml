@@ -135,6 +135,7 @@ channels:
               - refused
               - impossible
               - fault
+              - unmappable
             stream-agent.exception.message:
               type: string
               description: The same in plain words.

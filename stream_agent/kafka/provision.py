@@ -27,7 +27,7 @@ async def provision(cluster: Cluster) -> int:
     for topic in config.reward_topics:
         if topic not in existing:
             raise ConfigError(
-                f"kafka.reward_topics: {topic} does not exist, or may not be described"
+                f"kafka.reward_topics or a source: {topic} does not exist, or may not be described"
             )
     await _ensure(cluster, {topics.layout: 1, topics.audit: 1})
     homes = await cluster.home_partitions() or await _fix_layout(cluster)

@@ -54,12 +54,12 @@ async def fix_starts(
 
 async def _offsets(cluster: Cluster, topic: str, start: str | datetime) -> dict[int, int]:
     partitions = await cluster.require(topic)
-    offsets = await cluster.ends(partitions)
-    if isinstance(start, datetime):
-        if start > datetime.now(UTC):
-            raise ConfigError(f"the `start` of the sources of {topic} lies in the future")
-        offsets |= await cluster.offsets_at(partitions, max(0, round(start.timestamp() * 1000)))
-    return {partition.partition: offset for partition, offset in offsets.items()}
+    if not isinstance(start, datetime):
+        return {each.partition: end for each, end in (await cluster.ends(partitions)).items()}
+    if start > datetime.now(UTC):
+        raise ConfigError(f"the `start` of the sources of {topic} lies in the future")
+    time = max(0, round(start.timestamp() * 1000))
+    return {each.partition: await cluster.offset_at(each, time) for each in partitions}
 
 
 async def _stored(cluster: Cluster, layout: TopicPartition) -> dict[str, dict[int, int]]:

@@ -18,7 +18,7 @@ from stream_agent.sources.formats import (
 from stream_agent.sources.source import Source, without_payload
 from stream_agent.wire.encode import Rejection
 from stream_agent.wire.processor import Output, Processor
-from stream_agent.wire.records import PlainRecord, Record
+from stream_agent.wire.records import CutRecord, PlainRecord, Record
 
 Read: TypeAlias = Callable[[bytes, Record], Any]
 
@@ -72,7 +72,7 @@ class Feed:
             out.sourced[record.topic, "", "ignored"] += 1
             return []
         try:
-            if len(value) > EVENT_BYTES:
+            if type(record) is CutRecord or len(value) > EVENT_BYTES:
                 raise Rejected(Cause.TOO_LARGE, f"the event is larger than {EVENT_BYTES} bytes")
             event = {"value": self._read(value, record)}
         except Rejected as error:

@@ -10,7 +10,7 @@ import msgspec
 from stream_agent.engine.events import Cause, Rejected
 from stream_agent.wire.records import Record
 
-EVENT_BYTES = 4 * 2**20
+EVENT_BYTES = 2**20
 _SCHEMAS = 10_000
 _ID_HEADER = "__value_schema_id"
 _FRAME_BYTES = {0: 5, 1: 17}

@@ -10,6 +10,7 @@ from stream_agent.worker.announcements import Announcements
 from stream_agent.worker.consumer import GroupConsumer
 from stream_agent.worker.metrics.pipeline import Metrics
 from stream_agent.worker.notices import Notices
+from stream_agent.worker.sources import Sources
 from stream_agent.worker.watermark import Watermark
 
 
@@ -25,3 +26,4 @@ class Context:
     watermark: Watermark
     metrics: Metrics
     notices: Notices
+    sources: Sources

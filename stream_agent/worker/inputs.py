@@ -2,7 +2,7 @@
 
 import logging
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from aiokafka import TopicPartition
 
@@ -20,12 +20,14 @@ log = logging.getLogger(__name__)
 class Input:
     """`position` is how far it has been applied. Making one starts the fetching."""
 
-    def __init__(self, source: TopicPartition, position: Position, context: Context) -> None:
+    def __init__(
+        self, source: TopicPartition, position: Position, context: Context, wake: Callable[[], None]
+    ) -> None:
         self.source = source
         self.position = position
         self.is_waiting = False
         """Its next record cannot be taken yet. Whoever it waits for wakes the partition."""
-        self._context = context
+        self._context, self._wake = context, wake
         self._is_forwarded = source.topic == context.cluster.topics.forwarded
         self._batches: deque[Batch] = deque()
         self._queued_to = position.offset
@@ -92,8 +94,12 @@ class Input:
         self._finish_batch()
 
     def _take_records(self, processor: Processor, out: Output, has_time: HasTime) -> None:
-        kind = self._context.cluster.topics.kinds[self.source.topic]
-        taken = processor.process(kind, self._records, out, has_time)
+        topic, sources = self.source.topic, self._context.sources
+        if topic in sources.feeds:
+            taken = sources.process(processor, self._records, out, has_time, self._wake)
+        else:
+            kind = self._context.cluster.topics.kinds[topic]
+            taken = processor.process(kind, self._records, out, has_time)
         self.is_waiting = not taken
         self._pass(taken)
 

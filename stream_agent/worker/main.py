@@ -16,6 +16,7 @@ from stream_agent.errors import UserError
 from stream_agent.kafka.cluster import Cluster
 from stream_agent.kafka.connection import KAFKA_FAULTS, drop_echoes, raise_if_denied
 from stream_agent.kafka.provision import provision
+from stream_agent.kafka.starts import fix_starts
 from stream_agent.kafka.tasks import end_tasks
 from stream_agent.kafka.topics import home_finder
 from stream_agent.worker.announcements import Announcements, announce
@@ -30,6 +31,7 @@ from stream_agent.worker.metrics.partitions import register_gauges
 from stream_agent.worker.metrics.pipeline import Metrics
 from stream_agent.worker.notices import Notices
 from stream_agent.worker.settling import keep_settling
+from stream_agent.worker.sources import Sources
 from stream_agent.worker.watchdog import ending_hung_policies
 from stream_agent.worker.watermark import Watermark
 from stream_agent.worker.web import Views
@@ -60,7 +62,9 @@ class _Worker:
     def __init__(self, config: Config) -> None:
         self._config = config
         self._clock = SteadyClock()
+        self._sources = Sources(config)
         self._metrics = Metrics()
+        self._metrics.expect_sources(config.sources)
         self._views = Views(self._metrics.registry)
         self._stopping = asyncio.Event()
         self._fault: BaseException | None = None
@@ -113,6 +117,7 @@ class _Worker:
                 async with AsyncExitStack() as attempt:
                     cluster = await attempt.enter_async_context(Cluster(config.kafka))
                     partitions = await provision(cluster)
+                    self._sources.starts = await fix_starts(cluster, config.sources.values())
                     assignor = HomeAssignor(partitions, await announce(cluster, config.experiments))
                     consumer = GroupConsumer(cluster, assignor)
                     attempt.push_async_callback(_leave, consumer)
@@ -135,6 +140,7 @@ class _Worker:
             watermark=Watermark(cluster, self._clock),
             metrics=self._metrics,
             notices=Notices(),
+            sources=self._sources,
         )
 
 

@@ -114,7 +114,9 @@ class Partition:
         experiments = len(ledger.roster.active)
         log.info("Partition %d is ready: %d experiments, %.2f s", self.number, experiments, seconds)
         if not self._closing:
-            self._inputs = {s: Input(s, ledger.positions[s], self._context) for s in self.sources}
+            self._inputs = {
+                s: Input(s, ledger.positions[s], self._context, self.wake) for s in self.sources
+            }
 
     async def _wait_for_work(self, ledger: Ledger) -> bool:
         """Sleep until input comes or something is due. False once the partition is closing."""

@@ -21,7 +21,7 @@ async def place_inputs(ledger: Ledger, sources: list[TopicPartition], context: C
             raise errors.UnknownTopicOrPartitionError(source)
     unread = [source for source in sources if source not in ledger.positions]
     for source, offset in (await cluster.starts(unread)).items():
-        ledger.move(source, Position(offset))
+        ledger.move(source, Position(context.sources.starts.get(source, offset)))
     for source in sources:
         position, topic = ledger.positions[source], topics[source.topic]
         if topic.replaces(position.topic_id):

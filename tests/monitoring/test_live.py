@@ -10,6 +10,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from stream_agent.worker.metrics.experiments import FAMILIES
+from tests.sources.support import create_topic, source
 from tests.support import monitoring
 from tests.support.deployment import Deployment, wait_until
 from tests.support.monitoring import ROOT, alerts, dashboard, interpolate, panels
@@ -99,7 +100,8 @@ class Stack:
 def stack(kafka, tmp_path_factory):
     directory = tmp_path_factory.mktemp("monitoring")
     with Deployment(kafka.bootstrap_servers, directory) as app:
-        app.configure(EXPERIMENTS, session_timeout_seconds=10)
+        events = source(topic=create_topic(app, "events", 1), experiment="router")
+        app.configure(EXPERIMENTS + events, session_timeout_seconds=10)
         workers = app.spawn(), app.spawn()
         with monitoring.prometheus(directory, [worker.port for worker in workers]) as prometheus:
             for worker in workers:

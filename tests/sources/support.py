@@ -2,6 +2,8 @@
 
 import json
 
+from confluent_kafka.admin import NewTopic
+
 from stream_agent.config import parse_config
 from stream_agent.sources.feed import build_feeds
 from stream_agent.sources.formats import SchemaNeeded, Schemas
@@ -69,3 +71,9 @@ class Mapper:
         assert self(value, **parts) == []
         (rejection,) = self.out.rejections
         return rejection
+
+
+def create_topic(app, role, partitions):
+    admin = app.admin()
+    admin.create_topics([NewTopic(app.topic(role), partitions, 1)])[app.topic(role)].result()
+    return app.topic(role)

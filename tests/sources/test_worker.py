@@ -5,21 +5,15 @@ import signal
 import time
 from datetime import UTC, datetime
 
-from confluent_kafka.admin import NewPartitions, NewTopic
+from confluent_kafka.admin import NewPartitions
 from confluent_kafka.schema_registry.avro import AvroSerializer
 from confluent_kafka.serialization import SerializationContext
 
-from tests.sources.support import payment, source
+from tests.sources.support import create_topic, payment, source
 from tests.support.deployment import wait_until
 from tests.support.registry import Registry
 
 SPLIT = '[experiments."*"]\narms = ["adyen", "stripe"]\npolicy = "split"\n'
-
-
-def create(app, role, partitions):
-    admin = app.admin()
-    admin.create_topics([NewTopic(app.topic(role), partitions, 1)])[app.topic(role)].result()
-    return app.topic(role)
 
 
 def rewards(worker):
@@ -40,7 +34,7 @@ def test_each_source_starts_where_it_is_told_and_counts_once_through_a_crash(app
     starts = {"end": None, "beginning": "beginning", "time": datetime.fromtimestamp(since, UTC)}
     tables = [SPLIT]
     for name, start in starts.items():
-        topic, start = create(app, name, 3), start and str(start)
+        topic, start = create_topic(app, name, 3), start and str(start)
         # With no id, only the commit can keep an event from counting twice.
         keys = {"experiment": name, "start": start, "id": None, "rejected_payloads": False}
         tables.append(source(name, topic=topic, **keys))
@@ -84,7 +78,7 @@ def test_a_registry_that_is_down_delays_one_input_and_loses_nothing(app):
         return [value] * count
 
     with Registry() as registry:
-        topic = create(app, "events", 1)
+        topic = create_topic(app, "events", 1)
         keys = {"format": "avro", "where": None, "id": None, "arm": "value.psp", "reward": 1}
         tables = f'{SPLIT}[schema_registry]\nurl = "{registry.url}"\n{source(topic=topic, **keys)}'
         app.configure(tables, partitions=1)

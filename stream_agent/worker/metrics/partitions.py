@@ -31,6 +31,7 @@ class PartitionGauges(Collector):
             "How long the oldest step that is due to settle has waited for input to be read.",
             settle_delay(assignment) or 0,
         )
+        yield gauge("schemas_awaited", "Schemas that input waits for.", context.sources.awaited())
         yield CounterMetricFamily(
             f"{PREFIX}_clock_jumps", "Jumps of the clock, ahead or back.", context.clock.jumps
         )

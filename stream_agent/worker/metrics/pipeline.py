@@ -1,6 +1,6 @@
 """The pipeline's counters and histograms. Each moves only after the commit that it counts."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from importlib.metadata import version
 from typing import get_args
 
@@ -10,6 +10,7 @@ from prometheus_client.core import HistogramMetricFamily
 from prometheus_client.metrics_core import Metric
 from prometheus_client.registry import Collector
 
+from stream_agent.config import SourceConfig
 from stream_agent.engine.events import Action, Cause, Outcome
 from stream_agent.policies.base import Reason
 from stream_agent.wire.processor import Output
@@ -90,6 +91,9 @@ class Metrics:
         }
         self._repeats = self._counter("requests_repeated", "Requests answered a second time.")
         self._forwarded = self._counter("forwarded", "Records sent on to their home partition.")
+        self._source_events = self._counter(
+            "source_events", "Events that sources read, by outcome.", "topic", "source", "outcome"
+        )
         self._commit_seconds = self._histogram("commit_duration", "Time to commit a transaction.")
         self.recovery_seconds = self._histogram("recovery_duration", "Time to recover a partition.")
         self.rebalances = self._counter("rebalances", "Assignments received from the group.")
@@ -102,6 +106,14 @@ class Metrics:
         self.input_lost = self._counter(
             "input_lost", "Input offsets deleted before they were read."
         )
+
+    def expect_sources(self, sources: Mapping[str, SourceConfig]) -> None:
+        """Start their series at 0, or `rate` would miss each one's first events."""
+        for name, source in sources.items():
+            for outcome in "mapped", "unmappable":
+                self._source_events.labels(source.topic, name, outcome)
+            for outcome in "ignored", "unreadable":
+                self._source_events.labels(source.topic, "", outcome)
 
     def count_commit(self, out: Output, seconds: float, now: int) -> None:
         self._commit_seconds.observe(seconds)
@@ -116,6 +128,8 @@ class Metrics:
                 self._rejected_rewards.inc()
         for receipt in out.receipts:
             self._commands[receipt.command.action, receipt.refusal is not None].inc()
+        for labels, count in out.sourced.items():
+            self._source_events.labels(*labels).inc(count)
         if out.repeats:
             self._repeats.inc(len(out.repeats))
         if out.forwards:
