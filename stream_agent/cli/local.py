@@ -36,7 +36,7 @@ def broker(
 
 
 def demo(
-    seconds: Annotated[float, typer.Option(min=1, help="The longest that traffic plays.")] = 45,
+    seconds: Annotated[float, typer.Option(min=1, help="How long traffic plays.")] = 45,
     traffic_only: Annotated[
         Path | None,
         typer.Option(
@@ -44,21 +44,20 @@ def demo(
         ),
     ] = None,
 ) -> None:
-    """Watch a real worker learn from real data, on a local Apache Kafka. It ends by itself."""
+    """Watch a real worker steer through an outage and real data, on a local Apache Kafka."""
     from rich.live import Live
 
     from stream_agent.cli.demo_view import render
     from stream_agent.config import load_config
     from stream_agent.local.demo import perform, play_forever, stage
-    from stream_agent.local.traffic import Airports, demo_worlds
+    from stream_agent.local.traffic import Worlds
 
     _interrupt_on_signals()
     with suppress(KeyboardInterrupt):
         if traffic_only:
             asyncio.run(play_forever(load_config(traffic_only, os.environ)))
             return
-        worlds = demo_worlds()
-        truths = {name: world.truth for name, world in worlds.items()}
+        worlds = Worlds(seconds)
         if sys.stderr.isatty():
             typer.echo("Starting Kafka and a worker...", err=True)
         with stage() as running:
@@ -68,9 +67,8 @@ def demo(
                     perform(
                         running,
                         worlds,
-                        steps=Airports().hours,
                         seconds=seconds,
-                        show=lambda summaries: live.update(render(summaries, truths), refresh=True),
+                        show=lambda summaries: live.update(render(summaries, worlds), refresh=True),
                     )
                 )
         typer.echo("\nDone. Kafka and the worker have stopped.")

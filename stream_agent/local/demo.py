@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import math
 import os
 import subprocess
 import sys
@@ -17,14 +16,17 @@ import aiohttp
 import msgspec
 
 from stream_agent.client import AsyncClient
-from stream_agent.config import ENV_PREFIX, Config, HttpConfig, KafkaConfig
+from stream_agent.config import ENV_PREFIX, Config, HttpConfig, KafkaConfig, parse_config
 from stream_agent.errors import ConfigError, UserError
 from stream_agent.local.broker import Broker
 from stream_agent.local.processes import LOOPBACK, free_port, is_listening, tethered
-from stream_agent.local.traffic import World, demo_worlds, play
+from stream_agent.local.traffic import NAMES, Worlds
 
 Summaries = dict[str, dict[str, Any]]
 
+_CONFIG = files(__package__).joinpath("demo.toml")
+_ROUND_SECONDS = 1200
+"""Where traffic plays for ever, an outage comes this often, and lasts until its alert fires."""
 _START_SECONDS = 120
 _REFRESH_SECONDS = 0.25
 
@@ -52,7 +54,7 @@ def stage() -> Iterator[Stage]:
         broker = stack.enter_context(Broker(directory / "kafka"))
         port = free_port() if is_listening(HttpConfig().port) else HttpConfig().port
         config, log = directory / "demo.toml", directory / "worker.log"
-        config.write_bytes(files(__package__).joinpath("demo.toml").read_bytes())
+        config.write_bytes(_CONFIG.read_bytes())
         # The user's own settings could point the worker at a real cluster.
         environ = {k: v for k, v in os.environ.items() if not k.startswith(ENV_PREFIX)} | {
             f"{ENV_PREFIX}KAFKA__BOOTSTRAP_SERVERS": broker.bootstrap_servers,
@@ -65,13 +67,10 @@ def stage() -> Iterator[Stage]:
 
 
 async def perform(
-    on: Stage,
-    worlds: dict[str, World],
-    steps: int,
-    seconds: float,
-    show: Callable[[Summaries], None],
+    on: Stage, worlds: Worlds, seconds: float, show: Callable[[Summaries], None]
 ) -> None:
-    """Play each world for `steps` or `seconds`, whichever ends first, and `show` the result."""
+    """Play the worlds for `seconds`, and `show` what the worker makes of them."""
+    specs = parse_config(_CONFIG.read_text("utf-8"), {}).experiments
     async with aiohttp.ClientSession(on.url) as http:
         await _wait_until_ready(on, http)
 
@@ -82,7 +81,7 @@ async def perform(
             await asyncio.sleep(_REFRESH_SECONDS)
 
         async with _client(KafkaConfig(bootstrap_servers=on.bootstrap_servers)) as client:
-            traffic = asyncio.gather(*(play(client, *each, steps) for each in worlds.items()))
+            traffic = asyncio.gather(*worlds.players(client, specs, pause=0))
             deadline = asyncio.get_running_loop().call_later(seconds, traffic.cancel)
             try:
                 while not traffic.done():
@@ -99,12 +98,12 @@ async def perform(
 
 async def play_forever(config: Config) -> None:
     """The demo's traffic alone, at a gentle pace, for workers that run elsewhere."""
-    worlds = {name: world for name, world in demo_worlds().items() if name in config.experiments}
-    if not worlds:
-        names = ", ".join(demo_worlds())
+    client = _client(config.kafka)
+    if not (players := Worlds(_ROUND_SECONDS).players(client, config.experiments, pause=0.5)):
+        names = ", ".join(NAMES)
         raise ConfigError(f"the configuration has none of the demo's experiments: {names}")
-    async with _client(config.kafka) as client:
-        await asyncio.gather(*(play(client, *each, math.inf, pause=0.5) for each in worlds.items()))
+    async with client:
+        await asyncio.gather(*players)
 
 
 def _client(kafka: KafkaConfig) -> AsyncClient:

@@ -1,4 +1,5 @@
 import os
+import random
 import re
 import subprocess
 import urllib.request
@@ -6,7 +7,8 @@ import urllib.request
 import psutil
 import pytest
 
-from stream_agent.local.traffic import demo_worlds
+from stream_agent.local.routers import Fixed, Fleet
+from stream_agent.local.traffic import AGENT, Airports, Race
 from tests.support.deployment import PROGRAM, wait_until
 
 
@@ -30,12 +32,22 @@ def test_the_demo_learns_serves_metrics_and_leaves_no_process():
         view = demo.stdout.read()
     assert demo.returncode == 0
     assert len(re.findall(r"\d rewards, mean", view)) == 3
+    assert len(re.findall(r"\d% stream-agent", view)) == 2
+    assert re.search(r"stripe's outage +x", view)
     assert "\x1b" not in view
     assert len(children) >= 2
     assert psutil.wait_procs(children, timeout=30)[1] == []
 
 
 def test_the_airports_are_played_hour_by_hour():
-    airports = demo_worlds()["airport"]
+    airports = Airports()
     assert [airports.pull("EWR") for _ in range(2)] == pytest.approx([1.0, 0.8889])
-    assert "JFK 0.796" in airports.truth
+
+
+def test_rivals_get_the_agents_luck_and_the_breaker_is_no_straw_man():
+    rng = random.Random(0)
+    race = Race({"same": Fixed("a", rng), "breaker": Fleet("ab", 3, rng)}, rng)
+    for chance in 0.98, 0.0, 0.98:
+        assert race.run(Fixed("a", rng), {"a": chance, "b": 0.7}, 3000)["a"] == 3000
+    assert race.successes["same"] == race.successes[AGENT]
+    assert race.successes["breaker"] / race.requests > 0.82
