@@ -50,9 +50,8 @@ async def play(servers, options):
     rng, arms, outages = random.Random(options.seed), list(CHANCES), schedule(options)
     loop = asyncio.get_running_loop()
     async with AsyncClient(bootstrap_servers=servers) as client:
-        async with asyncio.timeout(120):
-            while client.decision("gateway", "second").is_default:  # noqa: ASYNC110
-                await asyncio.sleep(0.1)
+        if (await client.next_decision("gateway", "second", timeout=120)).is_default:
+            sys.exit("The worker has published no decision.")
         routers = {"split": Following(client, "gateway", "second")}
         routers |= {f"breaker in {n} server(s)": Fleet(arms, n, rng) for n in (1, 3, 30)}
         routers |= {"even split": Fixed(arms, rng), "always the leader": Fixed(["leader"], rng)}

@@ -1,47 +1,44 @@
-"""Routes simulated payments through the gateway that the agent picks for each."""
+"""Routes simulated payments, 400 a second, by the weights that the agent publishes."""
 
 import argparse
 import asyncio
 import random
 import uuid
 from collections import Counter
-from collections.abc import Iterator
 
 from stream_agent.client import AsyncClient
 
 APPROVAL = {"adyen": 0.80, "stripe": 0.95, "worldpay": 0.70}
 TAKES = {"visa": ["adyen", "stripe", "worldpay"], "amex": ["adyen", "stripe"]}
-CUSTOMERS = 20
+PER_SECOND = 400
 ROWS = 5
 
 
 async def charge(gateway: str, down: str | None) -> bool:
     """Stands in for the call to a gateway."""
-    await asyncio.sleep(random.uniform(0, 0.01))
+    await asyncio.sleep(random.uniform(0, 0.05))
     return gateway != down and random.random() < APPROVAL[gateway]
 
 
-async def pay(agent: AsyncClient, card: str, down: str | None) -> tuple[str, bool]:
-    payment_id = uuid.uuid4().hex
-    decision = await agent.request(
-        "gateway", default="adyen", request_id=payment_id, eligible=TAKES[card], timeout=0.5
-    )
+async def pay(agent: AsyncClient, delay: float, down: str | None) -> tuple[str, bool]:
+    await asyncio.sleep(delay)
+    payment_id, (card,) = uuid.uuid4().hex, random.choices(list(TAKES), weights=(4, 1))
+    decision = agent.decision("gateway", default="adyen", eligible=TAKES[card])
     approved = await charge(decision.arm, down)
     agent.reward(decision, approved, id=payment_id)
     return decision.arm, approved
 
 
 async def main(payments: int, down: str | None) -> None:
-    async def customer(cards: Iterator[str]) -> list[tuple[str, bool]]:
-        return [await pay(agent, card, down) for card in cards]
-
     print("payments", *(f"{name:>8}" for name in APPROVAL), "approved", "defaults")
     async with AsyncClient() as agent:
+        # A server would not wait, but this script is over in moments.
+        await agent.next_decision("gateway", default="adyen", timeout=30)
         for row in range(1, ROWS + 1):
             count, before = payments // ROWS, agent.health().defaults
-            cards = iter(random.choices(list(TAKES), weights=(4, 1), k=count))
-            batches = await asyncio.gather(*(customer(cards) for _ in range(CUSTOMERS)))
-            results = [result for batch in batches for result in batch]
+            results = await asyncio.gather(
+                *(pay(agent, n / PER_SECOND, down) for n in range(count))
+            )
             routed = Counter(gateway for gateway, _ in results)
             print(
                 f"{row * count:8}",

@@ -81,6 +81,7 @@ async def perform(
             await asyncio.sleep(_REFRESH_SECONDS)
 
         async with _client(KafkaConfig(bootstrap_servers=on.bootstrap_servers)) as client:
+            await client.next_decision("gateway", "adyen", timeout=_START_SECONDS)
             traffic = asyncio.gather(*worlds.players(client, specs, pause=0))
             deadline = asyncio.get_running_loop().call_later(seconds, traffic.cancel)
             try:

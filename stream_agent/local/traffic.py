@@ -68,7 +68,7 @@ class Gateways:
     def __init__(self, seconds: float) -> None:
         arms, rng = [arm for arm, _ in self.APPROVAL], random.Random(0)
         rivals: dict[str, Router] = {
-            f"a circuit breaker in each of {_SERVERS} servers": Fleet(arms, _SERVERS, rng),
+            f"circuit breakers, {_SERVERS} servers": Fleet(arms, _SERVERS, rng),
             "an even split": Fixed(arms, rng),
             f"always {self.BEST}": Fixed([self.BEST], rng),
         }
@@ -111,13 +111,10 @@ class Airports:
         agent = Following(client, experiment, "EWR")
         for time, chances in self._hours:
             self.time = time
-            step = client.decision(experiment, "EWR").step
+            playing = client.decision(experiment, "EWR")
             self.race.run(agent, chances, self.FLIGHTS)
             # An hour lasts until the worker has answered it, however fast the machine is.
-            for _ in range(200):
-                await asyncio.sleep(0.01)
-                if client.decision(experiment, "EWR").step != step:
-                    break
+            await client.next_decision(experiment, "EWR", after=playing, timeout=2)
             await asyncio.sleep(pause)
 
     def pull(self, arm: str) -> float:

@@ -93,7 +93,7 @@ def _gain(gain: tuple[float, float, float] | None, units: RewardSpec) -> dict[st
     if gain is None:
         return None
     # Rounded, or the gain of traffic that follows the baseline would show as -9.5e-18.
-    mean, low, high = ((round(value, 12) or 0.0) * (units.max - units.min) for value in gain)
+    mean, low, high = ((round(value, 7) or 0.0) * (units.max - units.min) for value in gain)
     return {"mean": mean, "low": low, "high": high}
 
 

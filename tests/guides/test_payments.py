@@ -1,3 +1,5 @@
+import re
+
 from tests.guides.page import Page, table
 
 
@@ -12,10 +14,15 @@ def test_payments_leave_a_failing_gateway_and_come_back_as_the_guide_says(app):
     assert page.quotes("python", "examples/payments/checkout.py")
     worker = page.start_worker()
 
-    assert share(table(page.run("checkout.py"))[2:], "stripe") > 0.5
+    assert 0.55 < share(table(page.run("checkout.py")), "adyen") < 0.7
+    assert re.search(
+        r"shadow mode. At full rollout the gain would have been \+", page.run("status")
+    )
 
-    assert share(table(page.run("--down stripe"))[1:], "stripe") < 0.3
-    assert "worldpay" in page.run("status")
+    assert share(table(page.run("rollout")), "stripe") > 0.5
+
+    assert share(table(page.run("--down stripe"))[-1:], "stripe") < 0.3
+    assert re.search(r"^adyen .* best$", page.run("status"), re.MULTILINE)
 
     assert share(table(page.run("pause")), "stripe") == 0
 
