@@ -78,7 +78,7 @@ def seconds_until(holds, start, limit, rate):
 
 def report(logs, options):
     def spread(values):
-        words = (f"{v:.2f} s" if v < math.inf else "never" for v in values)
+        words = (f"{v:.2f} s" if v < math.inf else "not in time" for v in values)
         return "{} ({})".format(*words)
 
     print("| Router | Under 5%, median (worst) | Over 50% again | Sent to the dead | Success |")
