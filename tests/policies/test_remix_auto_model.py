@@ -64,9 +64,8 @@ def test_years_of_constant_rewards_still_fit():
     saved = filled([[1000, 1]] * 8, lambda slot, arm: 1.0 - arm).save()
     saved.cells = (np.frombuffer(saved.cells, "<f8") * 10**8).astype("<f8").tobytes()
     for totals in saved.totals:
-        totals.pulls *= 10**8
-        totals.sum *= 10**8
-        totals.squares *= 10**8
+        for name in totals.__struct_fields__:
+            setattr(totals, name, getattr(totals, name) * 10**8)
     model = SlotModel(Slots.restore(saved), 0.0)
     assert model.means[0] - model.means[1] == pytest.approx(1, abs=1e-3)
     assert (model.variances > 0).all()

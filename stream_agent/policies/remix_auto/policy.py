@@ -7,12 +7,12 @@ from itertools import accumulate
 
 from msgspec import Struct, msgpack
 
-from stream_agent.policies.base import ArmsReport, Choice, NoOptions, Policy
+from stream_agent.policies.base import ArmsReport, Choice, NoOptions, Policy, WeighsRewards
 from stream_agent.policies.remix_auto import verdict
 from stream_agent.policies.remix_auto.shares import Ranking, rank
 from stream_agent.policies.remix_auto.slot_model import SlotModel, plain_fits
 from stream_agent.policies.remix_auto.slots import MAX_SLOTS, SavedSlots, Slots
-from stream_agent.policies.rng import Rng
+from stream_agent.policies.rng import Rng, shuffled
 from stream_agent.policies.spaces import Arm, Arms
 
 _GOLDEN = (math.sqrt(5) - 1) / 2
@@ -41,7 +41,7 @@ class _Saved(Struct, array_like=True):
     rng: Rng
 
 
-class RemixAuto(Policy[Arms, NoOptions]):
+class RemixAuto(Policy[Arms, NoOptions], WeighsRewards):
     """The default policy for named arms.
 
     >>> policy = RemixAuto(Arms(("slow", "fast")), NoOptions(), seed=0, state=None)
@@ -53,21 +53,24 @@ class RemixAuto(Policy[Arms, NoOptions]):
     """
 
     space_type = Arms
+    state_version = 2
     _phase: float
     _wheel: _Wheel
     _narrow_wheels: dict[frozenset[str], _Wheel]
 
     def __init__(self, space: Arms, options: NoOptions, seed: int, state: bytes | None) -> None:
-        self._names = names = space.names
+        saved = None if state is None else msgpack.decode(state, type=_Saved)
+        self._listed = space.names
+        # Ties go to the first arm, so the order must not be the user's.
+        self._names = names = shuffled(space.names, seed, saved.names if saved else ())
         self._places: dict[Arm, int] = {name: place for place, name in enumerate(names)}
         self._shortest_slot = len(names) + 5
         self._report: ArmsReport | None = None
-        if state is None:
+        if saved is None:
             self._slots, self._step, self._rng = Slots(len(names)), 0, Rng(seed)
             self._measure_at = 0
             self._begin_slot(memory=0.0, steady=True)
             return
-        saved = msgpack.decode(state, type=_Saved)
         self._slots, self._step, self._rng = Slots.restore(saved.slots), saved.step, saved.rng
         self._measure_at = saved.measure_at
         if saved.names == names:
@@ -88,8 +91,11 @@ class RemixAuto(Policy[Arms, NoOptions]):
         return wheel.choices[bisect_right(wheel.bounds, self._phase)]
 
     def learn(self, choice: Choice, reward: float) -> None:
+        self.learn_many(choice, reward, 1)
+
+    def learn_many(self, choice: Choice, mean: float, count: int) -> None:
         arm, self._report = self._places[choice.arm], None
-        pulls = self._slots.add(choice.ticket, arm, reward)
+        pulls = self._slots.add(choice.ticket, arm, mean, count)
         if self._slots.pulls >= self._due or pulls >= self._limits[arm]:
             self._begin_slot(self._ranking.memory, self._ranking.steady)
 
@@ -103,8 +109,9 @@ class RemixAuto(Policy[Arms, NoOptions]):
         # Kept until the next reward, since views ask again and again about idle experiments.
         if self._report is None:
             won = verdict.has_won(self._slots, self._wheel.waiting, self._ranking.memory)
+            estimates = verdict.estimate(self._slots)
             self._report = ArmsReport(
-                arms=dict(zip(self._names, verdict.estimate(self._slots), strict=True)),
+                arms={name: estimates[self._places[name]] for name in self._listed},
                 winner=self.best() if won else None,
                 waiting_arm=self.best(),
             )
@@ -135,18 +142,20 @@ class RemixAuto(Policy[Arms, NoOptions]):
     def _begin_slot(self, memory: float, steady: bool) -> None:
         """Refit and deal new shares. The dependence, which costs more, is measured less often."""
         slots = self._slots
+        # One wild reward would put every arm in doubt. The report and the verdict do count it.
+        tame = slots.tamed()
         full = len(slots.tickets) >= MAX_SLOTS
         if slots.pulls < _YOUNG and not full:
-            fits = plain_fits(slots)
+            fits = plain_fits(tame)
         else:
-            model = SlotModel(slots, memory)
+            model = SlotModel(tame, memory)
             fits = model.fits()
             if slots.pulls >= self._measure_at:
                 self._measure_at = slots.pulls + slots.pulls // 5
                 memory = model.memory(slot_doubt=1, block_doubt=2)
                 steady = not memory and model.is_steady()
             if full:
-                slots.compact(model.levels * slots.spread)
+                slots.compact(model.levels * tame.spread)
         slots.open(self._step)
         length = self._shortest_slot + slots.pulls // 10
         # A fresh random phase makes each share the exact probability of its choice.

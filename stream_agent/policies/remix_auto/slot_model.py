@@ -7,6 +7,8 @@ The mean y of the n rewards of arm k in slot j, which holds L rewards in all, is
 The level c_j is a shock common to all arms, and v_k is the variance of one reward. The memory κ is
 0 for independent rewards, and about twice the steps for which an arm's luck lasts: however often
 the arm is pulled, a slot tells no more than L/κ independent rewards would.
+
+Here a reward is one step's mean, and steps are counted by their share of the traffic.
 """
 
 from collections.abc import Iterable
@@ -133,9 +135,9 @@ class SlotModel:
 
 def plain_fits(slots: Slots) -> Fits:
     """Plain averages, which take no notice of slots or memory, and need no numpy."""
-    spread = slots.spread
+    spread, usual = slots.spread, slots.usual_weight
     return [
-        (arm.sum / (arm.pulls or 1) / spread, noise / (arm.pulls or _TINY), noise)
+        (arm.mean / spread, noise / (arm.weight / usual or _TINY), noise)
         for arm, noise in zip(slots.totals, _noise(slots), strict=True)
     ]
 
@@ -147,7 +149,7 @@ def _noise(slots: Slots) -> list[float]:
     imagined reward, half the spread from the mean, keeps a few equal rewards from looking certain.
     """
     unit = slots.spread**2
-    squares = [arm.scatter() / unit for arm in slots.totals]
+    squares = [scatter / unit for scatter in slots.scatters()]
     pooled = sum(squares) / max(slots.pulls, 1)
     return [
         max(pooled, (own + 0.25) / (arm.pulls + 1))

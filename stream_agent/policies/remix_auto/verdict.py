@@ -40,7 +40,7 @@ def estimate(slots: Slots) -> list[ArmEstimate]:
         if not totals.pulls:
             estimates.append(ArmEstimate(pulls=0, mean=None, effective_samples=0.0))
             continue
-        offset = fitted * slots.spread if dependent else totals.sum / totals.pulls
+        offset = fitted * slots.spread if dependent else totals.mean
         mean = min(slots.highest, max(slots.lowest, slots.origin + offset))
         low, high = _interval(slots, mean, noise, cautious)
         effective = float(min(effective, totals.pulls) if dependent else totals.pulls)
