@@ -84,6 +84,14 @@ class Fit:
         self._move(size)
         return size
 
+    def restart(self, remaining: float) -> None:
+        """From now on errors will have only this share of the variance that they had."""
+        self.count = min(self.count, 8)
+        self.scale = max(self.scale * remaining, _LEAST_SCALE)
+        self._log_variances = _START
+        self._curvature = np.zeros((_FITTED, _FITTED))
+        self._expected = []
+
     def save(self) -> FitState:
         """The whole state."""
         arrays = self._log_variances, self._curvature, self._errors[: len(self._expected)]

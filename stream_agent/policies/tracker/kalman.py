@@ -146,14 +146,18 @@ class Filter:
     def tune(self, variances: Array) -> None:
         """Go on with these variances."""
         self._deviations, self._noises = variances[:-1], variances[-1]
+        self._fleeting = -np.expm1(-2 * _RATES).dot(self._deviations)
         self.noise: float = self._noises.item(0)
         # Not 0: a value that decays to a subnormal number slows every product that it enters.
         self._stationary = np.full((_SIZE, CANDIDATES), 1e-100)
         self._stationary[_DEVIATION_VARIANCES] = self._deviations
         self._inflow = self._for_all(self._stationary * (1 - _DECAY))
 
-    def expect(self, arm: int, step: int) -> tuple[float, float]:
-        """Get ready for the reward of `arm` at `step`, and give its mean and variance."""
+    def expect(self, arm: int, step: int, weight: float = 1.0) -> tuple[float, float]:
+        """Get ready for the reward of `arm` at `step`, and give its mean and variance.
+
+        `weight` is the step's number of rewards over the usual number.
+        """
         gap = step - self.clock
         if gap == 1:
             self._beliefs *= self._decay
@@ -169,7 +173,10 @@ class Filter:
             self.left_at[self.active] = float(_COMMON_LEVEL.dot(self._joint_in_use))
             self._activate(arm)
         _TERMS.dot(self._joint, self._terms)
-        self._spreads += self._noises
+        self._spreads += self._noises if weight == 1 else self._noises / weight
+        if weight < 1:
+            # What is peculiar to a quiet step must not pass for a trend of the busy ones.
+            self._spreads += (1 / weight - 1) * self._fleeting
         if gap < 0:
             # An overtaken reward counts as one of now, blurred by how far things move in between.
             self._spreads -= 2 * np.expm1(gap * _RATES).dot(self._deviations)

@@ -13,14 +13,17 @@
 from collections.abc import Set
 from math import hypot, inf, log1p, sqrt
 
-from msgspec import Struct, msgpack
+import numpy as np
+from msgspec import Struct, field, msgpack
 
-from stream_agent.policies.base import ArmsReport, Choice, NoOptions, Policy
+from stream_agent.policies.base import ArmsReport, Choice, NoOptions, Policy, WeighsRewards
+from stream_agent.policies.rng import shuffled
 from stream_agent.policies.spaces import Arms
 from stream_agent.policies.tracker.fit import Fit, FitState
-from stream_agent.policies.tracker.kalman import Filter, FilterState
+from stream_agent.policies.tracker.kalman import CANDIDATES, Filter, FilterState
 from stream_agent.policies.tracker.record import Record
 from stream_agent.policies.tracker.report import estimate_arms
+from stream_agent.policies.tracker.season import Calendar
 
 _LONGEST_REST = 5.0
 """Times √(arms · step). Whatever the model says, an arm that has rested so long is played."""
@@ -36,6 +39,8 @@ _SPIKE_PATIENCE = 200
 
 _HOLD = 8
 """A clear leader is played for up to this many steps before all arms are ranked again."""
+
+_COUNT_MEMORY = 3000
 
 _FIRST = 1e9
 """An index beyond any forecast and bonus."""
@@ -55,6 +60,9 @@ class _Course(Struct, array_like=True, gc=False):
     hold_until: int = 0
     hold_above: float = 0.0
     """The active arm is played without a ranking until that step, while `level` is above this."""
+    counted: int = 0
+    usual_count: float = 0.0
+    """The mean number of rewards in the latest `counted` steps."""
 
 
 class _State(Struct, array_like=True):
@@ -62,17 +70,24 @@ class _State(Struct, array_like=True):
     records: list[Record]
     fit: FitState
     filter: FilterState
+    calendar: Calendar = field(default_factory=Calendar)
 
 
-class Tracker(Policy[Arms, NoOptions]):
-    """Plays the highest forecast plus a bonus for what a reward would teach. It uses no seed."""
+class Tracker(Policy[Arms, NoOptions], WeighsRewards):
+    """Plays the highest forecast plus a bonus for what a reward would teach."""
 
     space_type = Arms
+    state_version = 2
 
     def __init__(self, space: Arms, options: NoOptions, seed: int, state: bytes | None) -> None:
         saved = None if state is None else msgpack.decode(state, type=_State)
-        self._numbers = {name: number for number, name in enumerate(space.names)}
-        self._records = [Record(name) for name in space.names]
+        self._listed = space.names
+        # Ties go to the first arm, so the order must not be the user's.
+        names = shuffled(space.names, seed, [each.name for each in saved.records] if saved else ())
+        self._numbers = {name: number for number, name in enumerate(names)}
+        self._records = [Record(name) for name in names]
+        self._calendar = saved.calendar if saved else Calendar()
+        self._calendar.keep(self._numbers.keys())
         self._course = saved.course if saved else _Course()
         self._fit = Fit(saved.fit if saved else None)
         self._filter = Filter(len(space.names), self._fit.variances())
@@ -95,6 +110,7 @@ class Tracker(Policy[Arms, NoOptions]):
             chosen, leader, best, margin = self._rank(eligible)
             course.best = best.name
             clear = eligible is None and chosen is best is active and margin > 0
+            clear = clear and self._calendar.season is None
             course.hold_until = course.step + _HOLD if clear else 0
             course.hold_above = course.level - margin / 2
         chosen.pending += 1
@@ -102,36 +118,53 @@ class Tracker(Policy[Arms, NoOptions]):
         return Choice(chosen.name, "exploit" if chosen is leader else "explore", 1.0, course.step)
 
     def learn(self, choice: Choice, reward: float) -> None:
+        self.learn_many(choice, reward, 1)
+
+    def learn_many(self, choice: Choice, mean: float, count: int) -> None:
         course, belief, fit = self._course, self._filter, self._fit
         number, step = self._numbers[str(choice.arm)], choice.ticket
         record = self._records[number]
-        record.count(reward, step)
+        if course.counted < _COUNT_MEMORY:
+            course.counted += 1
+        course.usual_count += (count - course.usual_count) / course.counted
+        reward, weight = mean, count / course.usual_count
+        record.count(reward, step, weight)
         if reward > course.highest:
             course.highest = reward
         if 0 < reward < 1:
             course.graded = True
 
+        if (remaining := self._calendar.observe(step, reward, weight)) is not None:
+            # What the filter took for noise and for gaps between arms was largely the season.
+            fit.restart(remaining)
+            belief.tune(fit.variances())
+            belief.loosen_means(np.full(CANDIDATES, 1 / (4 * remaining)))
+        if season := self._calendar.season:
+            reward -= season.effect(record.name, step)
+
         same_arm = number == belief.active
-        expected, variance = belief.expect(number, step)
+        expected, variance = belief.expect(number, step, weight)
         if record.pulls == 1:
             # A first reward only places the arm: it is no error, and tells the fit nothing.
             record.average = reward
             belief.shift_mean(reward - expected)
-            expected, variance = belief.expect(number, step)
+            expected, variance = belief.expect(number, step, weight)
             belief.update(reward)
         else:
             error, spread = reward - expected, sqrt(variance * fit.scale)
             record.squared_errors += error * error / variance
             if course.graded:
-                reward -= record.trim(error, spread)
+                reward -= record.trim(error, spread, weight)
+            if season:
+                season.add(record.name, step, reward - expected, variance * fit.scale)
             if record.jumps(error / spread):
                 belief.allow_jump((reward - expected) ** 2 / fit.scale)
-                expected, variance = belief.expect(number, step)
+                expected, variance = belief.expect(number, step, weight)
             if batch := fit.add(belief.update(reward), variance):
                 self._refit(batch)
 
         # The level is the reward less its estimated noise.
-        course.level = reward - (reward - expected) * belief.noise / variance
+        course.level = reward - (reward - expected) * belief.noise / weight / variance
         if not (same_arm and course.hold_until and course.level >= course.hold_above):
             course.best, course.hold_until = None, 0
 
@@ -148,10 +181,12 @@ class Tracker(Policy[Arms, NoOptions]):
     def report(self) -> ArmsReport:
         """It names no winner: rewards taken to earn the most are no fair test of the arms."""
         arms = estimate_arms(self._records, self._filter, self._fit.scale, self._course.graded)
-        return ArmsReport(arms=arms)
+        return ArmsReport(arms={name: arms[name] for name in self._listed})
 
     def snapshot(self) -> bytes:
-        state = _State(self._course, self._records, self._fit.save(), self._filter.save())
+        state = _State(
+            self._course, self._records, self._fit.save(), self._filter.save(), self._calendar
+        )
         return msgpack.encode(state)
 
     def describe(self) -> list[str]:
@@ -174,13 +209,19 @@ class Tracker(Policy[Arms, NoOptions]):
         rows, common_forecast, common_level = belief.outlook(step)
         overdue = step - _LONGEST_REST * sqrt(len(rows) * step)
         ceiling = self._course.highest - common_forecast
+        season = self._calendar.season
+        effects = season.outlook(step) if season else None
         chosen = best = self._records[0]
         leader = None
         best_forecast = leader_forecast = top = runner_up = -inf
         for number, record in enumerate(self._records):
             forecast, mean, both, own = rows[number]
             pulls, pending = record.pulls, record.pending
-            forecast = forecast + record.trimmed / (pulls + _SPIKE_PATIENCE) if pulls else -inf
+            if effects:
+                effect, unsure = effects[record.name]
+                forecast, own = forecast + effect, own + unsure / scale
+            spikes = record.trimmed and record.trimmed - sum(record.excused)
+            forecast = forecast + spikes / (pulls + _SPIKE_PATIENCE) if pulls else -inf
             if forecast > best_forecast:
                 best, best_forecast = record, forecast
             if eligible is not None and record.name not in eligible:
@@ -220,6 +261,8 @@ class Tracker(Policy[Arms, NoOptions]):
         # Or a mean would stay as sure as it was made under variances that have since been refuted.
         belief.loosen_means(belief.own_wander(age) * (batch / age))
         rows, common_forecast, _ = belief.outlook(belief.clock)
+        season = self._calendar.season
         for record, row in zip(self._records, rows, strict=True):
             if record.pulls:
-                record.watch(row[0] + common_forecast, batch)
+                seasonal = season.average(record.name) if season else 0.0
+                record.watch(row[0] + common_forecast + seasonal, batch)

@@ -28,25 +28,27 @@ class Record(Struct, array_like=True, gc=False):
     squared_errors: float = 0.0
     """Their sum, each over the relative variance that was expected of it."""
     rewarded_at: int = 0
-    spans: int = 0
+    spans: float = 0.0
     spanned_rewards: float = 0.0
-    """Each reward times its span, the steps since the reward before."""
+    """Each reward times its span, the steps since the reward before, times its weight."""
     watched: int = 0
     average: float = 0.0
     scatter: float = 0.0
     """The forecast's mean and sum of squared deviations, over `watched` rewards of any arm."""
+    excused: tuple[float, float] = (0.0, 0.0)
+    """The two largest parts of `trimmed`. They may never come again, so forecasts omit them."""
 
-    def count(self, reward: float, step: int) -> None:
+    def count(self, reward: float, step: int, weight: float) -> None:
         """Close an open choice with its reward."""
         self.pending -= 1
         self.pulls += 1
         if step > self.rewarded_at:
-            span = step - self.rewarded_at if self.rewarded_at else 1
+            span = weight * (step - self.rewarded_at if self.rewarded_at else 1)
             self.rewarded_at = step
             self.spans += span
             self.spanned_rewards += span * reward
 
-    def trim(self, error: float, spread: float) -> float:
+    def trim(self, error: float, spread: float, weight: float) -> float:
         """The part of an error to keep from the filter: the top of a spike that stands alone."""
         limit = _SPIKE * spread
         spike = (error > limit) - (error < -limit)
@@ -58,7 +60,9 @@ class Record(Struct, array_like=True, gc=False):
             self.rising, self.falling = (_JUMP, 0.0) if spike > 0 else (0.0, _JUMP)
             return 0.0
         excess = error - spike * limit
-        self.trimmed += excess
+        self.trimmed += weight * excess
+        _, smaller, larger = sorted([*self.excused, weight * excess], key=abs)
+        self.excused = smaller, larger
         return excess
 
     def jumps(self, surprise: float) -> bool:
