@@ -104,6 +104,8 @@ class TreeReport(Struct, frozen=True, kw_only=True):
     nodes: int
     depth: int
     leaves: list[Leaf]
+    gain: tuple[float, float, float] | None = None
+    """How much more the best setting pays than `start`: the estimate, and a 95% interval."""
 
 
 class NoOptions(Struct, frozen=True, forbid_unknown_fields=True):
@@ -190,3 +192,31 @@ class WeighsRewards(ABC):
     @abstractmethod
     def learn_many(self, choice: Choice, mean: float, count: int) -> None:
         """Called in place of `learn`, with the mean of the step's `count` rewards."""
+
+
+class Measured(Struct, frozen=True, array_like=True, gc=False):
+    """The mean of `count` rewards."""
+
+    mean: float
+    count: int
+
+
+class SearchesSafely(ABC):
+    """For a Policy of parameters that is fit for a live system.
+
+    It begins at each parameter's `start`, keeps within `max_change` of its `best`, and goes on from
+    a snapshot that was taken under other ranges. It can also probe on a share of the traffic.
+    """
+
+    @property
+    @abstractmethod
+    def is_paired(self) -> bool:
+        """What `pair` was last told, which is part of the snapshot. False at first."""
+
+    @abstractmethod
+    def pair(self, is_paired: bool) -> None:
+        """Say whether each choice other than `best` is from now on played beside `best`."""
+
+    @abstractmethod
+    def learn_pair(self, choice: Choice, probe: Measured, best: Measured) -> None:
+        """Close a choice that was played beside `best`. Either side may have had no reward."""

@@ -1,6 +1,7 @@
 """What a policy chooses from: named arms, or a box of numeric parameters."""
 
 import math
+import sys
 from collections.abc import Sequence
 from typing import Literal, TypeAlias
 
@@ -15,6 +16,9 @@ Context: TypeAlias = dict[str, str | float]
 """A request's value of each feature that it has."""
 
 
+_LARGEST_POWER = math.log(sys.float_info.max)
+
+
 class Arms(Struct, frozen=True):
     """Named arms, in the order of the configuration, and the features of a request."""
 
@@ -23,12 +27,17 @@ class Arms(Struct, frozen=True):
 
 
 class Parameter(Struct, frozen=True, forbid_unknown_fields=True):
-    """A numeric range. With `step`, its values are min, min + step, ... up to max."""
+    """A numeric range. With `step`, its values are min, min + step, ... up to max.
+
+    A search begins at `start`, and plays no value further than `max_change` from the best so far.
+    """
 
     min: float
     max: float
     scale: Literal["linear", "log"] = "linear"
     step: float | None = None
+    start: float | None = None
+    max_change: float | None = None
 
     def __post_init__(self) -> None:
         if not (self.min < self.max and math.isfinite(self.max - self.min)):
@@ -39,6 +48,16 @@ class Parameter(Struct, frozen=True, forbid_unknown_fields=True):
             raise ValueError("`step` must be above 0 and at most `max` - `min`")
         if self.step is not None and not math.isfinite((self.max - self.min) / self.step):
             raise ValueError("`step` is too small for this range: raise it, or leave it out")
+        if self.start is not None:
+            if not self.min <= self.start <= self.max:
+                raise ValueError("`start` must lie between `min` and `max`")
+            nearest = self.at(self.position(self.start))
+            if self.step is not None and abs(nearest - self.start) > 1e-6 * self.step:
+                raise ValueError(f"`start` must lie on a step; the nearest is {nearest}")
+        if self.max_change is not None and not 0 < self.max_change < math.inf:
+            raise ValueError("`max_change` must be above 0, and finite")
+        if self.max_change is not None and self.max_change < (self.step or 0):
+            raise ValueError("`max_change` must be at least `step`, or the search could not move")
 
     def at(self, position: float) -> float:
         """The value at a position in [0, 1]. It is always in range, and on a step.
@@ -46,10 +65,9 @@ class Parameter(Struct, frozen=True, forbid_unknown_fields=True):
         >>> Parameter(min=1, max=100, scale="log", step=1).at(0.5)
         10
         """
-        if self.scale == "log":
-            value = math.exp((1 - position) * math.log(self.min) + position * math.log(self.max))
-        else:
-            value = self.min + position * (self.max - self.min)
+        if self.step is None and self.start is not None and position == self.position(self.start):
+            return self.start
+        value = self.value(position)
         if self.step is not None:
             last = math.floor((self.max - self.min) / self.step + 1e-9)
             value = self.min + self.step * min(last, round((value - self.min) / self.step))
@@ -60,12 +78,39 @@ class Parameter(Struct, frozen=True, forbid_unknown_fields=True):
         value = min(self.max, max(self.min, float(f"{value:.12g}")))
         return math.floor(value) if self.is_whole else value
 
+    def value(self, position: float) -> float:
+        """The value at any position, neither rounded nor held to the range."""
+        if self.scale == "linear":
+            return self.min + position * (self.max - self.min)
+        power = (1 - position) * math.log(self.min) + position * math.log(self.max)
+        return math.exp(min(power, _LARGEST_POWER))
+
     def position(self, value: float) -> float:
-        """Where a value lies: the inverse of `at`. It is outside [0, 1] for one out of range."""
+        """Where a value lies: the inverse of `value`. It is outside [0, 1] for one out of range."""
         low, high = self.min, self.max
         if self.scale == "log" and math.log(low) < math.log(high):
             low, high, value = math.log(low), math.log(high), math.log(max(value, math.ulp(0)))
         return (value - low) / (high - low)
+
+    def reach(self, position: float) -> tuple[float, float]:
+        """The lowest and highest positions whose values are within `max_change` of this one's.
+
+        >>> Parameter(min=0, max=100, step=10, max_change=25).reach(0.1)
+        (0.0, 0.3)
+        """
+        if self.max_change is None:
+            return 0.0, 1.0
+        value = self.at(position)
+        if self.step is None:
+            # Less what `at` may add by rounding.
+            change = max(0.0, self.max_change - 2e-11 * (abs(value) + self.max_change))
+        else:
+            change = self.step * math.floor(
+                min(self.max_change, self.max - self.min) / self.step + 1e-9
+            )
+        ends = max(self.min, value - change), min(self.max, value + change)
+        low, high = (self.position(self.at(self.position(end))) for end in ends)
+        return min(low, position), max(high, position)
 
     @property
     def is_whole(self) -> bool:

@@ -12,6 +12,7 @@ from stream_agent.policies.rng import Rng
 from stream_agent.policies.spaces import Box
 
 Floats: TypeAlias = NDArray[np.float64]
+Mask: TypeAlias = NDArray[np.bool_]
 Point: TypeAlias = tuple[float, ...]
 
 # Multiples of these irrationals, modulo 1, leave no large hole: a Kronecker sequence.
@@ -51,10 +52,14 @@ def cells(points: Sequence[Point]) -> Iterator[Cell]:
         stack.append((members[:above], low, (*high[:widest], cut, *high[widest + 1 :]), depth + 1))
 
 
-def nearest(points: Sequence[Point], target: Point) -> int:
-    """The index of the point that is closest to `target`."""
-    distances = [math.dist(point, target) for point in points]
-    return distances.index(min(distances))
+def start(box: Box) -> Point | None:
+    """The point of the parameters' `start`, if any has one. The others are at their middles."""
+    if all(axis.start is None for axis in box.parameters.values()):
+        return None
+    axes = box.parameters.values()
+    return box.locate(
+        box.at([0.5 if axis.start is None else axis.position(axis.start) for axis in axes])
+    )
 
 
 def scatter(rng: Rng, count: int, dimensions: int) -> Floats:

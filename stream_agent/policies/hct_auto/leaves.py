@@ -5,8 +5,8 @@ from collections.abc import Iterable
 
 from stream_agent.policies.base import Leaf, TreeReport
 from stream_agent.policies.hct_auto import cube
+from stream_agent.policies.hct_auto.knowledge import Knowledge
 from stream_agent.policies.hct_auto.rounds import Run
-from stream_agent.policies.hct_auto.search import Knowledge
 from stream_agent.policies.spaces import Box
 
 
@@ -26,7 +26,9 @@ def tree_report(box: Box, known: Knowledge, open_runs: Iterable[Run]) -> TreeRep
     level = (sum(totals) - gained) / count
 
     leaves = []
-    for index, low, high, depth in cube.cells([site.point for site in sites]):
+    used = [index for index, site in enumerate(sites) if not site.retired]
+    for place, low, high, depth in cube.cells([sites[index].point for index in used]):
+        index = used[place]
         site = sites[index]
         if site.variance is None or not pulls[index]:
             mean, margin = totals[index] / max(1, pulls[index]), 1.0
@@ -47,4 +49,12 @@ def tree_report(box: Box, known: Knowledge, open_runs: Iterable[Run]) -> TreeRep
             )
         )
     depth = max(leaf.depth for leaf in leaves)
-    return TreeReport(nodes=2 * len(leaves) - 1, depth=depth, leaves=leaves)
+    return TreeReport(nodes=2 * len(leaves) - 1, depth=depth, leaves=leaves, gain=_gain(known))
+
+
+def _gain(known: Knowledge) -> tuple[float, float, float] | None:
+    if known.start is None or (start := known.sites[known.start]).variance is None:
+        return None
+    gain = known.sites[known.leader].gain - start.gain
+    margin = 2 * math.sqrt(start.variance)
+    return gain, max(-1.0, gain - margin), min(1.0, gain + margin)

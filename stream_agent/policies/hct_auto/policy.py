@@ -3,33 +3,33 @@
 from collections.abc import Sequence, Set
 from typing import cast
 
-from msgspec import Struct, msgpack
+from msgspec import msgpack
 
-from stream_agent.policies.base import Choice, NoOptions, Policy, TakesAnyArm, TreeReport
-from stream_agent.policies.hct_auto.evidence import Comparisons
+from stream_agent.policies.base import (
+    Choice,
+    Measured,
+    NoOptions,
+    Policy,
+    SearchesSafely,
+    TakesAnyArm,
+    TreeReport,
+    WeighsRewards,
+)
+from stream_agent.policies.hct_auto import search, snapshot
+from stream_agent.policies.hct_auto.evidence import Noise
+from stream_agent.policies.hct_auto.knowledge import MAX_SITES, Knowledge
 from stream_agent.policies.hct_auto.leaves import tree_report
-from stream_agent.policies.hct_auto.rounds import Probe, Run, lay_out, round_length
-from stream_agent.policies.hct_auto.search import MAX_SITES, Knowledge, Search
+from stream_agent.policies.hct_auto.rounds import Probe, Role, Run, lay_out, lay_out_beside
+from stream_agent.policies.hct_auto.schedule import MAX_OPEN_ROUNDS, Schedule
+from stream_agent.policies.hct_auto.watch import Watch
 from stream_agent.policies.rng import Rng
 from stream_agent.policies.spaces import Arm, Box, Setting
 
-MAX_OPEN_ROUNDS = 16
-"""Past this, the oldest round is learned from as it stands."""
+_UNWATCHED = 4
+"""The steps after a probe that may still show it, even where no carry-over has been noticed."""
 
 
-class _Snapshot(Struct, array_like=True):
-    known: Knowledge
-    rounds: list[list[Run]] = []
-    ticket: int = 0
-    left: int = 0
-    compared_sites: int = 0
-    comparisons: bytes = b""
-
-
-_DECODER = msgpack.Decoder(_Snapshot)
-
-
-class HctAuto(Policy[Box, NoOptions], TakesAnyArm):
+class HctAuto(Policy[Box, NoOptions], TakesAnyArm, WeighsRewards, SearchesSafely):
     """Plays the best setting so far, and between its runs probes those that may be better.
 
     >>> from stream_agent.policies.spaces import Parameter
@@ -42,114 +42,177 @@ class HctAuto(Policy[Box, NoOptions], TakesAnyArm):
     """
 
     space_type = Box
+    state_version = 2
 
     def __init__(self, space: Box, options: NoOptions, seed: int, state: bytes | None) -> None:
-        saved = _Snapshot(Knowledge(Rng(seed))) if state is None else _DECODER.decode(state)
-        self._box = space
-        self._known = saved.known
-        self._comparisons = Comparisons(saved.comparisons, saved.compared_sites)
-        self._search = Search(space, self._known, self._comparisons)
-        # Oldest first. The last holds only its opening runs, as the rest of it is not planned yet.
-        self._rounds = saved.rounds or [[]]
-        self._runs = {run.ticket: run for runs in self._rounds for run in runs}
-        self._left = saved.left
         if state is None:
-            self._schedule(self._search.begin(), length=0, pending=0)
-            self._left = self._runs[0].length
+            saved = snapshot.Snapshot(space, Knowledge(Rng(seed)), Schedule([[]]))
+        else:
+            saved = snapshot.read(state, space)
+        self._box, self._known = space, saved.known
+        self._schedule, self._paired = saved.schedule, saved.paired
+        if state is None:
+            self._lay_out(search.begin(space, self._known), length=0, pending=0)
+        elif saved.box != space:
+            self._start_new_round()
+            self._known.move(saved.box, space)
+            self._known.watch.restart()
         self._best = self._setting(self._known.leader)
-        self._choice = self._choice_for(self._runs[saved.ticket])
+        self._choice: Choice | None = None
 
     def choose(self, eligible: Set[str] | None = None) -> Choice:
-        if not self._left:
-            ticket = self._choice.ticket + 1
-            if ticket not in self._runs:
+        schedule = self._schedule
+        if not schedule.left:
+            if schedule.ticket + 1 not in schedule.runs:
                 self._plan_round()
-            self._left = self._runs[ticket].length
-            self._choice = self._choice_for(self._runs[ticket])
-        self._left -= 1
+            schedule.ticket += 1
+            schedule.left, self._choice = schedule.runs[schedule.ticket].length, None
+        schedule.left -= 1
+        schedule.step += 1
+        if self._choice is None:
+            site = schedule.runs[schedule.ticket].site
+            if site == self._known.leader:
+                self._choice = Choice(self._best, "exploit", ticket=schedule.ticket)
+            else:
+                self._choice = Choice(self._setting(site), "explore", ticket=schedule.ticket)
         return self._choice
 
+    @property
+    def is_paired(self) -> bool:
+        return self._paired
+
+    def pair(self, is_paired: bool) -> None:
+        known, schedule = self._known, self._schedule
+        self._start_new_round()
+        self._paired = is_paired
+        # Steps that are paired have another noise than steps that follow each other.
+        known.noise = Noise(known.noise.jumps, known.noise.pairs)
+        known.noise.doubt(5)
+        known.counted, known.watch = 0, Watch()
+        if not schedule.step:
+            self._lay_out([Probe(site, 2) for site in range(1, len(known.sites))], 0, 0)
+
     def impose(self, arm: Arm) -> Choice:
-        return Choice(arm, "explore", ticket=-1)
+        if len(self._schedule.rounds) > MAX_OPEN_ROUNDS:
+            self._absorb()
+        box = self._box
+        site, comparable = self._known.site_for(box.locate(box.at(box.locate(cast(Setting, arm)))))
+        ticket = self._schedule.impose(site, Role.PROBE if comparable else Role.SETTLE)
+        return Choice(arm, "explore", ticket=ticket)
 
     def learn(self, choice: Choice, reward: float) -> None:
-        run = self._runs.get(choice.ticket)
+        self.learn_many(choice, reward, 1)
+
+    def learn_many(self, choice: Choice, mean: float, count: int) -> None:
+        run = self._close(choice, mean)
         if run is None:
-            # Its round could not wait any longer, so there is nothing left to compare it with.
-            self._search.count(self._box.locate(cast(Setting, choice.arm)), 1, reward)
             return
-        if run.pulls:
-            jump = reward - run.last
-            run.jumps += jump * jump
-        run.last = reward
-        run.total += reward
-        run.pulls += 1
-        run.closed += 1
+        if self._paired:
+            self._watch(run, run.site, mean, count)
+        else:
+            weight = self._known.weight(count)
+            run.weigh(mean, weight)
+            if run.role is Role.HOLD or run.pulls > _UNWATCHED + 2 * self._known.noise.settling:
+                self._watch(run, run.site, mean, weight)
+
+    def learn_pair(self, choice: Choice, probe: Measured, best: Measured) -> None:
+        run = self._close(choice, probe.mean if probe.count else None)
+        if run is None or run.beside is None or not best.count:
+            return
+        leader = self._known.sites[run.beside]
+        leader.pulls += 1
+        leader.total += best.mean
+        if probe.count:
+            count = 1 / (1 / probe.count + 1 / best.count)
+            run.weigh(probe.mean - best.mean, self._known.weight(count))
+        self._watch(run, run.beside, best.mean, best.count)
 
     def abandon(self, choice: Choice) -> None:
-        if run := self._runs.get(choice.ticket):
-            run.closed += 1
+        self._close(choice, None)
 
     def best(self) -> Setting:
         return self._best
 
     def report(self) -> TreeReport:
-        return tree_report(self._box, self._known, self._runs.values())
+        return tree_report(self._box, self._known, self._schedule.runs.values())
 
     def snapshot(self) -> bytes:
-        place = self._choice.ticket, self._left
-        comparisons = len(self._comparisons.scores), self._comparisons.pack()
-        return msgpack.encode(_Snapshot(self._known, self._rounds, *place, *comparisons))
+        saved = snapshot.Snapshot(self._box, self._known, self._schedule, self._paired)
+        return msgpack.encode(saved)
 
     def describe(self) -> list[str]:
+        axes = self._box.parameters
+        first = ", ".join(f"{name}={value:g}" for name, value in self._best.items())
+        limits = [
+            f"{name} within {axis.max_change:g}" for name, axis in axes.items() if axis.max_change
+        ]
+        reach = (
+            f"keeps {' and '.join(limits)} of the best so far"
+            if limits
+            else "may try any value in range"
+        )
         return [
-            "It starts in the middle of each range, and may try any value up to the ends.",
+            f"It starts at {first}, and {reach}.",
             "It plays the best setting so far on most steps, and probes others in between.",
             "With little noise it nears the top of a smooth curve in about "
-            f"{150 * len(self._box.parameters)} steps; noisy rewards take thousands.",
-            f"It keeps at most {MAX_SITES} settings.",
+            f"{150 * len(axes)} steps; noisy rewards take thousands.",
+            f"It follows an optimum that moves, and keeps at most {MAX_SITES} settings.",
         ]
 
+    def _close(self, choice: Choice, reward: float | None) -> Run | None:
+        """Count a step in its run's totals, and return the run."""
+        run = self._schedule.runs.get(choice.ticket)
+        if run is not None:
+            run.closed += 1
+            if reward is not None:
+                run.pulls += 1
+                run.total += reward
+        elif reward is not None:
+            # Its round could not wait any longer, so there is nothing left to compare it with.
+            self._known.count(self._box.locate(cast(Setting, choice.arm)), 1, reward)
+        return run
+
+    def _watch(self, run: Run, site: int, reward: float, weight: float) -> None:
+        """If the leader's rewards have shifted, break off the round and check the curve."""
+        known, watch = self._known, self._known.watch
+        if (
+            site != known.leader
+            or run.ticket < 0
+            or not watch.is_alarmed_by(reward, weight, run.ticket)
+        ):
+            return
+        watch.restart()
+        if known.noise.is_sluggish:
+            return
+        for each in self._schedule.runs.values():
+            if each.ticket >= watch.calm_ticket:
+                each.role = Role.SETTLE
+        self._start_new_round()
+        known.memory.suspect(self._schedule.step, cost=min(5.0, watch.false_alarms))
+        watch.false_alarms += 1
+
+    def _start_new_round(self) -> None:
+        self._schedule.cut()
+        self._absorb(at_once=True)
+
+    def _absorb(self, at_once: bool = False) -> None:
+        for runs in self._schedule.take_finished(at_once):
+            self._known.absorb(runs, self._paired)
+
     def _plan_round(self) -> None:
-        pending = sum(run.length - run.closed for run in self._runs.values())
-        self._absorb_rounds()
-        step = self._planned_steps()
-        length = round_length(step, pending)
-        self._schedule(self._search.plan(step, length, list(self._runs.values())), length, pending)
+        schedule = self._schedule
+        pending = schedule.pending
+        self._absorb()
+        fit = search.Search(self._box, self._known, schedule.step, self._paired)
+        self._lay_out(*fit.plan(pending, list(schedule.runs.values())), pending)
         self._best = self._setting(self._known.leader)
 
-    def _absorb_rounds(self) -> None:
-        """Learn from whole rounds only: the rewards that come first are seldom a fair sample."""
-        *played, opening = self._rounds
-        overdue = len(self._rounds) - MAX_OPEN_ROUNDS
-        self._rounds = []
-        for index, runs in enumerate(played):
-            if index < overdue or all(run.closed == run.length for run in runs):
-                self._search.absorb(runs)
-                for run in runs:
-                    del self._runs[run.ticket]
-            else:
-                self._rounds.append(runs)
-        self._rounds.append(opening)
-
-    def _schedule(self, probes: Sequence[Probe], length: int, pending: int) -> None:
-        settling = int(self._known.noise.settling)
-        closing, opening = lay_out(self._known.leader, probes, settling, length, pending)
-        step = self._planned_steps()
-        for ticket, run in enumerate(closing + opening, max(self._runs, default=-1) + 1):
-            run.ticket, run.start = ticket, step
-            self._runs[ticket] = run
-            step += run.length
-        self._rounds[-1] += closing
-        self._rounds.append(opening)
-
-    def _planned_steps(self) -> int:
-        return max((run.start + run.length for run in self._rounds[-1]), default=0)
-
-    def _choice_for(self, run: Run) -> Choice:
-        if run.site == self._known.leader:
-            return Choice(self._best, "exploit", ticket=run.ticket)
-        return Choice(self._setting(run.site), "explore", ticket=run.ticket)
+    def _lay_out(self, probes: Sequence[Probe], length: int, pending: int) -> None:
+        leader, settling = self._known.leader, int(self._known.noise.settling)
+        if self._paired:
+            self._schedule.extend(*lay_out_beside(leader, probes, length, pending))
+        else:
+            self._schedule.extend(*lay_out(leader, probes, settling, length, pending))
 
     def _setting(self, site: int) -> Setting:
         return self._box.at(self._known.sites[site].point)

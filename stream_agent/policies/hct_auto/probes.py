@@ -6,7 +6,7 @@ being wrong: a bold probe, an audit and a scout.
 
 import math
 
-from stream_agent.policies.hct_auto.cube import Floats
+from stream_agent.policies.hct_auto.cube import Floats, Mask
 from stream_agent.policies.hct_auto.evidence import Noise
 from stream_agent.policies.hct_auto.rounds import Probe
 from stream_agent.policies.hct_auto.surface import NEGLIGIBLE, Contest
@@ -21,22 +21,27 @@ FIRST_BOLD_STEP = 300
 AUDIT_SURPRISE = 1.8
 
 
-def shortest_probe(step: int) -> int:
-    return max(1, int(0.8 * step**0.25))
+def shortest_probe(age: int) -> int:
+    return max(1, int(0.8 * age**0.25))
 
 
 class Prober:
-    """Plans one round's probes. `white` is the white noise's variance in the contest's units."""
+    """Plans one round's probes. `white` is the white noise's variance in the contest's units.
+
+    `age` is the number of steps for which the curve has held still, and `allowed` marks the points
+    that may be probed.
+    """
 
     def __init__(
-        self, contest: Contest, noise: Noise, white: float, step: int, length: int
+        self, contest: Contest, allowed: Mask, noise: Noise, white: float, age: int, budget: float
     ) -> None:
         self._contest = contest
+        self._allowed = allowed
         self._noise = noise
         self._white = white
-        self._step = step
-        self._budget = PROBE_SHARE * length
-        self.shortest = shortest_probe(step)
+        self._age = age
+        self._budget = budget
+        self.shortest = shortest_probe(age)
         # Past this length a run gains more error from drift than it loses from white noise.
         self._steady = 1.5 / math.sqrt(noise.drift) if noise.drift else math.inf
         self._longest = min(self._steady, 2 * self._budget / MAX_PROBES)
@@ -48,14 +53,15 @@ class Prober:
     def hopefuls(self) -> list[Probe]:
         """The points with the highest upper bounds, each once the ones before are counted on."""
         contest = self._contest
-        deviations = 1.5 + 0.05 * math.log(self._step)
+        deviations = 1.5 + 0.05 * math.log(self._age)
         budget = self._budget
         probes: list[Probe] = []
         for turn in range(MAX_PROBES):
             # A peak can be sharper than the rest of the curve suggests: so one short, bold probe.
-            bold = turn == 0 and self._step > FIRST_BOLD_STEP
+            bold = turn == 0 and self._age > FIRST_BOLD_STEP
             bounds = contest.bound(2 * deviations if bold else deviations)
             bounds[len(contest.surface.sites) :] *= NEW_SITE_DISCOUNT
+            bounds[~self._allowed] = 0
             point = int(bounds.argmax())
             if budget <= 0 or bounds[point] <= NEGLIGIBLE:
                 break
@@ -71,7 +77,7 @@ class Prober:
         """A lightly tried site that paid more than the curve allows, and may be a narrow peak."""
         surprise, excess = self._contest.surface.misfits()
         hopeless = self._contest.gain[: len(excess)] + excess < 0
-        surprise[hopeless | (pulls > 30 * self.shortest)] = 0
+        surprise[hopeless | ~self._allowed[: len(excess)] | (pulls > 30 * self.shortest)] = 0
         site = int(surprise.argmax())
         if surprise[site] <= AUDIT_SURPRISE:
             return []

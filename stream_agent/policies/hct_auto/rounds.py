@@ -1,7 +1,8 @@
 """Runs, and their order within a round.
 
 A round is three short runs of the last leader, which measure drift; the new leader; each probe,
-with a return to the leader after it; and a long rest on the leader.
+with a return to the leader after it; and a long rest on the leader. Where probes are played
+beside the leader, it is each probe twice, and a rest.
 """
 
 from collections.abc import Sequence
@@ -37,7 +38,11 @@ class Probe(NamedTuple):
 
 
 class Run(Struct, array_like=True, gc=False):
-    """Consecutive steps at one site, and the rewards that they have brought so far."""
+    """Consecutive steps at one site, and the rewards that they have brought so far.
+
+    A step of the usual number of rewards has a weight of 1. In a run that is played `beside`
+    another site, what is weighed is each step's lead over that site.
+    """
 
     site: int
     length: int
@@ -50,15 +55,31 @@ class Run(Struct, array_like=True, gc=False):
     last: float = 0.0
     jumps: float = 0.0
     """The sum of squared differences between successive rewards, which drift hardly touches."""
+    weight: float = 0.0
+    weighted: float = 0.0
+    last_weight: float = 0.0
+    beside: int | None = None
+
+    @property
+    def mean(self) -> float:
+        return self.weighted / self.weight
+
+    def weigh(self, value: float, weight: float) -> None:
+        """Take in what one step showed."""
+        if self.weight:
+            self.jumps += 2 * (value - self.last) ** 2 / (1 / weight + 1 / self.last_weight)
+        self.last, self.last_weight = value, weight
+        self.weight += weight
+        self.weighted += weight * value
 
 
-def round_length(step: int, pending: int) -> int:
+def round_length(age: int, pending: int) -> int:
     """About how many steps the next round lasts.
 
-    Rounds grow, so that planning costs ever less a step. They also grow with the choices that are
-    pending, so that few rounds are open at once whatever the delay.
+    Rounds grow while the curve holds still, so that planning costs ever less a step. They also grow
+    with the choices that are pending, so that few rounds are open at once whatever the delay.
     """
-    return int(max(10, min(step / 10, 12 * step**0.5), pending / 2))
+    return int(max(10, min(age / 10, 12 * age**0.5), pending / 2))
 
 
 def lay_out(
@@ -96,3 +117,19 @@ def lay_out(
         rest -= rest // 2
     runs.append(Run(leader, rest, Role.HOLD))
     return runs, opening
+
+
+def lay_out_beside(
+    leader: int, probes: Sequence[Probe], length: int, pending: int
+) -> tuple[list[Run], list[Run]]:
+    """The same, for probes that get a share of the traffic while the leader has the rest.
+
+    Each probe is played in two halves, apart from each other, so that they fall on different hosts
+    or customers. The gap between the halves then measures all the luck that a probe is open to.
+    """
+    runs: list[Run] = []
+    for _ in range(2):
+        runs += [Run(site, (steps + 1) // 2, Role.PROBE, beside=leader) for site, steps in probes]
+        runs.append(Run(leader, 1, Role.HOLD))
+    runs[-1].length = max(1, length - sum(run.length for run in runs))
+    return runs, [Run(leader, max(1, min(pending, length // 2)), Role.HOLD)]

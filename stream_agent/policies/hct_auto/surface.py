@@ -29,65 +29,31 @@ def _prior(dimensions: int) -> Floats:
     return np.array([_SMOOTH_HEIGHT, _ROUGH_HEIGHT, _ROUGH_REACH, *[reach] * dimensions]).T
 
 
-class Surface:
-    """The curve, given comparisons between sites that are scaled to a noise variance of 1.
+class Kernel:
+    """The prior covariance of the curve's heights."""
 
-    With K the prior covariance of the sites, J the weights and h the scores, `precision` is
-    (K + J⁻¹)⁻¹, and the expected heights are K·`residuals`.
-    """
-
-    def __init__(
-        self, sites: Floats, weights: Floats, scores: Floats, shape: Sequence[float]
-    ) -> None:
-        """Fit to the comparisons, from the `shape` of the last fit if there was one."""
-        self.sites = sites
-        self._weights = weights
-        self._known = np.column_stack([weights, scores])
-        self._centre, self._width = _prior(sites.shape[1])
+    def __init__(self, shape: Sequence[float], dimensions: int) -> None:
+        """Go on from the `shape` of the last fit, if there was one."""
+        self._centre, self._width = _prior(dimensions)
         self.shape: Floats = np.array(shape) if shape else self._centre
-        self._improve_shape()
-        self.precision, self.residuals = self._solve(self.covariance(sites, sites))
+        self.breaks: list[tuple[int, float]] = []
+        """An axis and a position on it, across which heights say nothing of each other."""
 
-    def covariance(self, left: Floats, right: Floats) -> Floats:
-        """The prior covariance between the heights at two lists of points."""
+    def __call__(self, left: Floats, right: Floats) -> Floats:
         distance = np.sqrt(self._squared_offsets(left, right).sum(axis=0))
         smooth, rough, _ = self._parts(distance)
         return smooth + rough
 
-    def misfits(self) -> tuple[Floats, Floats]:
-        """How far each site's own rewards lie above the curve, in two ways.
+    def stretch(self, factors: Sequence[float]) -> None:
+        """Distances along each axis have grown by these factors, as its range has changed."""
+        self.shape = self.shape + np.log([1, 1, 1, *factors])
 
-        First in standard deviations of what the other sites predict there. Then as a height, with
-        two standard errors added.
-        """
-        weights = np.maximum(self._weights.diagonal(), 1e-9)
-        surprise = self.residuals / np.sqrt(np.maximum(self.precision.diagonal(), 1e-9))
-        return surprise, self.residuals / weights + 2 / np.sqrt(weights)
-
-    def _squared_offsets(self, left: Floats, right: Floats) -> Floats:
-        reach = np.exp(self.shape[3:, None])
-        offsets: Floats = (left.T / reach)[:, :, None] - (right.T / reach)[:, None, :]
-        return np.square(offsets, out=offsets)
-
-    def _parts(self, distance: Floats) -> tuple[Floats, Floats, Floats]:
-        smooth_height, rough_height, rough_reach = self.shape[:3].tolist()
-        decay = np.exp(2 * smooth_height - distance)
-        smooth = decay * (1 + distance * (1 + distance / 3))
-        rough = np.exp(2 * rough_height - distance * math.exp(-rough_reach))
-        return smooth, rough, decay
-
-    def _solve(self, covariance: Floats) -> tuple[Floats, Floats]:
-        # (K + J⁻¹)⁻¹ = (I + JK)⁻¹J, which holds though J has no inverse.
-        system = self._weights @ covariance + np.eye(len(covariance))
-        solved = np.linalg.solve(system, self._known).astype(float, copy=False)
-        return solved[:, :-1], solved[:, -1]
-
-    def _improve_shape(self) -> None:
+    def improve(self, sites: Floats, rows: Floats) -> None:
         """Take one step of Fisher scoring towards the most probable shape."""
-        offsets = self._squared_offsets(self.sites, self.sites)
+        offsets = self._squared_offsets(sites, sites)
         distance = np.sqrt(offsets.sum(axis=0))
         smooth, rough, decay = self._parts(distance)
-        precision, residuals = self._solve(smooth + rough)
+        precision, residuals = _solve(rows, smooth + rough)
         # The slope of the covariance along each entry of the shape.
         steepness = rough * math.exp(-self.shape[2])
         stretch = decay * (1 + distance) / 3 + steepness / np.maximum(distance, 1e-100)
@@ -104,6 +70,56 @@ class Surface:
         limit = 4 * self._width
         # Rounded, so that a difference in the last bit between two machines does not live on.
         self.shape = (self.shape + move).clip(self._centre - limit, self._centre + limit).round(3)
+
+    def _squared_offsets(self, left: Floats, right: Floats) -> Floats:
+        reach = np.exp(self.shape[3:, None])
+        if self.breaks:
+            left, right = self._parted(left), self._parted(right)
+        offsets: Floats = (left.T / reach)[:, :, None] - (right.T / reach)[:, None, :]
+        return np.square(offsets, out=offsets)
+
+    def _parted(self, points: Floats) -> Floats:
+        parted = points.copy()
+        for axis, position in self.breaks:
+            parted[:, axis] += 100 * (points[:, axis] > position)
+        return parted
+
+    def _parts(self, distance: Floats) -> tuple[Floats, Floats, Floats]:
+        smooth_height, rough_height, rough_reach = self.shape[:3].tolist()
+        decay = np.exp(2 * smooth_height - distance)
+        smooth = decay * (1 + distance * (1 + distance / 3))
+        rough = np.exp(2 * rough_height - distance * math.exp(-rough_reach))
+        return smooth, rough, decay
+
+
+def _solve(rows: Floats, covariance: Floats) -> tuple[Floats, Floats]:
+    design = rows[:, :-1]
+    solved = design.T @ np.linalg.solve(design @ covariance @ design.T + np.eye(len(rows)), rows)
+    return solved[:, :-1], solved[:, -1]
+
+
+class Surface:
+    """The curve, given rows of comparisons between sites that are scaled to a noise of 1.
+
+    With K the prior covariance of the sites and B the rows' coefficients, `precision` is
+    Bᵀ(BKBᵀ + I)⁻¹B, and the expected heights are K·`residuals`.
+    """
+
+    def __init__(self, sites: Floats, rows: Floats, kernel: Kernel) -> None:
+        self.sites = sites
+        self.covariance = kernel
+        self._weights = np.square(rows[:, :-1]).sum(axis=0)
+        self.precision, self.residuals = _solve(rows, kernel(sites, sites))
+
+    def misfits(self) -> tuple[Floats, Floats]:
+        """How far each site's own rewards lie above the curve, in two ways.
+
+        First in standard deviations of what the other sites predict there. Then as a height, with
+        two standard errors added.
+        """
+        weights = np.maximum(self._weights, 1e-9)
+        surprise = self.residuals / np.sqrt(np.maximum(self.precision.diagonal(), 1e-9))
+        return surprise, self.residuals / weights + 2 / np.sqrt(weights)
 
 
 class Contest:

@@ -1,0 +1,99 @@
+"""hct-auto on a system that changes, has a cliff, or must not be moved far."""
+
+import math
+
+import numpy as np
+import pytest
+
+from stream_agent.offline.scenarios.curves import revenue
+from stream_agent.policies.spaces import Box, Parameter
+from tests.policies.test_hct_auto import play, start
+
+LIMITS = Box({"limit": Parameter(min=1, max=500, scale="log", step=1)})
+
+
+def peak_at(centre, x):
+    return 0.3 + 0.4 * math.exp(-(((x - centre) / 0.2) ** 2))
+
+
+def goodput(capacity, limit):
+    return 0.2 + 0.6 * (limit / capacity if limit <= capacity else 0.1)
+
+
+@pytest.mark.parametrize("delay", [0, 20])
+@pytest.mark.parametrize(("before", "after"), [(200, 40), (40, 200)])
+def test_a_change_of_capacity_is_followed(before, after, delay):
+    def curve(step, limit):
+        return goodput(before if step < 3000 else after, limit)
+
+    agent = start(LIMITS)
+    play(agent, curve, 3300 + 20 * delay, noise=0.03, delay=delay)
+    assert 0.85 * after <= agent.best()["limit"] <= after
+
+
+def test_a_late_move_is_followed_as_fast_as_an_early_one():
+    agent = start()
+    play(agent, lambda step, x: peak_at(0.3 if step < 30_000 else 0.7, x), 30_300, noise=0.04)
+    assert agent.best()["x"] == pytest.approx(0.7, abs=0.06)
+
+
+def test_a_slow_drift_is_followed_and_a_restore_changes_no_choice():
+    def curve(step, x):
+        return peak_at(0.2 + step / 8000, x)
+
+    agent = start()
+    choices = play(agent, curve, 4000, noise=0.04)
+    assert np.mean([curve(step, **each.arm) for step, each in enumerate(choices)][1500:]) > 0.675
+    assert len(agent.snapshot()) < 40_000
+    restored = start(state=agent.snapshot())
+    assert play(restored, curve, 300, noise=0.04) == play(agent, curve, 300, noise=0.04)
+
+
+def test_a_shock_to_all_settings_costs_one_check_and_nothing_that_was_learned():
+    def curve(step, x):
+        return peak_at(0.3, x) - 0.2 * (step >= 3000)
+
+    choices = play(start(), curve, 4000, noise=0.02)
+    assert sum(abs(choice.arm["x"] - 0.3) > 0.15 for choice in choices[3000:]) < 25
+
+
+@pytest.mark.parametrize("noise", [0, 0.02])
+def test_only_the_brink_of_a_cliff_is_probed_and_that_shows_when_it_has_gone(noise):
+    def curve(step, x):
+        return 0.2 + 0.6 * min(x, 0.9) if x < 0.6 or step >= 8000 else 0.1
+
+    agent = start()
+    choices = play(agent, curve, 10_000, noise)
+    beyond = [choice.arm["x"] for choice in choices[2000:8000] if choice.arm["x"] >= 0.6]
+    assert len(beyond) < 40
+    assert max(beyond) < 0.62
+    assert agent.best()["x"] > 0.85
+
+
+@pytest.mark.parametrize(
+    "parameter",
+    [
+        Parameter(min=0.05, max=1, start=1, max_change=0.05),
+        Parameter(min=0.05, max=1, start=0.05, step=0.05, max_change=0.05),
+        Parameter(min=0.01, max=1, start=0.01, scale="log", max_change=0.07),
+    ],
+)
+def test_revenue_is_climbed_from_an_edge_in_small_changes(parameter):
+    agent, rng = start(Box({"price": parameter})), np.random.default_rng(0)
+    slack = 1e-12 if parameter.step else 0
+    for _ in range(3000):
+        earlier, choice = agent.best()["price"], agent.choose()
+        price = choice.arm["price"]
+        for best in earlier, agent.best()["price"]:
+            assert abs(price - best) <= parameter.max_change + slack
+        agent.learn_many(choice, price * rng.binomial(100, revenue(price) / price) / 100, 100)
+    assert revenue(agent.best()["price"]) > 0.97 * revenue(0.401)
+
+
+def test_imposed_settings_teach_where_the_peak_is():
+    agent = start()
+    for x in np.random.default_rng(0).choice(np.linspace(0, 1, 21), 300).tolist():
+        agent.learn(agent.impose({"x": x}), peak_at(0.85, x))
+    for _ in range(30):
+        agent.abandon(agent.choose())
+    assert agent.best()["x"] == pytest.approx(0.85, abs=0.03)
