@@ -12,7 +12,7 @@ from msgspec import Meta, Struct
 
 from stream_agent.engine import limits
 from stream_agent.policies.base import Reason
-from stream_agent.policies.spaces import Arm
+from stream_agent.policies.spaces import Arm, Setting
 
 RequestId: TypeAlias = str | int
 Action: TypeAlias = Literal["pin", "unpin", "pause", "resume", "reset", "rollout", "learn"]
@@ -98,6 +98,14 @@ def always() -> bool:
     return True
 
 
+class Probe(Struct, frozen=True, array_like=True, gc=False):
+    """A setting that gets a share of a step's traffic. `since` is the step at which it began."""
+
+    arm: Setting
+    share: float
+    since: int
+
+
 class Decision(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     """What to play in one step."""
 
@@ -114,6 +122,7 @@ class Decision(Struct, frozen=True, array_like=True, omit_defaults=True, gc=Fals
     weights: dict[str, float] | None = None
     estimates: dict[str, float] | None = None
     model: dict[str, Any] | None = None
+    probe: Probe | None = None
 
 
 class Outcome(StrEnum):

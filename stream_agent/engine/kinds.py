@@ -3,6 +3,7 @@
 from typing import Any
 
 from stream_agent.engine.experiment import Experiment
+from stream_agent.engine.numeric import NumericExperiment
 from stream_agent.engine.one_arm import OneArmExperiment
 from stream_agent.engine.spec import Spec
 from stream_agent.engine.split import SplitExperiment
@@ -21,10 +22,16 @@ def new_experiment(
 def renewed(spec: Spec, image: Image, kind: type[BasePolicy[Any, Any]] | None = None) -> Experiment:
     """One with a new policy, that goes on from what an earlier experiment has left."""
     splits = spec.splits if kind is None else issubclass(kind, SplitPolicy)
-    return (SplitExperiment if splits else OneArmExperiment)(spec, image, None, kind)
+    return _class(spec, splits)(spec, image, None, kind)
 
 
 def reopened(spec: Spec, image: Image, version: int) -> Experiment:
     """One that was stored. Its policy need not be installed."""
     splits = image.state.split is not None
-    return (SplitExperiment if splits else OneArmExperiment)(spec, image, version)
+    return _class(spec, splits)(spec, image, version)
+
+
+def _class(spec: Spec, splits: bool) -> type[Experiment]:
+    if splits:
+        return SplitExperiment
+    return OneArmExperiment if spec.arms else NumericExperiment

@@ -9,7 +9,14 @@ from typing import Any, TypeAlias, cast
 
 from msgspec import Struct
 
-from stream_agent.policies.base import Choice, Policy, TakesAnyArm, WeighsRewards
+from stream_agent.policies.base import (
+    Choice,
+    Measured,
+    Policy,
+    SearchesSafely,
+    TakesAnyArm,
+    WeighsRewards,
+)
 from stream_agent.policies.spaces import Arm
 from stream_agent.policies.weights import SplitPolicy, Trials
 
@@ -39,12 +46,17 @@ class Closed(_Lesson, frozen=True, tag=1):
     choice: Choice
     mean: float = 0.0
     count: int = 0
+    beside: Measured | None = None
+    """The rewards of the best setting, if the choice was played beside that."""
 
     def teach(self, policy: OneArmPolicy, foreign: set[int]) -> None:
         if self.step in foreign:
             foreign.remove(self.step)
             if self.count:
                 Played(self.choice.arm, self.mean, self.count).teach(policy, foreign)
+        elif self.beside is not None:
+            probe = Measured(self.mean, self.count)
+            cast(SearchesSafely, policy).learn_pair(self.choice, probe, self.beside)
         elif self.count:
             _learn(policy, self.choice, self.mean, self.count)
         else:
@@ -82,10 +94,19 @@ class Advanced(_Lesson, frozen=True, tag=4):
         policy.advance(self.elapsed)
 
 
-Lesson: TypeAlias = Chose | Closed | Played | Observed | Advanced
+class Paired(_Lesson, frozen=True, tag=5):
+    """From now on probes are played beside the best setting, or no longer."""
+
+    is_paired: bool
+
+    def teach(self, policy: SearchesSafely, foreign: set[int]) -> None:
+        policy.pair(self.is_paired)
 
 
-def fold(lesson: Played | Observed | Advanced, sums: list[Played]) -> None:
+Lesson: TypeAlias = Paired | Chose | Closed | Played | Observed | Advanced
+
+
+def fold(lesson: Paired | Played | Observed | Advanced, sums: list[Played]) -> None:
     """Add a lesson's rewards to one sum for each arm, which takes no more room as more come."""
     if isinstance(lesson, Observed):
         for each in lesson.trials:

@@ -9,7 +9,7 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from stream_agent.engine import limits
-from stream_agent.policies.base import BasePolicy
+from stream_agent.policies.base import BasePolicy, SearchesSafely
 from stream_agent.policies.registry import build_policy, parse_options, policy_class
 from stream_agent.policies.spaces import Arms, Box, FeatureKind, Parameter, Space
 from stream_agent.policies.weights import SplitPolicy
@@ -105,6 +105,7 @@ class GuardSpec(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
     min_share: Share | dict[str, Share] = 0.0
     max_share: Share | dict[str, Share] = 1.0
     min_seconds: Seconds = 0.0
+    probe_share: Annotated[float, Meta(gt=0, lt=1)] | None = None
 
     @cached_property
     def bounds_shares(self) -> bool:
@@ -207,6 +208,24 @@ class Spec(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
             raise ValueError(f"`policy`: {error}") from None
         self._validate_policy(kind)
         self._validate_split()
+        self._validate_search(kind)
+
+    def _validate_search(self, kind: type[BasePolicy[Any, Any]]) -> None:
+        asked = {"guard.probe_share": self.guard.probe_share}
+        if self.guard.probe_share is not None and self.arms:
+            raise ValueError(
+                '`guard.probe_share` is for `parameters`; policy = "split" shares out named arms'
+            )
+        if self.guard.probe_share is not None and self.step.on_request:
+            raise ValueError(
+                "`guard.probe_share` does not go with `step.on_request`: clients make the draw"
+            )
+        for name, parameter in (self.parameters or {}).items():
+            asked[f"parameters.{name}.start"] = parameter.start
+            asked[f"parameters.{name}.max_change"] = parameter.max_change
+        key = next((key for key, value in asked.items() if value is not None), None)
+        if key and not issubclass(kind, SearchesSafely):
+            raise ValueError(f"`policy` {self.policy_name} cannot honour `{key}`; use hct-auto")
 
     def _validate_split(self) -> None:
         if not self.splits:
@@ -278,6 +297,10 @@ class Spec(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
         except ValueError as error:
             raise ValueError(f"`options` of {self.policy_name}: {error}") from None
 
+    def _axes(self, kind: type[BasePolicy[Any, Any]]) -> object:
+        """What a policy's learning rests on: the parameters, or their names if it can move it."""
+        return set(self.parameters or ()) if issubclass(kind, SearchesSafely) else self.parameters
+
     def conflict(self, earlier: "Spec") -> str | None:
         """The key, if any, whose change makes what was learned under `earlier` meaningless."""
         if earlier.policy_name != self.policy_name:
@@ -285,7 +308,7 @@ class Spec(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
         kind = policy_class(self.policy_name)
         meanings = {
             "options": (parse_options(kind, earlier.options), parse_options(kind, self.options)),
-            "parameters": (earlier.parameters, self.parameters),
+            "parameters": (earlier._axes(kind), self._axes(kind)),
             "reward.min": (earlier.reward.min, self.reward.min),
             "reward.max": (earlier.reward.max, self.reward.max),
             "reward.goal": (earlier.reward.goal, self.reward.goal),

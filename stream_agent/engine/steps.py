@@ -39,6 +39,8 @@ class Step(Struct, array_like=True, omit_defaults=True, gc=False):
     excused: bool = False
     """It was cut short or fell in a silence, so `reward.missing` does not apply to it."""
     draw: Draw | None = None
+    probed: tuple[int, float] = (0, 0.0)
+    """The part of `count` and `total` that came from the decision's probe."""
 
 
 class StepsChange(Struct, array_like=True, omit_defaults=True):
@@ -49,6 +51,7 @@ class StepsChange(Struct, array_like=True, omit_defaults=True):
     answered: dict[str, bytes] = {}
     unheard_kept: bool = True
     unheard: list[Step] = []
+    probed: dict[int, tuple[int, float]] = {}
 
 
 def same_arm(reported: Arm, decided: Arm) -> bool:
@@ -197,6 +200,8 @@ class OpenSteps:
         for number in self._touched:
             if s := self.by_number.get(number):
                 change.updated.append((number, s.ended, s.count, s.total, s.excused))
+                if s.probed[0]:
+                    change.probed[number] = s.probed
             else:
                 change.closed.append(number)
         if self._newly_answered:
@@ -211,6 +216,8 @@ class OpenSteps:
         for number, ended, count, total, excused in change.updated:
             step = self.by_number[number]
             step.ended, step.count, step.total, step.excused = ended, count, total, excused
+        for number, probed in change.probed.items():
+            self.by_number[number].probed = probed
         for step in change.opened:
             self.add(_sharing_names(step))
         self.unheard = (self.unheard if change.unheard_kept else []) + change.unheard

@@ -5,7 +5,7 @@ from msgspec import Struct
 
 from stream_agent.engine import limits
 from stream_agent.engine.events import Cause, Command, Decision
-from stream_agent.wire.messages import DecisionMessage, ReceiptMessage, iso_time
+from stream_agent.wire.messages import DecisionMessage, ProbeMessage, ReceiptMessage, iso_time
 from stream_agent.wire.records import SENDER_HEADER, CutRecord, Headers, Kind, Record, record_size
 
 HEADER_PREFIX = "stream-agent."
@@ -46,6 +46,7 @@ def decision_value(d: Decision) -> bytes:
             d.weights,
             d.estimates,
             d.model,
+            ProbeMessage(d.probe.arm, d.probe.share, d.probe.since) if d.probe else None,
         )
     )
 

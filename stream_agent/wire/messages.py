@@ -66,6 +66,14 @@ class CommandMessage(Struct, omit_defaults=True, forbid_unknown_fields=True):
     history: History | None = None
 
 
+class ProbeMessage(Struct, frozen=True, gc=False):
+    """A setting that a share of the traffic plays in place of `arm`, since the step `since`."""
+
+    arm: ArmValue
+    share: Share
+    since: StepNumber
+
+
 class DecisionMessage(Struct, frozen=True, omit_defaults=True, gc=False):
     """What to play in one step."""
 
@@ -81,6 +89,7 @@ class DecisionMessage(Struct, frozen=True, omit_defaults=True, gc=False):
     weights: dict[Name, Share] | None = None
     estimates: dict[Name, float] | None = None
     model: dict[str, Any] | None = None
+    probe: ProbeMessage | None = None
 
 
 class ReceiptMessage(Struct, omit_defaults=True):

@@ -6,7 +6,7 @@ from msgspec import json
 from msgspec.structs import replace
 
 from stream_agent.engine.controls import Order
-from stream_agent.engine.events import quoted
+from stream_agent.engine.events import Probe, quoted
 from stream_agent.engine.experiment import Experiment
 from stream_agent.engine.learner import PolicyState
 from stream_agent.engine.spec import RewardSpec
@@ -51,7 +51,7 @@ def summarize(experiment: Experiment) -> dict[str, Any]:
         **(
             _arms(report, spec.reward, experiment.arms)
             if isinstance(report, ArmsReport)
-            else _tree(report, spec.reward)
+            else _tree(report, spec.reward, newest.probe if newest else None)
         ),
     }
 
@@ -131,12 +131,18 @@ def _context(report: ContextReport, units: RewardSpec) -> dict[str, Any]:
     return summary
 
 
-def _tree(report: TreeReport, units: RewardSpec) -> dict[str, Any]:
+def _tree(report: TreeReport, units: RewardSpec, probe: Probe | None) -> dict[str, Any]:
     leaves = [
         {"arm": leaf.arm, "cell": leaf.cell, "depth": leaf.depth} | _estimate(leaf, units)
         for leaf in report.leaves
     ]
-    return {"nodes": report.nodes, "depth": report.depth, "leaves": leaves}
+    return {
+        "gain": _gain(report.gain, units),
+        "probe": probe and {"arm": probe.arm, "share": probe.share, "since": probe.since},
+        "nodes": report.nodes,
+        "depth": report.depth,
+        "leaves": leaves,
+    }
 
 
 def _estimate(estimate: Estimate, units: RewardSpec) -> dict[str, Any]:

@@ -74,7 +74,8 @@ def test_a_retired_experiment_takes_nothing_and_comes_back_whole():
         (arms(), arms(policy="tracker"), "policy"),
         (arms(), arms("reward = { max = 10 }"), "reward.max"),
         (arms(), arms('reward = { goal = "minimize" }'), "reward.goal"),
-        (box(), box(high=2), "parameters"),
+        (box(), box().replace("{ x =", "{ y ="), "parameters"),
+        (box(policy="hct"), box(high=2, policy="hct"), "parameters"),
         (box(policy="hct"), box("options = { rho = 0.6 }", policy="hct"), "options"),
     ],
 )
