@@ -238,6 +238,11 @@ class Experiment(ABC):
         for step in [step for step in self.steps if step.ended is not None and step.count]:
             self._settle(step, out)
 
+    def judge_unheard(self, out: Effects) -> None:
+        """Wait for no later step: an empty one counts if any reward has come since it ended."""
+        for step in self.steps.take_unheard():
+            self._judge([step], out, is_missing=(self.state.rewarded_at or 0) >= (step.ended or 0))
+
     # Storing. The results share their parts with the experiment: encode them before it goes on.
 
     def take_image(self) -> Image:

@@ -174,6 +174,7 @@ class Format1:
                     roster.expire(name, out)
                 case _Tick():
                     roster.active[name].tick(now, event.watermark, out)
+                    roster.active[name].judge_unheard(out)
                 case _:
                     roster.accept(event, out)
         experiment = roster.active.get(name)
