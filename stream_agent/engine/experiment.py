@@ -471,14 +471,12 @@ class Experiment(ABC):
 
     def _hear(self, step: Step, out: Effects) -> None:
         """A step has its first reward, which decides what the empty ones before it count for."""
-        silence = self.state.silence
-        since = silence.heard_from
-        is_break = silence.hear(step.decision, self.spec.step.grace)
-        self._judge(self.steps.take_unheard(), out, is_missing=not is_break)
-        for other in self.steps if is_break else ():
-            if since < other.decision.time < step.decision.time:
-                other.excused = True
-                self.steps.touch(other)
+        fell_in_a_break = self.state.silence.break_before(step, self.steps, self.spec.step.grace)
+        self.state.silence.hear(step.decision)
+        self._judge(self.steps.take_unheard(), out, is_missing=fell_in_a_break is None)
+        for other in fell_in_a_break or ():
+            other.excused = True
+            self.steps.touch(other)
 
     def _judge(self, empty: list[Step], out: Effects, *, is_missing: bool) -> None:
         missing = self.spec.reward.missing if is_missing else None

@@ -12,7 +12,7 @@ from math import lgamma, log
 from msgspec import Struct
 
 from stream_agent.engine.events import Decision
-from stream_agent.engine.steps import Step
+from stream_agent.engine.steps import OpenSteps, Step
 
 _UNLIKELY = log(1e-4)
 _REMEMBERED_STEPS = 200
@@ -29,20 +29,27 @@ class Silence(Struct, array_like=True, omit_defaults=True, gc=False):
     probes_end: int = 0
     """The last step that tests the pipeline by playing another arm than the suspect."""
 
-    def hear(self, decision: Decision, grace: int) -> bool:
-        """Note a step's first reward. True if it ends a break in the pipeline."""
-        is_break = (
-            decision.time > self.heard_from + grace
-            and decision.step > self.probes_end
-            and not (self.heard and self._is_chance(decision.step - self.heard_step - 1))
-        )
+    def break_before(self, step: Step, steps: OpenSteps, grace: int) -> list[Step] | None:
+        """If this step's reward ends a break in the pipeline, the open steps that fell in it."""
+        decision = step.decision
+        if decision.time <= self.heard_from + grace or decision.step <= self.probes_end:
+            return None
+        is_untested = self.heard and not self.probes_end
+        if is_untested and self._is_chance(decision.step - self.heard_step - 1):
+            return None
+        gap = [
+            s for s in steps if self.heard_from < s.decision.time < decision.time and not s.excused
+        ]
+        return None if is_untested and self._is_chance(len(gap) + len(steps.unheard)) else gap
+
+    def hear(self, decision: Decision) -> None:
+        """Note a step's first reward."""
         self.heard_from = max(self.heard_from, decision.time)
         if decision.step > self.heard_step:
             self.heard_step, self.suspect, self.probes_end = decision.step, None, 0
         self.heard += 1
         if self.heard > _REMEMBERED_STEPS:
             self.heard, self.missed = self.heard / 2, self.missed / 2
-        return is_break
 
     def has_witness(self, step: Step) -> bool:
         """Whether the pipeline has shown that it would have delivered this step's reward."""
