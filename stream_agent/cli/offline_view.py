@@ -70,7 +70,7 @@ def _print_findings(findings: "Findings") -> None:
     for part in findings.parts:
         if part.table:
             (first, *others), *rows = part.table
-            table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
+            table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
             table.add_column(first, overflow="fold")
             for heading in others:
                 table.add_column(heading, justify="right", overflow="fold")

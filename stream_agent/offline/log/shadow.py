@@ -16,7 +16,7 @@ from stream_agent.engine.spec import RewardSpec
 from stream_agent.offline.estimates import Floats, Interval, Score
 from stream_agent.offline.log.rows import Log
 from stream_agent.offline.log.scoring import Scorer
-from stream_agent.policies.context.rule import Model
+from stream_agent.policies.context.bulk import Scores
 from stream_agent.policies.registry import build_policy, policy_class
 from stream_agent.policies.spaces import Arms
 from stream_agent.policies.weights import Split, SplitPolicy, Trials
@@ -93,7 +93,7 @@ class _Offers:
         self._log = log
         labels = log.eligible.labels if log.eligible else [""]
         self.sets = [tuple(sorted({*text.split("\n")} & {*log.arms})) or None for text in labels]
-        self._masks = np.array([[not s or arm in s for arm in log.arms] for s in self.sets])
+        self._masks = np.array([[not s or arm in s for arm in log.arms] for s in self.sets], float)
 
     def codes(self, rows: NDArray[Any]) -> NDArray[Any]:
         eligible = self._log.eligible
@@ -101,17 +101,13 @@ class _Offers:
 
     def shares(self, wish: Split, rows: NDArray[Any]) -> Floats:
         log = self._log
-        if wish.model is None:
-            weights = np.array([wish.weights[arm] for arm in log.arms])
-            shares = np.broadcast_to(weights, (len(rows), len(weights)))
-        else:
-            model = Model(wish.model)
-            found = (model.probabilities(log.context(row)) for row in rows.tolist())
-            shares = np.array([[each[arm] for arm in log.arms] for each in found])
-        if log.eligible:
-            shares = (shares + 1e-12) * self._masks[self.codes(rows)]
-            shares /= shares.sum(axis=1, keepdims=True)
-        return shares
+        masks = self._masks[self.codes(rows)]
+        if wish.model is not None:
+            columns = [log.arms.index(arm) for arm in wish.model["arms"]]
+            scores = Scores(wish.model, list(map(log.context, rows.tolist())))
+            return scores.probabilities(masks[:, columns].T).T[:, np.argsort(columns)]
+        shares = masks * np.array([wish.weights[arm] + 1e-12 for arm in log.arms])
+        return np.asarray(shares / shares.sum(axis=1, keepdims=True))
 
 
 def _drawn(

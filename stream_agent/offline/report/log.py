@@ -123,6 +123,7 @@ def _traffic(found: Evaluation, shown: list[int]) -> Plot:
     return Plot(
         "traffic",
         "Traffic share",
-        "Where the requests went, and where split would have sent them.",
+        "Where the requests went, and where split would have sent them. White stands for any arms "
+        "beyond the most played.",
         figure,
     )
