@@ -65,6 +65,8 @@ def _print_findings(findings: "Findings") -> None:
         # An arm's name that the terminal cannot show must not cost the whole result.
         sys.stdout.reconfigure(errors="replace")
     console = Console(markup=False, emoji=False, highlight=False)
+    # An interval that is broken over two lines is harder to read than a long line.
+    wide = Console(markup=False, emoji=False, highlight=False, width=max(console.width, 110))
     console.print(findings.title, style="bold")
     console.print("\n".join(findings.setup))
     for part in findings.parts:
@@ -76,7 +78,7 @@ def _print_findings(findings: "Findings") -> None:
                 table.add_column(heading, justify="right", overflow="fold")
             for row in rows:
                 table.add_row(*row)
-            console.print(table)
+            wide.print(table)
         if part.notes:
             console.print("\n" * (not part.table) + "\n\n".join(part.notes))
     if findings.configuration:

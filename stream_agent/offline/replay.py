@@ -248,6 +248,10 @@ def _describe(table: Table, reward: RewardSpec, delay: int) -> list[str]:
     ]
     if table.left_out:
         lines.append(f"Not read as arms: {', '.join(map(repr, table.left_out[:12]))}.")
+    if table.has_labels:
+        lines.append(
+            "If one of those names the arm of its row, use `stream-agent evaluate` instead."
+        )
     if table.newest_first:
         lines.append("The newest row is first, so the file is played from the bottom up.")
     if lost := int(np.isnan(table.rewards).sum()):

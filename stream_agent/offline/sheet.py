@@ -21,7 +21,8 @@ MAX_BYTES = 50_000_000
 # The comma comes last, since it is also a decimal mark in files that use the others.
 _SEPARATORS = "\t;|,"
 _SAMPLE_ROWS = 200
-_BLOCK_ROWS = 2000
+_BLOCK_ROWS = 300
+"""Few enough that the rows are gone again before the garbage collector looks at them."""
 _LONGEST_LINE = 50_000_000
 _LINE_END = re.compile(r"\r\n?|\n")
 _TOTAL = re.compile(r"(grand )?(totals?|sum|average|avg|mean):?", re.IGNORECASE)

@@ -37,6 +37,8 @@ class Table(Struct, frozen=True):
     """The columns that are not arms."""
     newest_first: bool = False
     """The file ran backwards in time, and `rewards` has been turned round."""
+    has_labels: bool = False
+    """A column of text was left out, which in a log would name the arm."""
 
 
 def read_table(
@@ -74,7 +76,8 @@ def _table(sheet: Sheet, wanted: Sequence[str], decimal: cells.Mark | None) -> T
     clocks = [cells.to_moments(columns[place]) for place in times if place not in places]
     backwards = bool(clocks) and _rises(clocks[0][::-1])
     left_out = [name for place, name in enumerate(header) if name and place not in places]
-    return Table(names, rewards[::-1] if backwards else rewards, left_out, backwards)
+    has_labels = not wanted and bool(set(used) - {*times, *places})
+    return Table(names, rewards[::-1] if backwards else rewards, left_out, backwards, has_labels)
 
 
 def _ends_in_total(name: str, column: Sequence[str]) -> bool:

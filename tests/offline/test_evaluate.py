@@ -1,5 +1,7 @@
 """`evaluate` on logs whose true means are known, and `replay` given a log."""
 
+import json
+
 import numpy as np
 import pytest
 
@@ -59,6 +61,12 @@ def test_an_arm_favoured_in_bad_hours_does_not_look_bad(save, flags):
     assert holds(found["policies"]["uniform"], 0.63, 0.05)
     assert (found["winner"], found["rows"]) == ("a", 20_000)
     assert [w[:28] for w in found["warnings"]] == ["The log has no probabilities"] * (not flags)
+
+
+def test_it_explains_why_the_plain_averages_disagree(save):
+    path = save(**favoured_when_bad(np.arange(12_000) // 3000 % 2))
+    text = command("evaluate", path, "--arm", "psp", "--reward", "ok", "--rows-per-step", 500)
+    assert "By the plain averages b looks better" in text
 
 
 def test_context_corrects_for_a_router_that_went_by_it(save):
@@ -125,6 +133,36 @@ def test_an_even_log_gives_the_plain_means_and_the_plain_estimators(save):
     assert uniform["ips"] == pytest.approx(np.mean(weights * columns["ok"]))
     assert uniform["snips"] == pytest.approx(np.average(columns["ok"], weights=weights))
     assert uniform["effective_samples"] == pytest.approx(weights.sum() ** 2 / (weights @ weights))
+
+
+def test_tallies_and_eligible_arms_are_allowed_for(tmp_path):
+    """b is the better arm by 0.05, but can take only the hard requests."""
+    rng, lines = np.random.default_rng(0), []
+    for step in range(1, 201):
+        for arm, rate, eligible in ("a", 0.9, ["a"]), ("a", 0.5, None), ("b", 0.55, None):
+            tally = {"step": step, "arm": arm, "count": 100, "sum": int(rng.binomial(100, rate))}
+            drawn = {"eligible": eligible, "probability": 1} if eligible else {"probability": 0.5}
+            lines.append(json.dumps(tally | drawn))
+    (path := tmp_path / "rewards.jsonl").write_text("\n".join(lines))
+    found = figures("evaluate", path)
+    a, b = found["arms"].values()
+    assert (found["rows"], found["leader"]) == (60_000, "b")
+    assert a["mean"] == pytest.approx((0.9 + 2 * 0.5) / 3, abs=0.01)
+    assert b["mean"] - a["mean"] == pytest.approx(0.05, abs=0.015)
+    assert b["unseen"] == pytest.approx(1 / 3, abs=0.02)
+
+
+@pytest.mark.slow
+def test_split_is_found_to_gain_from_context(save):
+    abroad = np.random.default_rng(1).random(6000) < 0.5
+    columns = draw(0.5, np.where(abroad[:, None], [0.9, 0.3], [0.3, 0.9]))
+    path = save(**columns, country=np.where(abroad, "FR", "DE"))
+    with_it, without = (
+        evaluate(path, "--probability", "p", *flags)["policies"]["split"]
+        for flags in (["--context", "country"], [])
+    )
+    assert holds(without, 0.6, 0.1)
+    assert 0.8 < with_it["low"] < 0.9
 
 
 def test_split_is_found_to_beat_every_fixed_arm_through_outages_of_costs(save):

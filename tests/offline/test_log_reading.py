@@ -138,6 +138,23 @@ def test_rows_without_a_trial_are_counted_and_other_dates_keep_the_order(read):
     assert "'1/2/2026' is neither a number nor an ISO date" in log.notes[1]
 
 
+def test_two_spellings_of_an_arm_are_pointed_out(read):
+    log = read(csv(["1,adyen,1,,", "2,Adyen.,1,,"]), **COLUMNS)
+    assert log.notes == ["Spelt almost alike, but read as separate arms: ['adyen', 'Adyen.']."]
+
+
+def test_another_programs_lines_keep_their_repeated_ids(read):
+    log = read(
+        json_lines([{"id": 1, "psp": "a", "pay": {"ok": 1}}] * 3), arm="psp", reward="pay.ok"
+    )
+    assert log.totals.tolist() == [1, 1, 1]
+
+
+def test_rows_of_one_day_that_are_grouped_by_arm_are_mixed(read):
+    lines = [f"2026-01-0{day},{arm},1,," for day in (1, 2) for arm in "aaaaaabbbbbb"]
+    assert read(csv(lines), **COLUMNS).picks.tolist() == [0, 1] * 12
+
+
 def test_our_own_messages_need_no_flags(read):
     messages = [
         {"experiment": "pay", "step": 2, "arm": "a", "reward": True, "id": 7},

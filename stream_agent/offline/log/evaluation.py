@@ -73,7 +73,11 @@ def evaluate(
             Part([], [f"Warning: {warning}" for warning in warnings]),
             Part(
                 _arm_table(arms, verdict, direction(reward), style),
-                [_ARM_TERMS, verdict.sentence(len(log), style)],
+                [
+                    _ARM_TERMS,
+                    verdict.sentence(len(log), style),
+                    *_reversal(arms, verdict, reward, style),
+                ],
             ),
         ],
         table=_policy_table(results, verdict.leader, arms[verdict.leader], style),
@@ -158,6 +162,19 @@ def _arm_table(
         mean = f"{verdict.means[arm]:{style}}"
         rows.append([arm, *counts, mean, f"{gap:+{style}}" if gap else "leader"])
     return rows
+
+
+def _reversal(
+    arms: dict[str, dict[str, Any]], verdict: Verdict, reward: RewardSpec, style: str
+) -> Iterator[str]:
+    """A winner that the user's own averages contradict needs a word of explanation."""
+    plain = {arm: found["logged_mean"] for arm, found in arms.items() if found["rows"]}
+    seeming = max(plain, key=lambda arm: direction(reward) * plain[arm])
+    if verdict.winner in plain and seeming != (winner := verdict.leader):
+        yield (
+            f"By the plain averages {seeming} looks better, at {plain[seeming]:{style}} against "
+            f"{plain[winner]:{style}}. That is because {winner} was given the harder requests."
+        )
 
 
 def _policy_table(

@@ -74,8 +74,18 @@ class Csv:
         self.names, self.separator = self._reader.header, self._reader.separator
 
     def batches(self, names: Collection[str], numeric: Collection[str]) -> Iterator[Batch]:
+        places = {name: self.names.index(name) for name in names}
+        lines: list[int] = []
+        columns: dict[str, Any] = {name: [] for name in names}
         for block in self._reader.blocks():
-            yield Batch(block.lines, {name: block.column(self.names.index(name)) for name in names})
+            lines += block.lines
+            for name, place in places.items():
+                columns[name] += block.column(place)
+            if len(lines) >= _BATCH_ROWS:
+                yield Batch(lines, columns)
+                lines, columns = [], {name: [] for name in names}
+        if lines:
+            yield Batch(lines, columns)
 
 
 class Parquet:

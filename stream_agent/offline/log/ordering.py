@@ -57,14 +57,19 @@ def _mixed(order: NDArray[Any], times: Floats, picks: Codes) -> NDArray[Any]:
     ordered = times[order]
     starts = np.flatnonzero(np.concatenate([[True], ordered[1:] != ordered[:-1], [True]]))
     del ordered
-    for tie in np.flatnonzero(np.diff(starts) > 8):
-        rows = order[starts[tie] : starts[tie + 1]]
-        arms = picks[rows]
-        edges = np.flatnonzero(arms[1:] != arms[:-1]) + 1
-        if 0 < len(edges) < min(len(rows) / 4, len(np.unique(arms))):
-            sizes = np.diff(edges, prepend=0, append=len(rows))
-            shares = np.concatenate([(np.arange(size) + 0.5) / size for size in sizes])
-            rows[:] = rows[np.argsort(shares, kind="stable")]
+    if len(starts) > len(order):
+        return order
+    ordered_picks = picks[order]
+    switches = np.concatenate([[False], ordered_picks[1:] != ordered_picks[:-1]])
+    switches[starts[:-1]] = False
+    counts = np.add.reduceat(switches, starts[:-1], dtype=np.int32)
+    for tie in np.flatnonzero(
+        (counts > 0) & (counts <= picks.max()) & (4 * counts < np.diff(starts))
+    ):
+        span = slice(starts[tie], starts[tie + 1])
+        sizes = np.diff(np.flatnonzero(switches[span]), prepend=0, append=span.stop - span.start)
+        shares = np.concatenate([(np.arange(size) + 0.5) / size for size in sizes])
+        order[span] = order[span][np.argsort(shares, kind="stable")]
     return order
 
 

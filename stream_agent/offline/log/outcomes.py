@@ -54,7 +54,7 @@ class Outcomes:
 
     def _levels(self, sums: Floats, counts: Floats) -> Floats:
         """What moves all arms alike, and then what moves each alone."""
-        noise = float(self.errors @ self.errors) / len(self.errors)
+        noise = float(self.errors @ self.errors) / self._log.trials
         common = _forecast(sums.sum(1, keepdims=True), counts.sum(1, keepdims=True), noise)
         return common + _forecast(sums - counts * common, counts, noise)
 

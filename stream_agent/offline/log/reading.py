@@ -1,5 +1,6 @@
 """Reads a log from a file: the user's columns in, a `Log` in the order of time out."""
 
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -61,9 +62,12 @@ class _Reader:
 
     def __init__(self, source: Source, layout: Layout) -> None:
         self._source, self._layout = source, layout
-        self._is_ours = ours = isinstance(source, JsonLines)
-        self._arm = self._find("--arm", layout.arm or ("arm" if ours else None))
-        self._reward = self._find("--reward", layout.reward or ("reward" if ours else None))
+        is_json = isinstance(source, JsonLines)
+        arm, reward = (layout.arm or "arm", layout.reward or "reward") if is_json else (None, None)
+        # Fields such as `id` and `count` may mean anything in another program's lines.
+        self._is_ours = ours = arm == "arm" and reward in ("reward", "sum")
+        self._arm = self._find("--arm", layout.arm or arm)
+        self._reward = self._find("--reward", "reward" if ours else layout.reward or reward)
         if self._arm == self._reward:
             raise UserError(f"--arm and --reward both name {quoted(self._arm)}")
         self._chance = "probability" if ours else None
@@ -237,6 +241,7 @@ class _Reader:
         arms = self._arms.texts[1:]
         for fault in filter(None, map(name_fault, arms)):
             raise UserError(f"in the column {quoted(self._arm)}, {fault}")
+        notes += _near_twins(arms)
         ordered = sorted(arms, key=lambda arm: (len(arm) * arm.isdigit(), arm.casefold(), arm))
         places = np.array([0, *map(ordered.index, arms)], np.int16)
         columns["picks"] = places[columns["picks"]]
@@ -272,6 +277,15 @@ class _Reader:
             eligible=eligible,
             notes=notes,
         )
+
+
+def _near_twins(arms: list[str]) -> list[str]:
+    """Two spellings are two arms, as they would be to the agent, but that may be a slip."""
+    spellings = defaultdict(list)
+    for arm in arms:
+        spellings[unicodedata.normalize("NFKC", arm).casefold().rstrip(".")].append(arm)
+    twins = [quoted(names) for names in spellings.values() if len(names) > 1]
+    return [f"Spelt almost alike, but read as separate arms: {', '.join(twins[:5])}."] * bool(twins)
 
 
 def _select(columns: dict[str, NDArray[Any]], rows: NDArray[Any]) -> None:

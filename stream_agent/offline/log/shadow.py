@@ -41,8 +41,8 @@ class Shadow(Struct, frozen=True):
 
 def usual_rows_per_step(log: Log) -> int:
     """Short enough to follow an outage, and long enough for a large log to take little time."""
-    steps = max(2000, len(log) // 1000) * min(1, 20 / len(log.arms))
-    return max(1 if log.squares is not None else 10, int(len(log) / steps))
+    steps = max(2000, len(log) // 2000) * min(1, 20 / len(log.arms))
+    return max(len(log.arms) if log.squares is not None else 10, int(len(log) / steps))
 
 
 def play_split(

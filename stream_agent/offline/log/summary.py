@@ -63,7 +63,7 @@ def summarize(
         if arm in arms and score.samples:
             worth[place] = _worth(score, intervals[arm], variances[place])
     if log.features:
-        return _by_context(log, weighting, worth)
+        return _by_context(log, weighting, worth, reward)
     tallies = []
     for (arm, score), count, variance in zip(scores.items(), worth, variances, strict=True):
         if count:
@@ -93,7 +93,9 @@ def _worth(score: Score, interval: Interval, variance: float) -> int:
     return min(limits.TRIALS, max(1, round(worth)))
 
 
-def _by_context(log: Log, weighting: Weighting, worth: Floats) -> list[PastTally]:
+def _by_context(
+    log: Log, weighting: Weighting, worth: Floats, reward: RewardSpec
+) -> list[PastTally]:
     """A sample of the rows, each drawn by its weight, so that the router's bias is gone from it."""
     weights = weighting.weights
     stood_for = np.maximum(1e-9, log.tabulate(None, weights, log.counts)[0])
@@ -109,6 +111,8 @@ def _by_context(log: Log, weighting: Weighting, worth: Floats) -> list[PastTally
     counts, totals = log.counts[rows], log.totals[rows]
     squares = np.where(counts == 1, totals**2, np.nan if log.squares is None else log.squares[rows])
     sums = [np.bincount(groups, parts[rows] * values) for values in (counts, totals, squares)]
+    # A later addition to a trial may have been drawn without the trial itself.
+    sums[1] = sums[1].clip(sums[0] * reward.min, sums[0] * reward.max)
     shares = np.bincount(log.picks[rows], parts[rows] * counts, len(log.arms)) / sums[0].sum()
     return [
         PastTally(
