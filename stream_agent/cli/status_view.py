@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from stream_agent.cli.context_view import context_detail, context_troubles
 from stream_agent.cli.text import counted, describe_arm, number, percent, printable, shares, table
 from stream_agent.engine.explain import duration
 
@@ -49,13 +50,14 @@ def status_lines(status: "Status", now: int, everything: bool, *, in_detail: boo
         for name, summary in shown.items()
         for line in (
             *_troubles(name, summary),
+            *context_troubles(name, summary),
             *_rollout(name, summary),
             *_orders(name, summary, now),
         )
     ]
     yield from ["", *notes] if notes else ()
     for summary in shown.values() if in_detail else ():
-        yield from ["", *_detail(summary, everything)]
+        yield from ["", *_detail(summary, everything), *context_detail(summary)]
 
 
 def _headline(status: "Status") -> str:
