@@ -97,6 +97,20 @@ def replay(
     high: Annotated[
         float | None, typer.Option("--max", help="The greatest reward. Default: the file's.")
     ] = None,
+    context: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="COLUMN",
+            help="A feature of the request in each row; repeat it. Add :category or :number to "
+            "say which it is.",
+        ),
+    ] = None,
+    rows_per_step: Annotated[
+        int | None,
+        typer.Option(
+            min=1, help="Each row is a request, and so many share a decision. With --context: 100."
+        ),
+    ] = None,
     decimal: Decimal = None,
     encoding: Encoding = "utf-8-sig",
     as_json: AsJson = False,
@@ -107,15 +121,34 @@ def replay(
 
     A policy sees only the cell that it picks in each row. An empty cell is a lost reward.
     """
+    from stream_agent.offline.context_replay import replay_requests
+    from stream_agent.offline.context_table import read_requests
     from stream_agent.offline.replay import replay, reward_spec
     from stream_agent.offline.table import read_table
 
     check_outputs(report, plots, file)
-    table = read_table(
-        file, arms=arm or (), decimal=decimal.value if decimal else None, encoding=encoding
-    )
+    name, mark = typer.format_filename(file, shorten=True), decimal.value if decimal else None
+    if context or rows_per_step:
+        if trials > 1:
+            raise typer.BadParameter("a row is one request here", param_hint="--trials")
+        requests = read_requests(
+            file, context or (), arms=arm or (), decimal=mark, encoding=encoding
+        )
+        with progress_bar() as progress:
+            found = replay_requests(
+                name,
+                requests,
+                policy or [],
+                reward_spec(requests.table, goal.value, low, high, 1),
+                rows_per_step=rows_per_step or 100,
+                delay=delay,
+                seed=seed,
+                progress=progress,
+            )
+        present(found, as_json, report, plots)
+        return
+    table = read_table(file, arms=arm or (), decimal=mark, encoding=encoding)
     reward = reward_spec(table, goal.value, low, high, trials)
-    name = typer.format_filename(file, shorten=True)
     with progress_bar() as progress:
         comparison = replay(
             name,

@@ -50,12 +50,13 @@ def read_table(
 ) -> Table:
     """Read the columns named in `arms`, or else every column of numbers that is not the time."""
     try:
-        return _table(read_sheet(path, encoding), arms, decimal)
+        return table_of(read_sheet(path, encoding), arms, decimal)
     except UserError as error:
         raise UserError(f"{path}: {error}") from None
 
 
-def _table(sheet: Sheet, wanted: Sequence[str], decimal: cells.Mark | None) -> Table:
+def table_of(sheet: Sheet, wanted: Sequence[str], decimal: cells.Mark | None) -> Table:
+    """Like `read_table`, of a sheet that has been read."""
     header, columns = sheet.header, list(zip(*(row.cells for row in sheet.rows), strict=True))
     if _ends_in_total(header[0], columns[0]):
         columns = [column[:-1] for column in columns]

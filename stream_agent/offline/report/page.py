@@ -11,9 +11,10 @@ from matplotlib import rc_context
 
 from stream_agent.errors import UserError
 from stream_agent.offline.comparison import Comparison
+from stream_agent.offline.context_replay import ContextReplay
 from stream_agent.offline.findings import Findings, Part
 from stream_agent.offline.log.evaluation import Evaluation
-from stream_agent.offline.report import arms, log, parameters, totals
+from stream_agent.offline.report import arms, context, log, parameters, totals
 from stream_agent.offline.report.style import SETTINGS, Plot
 from stream_agent.policies.spaces import Box
 
@@ -49,6 +50,8 @@ def write_report(findings: Findings, page: Path | None, folder: Path | None) -> 
 def _plots(findings: Findings) -> Iterator[Plot]:
     if isinstance(findings, Evaluation):
         yield from log.plots(findings)
+    elif isinstance(findings, ContextReplay):
+        yield from context.plots(findings)
     elif isinstance(findings, Comparison):
         if findings.regret:
             yield totals.regret(findings)
