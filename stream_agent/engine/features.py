@@ -17,13 +17,17 @@ def checked_context(features: Mapping[str, FeatureKind], given: object) -> Conte
         raise Rejected(Cause.INVALID, f"`context` is an object, not {quoted(given)}")
     context: Context = {}
     for name, kind in features.items():
-        if (value := given.get(name)) is not None:
+        value = given.get(name)
+        # Nearly every value is as it should be, and this runs for each feature of each reward.
+        if kind == "category" and type(value) is str and len(value) <= limits.NAME_LENGTH:
+            context[name] = value
+        elif value is not None:
             context[name] = _category(name, value) if kind == "category" else _number(name, value)
     return context or None
 
 
 def _category(name: str, value: object) -> str:
-    text = value if type(value) is str else category(value)
+    text = category(value)
     if text is None or len(text) > limits.NAME_LENGTH:
         expected = f"text of up to {limits.NAME_LENGTH} characters, a whole number or a boolean"
         raise _wrong(name, f"a category: {expected}", value)
@@ -31,6 +35,8 @@ def _category(name: str, value: object) -> str:
 
 
 def _number(name: str, value: object) -> float:
+    if type(value) is float and -1e100 < value < 1e100:
+        return value
     if isinstance(value, bool) or not isinstance(value, int | float) or not abs(value) < math.inf:
         raise _wrong(name, "a number", value)
     return float(max(-1e100, min(1e100, value)))

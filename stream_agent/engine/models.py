@@ -6,23 +6,27 @@ rewards of the steps before it are treated as if those steps had published weigh
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
 from stream_agent.engine.results import Cell, Traffic
 from stream_agent.engine.steering import Published
-from stream_agent.policies.context.arrays import Floats, Ints, pools
-from stream_agent.policies.context.bulk import Scores
+from stream_agent.policies.context.arrays import Floats, Ints, numbered, pools
+from stream_agent.policies.context.bulk import Scores, Tables
 
 _MOST_STEPS = 16
+_GRADES = 8
+"""Cells are pooled if their probabilities agree to one part in this many."""
 
 
-class _Models(NamedTuple):
-    proposed: Published
-    """What a full rollout with no pin would have played."""
-    played: Published | None
-    weights: Mapping[str, float]
+class _Models:
+    """`proposed` is what a full rollout with no pin would have played."""
+
+    def __init__(
+        self, proposed: Published, played: Published | None, weights: Mapping[str, float]
+    ) -> None:
+        self.proposed, self.weights = Tables(proposed), weights
+        self.played = self.proposed if played is proposed else Tables(played) if played else None
 
 
 class RecentModels:
@@ -80,12 +84,12 @@ class RecentModels:
         models = self._of(step)
         assert models is not None
         proposed = _probabilities(models.proposed, cells)
-        kinds: dict[object, int] = {}
-        kind = [kinds.setdefault((c.arm, c.eligible, not c.probability), len(kinds)) for c in cells]
         chances = np.array([cell.probability or 1.0 for cell in cells])
         own = _own(models.proposed, cells, proposed)
-        firsts, pool = pools(np.array(kind), np.log(chances), own)
-        counts, totals, squares = np.array([(c.count, c.total, c.squares) for c in cells]).T
+        kinds = numbered([(cell.arm, cell.eligible, not cell.probability) for cell in cells])
+        firsts, pool = pools(kinds, _GRADES * np.log(chances), _GRADES * own)
+        counts = np.array([cell.count for cell in cells], np.float64)
+        totals, squares = [cell.total for cell in cells], [cell.squares for cell in cells]
         weights = np.maximum(counts, 1e-9)
         sums = [counts, totals, squares, weights, weights / chances, *(weights * proposed)]
         table = np.array([np.bincount(pool, each) for each in sums]).T.tolist()
@@ -98,7 +102,7 @@ class RecentModels:
                 Cell(step, cell.arm, chance, cell.eligible, None, round(count), total, square),
                 {
                     arm: each / weight
-                    for arm, each in zip(models.proposed["arms"], shares, strict=True)
+                    for arm, each in zip(models.proposed.model["arms"], shares, strict=True)
                 },
             )
 
@@ -109,17 +113,16 @@ class RecentModels:
         return self._by_step.get(oldest if is_forgotten else step)
 
 
-def _probabilities(model: Published, cells: Sequence[Cell]) -> Floats:
+def _probabilities(tables: Tables, cells: Sequence[Cell]) -> Floats:
     """A row for each of the model's arms, and a column for each cell."""
-    eligible = np.ones((len(model["arms"]), len(cells)))
-    for column, cell in enumerate(cells):
-        if cell.eligible:
-            eligible[:, column] = [arm in cell.eligible for arm in model["arms"]]
-    return Scores(model, [cell.context or {} for cell in cells]).probabilities(eligible)
+    arms, strata = tables.model["arms"], [cell.eligible for cell in cells]
+    masks = [[not some or arm in some for arm in arms] for some in dict.fromkeys(strata)]
+    eligible = np.array(masks, np.float64)[numbered(strata)].T
+    return Scores(tables, [cell.context or {} for cell in cells]).probabilities(eligible)
 
 
-def _own(model: Published, cells: Sequence[Cell], probabilities: Floats) -> Floats:
+def _own(tables: Tables, cells: Sequence[Cell], probabilities: Floats) -> Floats:
     """Each cell's probability of the arm that it played, which is 0 if that was paused."""
-    places = {arm: place for place, arm in enumerate(model["arms"])}
+    places = {arm: place for place, arm in enumerate(tables.model["arms"])}
     rows: Ints = np.array([places.get(cell.arm, -1) for cell in cells])
     return np.where(rows < 0, 0.0, probabilities[rows, np.arange(len(cells))])

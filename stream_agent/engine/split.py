@@ -402,8 +402,9 @@ class SplitExperiment(Experiment):
 
 
 def _key(cell: Cell) -> Hashable:
-    context = tuple(cell.context.items()) if cell.context else None
-    return cell.step, cell.arm, cell.probability, cell.eligible, context
+    if (context := cell.context) is None:
+        return cell.step, cell.arm, cell.probability, cell.eligible
+    return cell.step, cell.arm, cell.probability, cell.eligible, *context, *context.values()
 
 
 def _checked(wish: Split, arms: Sequence[str]) -> Split:

@@ -1,5 +1,6 @@
 """The learner's arrays, and their stored form."""
 
+from collections.abc import Hashable, Sequence
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -36,15 +37,21 @@ def rearranged(array: Floats, origins: Ints, axis: int) -> Floats:
     return np.concatenate((array, zeros), axis).take(origins, axis)
 
 
-def pools(kinds: Ints, *measures: Floats) -> tuple[list[int], Ints]:
-    """Pool the rows of a kind whose measures agree to 0.02. Gives first rows, and each row's pool.
+def pools(kinds: Ints, *grades: Floats) -> tuple[list[int], Ints]:
+    """Pool the rows of a kind whose grades round alike. Gives first rows, and each row's pool.
 
     Every context has its own probability. Sums that are weighted by it are as good over such pools,
-    and thousands of rows become a few hundred.
+    and thousands of rows become a few dozen.
     """
     keys = kinds
-    for measure in measures:
-        grades = np.rint(measure * 50).astype(np.intp)
-        keys = keys * (np.ptp(grades) + 1) + grades - grades.min()
+    for grade in grades:
+        whole = np.rint(grade).astype(np.intp)
+        keys = keys * (np.ptp(whole) + 1) + whole - whole.min()
     _, firsts, pool = np.unique(keys, return_index=True, return_inverse=True)
     return firsts.tolist(), pool
+
+
+def numbered(keys: Sequence[Hashable]) -> Ints:
+    """A number for each key, counted in the order of first appearance."""
+    numbers = {key: number for number, key in enumerate(dict.fromkeys(keys))}
+    return np.fromiter(map(numbers.__getitem__, keys), np.intp, len(keys))

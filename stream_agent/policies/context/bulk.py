@@ -1,7 +1,6 @@
 """The rule for many contexts at once, as the engine needs it for guards and for the gain."""
 
 from collections.abc import Mapping, Sequence
-from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -12,22 +11,34 @@ from stream_agent.policies.context.bins import Bins
 from stream_agent.policies.spaces import Context
 
 
+class Tables:
+    """A model's rows as arrays, with the doubts squared."""
+
+    def __init__(self, model: Mapping[str, Any]) -> None:
+        self.model = model
+        powers = np.repeat([1, 2], len(model["arms"]))
+        self.base = np.array(model["base"], np.float64) ** powers
+        self.bins = {name: Bins(e, np.zeros(len(e) + 1)) for name, e in model["edges"].items()}
+        self.terms = [
+            (
+                tuple(term["features"]),
+                {key: row for row, key in enumerate(term["rows"], 1)},
+                np.array([term["other"], *term["rows"].values()], np.float64) ** powers,
+            )
+            for term in model["terms"]
+        ]
+
+
 class Scores:
     """A model's scores and doubts, with a row for each arm and a column for each context."""
 
-    def __init__(self, model: Mapping[str, Any], contexts: Sequence[Context]) -> None:
-        count, edges = len(model["arms"]), model["edges"]
-        bins = {name: Bins(each, np.zeros(len(each) + 1)) for name, each in edges.items()}
-        columns, sums = Columns(contexts, bins), np.zeros((len(contexts), 2 * count))
-        powers = np.repeat([1, 2], count)
-        for term in model["terms"]:
-            places: dict[str | None, int] = {key: at for at, key in enumerate(term["rows"], 1)}
-            table = np.array([term["other"], *term["rows"].values()], np.float64) ** powers
-            keys = columns.keys(tuple(term["features"]))
-            sums += table[np.fromiter(map(places.get, keys, repeat(0)), np.intp, len(keys))]
-        sums += np.array(model["base"], np.float64) ** powers
-        self.scores, self.variances = sums.T[:count].copy(), sums.T[count:].copy()
-        self._model, self._floor = model, np.array(model["floor"])[:, None]
+    def __init__(self, model: Mapping[str, Any] | Tables, contexts: Sequence[Context]) -> None:
+        tables = model if isinstance(model, Tables) else Tables(model)
+        columns, sums = Columns(contexts, tables.bins), np.tile(tables.base, (len(contexts), 1))
+        for features, rows, table in tables.terms:
+            sums += table[columns.rows(features, rows)]
+        self.scores, self.variances = np.split(sums.T.copy(), 2)
+        self._model, self._floor = tables.model, np.array(tables.model["floor"])[:, None]
 
     def steered(self, bonuses: Floats | None = None, eligible: Floats | None = None) -> Floats:
         """The probabilities of the policy's own share, with a bonus added to each arm's score.

@@ -26,7 +26,6 @@ from stream_agent.policies.context.sample import Sample
 from stream_agent.policies.context.slopes import Slopes
 from stream_agent.policies.context.term import Term
 from stream_agent.policies.spaces import Arms, Context
-from stream_agent.policies.weights import Trials
 
 MOST_VALUES = 1024
 """Of one feature. It is less where many arms and features would make the tables too large."""
@@ -34,6 +33,9 @@ MOST_VALUES = 1024
 _MOST_CELLS = 100_000
 _MOST_PAIRS = 15
 _MOST_PAIR_VALUES = 256
+_ROWS_FOR_IDLE_PAIRS = 200
+"""A pair that does not matter yet sees only so much of a batch, which bounds its cost."""
+
 _PAIR_TRIAL = 50_000
 """With more pairs than can be watched, one that has not mattered in so many trials makes way."""
 
@@ -119,7 +121,7 @@ class Effects(Struct):
             effects += self.slopes.effects(columns.ranks())
         for term in self.terms:
             if term.matters:
-                effects += term.effects[term.find(columns.keys(term.features))]
+                effects += term.effects[term.find(columns)]
         return effects
 
     def drops(self, columns: Columns) -> Floats:
@@ -143,14 +145,18 @@ class Effects(Struct):
         """What the trends add to each arm where every number is at its middle."""
         return self.slopes.coefficients[:, -1] * self.slopes.matters
 
-    def learn(self, trials: Sequence[Trials], levels: Levels, *, live: bool) -> None:
+    def learn(self, batch: Batch, levels: Levels, *, live: bool) -> None:
         """Take a batch. Trials that are not `live` were played too long ago to show an outage."""
-        self.sample.add(trials, min(1024, max(128, _SAMPLED_VALUES // len(self.singles))))
+        trials = batch.trials
+        self.sample.add(batch, min(1024, max(128, _SAMPLED_VALUES // len(self.singles))))
         self._cut_numbers()
-        batch = Batch(trials, self.arms, self.bins)
+        batch.columns = batch.columns.under(self.bins)
         ranks, noise = batch.columns.ranks(), self.scatter.noise()
+        some = batch.columns.first(_ROWS_FOR_IDLE_PAIRS)
         rows = [
-            term.admit(batch.columns.keys(term.features), batch.counts, self._capacity(term))
+            term.admit(
+                batch.columns if term.is_fitted else some, batch.counts, self._capacity(term)
+            )
             for term in self.terms
         ]
         fitted = [(term, at) for term, at in zip(self.terms, rows, strict=True) if term.is_fitted]

@@ -40,7 +40,7 @@ def find(effects: Effects, levels: Floats, default: int) -> ContextReport:
         matters = term.matters or trending.get(name, False) or any(name in pair for pair in pairs)
         features[name] = FeatureReport(matters, len(term.rows), term.turned_away > _CROWDED)
         if matters:
-            relevant.append(_Feature(term, term.find(columns.keys(term.features))))
+            relevant.append(_Feature(term, term.find(columns)))
     down = [
         LocalOutage(o.arm, o.feature, _labels(effects, o.feature, [o.key])[0], o.current, o.usual)
         for o in effects.outages

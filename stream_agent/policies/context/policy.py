@@ -8,7 +8,7 @@ from msgspec import Struct, field, structs
 
 from stream_agent.policies.base import ArmsReport, NoOptions
 from stream_agent.policies.context import arrays, findings
-from stream_agent.policies.context.arrays import Floats, Mask, pools
+from stream_agent.policies.context.arrays import Floats
 from stream_agent.policies.context.batch import Batch
 from stream_agent.policies.context.effects import Effects, Levels
 from stream_agent.policies.context.publish import Publisher
@@ -25,6 +25,7 @@ _BATCH_TRIALS, _BATCH_STEPS = 48, 20
 """A value is judged against the rest of its batch, so a few trials wait for this many of either."""
 
 _LIVE_STEPS = 60
+_LEAST_MOVE = 0.01
 _MOST_FLOOR = 0.002
 
 
@@ -39,6 +40,8 @@ class _State(Struct):
     steps: float = 0.0
     played: dict[str, float] = {}
     """The mean effect of the contexts that each arm has lately been given."""
+    origins: dict[str, float] = {}
+    """The effect that counts as none for each arm's level. It trails `played`."""
 
 
 class ContextSplit(SplitPolicy[NoOptions]):
@@ -59,6 +62,9 @@ class ContextSplit(SplitPolicy[NoOptions]):
             self._state = _State()
         elif self._state.effects.fit_space(space):
             self._state.waiting = []
+            for by_arm in self._state.played, self._state.origins:
+                for arm in by_arm.keys() - set(space.names):
+                    del by_arm[arm]
         self._effects = self._state.effects
 
     def observe(self, trials: Sequence[Trials]) -> None:
@@ -67,13 +73,16 @@ class ContextSplit(SplitPolicy[NoOptions]):
             return
         # The verdict's forecasts must not have seen these trials, but the levels had better be
         # spared an outage that they reveal. So the effects learn between the two.
-        self._record(trials)
-        state = self._state
+        state, batch = self._state, self._batch(trials)
+        self._record(batch)
+        state.trials += float(batch.counts.dot([each.age is not None for each in trials]))
         state.waiting += trials
-        state.trials += sum(each.count for each in trials if each.age is not None)
-        if sum(max(1, each.count) for each in state.waiting) >= _BATCH_TRIALS:
-            self._learn()
-        self._follow(trials)
+        if len(state.waiting) >= _BATCH_TRIALS or (
+            sum(each.count for each in state.waiting) >= _BATCH_TRIALS
+        ):
+            self._learn(batch if len(state.waiting) == len(trials) else None)
+            batch.columns = batch.columns.under(self._effects.bins)
+        self._follow(batch)
 
     def advance(self, elapsed: float) -> None:
         state = self._state
@@ -85,6 +94,12 @@ class ContextSplit(SplitPolicy[NoOptions]):
             if state.waited >= _BATCH_STEPS:
                 self._learn()
         self._plain.advance(elapsed)
+        # The policy without context knows rewards best as they come: within [0, 1], and near 0 in
+        # an outage. So its levels are kept at what the arms earn on the requests that they get.
+        changes = {arm: each - state.origins.get(arm, 0.0) for arm, each in state.played.items()}
+        if any(abs(change) > _LEAST_MOVE for change in changes.values()):
+            self._plain.move(changes)
+            state.origins = dict(state.played)
 
     def split(self, eligible: Set[str] | None = None) -> Split:
         plain, effects = self._plain.split(eligible), self._effects
@@ -93,7 +108,8 @@ class ContextSplit(SplitPolicy[NoOptions]):
         places = [at for at, name in enumerate(effects.arms) if name in plain.weights]
         levels = self._levels()
         floors = np.array([plain.weights.get(name, 0.0) for name in effects.arms])
-        floors = np.where(levels.down, floors, np.minimum(floors, _MOST_FLOOR))
+        # Its probes of an arm that is or may be down are kept. Other rivals are probed by context.
+        floors = np.where(levels.down, floors, np.minimum(floors, _MOST_FLOOR + levels.variances))
         means = levels.means + self._lifts
         gaps = means[places].max() - means[places]
         odds = floors[places] + np.exp(-(gaps**2) / levels.doubts[places])
@@ -106,7 +122,7 @@ class ContextSplit(SplitPolicy[NoOptions]):
         )
 
     def jumped(self, arm: str, count: int, total: float) -> bool:
-        return self._plain.jumped(arm, count, total - count * self._state.played.get(arm, 0.0))
+        return self._plain.jumped(arm, count, total)
 
     def best(self) -> str:
         if not self._effects.matters:
@@ -118,7 +134,7 @@ class ContextSplit(SplitPolicy[NoOptions]):
         if not self._features:
             return report
         arms = dict(report.arms)
-        for name, lift in zip(effects.arms, effects.lifts().tolist(), strict=True):
+        for name, lift in zip(effects.arms, (self._lifts - self._origins()).tolist(), strict=True):
             if (current := arms[name].current) is not None:
                 arms[name] = structs.replace(arms[name], current=min(1.0, max(0.0, current + lift)))
         found = findings.find(effects, self._levels().means, effects.arms.index(self.best()))
@@ -143,75 +159,69 @@ class ContextSplit(SplitPolicy[NoOptions]):
     def _publisher(self) -> Publisher:
         return Publisher(self._effects, self._state.traffic)
 
-    @property
+    @cached_property
     def _lifts(self) -> Floats:
-        return self._publisher.lifts
+        return self._effects.lifts()
 
     def _levels(self) -> Levels:
         outlook = self._plain.outlook()
         means, variances, down = zip(*(outlook[name] for name in self._effects.arms), strict=True)
         doubts = np.array([*map(self._plain.doubts().get, self._effects.arms)], np.float64)
-        return Levels(np.array(means), np.maximum(variances, 1e-12), np.array(down), doubts + 1e-12)
+        return Levels(
+            np.array(means) - self._origins(),
+            np.maximum(variances, 1e-12),
+            np.array(down),
+            doubts + 1e-12,
+        )
 
-    def _learn(self) -> None:
+    def _origins(self) -> Floats:
+        return np.array([self._state.origins.get(name, 0.0) for name in self._effects.arms])
+
+    def _batch(self, trials: Sequence[Trials]) -> Batch:
+        return Batch(trials, self._effects.arms, self._effects.bins)
+
+    def _learn(self, whole: Batch | None = None) -> None:
+        """Teach the effects the waiting trials. `whole` is a batch of them, if one is at hand."""
         state, levels = self._state, self._levels()
         live = [each for each in state.waiting if each.age is not None and each.age < _LIVE_STEPS]
         if len(live) < len(state.waiting):
             old = [each for each in state.waiting if each.age is None or each.age >= _LIVE_STEPS]
-            unknown = levels._replace(variances=np.ones(len(levels.means)))
-            state.effects.learn(old, unknown, live=False)
+            unknown, whole = levels._replace(variances=np.ones(len(levels.means))), None
+            state.effects.learn(self._batch(old), unknown, live=False)
         if live:
-            state.effects.learn(live, levels, live=True)
+            state.effects.learn(whole or self._batch(live), levels, live=True)
         state.waiting, state.waited, state.traffic = [], 0.0, state.trials / (state.steps + 1)
         self.__dict__.pop("_publisher", None)
+        self.__dict__.pop("_lifts", None)
 
-    def _record(self, trials: Sequence[Trials]) -> None:
+    def _record(self, batch: Batch) -> None:
         """Teach the verdict what each trial would have earned with an average context."""
         effects = self._effects
         if not effects.matters:
-            self._plain.record(trials)
+            self._plain.record(_without_context(batch))
             return
-        batch = Batch(trials, effects.arms, effects.bins)
         table = effects.usual(batch.columns) - effects.drops(batch.columns) - self._lifts
-        lifts = dict(zip(effects.arms, self._lifts.tolist(), strict=True))
-        self._plain.record(_less(trials, batch, batch.of_own_arm(table), batch.counts >= 0), lifts)
+        lifts = dict(zip(effects.arms, (self._lifts - self._origins()).tolist(), strict=True))
+        self._plain.record(batch.pooled(batch.of_own_arm(table), batch.counts >= 0), lifts)
 
-    def _follow(self, trials: Sequence[Trials]) -> None:
+    def _follow(self, batch: Batch) -> None:
         """Teach the levels what the context does not explain."""
         effects = self._effects
         if not effects.matters:
-            self._state.played = {}
-            self._plain.follow(trials)
+            self._state.played, self._state.origins = {}, {}
+            self._plain.follow(_without_context(batch))
             return
-        batch = Batch(trials, effects.arms, effects.bins)
         usual = batch.of_own_arm(effects.usual(batch.columns))
         is_up = batch.of_own_arm(effects.drops(batch.columns)) == 0
-        counts, sums = (
-            batch.by_arm(batch.counts * is_up),
-            batch.by_arm(batch.counts * is_up * usual),
-        )
+        counts = batch.by_arm(batch.counts * is_up)
+        sums = batch.by_arm(batch.counts * is_up * usual)
         for name, count, total in zip(effects.arms, counts.tolist(), sums.tolist(), strict=True):
             before = self._state.played.get(name, 0.0)
             self._state.played[name] = (total + _BATCH_TRIALS * before) / (count + _BATCH_TRIALS)
-        self._plain.follow(_less(trials, batch, usual, is_up))
+        self._plain.follow(batch.pooled(usual - self._origins()[batch.arms], is_up))
 
 
-def _less(trials: Sequence[Trials], batch: Batch, amounts: Floats, kept: Mask) -> list[Trials]:
-    """The kept trials without their contexts, pooled, and each reward less its row's amount."""
-    kinds: dict[object, int] = {}
-    keys = [(each.arm, each.age, each.eligible, not each.probability) for each in trials]
-    kind = np.array([kinds.setdefault(key, len(kinds)) for key in keys], np.intp)
-    chances = np.array([each.probability or 1.0 for each in trials])
-    firsts, pool = pools(kind * 2 + kept, np.log(chances))
-    weights = np.maximum(batch.counts, 1e-9)
-    columns = batch.counts, *batch.less(amounts), weights, weights / chances
-    table = np.array([np.bincount(pool, column) for column in columns]).T.tolist()
-    pooled = []
-    for first, (count, total, squares, weight, inverse) in zip(firsts, table, strict=True):
-        if kept[first]:
-            one = trials[first]
-            chance = one.probability and weight / inverse
-            pooled.append(
-                Trials(one.arm, round(count), total, squares, chance, one.age, one.eligible)
-            )
-    return pooled
+def _without_context(batch: Batch) -> Sequence[Trials]:
+    if len(batch.trials) < _BATCH_TRIALS:
+        return batch.trials
+    return batch.pooled(np.zeros(len(batch.trials)), batch.counts >= 0)

@@ -18,16 +18,16 @@ from stream_agent.policies.context.term import Term
 MOST_BYTES = 56_000
 """Of the terms as JSON, which leaves the rest of a decision room within 64 KB."""
 
-_OPTIMISM, _CURIOSITY = 0.6, 0.4
+_OPTIMISM, _CURIOSITY = 0.7, 0.3
 """What is added to a score, and the doubt that is published, in standard deviations."""
 
-_RESTLESSNESS = 0.7
+_RESTLESSNESS = 0.4
 """The published doubt about an arm's level. It is wider, since a level gets no bonus."""
 
 _UNITS = 300
 """A reward's standard deviation, in the whole numbers in which scores are written."""
 
-_NOTHING = 0.02
+_SHUNNED = 0.3
 _EXTRAPOLATED = 0.3
 """The share of the doubt about one request that is also doubt about an arm's mean over all."""
 
@@ -74,8 +74,8 @@ class Publisher:
         """The model for the arms at these places."""
         scores = levels.means + self._effects.intercepts() + self._towards_each_other(levels)
         scores += _OPTIMISM * np.sqrt(self._hopes)
-        # A level cannot fall below 0, so an arm that is down would keep its best contexts' effects.
-        scores -= levels.down & (levels.means < _NOTHING)
+        # An arm that is down fails in its best contexts too, whatever their effects say.
+        scores -= _SHUNNED * levels.down
         variances = self._of_trends + levels.doubts * (_RESTLESSNESS / _CURIOSITY) ** 2
         variances = np.maximum(variances, (self._unit / _CURIOSITY) ** 2)
         if (key := tuple(places)) not in self._terms:

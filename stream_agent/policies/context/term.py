@@ -1,13 +1,12 @@
 """What one feature, or one pair of them, adds to each arm's reward: a bounded table of values."""
 
 import math
-from itertools import repeat
 
 import numpy as np
 from msgspec import Struct
 
 from stream_agent.policies.context.arrays import Floats, Ints, rearranged
-from stream_agent.policies.context.batch import Keys
+from stream_agent.policies.context.batch import Columns
 from stream_agent.policies.context.noise import Noise
 from stream_agent.policies.context.prior import Prior
 
@@ -16,7 +15,7 @@ ALARMS = 4
 
 _MATTERS = math.log(3)
 _REFIT_GROWTH = 0.1
-_MOST_TRIALS_BETWEEN_FITS = 5000
+_TRIALS_BETWEEN_FITS = 5000
 _TURNED_AWAY_MEMORY = 5000
 
 
@@ -80,29 +79,30 @@ class Term(Struct, array_like=True, dict=True):
         average: Floats = self.shares().dot(table)
         return average
 
-    def find(self, keys: Keys) -> Ints:
-        """The row of each key."""
-        return np.fromiter(map(self.rows.get, keys, repeat(0)), np.intp, len(keys))  # type: ignore[arg-type]
+    def find(self, columns: Columns) -> Ints:
+        """The row of each context."""
+        return columns.rows(self.features, self.rows)
 
-    def admit(self, keys: Keys, counts: Floats, capacity: int) -> Ints:
-        """Like `find`, but new values get rows while there is room, and the traffic is counted."""
+    def admit(self, columns: Columns, counts: Floats, capacity: int) -> Ints:
+        """Like `find`, but new values get rows while there is room, and the traffic is counted.
+
+        If there are more counts than contexts, the rest get row 0.
+        """
         if self.waiting > 4 * capacity or len(self.rows) > capacity:
             self._keep_busiest(capacity - capacity // 8)
-        rows, refused = self.find(keys), 0
-        if not rows.all():
-            new = [
-                key for at in np.flatnonzero(rows == 0).tolist() if (key := keys[at]) is not None
-            ]
-            if admitted := list(dict.fromkeys(new))[: capacity - len(self.rows)]:
-                self._rearrange([*self.rows, *admitted])
-                rows = self.find(keys)
-            refused = sum(key not in self.rows for key in new)
+        rows, keys = self.find(columns), columns.keys(self.features)
+        if len(self.rows) < capacity and not rows.all():
+            unknown = dict.fromkeys(keys[at] for at in np.flatnonzero(rows == 0).tolist())
+            if new := [key for key in unknown if key is not None]:
+                self._rearrange([*self.rows, *new][:capacity])
+                rows = self.find(columns)
+        refused = 0 if rows.all() else int((rows == 0).sum()) - keys.count(None)
         self.waiting += refused
         self.turned_away += (refused - self.turned_away * len(keys)) / (
             len(keys) + _TURNED_AWAY_MEMORY
         )
-        self.traffic += np.bincount(rows, counts, len(self.traffic))
-        return rows
+        self.traffic += np.bincount(rows, counts[: len(rows)], len(self.traffic))
+        return np.append(rows, np.zeros(len(counts) - len(rows), np.intp))
 
     def add(self, counts: Floats, errors: Floats, noise: Noise, odds: float) -> None:
         """Take a batch's trials and errors for each cell. `odds` are those that a term matters."""
@@ -110,8 +110,8 @@ class Term(Struct, array_like=True, dict=True):
         self.sums[1:] += errors[1:] + counts[1:] * self.effects[1:]
         # An arm's mean error is for its level to learn. With every term too, it would overshoot.
         self.sums -= self.counts * (errors[1:].sum(0) / np.maximum(self.counts.sum(0), 1e-9))
-        self.trials += float(counts.sum())
-        due = min(_REFIT_GROWTH * self.fitted_at, _MOST_TRIALS_BETWEEN_FITS)
+        self.trials += (trials := float(counts.sum()))
+        due = min(_REFIT_GROWTH * self.fitted_at, max(_TRIALS_BETWEEN_FITS, 20 * trials))
         if self.trials - self.fitted_at > due:
             self.prior = Prior.fit(self.counts, self.sums, noise, odds)
             self.fitted_at = self.trials

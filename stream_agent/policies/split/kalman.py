@@ -237,6 +237,11 @@ class Filter:
         reader[self._layout.place(arm)[2].start] = 1.0
         self._take(arm, reader, mean, noise, 0.0)
 
+    def move(self, arm: int, change: float) -> None:
+        """Make it as if every past reading of the arm had been this much higher."""
+        group, _, parts = self._layout.place(arm)
+        self._estimates[group, parts.start, 0] += change
+
     def tilt(self, changes: Sequence[float]) -> None:
         """Make it as if every past reading had been raised by its share times its arm's change."""
         by_group = np.reshape(changes, (self._layout.groups, -1, 1))

@@ -86,6 +86,14 @@ class Model:
         """The variance of each arm's difference from the leader, as far as it is worth knowing."""
         return self._filter.doubts(leader)
 
+    def move(self, changes: Sequence[float]) -> None:
+        """Add a constant to each arm's usual level."""
+        for number, change in enumerate(changes):
+            self._filter.move(number, change)
+            self._arms[number].breaks.shift.mean += change
+        self._look()
+        self._publish()
+
     def has_seen(self, number: int) -> bool:
         """Whether the arm has had a reading."""
         return self._arms[number].seen

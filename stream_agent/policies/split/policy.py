@@ -142,6 +142,10 @@ class TrafficSplit(SplitPolicy[NoOptions]):
             for number, name in enumerate(self._names)
         }
 
+    def move(self, changes: Mapping[str, float]) -> None:
+        """From now on, `follow` is given these arms' rewards so much higher than before."""
+        self._model.move([changes.get(name, 0.0) for name in self._names])
+
     def doubts(self) -> dict[str, float]:
         """The variance of each arm's gap to the best one, which gets the least of its rivals'."""
         prospects = self._model.prospects

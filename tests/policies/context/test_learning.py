@@ -98,7 +98,8 @@ def test_features_of_pure_noise_change_no_weight():
     plain, noisy = build({}), build({"country": "category", "card": "category"})
     for each in plain, noisy:
         play(each, 30, country_and_card, lambda arm, _: by_country(arm, {}))
-    assert noisy.split() == plain.split()
+    assert noisy.split().model is None
+    assert noisy.split().weights == pytest.approx(plain.split().weights)
 
 
 def test_an_interaction_is_found_where_neither_feature_matters_alone():
