@@ -6,6 +6,7 @@ unless they are patched. librdkafka's threads and locks do not survive a fork.
 """
 
 import asyncio
+import time
 from collections.abc import AsyncIterator, Iterable, Mapping
 from typing import Any, NamedTuple, Self
 
@@ -115,6 +116,9 @@ class Topic:
         self._parts(await self._ask(leader, request, wait))
 
     async def _ask(self, leader: Address, request: object, wait: float = 0.0) -> Any:
+        channel = self._channels.get(leader)
+        if channel is not None and channel.renew_at < time.monotonic():
+            self._channels.pop(leader).close()  # Its SASL session is about to end.
         if leader not in self._channels:
             self._channels[leader] = await _connect(leader, self._login)
         async with asyncio.timeout(wait + PATIENCE_SECONDS):
