@@ -1,12 +1,11 @@
 """The JSON that the routes take and give. The OpenAPI document is made from these types."""
 
-from datetime import datetime
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
 from stream_agent.engine import limits
-from stream_agent.wire.messages import ArmValue, Id, Integer, Name
+from stream_agent.wire.messages import ArmValue, Id, Integer, Name, Time
 
 Eligible = Annotated[
     list[Name],
@@ -72,7 +71,7 @@ class Weights(Struct):
 
     weights: dict[str, float]
     step: int
-    time: datetime
+    time: Time
 
 
 class Problem(Struct):

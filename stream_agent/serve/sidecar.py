@@ -16,6 +16,7 @@ from stream_agent.errors import UserError
 from stream_agent.serve.bodies import Answer, OwnChoice, Question, Result, Weights
 from stream_agent.serve.metrics import Metrics
 from stream_agent.serve.signing import Signer
+from stream_agent.wire.messages import iso_time
 
 
 class Refusal(UserError):
@@ -112,7 +113,7 @@ class Sidecar:
         if decision.step is None or decision.time is None:
             raise self.undecided(name)
         weights = dict.fromkeys(spec.arms, 0.0) | (decision.weights or {decision.arm: 1.0})
-        return Weights(weights, decision.step, decision.time)
+        return Weights(weights, decision.step, iso_time(round(decision.time.timestamp() * 1000)))
 
     def undecided(self, name: str, advice: str = "") -> Refusal:
         fault = self.client.health().fault
@@ -131,7 +132,12 @@ _NOTHING = "nothing"
 def _default(name: str, spec: Spec, question: Question) -> Any:
     """What the configuration says was played before there was an agent, if it does."""
     if spec.parameters:
-        return None
+        setting = {}
+        for axis, parameter in spec.parameters.items():
+            if parameter.start is None:
+                return None
+            setting[axis] = round(parameter.start) if parameter.is_whole else parameter.start
+        return setting
     shares = spec.baseline_weights
     if question.eligible is not None:
         shares = among(shares, question.eligible)

@@ -31,7 +31,7 @@ arms = ["north", "south"]
 parameters = { price = { min = 1, max = 20 } }
 
 [experiments.batch]
-parameters = { size = { min = 1, max = 64, step = 1 } }
+parameters = { size = { min = 1, max = 64, step = 1, start = 32 } }
 """
 KEY = "a key of sixteen characters or more"
 FLAG = "/ofrep/v1/evaluate/flags"
@@ -56,6 +56,7 @@ def test_it_gives_the_callers_default_or_else_what_was_played_before_the_agent(s
     assert served.ok("/decide/gateway", {"default": "adyen"})["arm"] == "adyen"
     assert served.ok("/decide/gateway", {"eligible": ["adyen"]})["arm"] == "adyen"
     assert served.ok("/decide/route.eu", b"\xef\xbb\xbf{}\r\n")["arm"] == "north"
+    assert json.dumps(served.ok("/decide/batch")["arm"]) == '{"size": 32}'
     assert served.ok("/decide/price", {"default": {"price": 9.5}})["arm"] == {"price": 9.5}
     assert served.get("/readyz")[0] == 503
     assert (served.metric("serve_connected"), served.metric("serve_fault")) == (0, 1)

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import sys
 import threading
 import uuid
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -13,8 +14,8 @@ from confluent_kafka.schema_registry import SchemaRegistryClient
 class Registry(ThreadingHTTPServer):
     """A context manager. While `fault` is an HTTP status, it is the answer to every request."""
 
-    def __init__(self, login=None):
-        super().__init__(("127.0.0.1", 0), _Handler)
+    def __init__(self, login=None, port=0):
+        super().__init__(("127.0.0.1", port), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.login = login
         self.fault = None
@@ -84,3 +85,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def log_message(self, *_):
         pass
+
+
+if __name__ == "__main__":
+    Registry(port=int(sys.argv[1])).serve_forever()
