@@ -13,6 +13,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 
@@ -84,7 +85,8 @@ def bulky(start: Start, options: argparse.Namespace) -> dict[str, str]:
     for sent in range(0, options.bulky, 2500):
         app.send("rewards", *[reward] * min(2500, options.bulky - sent), producer=producer)
     worker, started = app.spawn(app.program).wait_ready(), time.monotonic()
-    wait_until(lambda: worker.metric("rewards_total", outcome="accepted") == options.bulky, "all")
+    accepted = partial(worker.metric, "rewards_total", outcome="accepted")
+    wait_until(lambda: time.sleep(0.5) or accepted() == options.bulky, "the backlog", seconds=600)
     status = Path(f"/proc/{worker.process.pid}/status").read_text()
     return {
         "Peak resident MB": f"{int(re.findall(r'VmHWM:.*?([0-9]+)', status)[0]) / 1024:,.0f}",
@@ -95,14 +97,16 @@ def bulky(start: Start, options: argparse.Namespace) -> dict[str, str]:
 def idle(start: Start, options: argparse.Namespace) -> dict[str, str]:
     """The views of a worker whose experiments have 1 s steps and no traffic."""
     app, worker = start(IDLE)
-    app.send("rewards", *({"experiment": f"idle.{n}", "reward": 1} for n in range(options.idle)))
-    last = f"/experiments/idle.{options.idle - 1}"
-    wait_until(lambda: worker.get(last)[0] == 200, "the experiments")
+    names = [f"idle.{number}" for number in range(options.idle)]
+    app.send("rewards", *({"experiment": name, "step": 1, "reward": 1} for name in names))
+    last = f"/experiments/{names[-1]}"
+    wait_until(lambda: worker.get(last)[0] == 200, "the experiments", seconds=600)
     time.sleep(3)
     with slowest_liveness(worker) as liveness:
         times = {
             "/metrics, slowest of 3, s": max(seconds_to_get(worker, "/metrics") for _ in range(3)),
             "/experiments/NAME, s": seconds_to_get(worker, last),
+            "/experiments?limit=100, s": seconds_to_get(worker, "/experiments?limit=100"),
             "/experiments, s": seconds_to_get(worker, "/experiments"),
             "The same again, s": seconds_to_get(worker, "/experiments"),
         }

@@ -27,7 +27,7 @@ Outgoing: TypeAlias = tuple[bytes | None, bytes | None, Headers, int]
 
 _BATCH_BYTES = 900_000
 _COMMIT_SECONDS = 45
-_KEPT_AGE_MILLIS = 86_400_000
+_KEPT_AGE_MILLIS, _KEPT_LEAD_MILLIS = 86_400_000, 60_000
 _REST_SECONDS = 0.005
 """Kafka ends a transaction after it answers, and one that comes too soon is put off for 20 ms."""
 
@@ -172,7 +172,7 @@ def _decisions(out: Output, now: int) -> Iterator[Outgoing]:
 
 def _rejected(out: Output, now: int) -> Iterator[Outgoing]:
     for rejection in out.rejections:
-        # Kafka would refuse a record from the future, and soon delete one from long ago.
+        # Kafka would refuse a record from far in the future, and soon delete one from long ago.
         timestamp = rejection.record.timestamp
-        kept = now - _KEPT_AGE_MILLIS <= timestamp <= now
+        kept = now - _KEPT_AGE_MILLIS <= timestamp <= now + _KEPT_LEAD_MILLIS
         yield *rejected_record(rejection), timestamp if kept else now

@@ -15,7 +15,7 @@ from typing import TypeVar
 T = TypeVar("T")
 
 _LONGEST_SECONDS = 0.04
-_SHORTEST_SECONDS = 0.002
+_SHORTEST_SECONDS = 0.008
 _ROUND_SECONDS = 0.2
 """When many wait, turns shrink so that all have had one in about this long."""
 _UNBROKEN_SECONDS = 0.005

@@ -3,8 +3,10 @@
 import asyncio
 import logging
 import time
+from collections.abc import Iterator
 
 from stream_agent.kafka.connection import KAFKA_FAULTS, raise_if_denied
+from stream_agent.kafka.internals import TopicInfo
 from stream_agent.kafka.refusal import raise_if_refused
 from stream_agent.worker.assignment import Assignment
 from stream_agent.worker.partition import Partition
@@ -22,7 +24,8 @@ class Health:
         self._assignment = assignment
         self._context = assignment.context
         self._answered_at = time.monotonic()
-        self._missing: list[str] = []
+        self._topic_fault: str | None = None
+        self._state_ids: dict[str, bytes | None] = {}
 
     @property
     def hears_kafka(self) -> bool:
@@ -42,7 +45,6 @@ class Health:
         """Keep asking Kafka about the app. Raises UserError once a login is refused."""
         logged, logged_in_at = None, time.monotonic()
         while True:
-            await asyncio.sleep(_LOOK_SECONDS)
             await self._look()
             if (fault := self._kafka_fault() if self._assignment.in_group else logged) != logged:
                 log.warning("%s", f"Not ready: {fault}" if fault else "Kafka is in order again")
@@ -53,12 +55,13 @@ class Health:
             elif time.monotonic() - logged_in_at > _LOGIN_CHECK_SECONDS:
                 await self._check_login()
                 logged_in_at = time.monotonic()
+            await asyncio.sleep(_LOOK_SECONDS)
 
     def _kafka_fault(self) -> str | None:
         if not self.hears_kafka:
             return "Kafka does not answer"
-        if self._missing:
-            return f"the topic {self._missing[0]} does not exist"
+        if self._topic_fault:
+            return self._topic_fault
         if time.monotonic() - self._context.consumer.worked_at() > _SILENCE_SECONDS:
             return "the consumer cannot fetch, or cannot reach its group"
         return None
@@ -69,11 +72,21 @@ class Health:
         try:
             async with asyncio.timeout(_SILENCE_SECONDS / 2):
                 topics = await cluster.describe(needed)
-                self._missing = [topic for topic in needed if topic not in topics]
+                self._topic_fault = next(self._topic_faults(needed, topics), None)
                 await self._context.consumer.look_at_ends(topics)
             self._answered_at = time.monotonic()
         except KAFKA_FAULTS as error:
             raise_if_denied(error)
+
+    def _topic_faults(self, needed: list[str], topics: dict[str, TopicInfo]) -> Iterator[str]:
+        names = self._context.cluster.topics
+        for name in needed:
+            if (topic := topics.get(name)) is None:
+                yield f"the topic {name} does not exist"
+            elif name in (names.journal, names.state) and topic.replaces(
+                self._state_ids.setdefault(name, topic.id)
+            ):
+                yield f"the topic {name} was made anew, so what was stored in it is lost"
 
     async def _check_login(self) -> None:
         try:

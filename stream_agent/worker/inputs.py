@@ -38,7 +38,7 @@ class Input:
 
     @property
     def has_work(self) -> bool:
-        return bool(self._batches) and not self.is_waiting
+        return bool(self._batches) and not (self.is_waiting or self.has_loss)
 
     @property
     def has_loss(self) -> bool:

@@ -1,4 +1,4 @@
-"""One owned partition: fence, recover, then take turn after turn and commit each."""
+"""One owned partition: fence, recover, then apply input in turns and commit it."""
 
 import asyncio
 import logging
@@ -19,7 +19,9 @@ from stream_agent.worker.positions import place_inputs
 
 log = logging.getLogger(__name__)
 
-_TURN_BYTES = 4 * 2**20
+_PHASE_SECONDS, _LONGEST_PHASE_SECONDS = 0.1, 0.4
+"""How long inputs, and then timers, may go on before a commit: longer where commits are slow."""
+_TRANSACTION_BYTES = 8 * 2**20
 """Unpacked input for one transaction, which holds on to what it forwards or rejects."""
 _LONGEST_SLEEP_MILLIS = 1000
 """So that a jump of the clock is noticed."""
@@ -42,6 +44,7 @@ class Partition:
         """The one that has waited longest for a turn comes first."""
         self._work = asyncio.Event()
         self._closing = False
+        self._commit_took = 0.0
 
     async def run(self, parked: Ledger | None) -> Ledger:
         """Work until `close`, and return the ledger as committed. `parked` is one from before."""
@@ -120,11 +123,11 @@ class Partition:
 
     async def _wait_for_work(self, ledger: Ledger) -> bool:
         """Sleep until input comes or something is due. False once the partition is closing."""
-        now, settles_at = self._context.clock.now(), ledger.roster.by_watermark.earliest()
+        now = self._context.clock.now()
         deadlines = ledger.roster.by_clock.earliest(), ledger.checkpoint_due()
         millis = min([_LONGEST_SLEEP_MILLIS, *(at - now for at in deadlines if at is not None)])
-        can_settle = settles_at is not None and settles_at <= min(now, self._context.watermark.time)
-        if millis > 0 and not can_settle and not self._busy_inputs():
+        has_input = any(each.has_work or each.has_loss for each in self._inputs.values())
+        if millis > 0 and not has_input and not self._has_timers_due(ledger, now):
             timer = asyncio.get_running_loop().call_later(millis / 1000, self._work.set)
             await self._work.wait()
             timer.cancel()
@@ -132,39 +135,64 @@ class Partition:
         return not self._closing
 
     async def _work_once(self, ledger: Ledger, processor: Processor) -> None:
+        positions = dict(ledger.positions)
+        await self._skip_losses(ledger)
+        out = await self._take_turns(ledger, processor)
+        due = ledger.checkpoint_due()
+        is_due = due is not None and due <= out.now
+        if ledger.positions != positions or out.changed or out.incidents or is_due:
+            await self._commit(ledger, out)
+        elif time.monotonic() - self._writer.began_at > _KEEP_ALIVE_SECONDS:
+            await self._writer.confirm()
+
+    async def _skip_losses(self, ledger: Ledger) -> None:
         if losing := [each for each in self._inputs.values() if each.has_loss]:
             # Nothing is lost if a newer owner has read it.
             await self._writer.confirm()
             for each in losing:
                 if each.has_loss:
                     each.skip_loss()
-        async with turn() as seconds:
-            out, until = self._open_batch(ledger), time.monotonic() + seconds
-            self._apply_inputs(processor, out, until)
-            # Timers get their share however long the inputs took.
-            has_time = time_limit(max(until - time.monotonic(), seconds / 2))
-            processor.finish(min(out.now, self._context.watermark.time), out, has_time)
-            moved = [i for i in self._inputs.values() if i.position != ledger.positions[i.source]]
-            for each in moved:
-                ledger.move(each.source, each.position)
-        due = ledger.checkpoint_due()
-        if moved or out.changed or out.incidents or (due is not None and due <= out.now):
-            await self._commit(ledger, out)
-        elif time.monotonic() - self._writer.began_at > _KEEP_ALIVE_SECONDS:
-            await self._writer.confirm()
+                    ledger.move(each.source, each.position)
 
-    def _apply_inputs(self, processor: Processor, out: Output, until: float) -> None:
+    async def _take_turns(self, ledger: Ledger, processor: Processor) -> Output:
+        """Inputs and then timers. Each gets several turns if it is behind, to spare commits."""
+        out, room = self._open_batch(ledger), _TRANSACTION_BYTES
+        phase = min(max(_PHASE_SECONDS, 2 * self._commit_took), _LONGEST_PHASE_SECONDS)
+        may_go_on = time_limit(phase)
+        while self._busy_inputs() and room > 0 and may_go_on():
+            async with turn() as seconds:
+                room = self._apply_inputs(ledger, processor, out, seconds, room)
+        may_go_on = time_limit(phase)
+        while True:
+            async with turn() as seconds:
+                processor.finish(self._settled_to(out.now), out, time_limit(seconds))
+            if not (self._has_timers_due(ledger, out.now) and may_go_on()):
+                return out
+
+    def _apply_inputs(
+        self, ledger: Ledger, processor: Processor, out: Output, seconds: float, room: int
+    ) -> int:
         """Share the time, so that a command or a request never waits behind a backlog."""
-        busy, room = self._busy_inputs(), _TURN_BYTES
+        busy, until = self._busy_inputs(), time.monotonic() + seconds
         for place, each in enumerate(busy):
             share = (until - time.monotonic()) / (len(busy) - place)
             if place and (share <= 0 or room <= 0):
                 break
             room = each.apply(processor, out, time_limit(share), room)
+            ledger.move(each.source, each.position)
             self._inputs[each.source] = self._inputs.pop(each.source)
+        return room
 
     def _busy_inputs(self) -> list[Input]:
         return [each for each in self._inputs.values() if each.has_work]
+
+    def _settled_to(self, now: int) -> int:
+        return min(now, self._context.watermark.time)
+
+    def _has_timers_due(self, ledger: Ledger, now: int) -> bool:
+        roster = ledger.roster
+        timers = (roster.by_clock, now), (roster.by_watermark, self._settled_to(now))
+        return any((due := each.earliest()) is not None and due <= at for each, at in timers)
 
     def _open_batch(self, ledger: Ledger) -> Output:
         out = Output(self._context.clock.now())
@@ -174,10 +202,10 @@ class Partition:
     async def _commit(self, ledger: Ledger, out: Output, *, whole: bool = False) -> None:
         context, started = self._context, time.monotonic()
         await self._writer.commit(ledger, out, self.sources, whole=whole)
-        topics = context.cluster.topics
+        self._commit_took, topics = time.monotonic() - started, context.cluster.topics
         self.trimmable = {
             s: ledger.positions[s].offset for s in self.sources if s.topic == topics.forwarded
         }
         self.trimmable[TopicPartition(topics.journal, self.number)] = ledger.replay_offset
-        context.metrics.count_commit(out, time.monotonic() - started, context.clock.now())
+        context.metrics.count_commit(out, self._commit_took, context.clock.now())
         context.notices.note(out)

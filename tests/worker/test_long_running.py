@@ -130,9 +130,11 @@ def test_a_partition_stuck_in_a_commit_is_not_green_and_holds_up_no_other(app):
 
 
 def test_a_topic_made_anew_is_read_from_its_start_whether_or_not_a_worker_runs(app):
-    def make_anew(count):
+    def make_anew(count, is_noticed=False):
         admin.delete_topics([topic])[topic].result(60)
         wait_until(lambda: not topics.partitions_of(admin, topic), "the deletion")
+        if is_noticed:
+            wait_until(lambda: f"{topic} does not exist" in worker.get("/readyz")[1], "unreadiness")
         topics.create(admin, topic, 1)
         app.send("rewards", *rewards(count), producer=app.producer())
 
@@ -147,7 +149,7 @@ def test_a_topic_made_anew_is_read_from_its_start_whether_or_not_a_worker_runs(a
     make_anew(2000)
     worker.process.send_signal(signal.SIGCONT)
     wait_for_rewards(worker, 2500)
-    make_anew(10)
+    make_anew(10, is_noticed=True)
     wait_for_rewards(worker, 2510)
     assert worker.metric("inputs_replaced_total") == 2
     assert worker.stop() == 0
@@ -158,10 +160,11 @@ def test_a_topic_made_anew_is_read_from_its_start_whether_or_not_a_worker_runs(a
     assert f"WARNING The topic {topic} was made anew" in worker.log
     assert worker.metric("input_lost_total") == 0
 
-    admin.delete_topics([topic])[topic].result(60)
-    missing = (503, f"the topic {topic} does not exist\n")
-    wait_until(lambda: worker.get("/readyz") == missing, "unreadiness")
-    assert not topics.partitions_of(admin, topic)
+    state = app.topic("state")
+    admin.delete_topics([state])[state].result(60)
+    wait_until(lambda: f"{state} does not exist" in worker.get("/readyz")[1], "unreadiness")
+    topics.create(admin, state, 1)
+    wait_until(lambda: f"{state} was made anew" in worker.get("/readyz")[1], "the new reason")
 
 
 def test_one_batch_that_unpacks_to_far_more_than_a_turn_takes_counts_whole(app):

@@ -21,6 +21,8 @@ LEAST_PULLS_IF_CONSTANT = 1000
 _STUDENT = 2.365
 """The 97.5% point of Student's t, for a variance that is measured between eight blocks."""
 
+_UNTRIED = ArmEstimate(pulls=0, mean=None, effective_samples=0.0)
+
 
 def estimate(slots: Slots) -> list[ArmEstimate]:
     """Each arm's long-run mean, with a 95% interval.
@@ -28,6 +30,8 @@ def estimate(slots: Slots) -> list[ArmEstimate]:
     Until dependence is evident, the mean is the plain average and every pull is a sample. The
     interval allows for dependence all the same.
     """
+    if not slots.pulls:
+        return [_UNTRIED] * len(slots.totals)
     model = SlotModel(slots, 0.0, paired=False)
     dependent = model.memories(doubt=3, own_doubt=5).any()
     model.fit(model.memories(doubt=0, own_doubt=0))
@@ -38,7 +42,7 @@ def estimate(slots: Slots) -> list[ArmEstimate]:
     estimates = []
     for totals, fitted, effective, noise, cautious in fits:
         if not totals.pulls:
-            estimates.append(ArmEstimate(pulls=0, mean=None, effective_samples=0.0))
+            estimates.append(_UNTRIED)
             continue
         offset = fitted * slots.spread if dependent else totals.mean
         mean = min(slots.highest, max(slots.lowest, slots.origin + offset))
