@@ -105,7 +105,7 @@ class Reader:
         return self.records
 
     def values(self):
-        return [json.loads(record.value()) for record in self.poll()]
+        return [json.loads(record.value()) for record in self.poll() if record.value()]
 
     def wait_for(self, count):
         """At least `count` records."""
