@@ -15,7 +15,6 @@ from pathlib import Path
 
 import fastavro
 import psutil
-from confluent_kafka import ConsumerGroupTopicPartitions, KafkaException
 from confluent_kafka.admin import NewTopic
 from confluent_kafka.schema_registry import Schema
 
@@ -77,7 +76,7 @@ def values(form, count, schema_id):
 
 
 def drain(app, registry, form, reward, count):
-    """Events a second and CPU microseconds an event, from the first commit to the last."""
+    """Events a second and CPU microseconds an event, from the first that is learned to the last."""
     topic, admin = app.topic("events" if form else "rewards"), app.admin()
     admin.create_topics([NewTopic(topic, 1, 1)])[topic].result()
     table = SOURCE.format(registry=registry.url, topic=topic, form=form, reward=reward)
@@ -89,23 +88,16 @@ def drain(app, registry, form, reward, count):
         if number % 50_000 == 0:
             producer.flush()
     producer.flush()
-    worker = app.spawn()
+    worker = app.start()
     process, readings = psutil.Process(worker.process.pid), []
 
     def is_drained():
-        request = admin.list_consumer_group_offsets([ConsumerGroupTopicPartitions(app.app_id)])
-        try:
-            offsets = request[app.app_id].result().topic_partitions
-        except KafkaException:
-            return False
-        done = sum(each.offset for each in offsets if each.topic == topic)
-        if done > 1:
-            readings.append((done, time.monotonic(), sum(process.cpu_times()[:2])))
-        return done >= count
+        time.sleep(0.1)
+        if learned := worker.summaries()["gateway"]["rewards"]:
+            readings.append((learned, time.monotonic(), sum(process.cpu_times()[:2])))
+        return learned == count
 
-    wait_until(is_drained, "the backlog to drain", seconds=600)
-    learned = worker.summaries()["gateway"]["rewards"]
-    assert learned == count, f"only {learned} of {count} events were learned"
+    wait_until(is_drained, "every event to be learned", seconds=600)
     events, seconds, cpu = (b - a for a, b in zip(readings[0], readings[-1], strict=True))
     return events / seconds, cpu / events * 1e6
 

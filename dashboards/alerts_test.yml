@@ -238,7 +238,9 @@ tests:
     interval: 1m
     input_series:
       - series: stream_agent_rewards_total{job="stream-agent", instance="a", outcome="late"}
-        values: 0+20x20 400x20
+        values: 0+10x20 200x20
+      - series: stream_agent_rewards_total{job="stream-agent", instance="a", outcome="unplayed"}
+        values: 0+10x20 200x20
       - series: stream_agent_rewards_total{job="stream-agent", instance="b", outcome="accepted"}
         values: 0+80x40
     alert_rule_test:

@@ -212,12 +212,13 @@ def _earnings() -> list[Panel]:
         band(
             "Gain",
             "For each reward since the start, in its units; above 0 is better, whatever the goal. "
-            "With split it is measured against the baseline. Otherwise it is estimated against an "
-            "even split, and has a line only while the band is clear of 0.",
+            "With split it is measured against the baseline, and for parameters against their "
+            "start. Otherwise it is estimated against an even split, and "
+            "has a line only while the band is clear of 0.",
             *(_value(f"experiment_gain{end}") for end in ("", "_low", "_high")),
         )
         .axis_soft_min(0)
-        .no_value("Needs named arms, each with some rewards"),
+        .no_value("Not known yet"),
         stack(
             "Steps by reason",
             "Waiting is the share that plays the best known arm between measurements.",

@@ -114,8 +114,9 @@ spec:
         summary: '{{ $value | humanizePercentage }} of the input is rejected.'
         runbook: docs/runbook.md#streamagentrejectionshigh
     - alert: StreamAgentLateRewardsHigh
-      expr: sum by (namespace, job) (rate(stream_agent_rewards_total{outcome="late"}[10m])) / sum by (namespace,
-        job) (rate(stream_agent_rewards_total{outcome=~"accepted|late"}[10m])) > 0.1
+      expr: sum by (namespace, job) (rate(stream_agent_rewards_total{outcome=~"late|unplayed"}[10m]))
+        / sum by (namespace, job) (rate(stream_agent_rewards_total{outcome=~"accepted|late|unplayed"}[10m]))
+        > 0.1
       for: 15m
       labels:
         severity: warning

@@ -35,7 +35,8 @@ def status_lines(status: "Status", now: int, everything: bool, *, in_detail: boo
     yield ""
     header = "EXPERIMENT", "STEP", "PLAYING", "BEST", "MEAN [LOW, HIGH]", "VERDICT", "REWARDS"
     rows = [_overview(name, summary, now) for name, summary in shown.items()]
-    gains = ["GAIN [LOW, HIGH]"] if any("gain" in each for each in shown.values()) else []
+    has_gains = any("weights" in each or each.get("gain") for each in shown.values())
+    gains = ["GAIN [LOW, HIGH]"] if has_gains else []
     for row, summary in zip(rows, shown.values(), strict=True) if gains else ():
         row.append(_gain(summary.get("gain")))
     yield from table((*header, "LAST REWARD", *gains), rows)
@@ -78,6 +79,9 @@ def _overview(name: str, summary: Summary, now: int) -> list[str]:
         playing = "(retired)"
     elif summary.get("weights") and summary["reason"] != "pinned":
         playing = shares(summary["weights"], _WEIGHTS_IN_A_ROW)
+    elif probe := summary.get("probe"):
+        tried = f"{describe_arm(probe['arm'])} on {percent(probe['share'])}"
+        playing = f"{describe_arm(playing)} (probing {tried})"
     elif playing is not None:
         playing = f"{describe_arm(playing)} ({summary['reason']})"
     return [
@@ -153,6 +157,10 @@ def _detail(summary: Summary, everything: bool) -> Iterator[str]:
     )
     if "baseline" in summary:
         yield f"The gain is for each reward, over the baseline: {_baseline(summary)}"
+    elif summary.get("gain"):
+        yield "The gain is for each reward, of the best setting over the one at the start"
+    if trials := summary.get("history_trials"):
+        yield f"It has also learned from {counted(trials, 'trial')} of history"
     yield ""
     if "arms" in summary:
         estimates = [each | {"arm": arm} for arm, each in summary["arms"].items()]

@@ -87,3 +87,17 @@ def test_rollout_moves_a_running_experiment_out_of_shadow_mode(app):
     assert succeed("rollout", app.config_path, "e", "25%") == "Accepted: rollout e 25%\n"
     assert wait_for(app, "e", rollout=0.25)["weights"]["b"] < 0.6
     assert "refused" in fail("rollout", app.config_path, "one-arm", "1")
+
+
+def test_a_safe_search_shows_its_probe_and_its_gain_over_the_start():
+    driver = Driver(
+        "[experiments.e]\nparameters = { x = { min = 0, max = 1, start = 0.2 } }\n"
+        "guard.probe_share = 0.2\nstep = { rewards = 2 }"
+    )
+    while not (driver.last.get("probe") and driver.summary()["gain"]):
+        assert driver.last["step"] < 300
+        played = driver.last["arm"], driver.last.get("probe", driver.last)["arm"]
+        step = driver.last["step"]
+        driver.send("reward", *({"step": step, "arm": arm, "reward": arm["x"]} for arm in played))
+
+    assert re.search(rf"\(probing x=[\d.]+ on 20%\).* {GAIN}\n", shown(driver))

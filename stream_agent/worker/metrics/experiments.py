@@ -66,7 +66,7 @@ _MORE_PER_SPLIT_ARM = 3
 _SERIES_OF_ANY_EXPERIMENT = 13 + len(REASONS)
 _SERIES_OF_A_CONTEST = 10
 _MORE_OF_A_SPLIT = 4
-_SERIES_OF_A_TREE = 2
+_SERIES_OF_A_TREE = 5
 _SERIES_PER_PARAMETER = 2
 
 _LEAST_PULLS_FOR_GAIN = 5
@@ -149,11 +149,15 @@ def _contest(summary: dict[str, Any]) -> Iterator[Series]:
 
 def _split(summary: dict[str, Any]) -> Iterator[Series]:
     yield Series("experiment_rollout", summary["rollout"])
-    for name in "gain", "projected_gain":
-        if gain := summary[name]:
-            yield Series(f"experiment_{name}", gain["mean"])
-            yield Series(f"experiment_{name}_low", gain["low"])
-            yield Series(f"experiment_{name}_high", gain["high"])
+    yield from _interval("experiment_gain", summary["gain"])
+    yield from _interval("experiment_projected_gain", summary["projected_gain"])
+
+
+def _interval(family: str, estimate: dict[str, float] | None) -> Iterator[Series]:
+    if estimate is not None:
+        yield Series(family, estimate["mean"])
+        yield Series(f"{family}_low", estimate["low"])
+        yield Series(f"{family}_high", estimate["high"])
 
 
 def _even_gain(experiment: Experiment, summary: dict[str, Any]) -> Iterator[Series]:
@@ -209,10 +213,11 @@ def _arms(experiment: Experiment, summary: dict[str, Any], limit: int) -> Iterat
 
 
 def _tree(summary: dict[str, Any]) -> Iterator[Series]:
+    yield from _interval("experiment_gain", summary["gain"])
     yield Series("tree_depth", summary["depth"])
     yield Series("tree_nodes", summary["nodes"])
     for family, setting in (
-        ("setting_playing", summary["playing"]),
+        ("setting_playing", probe["arm"] if (probe := summary["probe"]) else summary["playing"]),
         ("setting_best", summary["best"]),
     ):
         for parameter, value in (setting or {}).items():
