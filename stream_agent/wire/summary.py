@@ -65,7 +65,7 @@ def arms_down(experiment: Experiment) -> list[str]:
 
 def _report(experiment: Experiment) -> tuple[ArmsReport | TreeReport, dict[str, str]]:
     """The policy's, or an empty one. A fault in it sets nothing aside, as no decision needs it."""
-    fault = {}
+    fault: dict[str, str] = {}
     try:
         if (policy := experiment.policy) is not None:
             return policy.report(), fault

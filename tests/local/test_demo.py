@@ -3,10 +3,12 @@ import random
 import re
 import subprocess
 import urllib.request
+from importlib.resources import files
 
 import psutil
 import pytest
 
+from stream_agent.local.processes import tethered
 from stream_agent.local.routers import Fixed, Fleet
 from stream_agent.local.traffic import AGENT, Airports, Race
 from tests.support.deployment import PROGRAM, wait_until
@@ -37,6 +39,19 @@ def test_the_demo_learns_serves_metrics_and_leaves_no_process():
     assert "\x1b" not in view
     assert len(children) >= 2
     assert psutil.wait_procs(children, timeout=30)[1] == []
+
+
+def test_traffic_alone_plays_by_weights_or_on_request_as_the_file_says(app):
+    asked = (
+        '[experiments.airport-now]\narms = ["EWR", "JFK", "LGA"]\nstep = { on_request = true }\n'
+    )
+    app.configure(
+        asked + files("stream_agent.local").joinpath("demo.toml").read_text(), partitions=1
+    )
+    app.enter_context(tethered([*PROGRAM, "demo", "--traffic-only", str(app.config_path)]))
+    worker = app.start()
+    wait_until(lambda: all(each["rewards"] for each in worker.summaries().values()), "rewards")
+    assert len(worker.summaries()) == 4
 
 
 def test_the_airports_are_played_hour_by_hour():
