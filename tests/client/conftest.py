@@ -23,6 +23,11 @@ context = { country = "category" }
 [experiments."price.*"]
 parameters = { price = { min = 1, max = 20 } }
 
+[experiments."canary.*"]
+parameters = { limit = { min = 1, max = 100, start = 40 } }
+step = { rewards = 10 }
+guard.probe_share = 0.2
+
 [experiments."ask.*"]
 arms = ["a", "b", "c"]
 step = { on_request = true }

@@ -132,6 +132,24 @@ def test_tallies_and_defaults_count_once_though_each_batch_is_sent_twice(live, c
     assert {arm: arms[arm]["mean_reward"] for arm in counts} == pytest.approx(means)
 
 
+def test_rewards_from_both_sides_of_a_probe_complete_its_step(live, client):
+    default = {"limit": 40}
+    first = decision = started(client, "canary.eu", default)
+    sides = set()
+
+    for _ in range(4):
+        for host in range(100):
+            decision = client.decision("canary.eu", default, key=host)
+            client.reward(decision, 0.5)
+            sides.add((decision.arm == decision.best, decision.probability))
+        decision = client.next_decision("canary.eu", default, after=first, timeout=LONG)
+        assert decision.step > first.step
+        first = decision
+
+    assert sides - {(True, 1.0)} == {(True, 0.8), (False, 0.2)}
+    assert not [r for r in live.read("rejected").poll() if r.key() == b"canary.eu"]
+
+
 def test_thousands_of_requests_each_get_their_own_eligible_decision(live):
     choices = [["a", "b"], ["b", "c"], ["c"]] * 1000
 
