@@ -10,6 +10,7 @@ from typing import Annotated, Any, Generic, TypeVar
 
 import msgspec
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from stream_agent.client.decision import Context, Decision
 from stream_agent.engine.draw import among, draw, draw_for_key, luck_of
@@ -18,6 +19,7 @@ from stream_agent.wire.messages import ArmValue
 
 # Long enough for a slow commit or a rebalance, and short against an outage.
 _OVERDUE_SECONDS, _OVERDUE_SHARE = 5.0, 0.1
+_MOST_PREPARED = 256
 
 Share = Annotated[float, Meta(ge=0, le=1)]
 T = TypeVar("T")
@@ -38,6 +40,16 @@ class _Probe(Struct, gc=False):
     arm: ArmValue
     share: Share
     since: int
+
+
+class _Wheel(Struct):
+    """The decisions that requests with the same eligible arms can get, made once for the step."""
+
+    weights: dict[str, float]
+    by_arm: dict[str, Decision[Any]]
+    edges: list[float]
+    """Where in [0, 1) each slot but the first begins."""
+    slots: list[Decision[Any] | None]
 
 
 class Published(Struct, dict=True):
@@ -90,45 +102,48 @@ class Published(Struct, dict=True):
         if self.weights is None:
             decision = self._fallback if is_overdue else self._probe_or_arm(luck, key)
             return decision if eligible is None or decision.arm in eligible else None
-        if eligible is None and context is None:
-            if key is None:
-                edges, decisions = self._wheel
-                return decisions[bisect_right(edges, luck())]
-            drawn = draw_for_key(self.weights, self.experiment, key)
-            return drawn and self._plain[drawn[0]]
-        weights, eligible = self.weights, self.known(eligible)
         if context and self._model is not None:
             weights = self._model.probabilities(context, eligible)
-        elif eligible is not None:
-            weights = among(weights, eligible)
+            if key is None:
+                drawn = draw(weights, luck())
+            else:
+                drawn = draw_for_key(weights, self.experiment, key)
+            return drawn and self._drawn(*drawn, self.known(eligible), context)
+        wheel = self._wheels.get(eligible) or self._make_wheel(eligible)
         if key is None:
-            drawn = draw(weights, luck())
+            found = wheel.slots[bisect_right(wheel.edges, luck())]
         else:
-            drawn = draw_for_key(weights, self.experiment, key)
-        return drawn and self._with(*drawn, self._reason_for(drawn[0]), eligible, context)
-
-    def _reason_for(self, arm: str) -> str:
-        """The leader is the waiting arm, and the other weights are its probes."""
-        if self.reason == "pinned":
-            return "pinned"
-        return "waiting" if arm == self.best else "explore"
+            drawn = draw_for_key(wheel.weights, self.experiment, key)
+            found = drawn and wheel.by_arm[drawn[0]]
+        return replace(found, context=context) if found and context else found
 
     @_Once
-    def _plain(self) -> dict[str, Decision[Any]]:
-        """Each arm's decision for a request with no eligible arms or context of its own."""
-        weights = self.weights or {}
+    def _wheels(self) -> dict[tuple[str, ...] | None, _Wheel]:
+        return {}
+
+    def _make_wheel(self, eligible: tuple[str, ...] | None) -> _Wheel:
+        weights, known = self.weights or {}, self.known(eligible)
+        weights = weights if known is None else among(weights, set(known))
         total = sum(weights.values())
-        return {
-            arm: self._with(arm, weight / total, self._reason_for(arm))
-            for arm, weight in weights.items()
-            if weight
-        }
+        shares = {arm: weight / total for arm, weight in weights.items() if weight}
+        by_arm = {arm: self._drawn(arm, share, known) for arm, share in shares.items()}
+        edges = list(accumulate(shares.values()))[:-1]
+        wheel = _Wheel(weights, by_arm, edges, [*by_arm.values()] or [None])
+        if len(self._wheels) * len(self.weights or ()) < _MOST_PREPARED:
+            self._wheels[eligible] = wheel
+        return wheel
 
-    @_Once
-    def _wheel(self) -> tuple[list[float], list[Decision[Any] | None]]:
-        """Where in [0, 1) each of those but the first begins, for the commonest call."""
-        edges = accumulate(decision.probability or 0.0 for decision in self._plain.values())
-        return list(edges)[:-1], [*self._plain.values()] or [None]
+    def _drawn(
+        self,
+        arm: str,
+        probability: float,
+        eligible: tuple[str, ...] | None,
+        context: Context | None = None,
+    ) -> Decision[Any]:
+        # The leader is the waiting arm, and the other weights are its probes.
+        role = "waiting" if arm == self.best else "explore"
+        reason = "pinned" if self.reason == "pinned" else role
+        return self._with(arm, probability, reason, eligible, context)
 
     def _probe_or_arm(self, luck: Callable[[], float], key: str | None) -> Decision[Any]:
         if (probe := self.probe) is None:

@@ -58,7 +58,8 @@ def java(tmp_path_factory):
 def play_in_python(case):
     published = from_record(json.dumps(case["decision"]).encode())
     is_overdue = published.seconds is not None
-    return published.play(None, case["key"], case["eligible"], case.get("context"), is_overdue)
+    eligible = None if case["eligible"] is None else tuple(case["eligible"])
+    return published.play(None, case["key"], eligible, case.get("context"), is_overdue)
 
 
 @pytest.mark.slow
