@@ -90,7 +90,11 @@ def radius(deviations: Floats, counts: Floats, least_variance: float, z: float) 
     excess = max(0.0, variance - least_variance) / variance
     # Blocks that vary no more than independent trials would need no allowance for being few.
     factor = z + excess * (_student(z, freedom) - z)
-    return max(z * math.sqrt(least_variance), factor * math.sqrt(variance * stretch**excess))
+    # At worst, the whole run tells no more than one of its blocks.
+    found = min(
+        factor * math.sqrt(variance * stretch**excess), z * math.sqrt(variance * len(counts))
+    )
+    return max(z * math.sqrt(least_variance), found)
 
 
 def _student(z: float, freedom: float) -> float:

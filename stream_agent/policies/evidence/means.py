@@ -10,7 +10,7 @@ poor ones do not bias it.
 >>> for _ in range(200):
 ...     run.add([Trials("a", 90, 54, 54, 0.9), Trials("b", 10, 4, 4, 0.1)], {"a": 0.5, "b": 0.5})
 ...     run.end_step()
->>> round(run.estimate("b").mean, 3), run.winner(["a", "b"])
+>>> round(run.estimates(["a", "b"])["b"].mean, 3), run.winner(["a", "b"])
 (0.4, 'a')
 """
 
@@ -24,8 +24,14 @@ from stream_agent.policies.evidence.blocks import Calendar, Floats, Series, radi
 from stream_agent.policies.evidence.chances import Chances
 from stream_agent.policies.weights import Trials
 
-LEAST_STEPS = 150
+LEAST_STEPS = 190
 """No verdict comes sooner, because until then a lead cannot be told from one long streak."""
+
+_LEAST_STEPS_IF_STUCK = 600
+"""For a leader whose reward has never changed, which is just how a streak would look."""
+
+_OWN_RECORD = 10_000
+"""In steps. In a far longer run, an arm's own record shows all of its streaks."""
 
 _Z = 2.1
 """For 95% intervals. It is above 1.96 because a rarely played arm's scores are skewed."""
@@ -62,6 +68,9 @@ class _Arm(Struct, array_like=True, gc=False):
     def deviations(self) -> tuple[Floats, Floats]:
         deviations, counts = self.scores.deviations()
         return deviations / min(self.requests, self.weights), counts
+
+    def is_stuck(self) -> bool:
+        return self.squares * self.pulls - self.total**2 <= 1e-13 * self.total**2
 
     def least_variance(self) -> float:
         """That of the mean, if trials are independent."""
@@ -161,53 +170,53 @@ class LongRun(Struct, array_like=True):
         arm = self.arms.get(name)
         return arm.total / arm.pulls if arm and arm.pulls else 0.0
 
-    def estimate(self, name: str) -> ArmEstimate:
-        """The arm's mean, with a 95% interval for one look."""
-        arm = self.arms.get(name)
-        if arm is None or not arm.pulls or not arm.requests:
-            return ArmEstimate(pulls=arm.pulls if arm else 0, mean=None, effective_samples=0.0)
-        spread = self._spread(*arm.deviations(), [arm], _Z)
-        below, above = arm.unseen(_Z)
-        narrowest = _Z * _Z * arm.least_variance()
-        return ArmEstimate(
-            pulls=arm.pulls,
-            mean=arm.mean,
-            low=max(0.0, arm.mean - math.hypot(spread, below)),
-            high=min(1.0, arm.mean + math.hypot(spread, above)),
-            effective_samples=min(
-                arm.pulls, arm.samples * (narrowest / spread**2 if spread else 1)
-            ),
-        )
+    def estimates(self, names: Collection[str]) -> dict[str, ArmEstimate]:
+        """Each arm's mean, with a 95% interval for one look."""
+        known = self._known(names)
+        spreads = {name: self._spread(*arm.deviations(), [arm], _Z) for name, arm in known.items()}
+        narrowest = {name: _Z * math.sqrt(arm.least_variance()) for name, arm in known.items()}
+        # An arm that has been spared the streaks that others have had may only have been lucky.
+        swings = {name: _Z * math.hypot(*arm.deviations()[0]) for name, arm in known.items()}
+        streaks = 2 * sum(each**2 for name, each in swings.items() if each > 1.5 * narrowest[name])
+        borrowed = math.sqrt(streaks / max(1, len(known)) / (1 + self.calendar.steps / _OWN_RECORD))
+        found = dict.fromkeys(names, ArmEstimate(pulls=0, mean=None, effective_samples=0.0))
+        for name, arm in known.items():
+            spread, (below, above) = max(spreads[name], borrowed), arm.unseen(_Z)
+            samples = arm.samples * ((narrowest[name] / spread) ** 2 if spread else 1)
+            found[name] = ArmEstimate(
+                pulls=arm.pulls,
+                mean=arm.mean,
+                low=max(0.0, arm.mean - math.hypot(spread, below)),
+                high=min(1.0, arm.mean + math.hypot(spread, above)),
+                effective_samples=min(float(arm.pulls), samples),
+            )
+        return found
 
     def winner(self, names: Collection[str]) -> str | None:
         """The arm that is ahead of all others by more than luck, however often this is asked."""
-        leader, rivals = self.contest(names)
-        return None if rivals else leader
-
-    def contest(self, names: Collection[str]) -> tuple[str | None, list[str]]:
-        """The arm with the highest mean, and those that it has not beaten yet."""
-        arms = self.arms
-        known = {
-            name for name in names if name in arms and arms[name].pulls and arms[name].requests
-        }
-        leader = max(sorted(known), key=lambda name: arms[name].mean, default=None)
-        rivals = [name for name in names if name != leader]
-        if leader is None or self.calendar.steps < LEAST_STEPS:
-            return (leader if rivals else None), rivals
+        known, steps = self._known(names), self.calendar.steps
+        if steps < LEAST_STEPS or len(known) < max(2, len(names)):
+            return None
+        leader, *rivals = sorted(known, key=lambda name: -known[name].mean)
+        first = known[leader]
         # The bar rises as the law of the iterated logarithm asks, which pays for repeated looks.
-        looks = 1 + math.log(self.calendar.steps / LEAST_STEPS)
-        z = math.sqrt(8.5 + 2 * math.log(looks))
-        first = arms[leader]
-        deviations, _ = first.deviations()
-
-        def is_beaten(rival: _Arm) -> bool:
+        z = math.sqrt(8.5 + 2 * math.log(1 + math.log(steps / LEAST_STEPS)))
+        for rival in map(known.__getitem__, rivals):
+            lead = first.mean - rival.mean
+            if lead <= z * math.sqrt(first.least_variance() + rival.least_variance()):
+                return None
+            if steps < _LEAST_STEPS_IF_STUCK and first.is_stuck():
+                return None
             # What moves both arms together cancels within each block.
-            theirs, counts = rival.deviations()
-            spread = self._spread(deviations - theirs, counts, [first, rival], z)
-            doubt = math.hypot(spread, first.unseen(z)[0], rival.unseen(z)[1])
-            return first.mean - rival.mean > doubt
+            (ours, _), (theirs, counts) = first.deviations(), rival.deviations()
+            spread = self._spread(ours - theirs, counts, [first, rival], z)
+            if lead <= math.hypot(spread, first.unseen(z)[0], rival.unseen(z)[1]):
+                return None
+        return leader
 
-        return leader, [name for name in rivals if name not in known or not is_beaten(arms[name])]
+    def _known(self, names: Collection[str]) -> dict[str, _Arm]:
+        arms = ((name, self.arms.get(name)) for name in sorted(names))
+        return {name: arm for name, arm in arms if arm and arm.pulls and arm.requests}
 
     def _arm(self, name: str) -> _Arm:
         arm = self.arms.get(name)

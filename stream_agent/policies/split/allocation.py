@@ -15,7 +15,7 @@ _HOPE, _MOST_HOPE = 3.2, 8.0
 _WATCH = 0.005
 """An arm that is down and would otherwise lead gets this share, up to one trial a step."""
 
-_FLOOR = 0.9
+_FLOOR, _CALM_FLOOR = 0.9, 1.3
 _MOST_TRIALS = 1e7
 """Every arm gets _FLOOR / √(arms × trials so far), which stops falling at this many trials."""
 
@@ -38,11 +38,12 @@ class Prospect(Struct, gc=False):
 
 
 def allocate(
-    arms: Sequence[Prospect], doubts: Sequence[float], traffic: float, trials: float
+    arms: Sequence[Prospect], doubts: Sequence[float], traffic: float, trials: float, calm: float
 ) -> list[float]:
     """The weights. `doubts` are the variances of the arms' differences from the best of them.
 
-    `traffic` is the number of trials in a step, and `trials` the number so far.
+    `traffic` is the number of trials in a step, and `trials` the number so far. Where
+    arms are `calm`, from 0 to 1, a verdict is within reach, and they are probed more for it.
     """
     shares, bar = _earning_shares(arms)
     odds = [
@@ -53,7 +54,8 @@ def allocate(
     ]
     whole = sum(odds)
     # The floor is what lets the long-run means and the gain be measured, whatever the model thinks.
-    floor = min(1 / len(arms), _FLOOR / math.sqrt(len(arms) * (1 + min(trials, _MOST_TRIALS))))
+    floor = (_FLOOR + calm * _CALM_FLOOR) / math.sqrt(len(arms) * (1 + min(trials, _MOST_TRIALS)))
+    floor = min(floor, 1 / len(arms))
     weights = [
         max(each / whole, floor * (1 - arm.outage / 2))
         for arm, each in zip(arms, odds, strict=True)

@@ -100,6 +100,8 @@ class Climate(Struct, array_like=True, gc=False):
     shifts: float = 0.0
     squared_shifts: float = 0.0
     steps: float = 0.0
+    calm: float = 1.0
+    """From 1 where no arm has broken lately, to 0 where breaks come every few hundred steps."""
 
     def count_shift(self, squared: float) -> None:
         """Note a shift of this squared size."""
@@ -124,6 +126,7 @@ class Climate(Struct, array_like=True, gc=False):
             ongoing += chance
             watched += arm.steps
         self.onset = (begun + 1) / (max(0.0, watched - down) + _STEPS_BETWEEN)
+        self.calm = exp(-1000 * (begun + self.shifts) / (self.steps + 1000))
         recovery = (begun - ongoing + 1) / (down + _STEPS_LASTED)
         self.recovery = min(_MOST_RECOVERY, max(_LEAST_RECOVERY, recovery))
 
@@ -214,8 +217,12 @@ class Breaks(Struct, array_like=True, gc=False):
         scale: float,
         climate: Climate,
         arms: int,
+        hope: float | None,
     ) -> None:
-        """Move on. `scale` is the variance of a single reward."""
+        """Move on. `scale` is the variance of a single reward.
+
+        `hope` is where a shift would take an arm that may have been down from the start.
+        """
         outage, shift, chance = self.outage, self.shift, self.outage.chance
         begun, down = self.begun + chance * self.more_begun, self.down + chance * self.more_down
         up_for = max(0.0, self.steps - down) + _OWN_OUTAGES / climate.onset
@@ -239,5 +246,7 @@ class Breaks(Struct, array_like=True, gc=False):
         rate = (4 * climate.shifts + 1) / (arms * climate.steps + _STEPS_BETWEEN_SHIFTS)
         fresh = (1 - shift.chance) * min(_MOST_SHIFTS, rate * span)
         size = min(_SHIFT_SIZE * scale + 2.5 * variance, 0.5 * usual * (1 - usual))
+        if hope is not None:
+            usual, size = hope, hope * (1 - hope) / 10
         # What comes back from an outage comes back to its usual level.
         shift.renew(shift.chance * (1 - back) * (1 - _SHIFT_FADES) ** elapsed, fresh, usual, size)

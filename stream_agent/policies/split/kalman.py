@@ -42,6 +42,8 @@ _COMMON_PRIOR, _OWN_PRIOR = 0.1, 0.03
 _JUMP = np.array([0.0, 0.35, 0.65, 0.06])
 """How a jump is shared among an arm's parts. Most jumps pass, and a few last."""
 
+_LASTING = np.array([1.0, 0.0, 0.0, 0.0])
+
 _WORTH = np.array([0.18, 0.3, 0.7])
 """The weight of each own deviation in an arm's doubt: what lasts is worth more to know."""
 
@@ -222,12 +224,14 @@ class Filter:
             curvatures.diagonal(axis1=1, axis2=2)[:, _LOADS].ravel().tolist(),
         )
 
-    def jump(self, arm: int, level: float, noise: float, share: float) -> float:
+    def jump(
+        self, arm: int, level: float, noise: float, share: float, lasts: bool = False
+    ) -> float:
         """Take it that the arm has jumped to about this level. Returns the jump's square."""
         group, member, parts = self._layout.place(arm)
         reader = self._layout.levels[member]
         squared = float(level - reader.dot(self._estimates[group, :, 0])) ** 2
-        self._covariances[group, parts, parts] += np.diag(squared * _JUMP)
+        self._covariances[group, parts, parts] += np.diag(squared * (_LASTING if lasts else _JUMP))
         self._take(arm, reader, level, noise, share)
         return squared
 

@@ -22,6 +22,9 @@ _PAST_DIFFERS = 3e-4
 _COUNTABLE = 50
 """In a step with fewer trials, an arm's probability tells its share better than its count does."""
 
+_HARDLY = 0.15
+"""An arm has hardly ever paid if its average is below this share of the best one."""
+
 _SHIFT_WORTH = 0.15
 """The weight of an unnoticed shift in an arm's doubt."""
 
@@ -37,6 +40,10 @@ class _Arm(Struct, array_like=True):
     load: "load.Load" = field(default_factory=load.Load)
     dispersion: Average = field(default_factory=Average)
     seen: bool = False
+    count: float = 0.0
+    total: float = 0.0
+    hope: float | None = None
+    """If it has hardly ever paid, what the best arm has: it may have been down from the start."""
 
 
 class ModelState(Struct, array_like=True):
@@ -93,6 +100,10 @@ class Model:
             self._arms[number].breaks.shift.mean += change
         self._look()
         self._publish()
+
+    def calm(self) -> float:
+        """From 1 where no arm has broken lately, to 0 where they often do."""
+        return self._climate.calm
 
     def has_seen(self, number: int) -> bool:
         """Whether the arm has had a reading."""
@@ -163,13 +174,18 @@ class Model:
         # The update comes first, so that the fit sees each jump, and expects more of the kind.
         for number, level in settled:
             unloaded = level.mean + self._arms[number].load.slope * shares[number]
-            self._climate.count_shift(belief.jump(number, unloaded, level.variance, shares[number]))
+            lasts = self._arms[number].hope is not None and unloaded > belief.levels[number]
+            squared = belief.jump(number, unloaded, level.variance, shares[number], lasts)
+            self._climate.count_shift(squared)
         for number, calm in undone:
             belief.jump(number, calm.mean, calm.variance, 0.0)
         if clues is not None:
             self._refit(clues)
 
     def _refit(self, clues: Clues) -> None:
+        best = min(0.999, max(arm.total / (arm.count + 10) for arm in self._arms))
+        for arm in self._arms:
+            arm.hope = best if arm.total + 1 < _HARDLY * best * arm.count else None
         loads = [arm.load for arm in self._arms]
         for each, slope, curvature in zip(loads, *clues[2:], strict=True):
             each.add(slope, curvature)
@@ -201,6 +217,8 @@ class Model:
             for average in (arm.dispersion, noise.dispersion):
                 average.add((scatter + own_error) / count / most, count)
         noise.add(count, mean, scatter)
+        arm.count += count
+        arm.total += reading.total
         arm.seen = True
         return sampling, level
 
@@ -223,7 +241,7 @@ class Model:
         self._look()
         for arm, level, variance in zip(arms, belief.levels, belief.variances, strict=True):
             usual = inside(level - arm.load.slope * arm.load.share, sqrt(variance))
-            arm.breaks.pass_time(elapsed, usual, variance, scale, climate, len(arms))
+            arm.breaks.pass_time(elapsed, usual, variance, scale, climate, len(arms), arm.hope)
 
     def _look(self) -> None:
         self._filter.look(self._lag, self.steps)

@@ -117,6 +117,7 @@ class TrafficSplit(SplitPolicy[NoOptions]):
             [doubts[at] for at in numbers],
             traffic=max(1.0, state.trials / (state.steps + 1e-9)),
             trials=model.noise.count,
+            calm=model.calm(),
         )
         return Split(
             {names[at]: weight for at, weight in zip(numbers, weights, strict=True)},
@@ -156,11 +157,10 @@ class TrafficSplit(SplitPolicy[NoOptions]):
         return dict(zip(self._names, doubts, strict=True))
 
     def report(self) -> ArmsReport:
-        long_run, model, arms = self._state.long_run, self._model, {}
-        for name in self._listed:
+        model, arms = self._model, {}
+        for name, estimate in self._state.long_run.estimates(self._listed).items():
             number = self._numbers[name]
             current = model.means[number] if model.has_seen(number) else None
-            estimate = long_run.estimate(name)
             arms[name] = structs.replace(estimate, current=current, down=self._is_down(number))
         return ArmsReport(arms=arms, winner=self.winner())
 
@@ -189,7 +189,7 @@ class TrafficSplit(SplitPolicy[NoOptions]):
         """Whether the arm is almost surely failing, against its usual level or its whole past."""
         model = self._model
         prospect, past = model.prospects[number], self._state.long_run.average(self._names[number])
-        if prospect.outage > 0.9 and prospect.if_down < _FAILING * prospect.if_up:
+        if prospect.outage > 0.9 and prospect.if_down < _FAILING * min(prospect.if_up, past):
             return True
         bar, now = _FAILING * past, model.means[number]
         return now < bar and now + 2 * math.sqrt(model.variance(number)) < bar
