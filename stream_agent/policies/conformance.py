@@ -9,8 +9,10 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, TypeAlias
 
-from stream_agent.policies.base import ArmEstimate, Policy
+from stream_agent.policies.base import ArmEstimate, BasePolicy, Policy
+from stream_agent.policies.conformance_live import live_checks
 from stream_agent.policies.conformance_rig import ConformanceError, Rig, Subject, require
+from stream_agent.policies.conformance_split import SPLIT_CHECKS
 from stream_agent.policies.spaces import Arms, Box, Parameter
 
 __all__ = ["ConformanceError", "check_policy", "checks"]
@@ -20,23 +22,31 @@ _SUITE: dict[type[Arms] | type[Box], list[_Check]] = {Arms: [], Box: []}
 
 
 def checks(
-    kind: type[Policy[Any, Any]], options: Mapping[str, Any] | None = None
+    kind: type[BasePolicy[Any, Any]],
+    options: Mapping[str, Any] | None = None,
+    advised: bool = False,
 ) -> dict[str, Callable[[], None]]:
-    """The checks that apply to a policy class, by name. One that fails raises ConformanceError.
+    """The checks that apply to a Policy or a SplitPolicy, by name. They raise ConformanceError.
 
     The checks bring their own arms and parameters, so `options` must not depend on those.
+    `advised` adds checks of good behaviour that are no part of the contract.
     """
     subject = Subject(kind, options or {})
-    return {
-        check.__name__.lstrip("_"): partial(_run, check, subject)
-        for check in _SUITE[kind.space_type]
-    }
+    if issubclass(kind, Policy):
+        suite = [*_SUITE[kind.space_type], *live_checks(kind, advised)]
+    else:
+        suite = SPLIT_CHECKS
+    return {check.__name__.lstrip("_"): partial(_run, check, subject) for check in suite}
 
 
-def check_policy(kind: type[Policy[Any, Any]], options: Mapping[str, Any] | None = None) -> None:
+def check_policy(
+    kind: type[BasePolicy[Any, Any]],
+    options: Mapping[str, Any] | None = None,
+    advised: bool = False,
+) -> None:
     """Run every check. Raises one ConformanceError that lists all that fail."""
     failures = []
-    for check in checks(kind, options).values():
+    for check in checks(kind, options, advised).values():
         try:
             check()
         except ConformanceError as error:

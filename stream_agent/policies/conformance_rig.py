@@ -30,7 +30,7 @@ def require(condition: object, complaint: str) -> None:
 class Subject(Struct, frozen=True):
     """The policy under test, with its options."""
 
-    kind: type[Policy[Any, Any]]
+    kind: type[Any]
     options: Mapping[str, Any]
 
 
@@ -39,7 +39,7 @@ class Rig:
 
     def __init__(self, subject: Subject, space: Space, means: Means, noisy: bool = True) -> None:
         self.subject, self.space, self.means, self.noisy = subject, space, means, noisy
-        self.policy = build_policy(subject.kind, space, subject.options, seed=7)
+        self.policy: Policy[Any, Any] = build_policy(subject.kind, space, subject.options, seed=7)
         self.luck = Rng(2015)
         self.open: list[Choice] = []
 

@@ -10,14 +10,17 @@ from msgspec.structs import replace
 from examples.plugin.epsilon_greedy import EpsilonGreedy, Tally
 from stream_agent.policies.base import Choice
 from stream_agent.policies.conformance import ConformanceError, check_policy, checks
+from stream_agent.policies.conformance_live import live_checks
 from stream_agent.policies.hct import Hct
 from stream_agent.policies.registry import BUILT_IN, policy_class
 from stream_agent.policies.remix_ucb import RemixUcb
 
 FAULTS = {}
+LIVE = {check.__name__.lstrip("_") for check in live_checks(Hct, advised=False)}
+"""The faults that these checks catch are in test_live_traffic.py."""
 
 
-@pytest.mark.parametrize("name", [name for name in BUILT_IN if name != "split"])
+@pytest.mark.parametrize("name", BUILT_IN)
 def test_built_in_policy_conforms(name):
     check_policy(policy_class(name))
 
@@ -210,7 +213,9 @@ class IgnoresSteps(Hct):
         super().__init__(replace(space, parameters=smooth), *arguments)
 
 
-@pytest.mark.parametrize("check", checks(RemixUcb) | checks(Hct))
+@pytest.mark.parametrize(
+    "check", [name for name in checks(RemixUcb) | checks(Hct) if name not in LIVE]
+)
 def test_check_catches_its_fault(check):
     kind, complaint = FAULTS[check]
     with pytest.raises(ConformanceError, match=f"{check}: .*{complaint}"):

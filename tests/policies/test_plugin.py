@@ -38,6 +38,7 @@ from stream_agent.policies.registry import policy_class
 
 kind = policy_class("epsilon-greedy")
 check_policy(kind, {"epsilon": 0.2})
+check_policy(policy_class("softmax"))
 print(kind.__module__, "pytest" in sys.modules)
 """)
     assert output == "epsilon_greedy False"

@@ -1,0 +1,171 @@
+"""What `split` does in small seeded worlds. How much it earns is measured in benchmarks/."""
+
+from collections import defaultdict
+from statistics import fmean
+
+import numpy as np
+import pytest
+
+from stream_agent.policies import Arms, NoOptions, Trials
+from stream_agent.policies.split import TrafficSplit
+
+
+class World:
+    def __init__(self, names="abc", seed=0):
+        self.policy = TrafficSplit(Arms(tuple(names)), NoOptions(), 0, None)
+        self.rng = np.random.default_rng(seed)
+
+    def draw(self, chances, count, eligible=None):
+        """A chance may be a function of the arm's weight."""
+        weights = self.policy.split(eligible and set(eligible)).weights
+        arms, trials = sorted(weights), []
+        counts = self.rng.multinomial(count, [weights[arm] for arm in arms]).tolist()
+        for arm, each in zip(arms, counts, strict=True):
+            chance = chances[arm](weights[arm]) if callable(chances[arm]) else chances[arm]
+            if each:
+                total = float(self.rng.binomial(each, chance))
+                trials.append(Trials(arm, each, total, total, weights[arm], 0, eligible))
+        return trials
+
+    def play(self, steps, count=200, **chances):
+        """Gives each arm's mean weight."""
+        weights = []
+        for _ in range(steps):
+            self.policy.observe(self.draw(chances, count))
+            self.policy.advance(1.0)
+            weights.append(self.policy.split().weights)
+        return {arm: fmean(each[arm] for each in weights) for arm in chances}
+
+    def restore(self, names):
+        self.policy = TrafficSplit(Arms(tuple(names)), NoOptions(), 0, self.policy.snapshot())
+
+    def arm(self, name):
+        return self.policy.report().arms[name]
+
+
+def test_a_leader_that_dies_within_a_step_is_left_flagged_and_taken_back():
+    world = World()
+    world.play(120, a=0.98, b=0.93, c=0.9)
+    assert not world.policy.jumped("a", 20, 18)
+    assert world.policy.jumped("a", 20, 10)
+    world.play(1, a=0.85, b=0.93, c=0.9)
+    assert world.play(100, a=0.0, b=0.93, c=0.9)["a"] < 0.03
+    assert (world.arm("a").down, world.arm("b").down) == (True, False)
+    assert world.arm("a").current < 0.2
+    world.play(8, a=0.98, b=0.93, c=0.9)
+    assert world.policy.best() == "a"
+    assert not world.arm("a").down
+
+
+def test_an_arm_that_began_in_an_outage_is_found_but_was_never_called_down():
+    world = World()
+    world.play(150, a=0.05, b=0.9, c=0.88)
+    assert not world.arm("a").down
+    world.play(100, a=0.97, b=0.9, c=0.88)
+    assert world.play(50, a=0.97, b=0.9, c=0.88)["a"] > 0.9
+
+
+def test_arms_that_have_all_fallen_are_down_and_still_told_apart():
+    world = World()
+    world.play(150, a=0.95, b=0.9, c=0.9)
+    world.play(100, a=0.1, b=0.1, c=0.3)
+    assert world.policy.best() == "c"
+    assert world.arm("a").down
+
+
+def test_arms_that_slow_down_under_load_share_it():
+    chances = dict.fromkeys("abc", lambda weight: 0.9 - 0.3 * weight)
+    world = World()
+    world.play(100, **chances)
+    for _ in range(20):
+        assert max(world.play(1, **chances).values()) < 0.5
+
+
+def test_an_arm_for_hard_requests_is_not_blamed_for_them():
+    world = World()
+    for _ in range(300):
+        world.policy.observe(world.draw({"a": 0.9, "b": 0.8}, 100, ("a", "b")))
+        world.policy.observe(world.draw({"a": 0.5, "b": 0.4, "c": 0.6}, 100))
+        world.policy.advance(1.0)
+    assert world.policy.split().weights["c"] > 0.8
+    assert world.arm("c").mean == pytest.approx(0.8, abs=0.06)
+
+
+def test_late_clicks_do_not_count_against_the_newest_leader():
+    world, due, shares = World(), defaultdict(list), []
+    for step in range(300):
+        for each in world.draw({"a": 0.04, "b": 0.025, "c": 0.02}, 2000):
+            due[step].append(Trials(each.arm, each.count, 0, 0, each.probability))
+            due[step + 10].append(Trials(each.arm, 0, each.total, each.total, each.probability, 10))
+        world.policy.observe(due.pop(step))
+        world.policy.advance(1.0)
+        shares.append(world.policy.split().weights["a"])
+    assert fmean(shares[150:]) > 0.9
+    assert world.arm("a").mean == pytest.approx(0.04, abs=0.004)
+
+
+def test_rare_refunds_count_but_delay_no_news():
+    world = World("ab")
+    for _ in range(150):
+        trials = world.draw({"a": 0.95, "b": 0.92}, 1000)
+        refunds = [Trials("a", 0, -0.07 * t.count, 0, t.probability, 50) for t in trials[:1]]
+        world.policy.observe(trials + [each for each in refunds if trials[0].arm == "a"])
+        world.policy.advance(1.0)
+    assert world.policy.best() == "b"
+    world.play(1, a=0.95, b=0.0)
+    assert world.policy.best() == "a"
+
+
+def test_history_does_not_blind_it_to_an_outage():
+    world = World("ab")
+    world.policy.observe([Trials(a, 10**6, p, p, age=None) for a, p in (("a", 98e4), ("b", 9e5))])
+    world.policy.advance(1.0)
+    assert world.policy.split().weights["a"] > 0.5
+    assert world.policy.jumped("a", 20, 0)
+    world.play(1, a=0.0, b=0.9)
+    assert world.policy.best() == "b"
+
+
+def test_news_of_an_outage_long_past_does_not_move_the_traffic():
+    world = World("ab")
+    world.play(60, a=0.98, b=0.9)
+    world.policy.observe([Trials("a", 2000, 0, 0, 0.9, age=5000)])
+    assert world.play(1, a=0.98, b=0.9)["a"] > 0.9
+
+
+def test_the_order_of_the_arms_changes_nothing():
+    chances = {"a": 0.5, "b": 0.52, "c": 0.49}
+    assert World("abc").play(40, **chances) == World("cab").play(40, **chances)
+    assert World().policy.split().weights == pytest.approx(dict.fromkeys("abc", 1 / 3))
+
+
+def test_what_is_learned_survives_a_change_between_few_arms_and_many():
+    world = World()
+    world.play(50, a=0.5, b=0.9, c=0.6)
+    many = {f"x{n}": 0.4 for n in range(40)} | {"a": 0.5, "b": 0.9}
+    world.restore(many)
+    assert world.arm("b").current == pytest.approx(0.9, abs=0.03)
+    world.play(30, 2000, **many)
+    assert world.policy.split().weights["b"] > 0.8
+    world.restore("ab")
+    assert world.arm("b").current == pytest.approx(0.9, abs=0.03)
+
+
+def test_a_thousand_arms_are_sorted_out():
+    chances = {f"x{n}": 0.3 for n in range(999)} | {"good": 0.6}
+    world = World(chances)
+    world.play(5, 100_000, **chances)
+    assert world.policy.best() == "good"
+
+
+@pytest.mark.parametrize(("best", "other"), [(0.0015, 0.001), (0.9995, 0.999)])
+def test_extreme_rates_are_told_apart(best, other):
+    world = World("ab")
+    world.play(100, 100_000, a=other, b=best)
+    assert world.play(50, 100_000, a=other, b=best)["b"] > 0.9
+
+
+def test_the_snapshot_of_five_arms_is_small():
+    world = World("abcde")
+    world.play(47, **dict.fromkeys("abcde", 0.5))
+    assert len(world.policy.snapshot()) < 12_000
