@@ -153,7 +153,7 @@ def coverage(folder: Path, seeds: range, with_split: bool) -> None:
                     note(f"Even split: evaluate{label}", router, [even], [truths.mean()])
                     if with_split and not label:
                         shadow = play_split(scorer, RewardSpec(), TRIALS, lambda share: None)
-                        note("split: evaluate", router, [shadow.score.interval()], [live])
+                        note("split: evaluate", router, [shadow.earned], [live])
                 note("Arms: z-interval", router, z_intervals(log), truths)
                 for label, found in obp_intervals(log) if find_spec("obp") else ():
                     note(f"Arms: {label}", router, found, truths)
@@ -198,7 +198,7 @@ def verdicts(seeds: range) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("folder", type=Path, help="holds the five series as NAME.csv")
-    parser.add_argument("--seeds", type=int, default=10, help="logs for each series and router")
+    parser.add_argument("--seeds", type=int, default=5, help="logs for each series and router")
     parser.add_argument("--verdict-seeds", type=int, default=100)
     parser.add_argument("--first-seed", type=int, default=FIRST_SEED)
     parser.add_argument("--no-split", action="store_true", help="leave out the slowest part")

@@ -45,7 +45,8 @@ def learn(
     """Teach a running split experiment from a log. Running it again does no harm."""
     from stream_agent.admin.learning import in_parts, learned_logs, send_parts
     from stream_agent.admin.session import visit
-    from stream_agent.offline.log.reading import Layout, read_log
+    from stream_agent.offline.log.layout import Layout
+    from stream_agent.offline.log.reading import read_log
     from stream_agent.offline.log.summary import fingerprint, summarize, within_range
     from stream_agent.offline.log.weighting import weigh
 

@@ -12,7 +12,8 @@ import pytest
 from stream_agent.errors import UserError
 from stream_agent.offline import sheet
 from stream_agent.offline.log import formats
-from stream_agent.offline.log.reading import Layout, read_log
+from stream_agent.offline.log.layout import Layout
+from stream_agent.offline.log.reading import read_log
 
 START = 1_767_225_600
 ROWS = [

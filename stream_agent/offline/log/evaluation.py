@@ -52,14 +52,19 @@ def evaluate(
 
     policies = {"logged": logged, "uniform": scorer.uniform(), "split": shadow.score}
     gains = {"uniform": policies["uniform"].less(logged), "split": shadow.gain}
-    results = {label: _figures(score, gains.get(label)) for label, score in policies.items()}
+    earned = {label: score.interval() for label, score in policies.items()} | {
+        "split": shadow.earned
+    }
+    results = {
+        label: _figures(policies[label], earned[label], gains.get(label)) for label in earned
+    }
     ips, snips = scorer.plain() or (None, None)
     results["uniform"] |= {"ips": ips, "snips": snips}
     results["split"] |= {"rows_per_step": shadow.rows_per_step}
     pulls, totals = scorer.counts.sum(axis=0).tolist(), scorer.totals.sum(axis=0).tolist()
     arms = {
         arm: {"rows": round(count), "logged_mean": total / count if count else None}
-        | _figures(scores[arm], scores[arm].less(logged))
+        | _figures(scores[arm], verdict.means[arm], scores[arm].less(logged))
         | verdict.arm_figures(arm)
         for arm, count, total in zip(log.arms, pulls, totals, strict=True)
     }
@@ -95,7 +100,7 @@ def evaluate(
         },
         scorer=scorer,
         verdict=verdict,
-        policies={label: score.interval() for label, score in policies.items()},
+        policies=earned,
         shadow=shadow,
     )
 
@@ -110,8 +115,8 @@ def _deviation(log: Log, reward: RewardSpec) -> float:
     return (reward.max - reward.min) * math.sqrt(max(0.0, variance))
 
 
-def _figures(score: Score, gain: Interval | None) -> dict[str, Any]:
-    figures = structs.asdict(score.interval()) | {"effective_samples": score.samples}
+def _figures(score: Score, earned: Interval, gain: Interval | None) -> dict[str, Any]:
+    figures = structs.asdict(earned) | {"effective_samples": score.samples}
     return figures | {"unseen": score.unseen} | ({"gain": gain} if gain else {})
 
 

@@ -2,12 +2,11 @@
 
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from msgspec import Struct
 from numpy.typing import NDArray
 
 from stream_agent.engine import limits
@@ -17,28 +16,13 @@ from stream_agent.errors import UserError
 from stream_agent.offline import cells
 from stream_agent.offline.estimates import Floats
 from stream_agent.offline.log.columns import Clock, Gathered, Labels, fingerprints, numbers
-from stream_agent.offline.log.formats import Batch, JsonLines, Source, open_source
+from stream_agent.offline.log.formats import Batch, Source, open_source
+from stream_agent.offline.log.layout import TALLY, Layout, Roles
 from stream_agent.offline.log.ordering import as_seconds, first_of_each, time_order
 from stream_agent.offline.log.rows import Feature, Log
-from stream_agent.policies.spaces import FeatureKind
 
 MAX_ROWS = 100_000_000
 _MOST_CATEGORIES = 30_000
-_KINDS: dict[str, FeatureKind] = {"category": "category", "number": "number"}
-_TALLY = ("count", "sum", "sum_of_squares")
-
-
-class Layout(Struct, frozen=True, kw_only=True):
-    """What the user has said of the file. A column of context is NAME or NAME:KIND."""
-
-    arm: str | None = None
-    reward: str | None = None
-    probability: str | None = None
-    time: str | None = None
-    context: Sequence[str] = ()
-    experiment: str | None = None
-    decimal: cells.Mark | None = None
-    encoding: str = "utf-8-sig"
 
 
 def read_log(
@@ -48,8 +32,9 @@ def read_log(
     named = [name for name in (layout.arm, layout.reward, layout.time) if name]
     try:
         with open_source(path, layout.encoding, named) as (source, share_read):
-            reader = _Reader(source, layout)
-            for batch in source.batches(reader.names, reader.numeric):
+            roles = Roles(source, layout)
+            reader = _Reader(source, layout, roles)
+            for batch in source.batches(roles.columns, roles.numeric):
                 reader.take(batch)
                 progress(share_read())
         return reader.finish()
@@ -60,39 +45,10 @@ def read_log(
 class _Reader:
     """Turns batches of cells into arrays, less the rows that hold no trial."""
 
-    def __init__(self, source: Source, layout: Layout) -> None:
+    def __init__(self, source: Source, layout: Layout, roles: Roles) -> None:
         self._source, self._layout = source, layout
-        is_json = isinstance(source, JsonLines)
-        arm, reward = (layout.arm or "arm", layout.reward or "reward") if is_json else (None, None)
-        # Fields such as `id` and `count` may mean anything in another program's lines.
-        self._is_ours = ours = arm == "arm" and reward in ("reward", "sum")
-        self._arm = self._find("--arm", layout.arm or arm)
-        self._reward = self._find("--reward", "reward" if ours else layout.reward or reward)
-        if self._arm == self._reward:
-            raise UserError(f"--arm and --reward both name {quoted(self._arm)}")
-        self._chance = "probability" if ours else None
-        if layout.probability:
-            self._chance = self._find("--probability", layout.probability)
-        self._time: str | None = next(
-            (n for n in ("time", "step") if ours and n in source.names), None
-        )
-        if layout.time:
-            self._time = self._find("--time", layout.time)
-        self._features: dict[str, tuple[str, FeatureKind | None]] = {}
-        for given in layout.context:
-            name, _, kind = given.rpartition(":")
-            name = name if kind in _KINDS else given
-            column = self._find("--context", name)
-            if column in (self._arm, self._reward, self._chance, self._time):
-                raise UserError(f"--context {quoted(name)} names a column that has another use")
-            self._features[name] = column, _KINDS.get(kind)
-
-        self.numeric = {self._reward, *filter(None, (self._chance, self._time))}
-        self.numeric |= {*_TALLY, "discard"} if ours else set()
-        self.numeric |= {column for column, kind in self._features.values() if kind == "number"}
-        self.names = {self._arm, *self.numeric, *(column for column, _ in self._features.values())}
-        self.names |= {"experiment", "eligible", "id"} if ours else set()
-
+        self._roles = roles
+        self._features = dict(roles.features)
         self._readers: defaultdict[str, cells.NumberReader] = defaultdict(
             lambda: cells.NumberReader(source.separator, layout.decimal)
         )
@@ -102,32 +58,15 @@ class _Reader:
         self._rows, self._skipped = 0, Counter[str]()
         self._experiments: set[str] = set()
 
-    def _find(self, flag: str, name: str | None) -> str:
-        names = self._source.names
-        found = [each for each in names if name and each == name] or [
-            each
-            for each in names
-            if name and each.casefold() in (name.casefold(), f"context.{name.casefold()}")
-        ]
-        if len(found) > 1:
-            raise UserError(f"{len(found)} columns are named {quoted(name)}")
-        if found:
-            return found[0]
-        if self._is_ours and (name == "probability" or (name == "reward" and "sum" in names)):
-            return name
-        fault = f"there is no column {quoted(name)} for {flag}" if name else f"give {flag} COLUMN"
-        listed = ", ".join(map(quoted, filter(None, names[:60]))) + (", ..." * (len(names) > 60))
-        raise UserError(f"{fault}; the columns are {listed}")
-
     def take(self, batch: Batch) -> None:
-        totals = self._numbers(batch, self._reward)
+        totals = self._numbers(batch, self._roles.reward)
         kept = np.ones(len(totals), np.bool_)
         # By name: the values, how they are stored, and what a row without one has.
         found: dict[str, tuple[NDArray[Any], str, float]] = {}
-        if self._is_ours:
+        if self._roles.is_ours:
             totals = self._take_message_fields(batch, totals, kept, found)
         self._skip(kept, np.isnan(totals), "no reward")
-        arms = batch.columns[self._arm]
+        arms = batch.columns[self._roles.arm]
         if not kept.all():
             arms = np.where(kept, np.array(arms, object), "").tolist()
         picks = self._arms.read(arms)
@@ -136,19 +75,21 @@ class _Reader:
         found["totals"] = totals, "d", np.nan
         if self._arms.is_full:
             raise UserError(
-                f"the column {quoted(self._arm)} names more than {limits.ARMS:,} arms, the limit"
+                f"the column {quoted(self._roles.arm)} names more than {limits.ARMS:,} arms, the limit"
             )
-        if self._chance:
-            chances = self._numbers(batch, self._chance)
+        if self._roles.chance:
+            chances = self._numbers(batch, self._roles.chance)
             wrong = kept & ((chances < 0) | (chances > 1))
-            self._refuse(batch, self._chance, wrong, "is no probability, as it is not from 0 to 1")
+            self._refuse(
+                batch, self._roles.chance, wrong, "is no probability, as it is not from 0 to 1"
+            )
             found["chances"] = (
                 np.where(chances > 0, np.maximum(chances, 1e-30), np.nan),
                 "f",
                 np.nan,
             )
-        if self._time:
-            found["times"] = self._clock.read(batch.columns[self._time]), "d", np.nan
+        if self._roles.time:
+            found["times"] = self._clock.read(batch.columns[self._roles.time]), "d", np.nan
         for name in self._features:
             found[f"context.{name}"] = self._feature(batch, name)
         for name, (values, typecode, absent) in found.items():
@@ -170,7 +111,7 @@ class _Reader:
                 listed = quoted(sorted(self._experiments))
                 raise UserError(f"it has the experiments {listed}; pick one with --experiment")
         self._skip(kept, self._numbers(batch, "discard") > 0, "discarded")
-        counts, sums, squares = (self._numbers(batch, name) for name in _TALLY)
+        counts, sums, squares = (self._numbers(batch, name) for name in TALLY)
         tallied = kept & np.isnan(rewards) & ~(np.isnan(counts) & np.isnan(sums))
         whole = (counts >= 0) & (counts <= 1e12) & (counts % 1 == 0)
         self._refuse(batch, "count", tallied & ~whole, "is no number of trials")
@@ -240,7 +181,7 @@ class _Reader:
             )
         arms = self._arms.texts[1:]
         for fault in filter(None, map(name_fault, arms)):
-            raise UserError(f"in the column {quoted(self._arm)}, {fault}")
+            raise UserError(f"in the column {quoted(self._roles.arm)}, {fault}")
         notes += _near_twins(arms)
         ordered = sorted(arms, key=lambda arm: (len(arm) * arm.isdigit(), arm.casefold(), arm))
         places = np.array([0, *map(ordered.index, arms)], np.int16)

@@ -31,6 +31,7 @@ class Shadow(Struct, frozen=True):
     """`shares` has a row for each stretch of time, with the mean weight of each arm."""
 
     score: Score
+    earned: Interval
     gain: Interval
     """Its mean less that which was logged."""
     shares: Floats
@@ -77,7 +78,9 @@ def play_split(
     score = Score(requests, guesses, errors, weights, squares, scorer.bounds)
     logged = Score(requests, np.zeros_like(totals), totals, requests, requests.sum(), scorer.bounds)
     shares = traffic / np.maximum(requests, 1)[:, None]
-    return Shadow(score, score.less(logged), shares, rows_per_step, stride)
+    # Another run would have caught other spells, so those that this one caught count as chance.
+    earned = score.interval(score.swings - scorer.uniform().swings)
+    return Shadow(score, earned, score.less(logged), shares, rows_per_step, stride)
 
 
 def _pieces(log: Log, start: int, length: int, stride: int) -> Iterator[slice]:
