@@ -8,6 +8,7 @@ import argparse
 import json
 import re
 import signal
+import subprocess
 import tempfile
 import threading
 import time
@@ -26,6 +27,9 @@ BYSTANDER = '[experiments.bystander]\narms = ["a", "b"]\nstep = { seconds = 1 }\
 COSTLY = f"[experiments.costly]\narms = {json.dumps([f'arm-{n}' for n in range(1000)])}\n"
 BULKY = '[experiments.bulky]\narms = ["a", "b"]\nstep = { rewards = 1_000_000 }\n'
 IDLE = '[experiments."idle.*"]\narms = ["a", "b", "c"]\nstep = { seconds = 1 }\n'
+ASKED = (
+    '[experiments."asked.*"]\narms = ["a", "b"]\nstep = { on_request = true, grace_seconds = 1 }\n'
+)
 
 Start = Callable[[str], tuple[Deployment, Worker]]
 
@@ -87,9 +91,8 @@ def bulky(start: Start, options: argparse.Namespace) -> dict[str, str]:
     worker, started = app.spawn(app.program).wait_ready(), time.monotonic()
     accepted = partial(worker.metric, "rewards_total", outcome="accepted")
     wait_until(lambda: time.sleep(0.5) or accepted() == options.bulky, "the backlog", seconds=600)
-    status = Path(f"/proc/{worker.process.pid}/status").read_text()
     return {
-        "Peak resident MB": f"{int(re.findall(r'VmHWM:.*?([0-9]+)', status)[0]) / 1024:,.0f}",
+        "Peak resident MB": f"{megabytes(worker, 'VmHWM'):,.0f}",
         "Seconds to read it": f"{time.monotonic() - started:.1f}",
     }
 
@@ -110,11 +113,44 @@ def idle(start: Start, options: argparse.Namespace) -> dict[str, str]:
             "/experiments, s": seconds_to_get(worker, "/experiments"),
             "The same again, s": seconds_to_get(worker, "/experiments"),
         }
+        started = time.monotonic()
+        subprocess.run([*app.program, "status", app.config_path], check=True, capture_output=True)
+        times["status, s"] = time.monotonic() - started
     times["Slowest /healthz, s"] = max(liveness)
     return {name: f"{seconds:.2f}" for name, seconds in times.items()}
 
 
-PARTS = {part.__name__: part for part in (costly, bulky, idle)}
+def remembering(start: Start, options: argparse.Namespace) -> dict[str, str]:
+    """Experiments that each remember 10,000 requests: a trickle to five, then a kill."""
+    app, worker = start(ASKED)
+    names = [f"asked.{number}" for number in range(options.asked)]
+    for name in names:
+        app.send("requests", *({"experiment": name, "request_id": n} for n in range(10_000)))
+    settled = 10_000 * len(names)
+    wait_until(lambda: worker.metric("steps_settled_total") == settled, "the requests", 600)
+    time.sleep(12)  # For the snapshots of all that.
+
+    written = app.read("state"), app.read("journal")
+    seen = [len(reader.poll()) for reader in written]
+    for second in range(30):
+        app.send("requests", *({"experiment": n, "request_id": f"new-{second}"} for n in names[:5]))
+        time.sleep(1)
+    fresh = [r for reader, count in zip(written, seen, strict=True) for r in reader.poll()[count:]]
+    before = megabytes(worker, "VmRSS")
+    worker.stop(signal.SIGKILL)
+    return {
+        "MB stored in 30 s": f"{sum(len(each.value() or b'') for each in fresh) / 1e6:.2f}",
+        "Resident MB before the kill": f"{before:,.0f}",
+        "After the restart": f"{megabytes(app.spawn(app.program).wait_ready(), 'VmRSS'):,.0f}",
+    }
+
+
+def megabytes(worker: Worker, measure: str) -> float:
+    status = Path(f"/proc/{worker.process.pid}/status").read_text()
+    return int(re.findall(rf"{measure}:.*?([0-9]+)", status)[0]) / 1024
+
+
+PARTS = {part.__name__: part for part in (costly, bulky, idle, remembering)}
 
 
 def run(part, code: release.Code, servers: str, options: argparse.Namespace) -> dict[str, str]:
@@ -135,6 +171,7 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=15, help="to watch the bystander")
     parser.add_argument("--bulky", type=int, default=10_000, help="rewards of 200 kB")
     parser.add_argument("--idle", type=int, default=20_000, help="idle experiments")
+    parser.add_argument("--asked", type=int, default=100, help="experiments that remember")
     parser.add_argument("--alone", action="store_true", help="leave out the first release")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as directory, Broker(Path(directory, "kafka")) as broker:
