@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from stream_agent.offline.scenarios.curves import revenue
+from stream_agent.policies.base import Measured
 from stream_agent.policies.spaces import Box, Parameter
 from tests.policies.test_hct_auto import play, start
 
@@ -97,3 +98,56 @@ def test_imposed_settings_teach_where_the_peak_is():
     for _ in range(30):
         agent.abandon(agent.choose())
     assert agent.best()["x"] == pytest.approx(0.85, abs=0.03)
+
+
+def random_box(rng, names):
+    def parameter():
+        low, step = int(rng.integers(1, 40)), [None, 1, 5][rng.integers(3)]
+        return Parameter(
+            min=low,
+            max=low + int(rng.choice([5, 60, 10**6])),
+            scale=["linear", "log"][rng.integers(2)],
+            step=step,
+            start=[None, low][rng.integers(2)],
+            max_change=[None, 5, 12.5][rng.integers(3)],
+        )
+
+    return Box({name: parameter() for name in names})
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_no_mix_of_changes_takes_a_setting_out_of_bounds(seed):
+    rng = np.random.default_rng(seed)
+    names, noise = "xyz"[: 1 + seed % 3], [0, 0.05][seed % 2]
+    space = random_box(rng, names)
+    agent, opened, edge = start(space, seed), [], 30
+    for _ in range(1200):
+        luck = rng.random()
+        if luck < 0.005:
+            space = random_box(rng, names)
+            agent = start(space, seed, agent.snapshot())
+        elif luck < 0.008:
+            agent.pair(not agent.is_paired)
+        elif luck < 0.012:
+            edge = rng.uniform(1, 80)
+        elif luck < 0.05:
+            opened.append(agent.impose({name: rng.uniform(-5, 90) for name in names}))
+        earlier = agent.best()
+        opened.append(choice := agent.choose())
+        for name, axis in space.parameters.items():
+            assert axis.min <= choice.arm[name] <= axis.max
+            for best in earlier, agent.best():
+                assert abs(choice.arm[name] - best[name]) <= (axis.max_change or math.inf)
+        while len(opened) > 5:
+            choice = opened.pop(rng.integers(len(opened)))
+            probe, best = (
+                Measured(
+                    goodput(edge, abs(arm["x"])) + noise * rng.random(), int(rng.choice([1, 99]))
+                )
+                for arm in (choice.arm, agent.best())
+            )
+            if agent.is_paired and choice.reason == "explore":
+                agent.learn_pair(choice, probe, best)
+            else:
+                agent.learn_many(choice, probe.mean, probe.count)
+    assert all(leaf.low <= leaf.high for leaf in agent.report().leaves)

@@ -36,7 +36,7 @@ class Echo(Struct, array_like=True, gc=False):
     products: float = 0.0
     squares: float = 0.0
     shared: float = 0.0
-    """What the first run's own noise adds to `products`, over the white noise's variance."""
+    """What noise and drift add to `products`, over the white noise's variance."""
     rounds: int = 0
 
     def measure(self, runs: Sequence[Run], drift: float) -> None:
@@ -47,12 +47,13 @@ class Echo(Struct, array_like=True, gc=False):
         self.rounds += 1
         for before, probe, after in zip(runs, runs[1:], runs[2:], strict=False):
             if probe.role is Role.PROBE and before.site == after.site:
-                wander = drift * (after.start - before.start)
+                # A cycle goes further over long runs than the drift says, so those count for less.
+                wander = (drift + 0.02) * (after.start + after.length - before.start)
                 weight = 1 / (1 / before.weight + 1 / after.weight + wander)
                 effect = probe.mean - before.mean
                 self.products += weight * effect * (after.mean - before.mean)
                 self.squares += weight * effect**2
-                self.shared += weight / before.weight
+                self.shared += weight * (1 / before.weight + drift * (after.start - before.start))
 
     def is_heard(self, variance: float) -> bool:
         """Whether probes plainly linger, or too few rounds have passed to tell."""

@@ -127,7 +127,8 @@ def lay_out_beside(
     Each probe is played in two halves, apart from each other, so that they fall on different hosts
     or customers. The gap between the halves then measures all the luck that a probe is open to.
     """
-    runs: list[Run] = []
+    # A new leader plays alone first, so that no probe is ever two changes from the last one.
+    runs = [Run(leader, 1, Role.HOLD)] if length else []
     for _ in range(2):
         runs += [Run(site, (steps + 1) // 2, Role.PROBE, beside=leader) for site, steps in probes]
         runs.append(Run(leader, 1, Role.HOLD))

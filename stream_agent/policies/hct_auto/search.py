@@ -151,8 +151,10 @@ class Search:
             known.memory.hold_still()
         elif known.unreviewed and known.noise.pairs:
             known.unreviewed = False
-            # Where a switch is slow to act, comparisons also err by how long they waited for it.
-            white = max(self._white, LEAST_CHANGE**2) * max(1, known.noise.settling / 3)
+            # Comparisons err by more than they should where a switch is slow to act, or where the
+            # level wanders enough to raise false alarms.
+            caution = max(1, known.noise.settling / 3, known.watch.false_alarms / 1.5)
+            white = max(self._white, LEAST_CHANGE**2) * caution
             if known.memory.review(step, covariance / white, spread * math.sqrt(white)):
                 known.watch.vindicate()
                 known.cliffs = []
