@@ -1,27 +1,23 @@
-from stream_agent.local.processes import free_port, is_listening
 from tests.guides.page import Page, table
-from tests.support.deployment import wait_until
 
 
-def test_the_agent_finds_a_limit_that_lowers_the_latency_as_the_guide_says(app):
+def test_the_agent_finds_a_limit_and_follows_the_capacity_as_the_guide_says(app):
     page = Page("docs/guides/concurrency.md", app)
     assert page.quotes("toml", "examples/concurrency/agent.toml")
-    assert page.quotes("python", "examples/concurrency/service.py")
-    port = free_port()
-    page.environment["PORT"] = str(port)
+    assert page.quotes("python", "examples/concurrency/fleet.py")
     worker = page.start_worker()
-    page.start("service.py")
-    wait_until(lambda: is_listening(port), "the service")
 
-    (unlimited,) = table(page.run("limit=200"))
-    assert unlimited["median_limit"] == 200
+    def settles_on(limits, words):
+        for output in page.runs(words, most=4):
+            best = worker.summaries()["concurrency"]["best"]["limit"]
+            if best in limits and table(output)[-1]["usual_limit"] in limits:
+                return True
+        return False
 
-    def is_tuned(output):
-        best = worker.summaries()["concurrency"]["best"]["limit"]
-        latency = min(row["mean_ms"] for row in table(output))
-        # The search starts in the middle of the range, at 14.
-        return 2 <= best < 14 and latency < unlimited["mean_ms"]
-
-    assert any(map(is_tuned, page.runs("load.py", most=4)))
-    assert "limit=" in page.run("status")
+    assert settles_on(range(5, 10), "--capacity 8")
+    assert worker.summaries()["concurrency"]["gain"]["mean"] > 0
+    status = page.run("status")
+    assert "limit=" in status
+    assert "GAIN" in status
+    assert settles_on(range(2, 5), "--capacity 4")
     assert not page.commands
