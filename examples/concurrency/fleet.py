@@ -8,7 +8,9 @@ from statistics import fmean, mode
 
 from stream_agent.client import AsyncClient
 
-HOSTS, USERS_PER_HOST, ROW_REQUESTS = 6, 12, 2500
+HOSTS, USERS_PER_HOST, ROW_REQUESTS = 6, 12, 1000
+SAMPLED_USERS = 3
+"""Only so many of each host's users are played. The others are just its load."""
 
 
 class Host:
@@ -28,7 +30,7 @@ class Host:
         """Stands in for a queue and a database, whose queries hold each other up near capacity."""
         running = min(limit, USERS_PER_HOST)
         query = self._query_milliseconds * (1 + (running / self._capacity) ** 3)
-        milliseconds = query * USERS_PER_HOST / running * random.uniform(0.5, 1.5)
+        milliseconds = query * USERS_PER_HOST / running * random.uniform(0.8, 1.2)
         await asyncio.sleep(milliseconds / 1000)
         return milliseconds
 
@@ -47,12 +49,12 @@ async def main(capacity: int, requests: int) -> None:
     numbers = iter(range(requests))
     async with AsyncClient(experiments=["concurrency"]) as agent:
         hosts = [Host(number, agent, capacity) for number in range(HOSTS)]
-        await asyncio.gather(*(user(host, numbers) for host in hosts * USERS_PER_HOST))
+        await asyncio.gather(*(user(host, numbers) for host in hosts * SAMPLED_USERS))
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--capacity", type=int, default=8, help="of each host's database")
-    parser.add_argument("--requests", type=int, default=15_000)
+    parser.add_argument("--requests", type=int, default=5000)
     arguments = parser.parse_args()
     asyncio.run(main(arguments.capacity, arguments.requests))

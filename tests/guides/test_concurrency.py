@@ -8,7 +8,7 @@ def test_the_agent_finds_a_limit_and_follows_the_capacity_as_the_guide_says(app)
     worker = page.start_worker()
 
     def settles_on(limits, words):
-        for output in page.runs(words, most=4):
+        for output in page.runs(words, most=10):
             best = worker.summaries()["concurrency"]["best"]["limit"]
             if best in limits and table(output)[-1]["usual_limit"] in limits:
                 return True

@@ -8,6 +8,7 @@ from typing import TypeAlias
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 
 from stream_agent.offline.scenarios.base import Scenario
 from stream_agent.policies.spaces import Arm, Box, Parameter, Setting
@@ -56,6 +57,8 @@ class Curve(Struct, frozen=True):
     """A parameter that is not named here runs from 0 to 1, less the jitter."""
     sales: bool = False
     response: float = 1.0
+    stretched: bool = False
+    """Whether each seed multiplies the top of each named range by up to 2."""
 
 
 class CurveEnvironment:
@@ -68,6 +71,8 @@ class CurveEnvironment:
             or Parameter(min=rng.uniform(0, JITTER), max=1 - rng.uniform(0, JITTER))
             for name in curve.peak
         }
+        for name, given in curve.ranges.items() if curve.stretched else ():
+            ranges[name] = replace(given, max=round(given.max * 2 ** rng.random()))
         self.space = Box(ranges)
         # Wide enough that clipping the noise moves no mean.
         self.reward_range = (0.0, 1.0) if curve.sales else (-1.0, 2.0)
@@ -224,6 +229,13 @@ _CURVES = {
     "edge": ("a slope, best at the end of the range", Curve(math.sqrt, {"x": 1.0})),
     "ridge": ("two parameters that must move together", Curve(ridge, {"x": 0.65, "y": 0.45})),
     "bowl": ("five parameters, some of which hardly matter", Curve(bowl, _BOWL_PEAK)),
+}
+_CURVES |= {
+    f"{name}-jittered": (
+        f"{name}, with another range on each seed",
+        replace(_CURVES[name][1], stretched=True),
+    )
+    for name in ("timeout", "batch-size")
 }
 
 SCENARIOS: dict[str, Scenario] = {

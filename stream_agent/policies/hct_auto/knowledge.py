@@ -55,6 +55,8 @@ class Knowledge(Struct, array_like=True):
     unreviewed: bool = False
     breaks: list[tuple[int, float]] = []
     """Where cliffs are or lately were. Old comparisons across one fit no smooth curve."""
+    is_start_stale: bool = False
+    """Whether the curve has changed too much since `start` was played to say what it pays."""
 
     def points(self) -> Floats:
         return np.array([site.point for site in self.sites])

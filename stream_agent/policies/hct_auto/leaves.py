@@ -53,7 +53,9 @@ def tree_report(box: Box, known: Knowledge, open_runs: Iterable[Run]) -> TreeRep
 
 
 def _gain(known: Knowledge) -> tuple[float, float, float] | None:
-    if known.start is None or (start := known.sites[known.start]).variance is None:
+    if known.start is None or known.is_start_stale:
+        return None
+    if (start := known.sites[known.start]).variance is None:
         return None
     gain = known.sites[known.leader].gain - start.gain
     margin = 2 * math.sqrt(start.variance)

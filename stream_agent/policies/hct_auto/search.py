@@ -29,6 +29,8 @@ LEAST_CHANGE = 0.03
 """In looking for change, the noise is taken to be at least this share of the rewards' spread."""
 _CLIMBING_AGE = 100
 _OLD_BREAKS = 2
+_STALE = 0.2
+"""What is known of a site is stale once it is worth less than this share of a step."""
 
 
 def begin(box: Box, known: Knowledge) -> list[Probe]:
@@ -60,6 +62,10 @@ class Search:
         rows = self._recall(kernel(self._sites, self._sites), step)
         self._pulls = np.square(rows[:, :-1]).sum(axis=0)
         self._tried = (self._pulls > 1e-9) & known.in_use()
+        if known.start is not None:
+            known.is_start_stale = (
+                known.start != known.leader and self._pulls.item(known.start) < _STALE
+            )
         rows /= math.sqrt(self._white)
         known.cliffs = survey(
             box,
@@ -218,11 +224,15 @@ class Search:
         return np.vstack([self._sites, cube.snap(self._box, new)])
 
     def _checks(self, region: Region) -> Floats:
-        """Points to look at whatever the model says: a scout, and the brink of each cliff."""
+        """Points to look at whatever the model says: a scout, cliffs, and a stale start."""
         known = self._known
         scout = region.spread(np.array(cube.sweep([0.0] * len(region.low), known.scouted)))
         brinks = [point for cliff in known.cliffs for point in cliff.lookouts(self._sites)]
-        points = cube.snap(self._box, np.array([scout, *brinks]))
+        starts = (
+            [self._sites[known.start]] if known.is_start_stale and known.start is not None else []
+        )
+        starts = [start for start in starts if region.holds(start[None])[0]]
+        points = cube.snap(self._box, np.array([scout, *brinks, *starts]))
         return points[self._reach().holds(points)]
 
     def _place(self, wanted: Sequence[int], contest: Contest, busy: set[int]) -> dict[int, int]:
