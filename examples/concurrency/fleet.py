@@ -9,8 +9,8 @@ from statistics import fmean, mode
 from stream_agent.client import AsyncClient
 
 HOSTS, USERS_PER_HOST, ROW_REQUESTS = 6, 12, 1000
-SAMPLED_USERS = 3
-"""Only so many of each host's users are played. The others are just its load."""
+PAUSE_SECONDS = 0.01
+"""Between a host's requests. Time runs faster here than the latencies say."""
 
 
 class Host:
@@ -31,14 +31,14 @@ class Host:
         running = min(limit, USERS_PER_HOST)
         query = self._query_milliseconds * (1 + (running / self._capacity) ** 3)
         milliseconds = query * USERS_PER_HOST / running * random.uniform(0.8, 1.2)
-        await asyncio.sleep(milliseconds / 1000)
+        await asyncio.sleep(PAUSE_SECONDS)
         return milliseconds
 
 
 async def main(capacity: int, requests: int) -> None:
     samples: list[tuple[float, float]] = []
 
-    async def user(host: Host, numbers: Iterator[int]) -> None:
+    async def load(host: Host, numbers: Iterator[int]) -> None:
         for _ in numbers:
             samples.append(await host.handle())
             if len(samples) % ROW_REQUESTS == 0:
@@ -49,7 +49,7 @@ async def main(capacity: int, requests: int) -> None:
     numbers = iter(range(requests))
     async with AsyncClient(experiments=["concurrency"]) as agent:
         hosts = [Host(number, agent, capacity) for number in range(HOSTS)]
-        await asyncio.gather(*(user(host, numbers) for host in hosts * SAMPLED_USERS))
+        await asyncio.gather(*(load(host, numbers) for host in hosts))
 
 
 if __name__ == "__main__":
