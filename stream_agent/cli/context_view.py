@@ -15,9 +15,11 @@ def context_troubles(name: str, summary: dict[str, Any]) -> Iterator[str]:
         return
     for each in context["down"][:_MOST_OUTAGES]:
         where = where_in_words({each["feature"]: [each["value"]]})
+        # Converting to the user's units can leave a reward of 0 at 1e-16.
+        now = each["current"] if abs(each["current"]) > 1e-9 * abs(each["usual"]) else 0
         yield (
             f"{name}: {describe_arm(each['arm'])} is DOWN where {where}: its reward there is "
-            f"{_rough(each['current'])} now, and is usually {_rough(each['usual'])}"
+            f"{_rough(now)} now, and is usually {_rough(each['usual'])}"
         )
     if more := len(context["down"][_MOST_OUTAGES:]):
         yield f"{name}: and {counted(more, 'more such outage')}"

@@ -158,7 +158,9 @@ class Spec(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
     @property
     def footprint(self) -> int:
         """About how many bytes of memory a new experiment of this kind takes."""
-        return 4096 + 512 * len(self.arms or ())
+        arms = len(self.arms or ())
+        # Features fill up with values, so they reserve room for a hundred or so each.
+        return 4096 + 512 * arms + 4096 * (arms + 8) * len(self.context)
 
     @cached_property
     def arm_names(self) -> frozenset[str]:

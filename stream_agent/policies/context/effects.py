@@ -160,10 +160,10 @@ class Effects(Struct):
             for term in self.terms
         ]
         fitted = [(term, at) for term, at in zip(self.terms, rows, strict=True) if term.is_fitted]
-        trend = batch.of_own_arm(self.slopes.effects(ranks))
+        trend = batch.of_own_arm(self.slopes.effects(ranks)) * self.slopes.matters
         effects = trend + sum(term.effects[at, batch.arms] for term, at in fitted)
         doubts = sum(term.doubts[at, batch.arms] for term, at in fitted) + np.zeros(len(trials))
-        if self.bins:
+        if self.slopes.matters:
             doubts += self.slopes.doubts(ranks)[batch.arms]
         forecast = Forecast(
             batch, levels.means[batch.arms] + effects, doubts, levels.variances, noise
@@ -196,9 +196,11 @@ class Effects(Struct):
         """Each part in turn learns from the errors, and passes on what it leaves of them."""
         noise = self.scatter.noise()
         if self.bins:
-            before = self.slopes.effects(ranks)
-            self.slopes.add(ranks, batch.arms, counts, errors, noise)
-            errors -= counts * batch.of_own_arm(self.slopes.effects(ranks) - before)
+            # Trends of mere noise must take nothing, or the bins would learn to cancel them.
+            slopes = self.slopes
+            errors += counts * batch.of_own_arm(slopes.effects(ranks)) * slopes.matters
+            slopes.add(ranks, batch.arms, counts, errors, noise)
+            errors -= counts * batch.of_own_arm(slopes.effects(ranks)) * slopes.matters
         for term, at in zip(self.terms, rows, strict=True):
             height, before = len(term.counts), term.effects
             cells = batch.by_cell(at, height, counts), batch.by_cell(at, height, errors)

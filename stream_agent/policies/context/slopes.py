@@ -68,15 +68,12 @@ class Slopes(Struct, array_like=True, dict=True):
         return doubts
 
     def add(self, ranks: Floats, arms: Ints, counts: Floats, errors: Floats, noise: Noise) -> None:
-        """Take a batch's rows."""
+        """Take a batch's rows, with what the other parts leave unexplained of each."""
         rows = _with_constant(ranks)
         for arm in np.unique(arms).tolist():
             played = arms == arm
-            products = (rows[played].T * counts[played]).dot(rows[played])
-            self.products[arm] += products
-            self.sums[arm] += errors[played].dot(rows[played]) + products.dot(
-                self.coefficients[arm]
-            )
+            self.products[arm] += (rows[played].T * counts[played]).dot(rows[played])
+            self.sums[arm] += errors[played].dot(rows[played])
         self.noises, self.scale = noise.variances, noise.scale
         self._solve()
         squares = (self.coefficients[:, :-1] ** 2).sum(0) / self.scale
