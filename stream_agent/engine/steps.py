@@ -100,6 +100,7 @@ class OpenSteps:
         self._by_arm: dict[str | bytes, OrderedDict[int, Step]] | None = None
         self._by_time: list[Step] | None = None
         self._touched: set[int] = set()
+        self._unheard_stored: int | None = None
         for step in steps:
             self.add(_sharing_names(step))
         self.mark_stored()
@@ -187,7 +188,7 @@ class OpenSteps:
         self._stored_up_to = next(reversed(self.by_number), 0)
         self._touched.clear()
         self._newly_answered = 0
-        self._unheard_stored: int | None = len(self.unheard)
+        self._unheard_stored = len(self.unheard)
 
     def take_change(self) -> StepsChange:
         stored = self._unheard_stored

@@ -75,7 +75,8 @@ class _Reader:
         found["totals"] = totals, "d", np.nan
         if self._arms.is_full:
             raise UserError(
-                f"the column {quoted(self._roles.arm)} names more than {limits.ARMS:,} arms, the limit"
+                f"the column {quoted(self._roles.arm)} names more than {limits.ARMS:,} arms, "
+                "the limit"
             )
         if self._roles.chance:
             chances = self._numbers(batch, self._roles.chance)
