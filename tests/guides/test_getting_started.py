@@ -8,8 +8,12 @@ def share(rows, gateway):
     return sum(row[gateway] for row in rows) / total
 
 
-def test_payments_leave_a_failing_gateway_and_come_back_as_the_guide_says(app):
-    page = Page("docs/guides/payments.md", app)
+def test_payments_leave_a_failing_gateway_and_come_back_as_the_page_says(app):
+    page, export = Page("docs/getting-started.md", app), app.directory / "gateway.export"
+    # The demo and the broker have tests of their own.
+    assert page.commands.popleft() == "make demo\n"
+    assert page.commands.popleft() == "stream-agent broker\n"
+    page.commands[-1] = page.commands[-1].replace("/tmp/gateway.export", str(export))
     assert page.quotes("toml", "examples/payments/agent.toml")
     assert page.quotes("python", "examples/payments/checkout.py")
     worker = page.start_worker()
@@ -32,4 +36,9 @@ def test_payments_leave_a_failing_gateway_and_come_back_as_the_guide_says(app):
 
     assert share(table(page.run("pin")), "adyen") == 1
     assert worker.summaries()["gateway"]["pin"] is None
+
+    assert re.search(r"pause stripe, by .*: stripe is down until 15:00", page.run("history"))
+
+    assert "Exported 1 experiment" in page.run("state export")
+    assert export.exists()
     assert not page.commands
