@@ -50,7 +50,13 @@ class Source:
             for key, table, name, expression, ready, convert in self._fields:
                 if "discard" in reward and reward["discard"] and key in _RESULTS:
                     continue
-                value = expression(event)
+                try:
+                    value = expression(event)
+                except Missing:
+                    # A request may lack a feature, and its reward still counts.
+                    if table == "context" or key == "context":
+                        continue
+                    raise
                 if type(value) not in ready:
                     if value is None:
                         if key in _NEVER_NULL:

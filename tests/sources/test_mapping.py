@@ -26,6 +26,12 @@ def test_only_the_mapped_fields_leave_the_source():
     assert (mapped.topic, mapped.partition, mapped.offset, mapped.key) == ("events", 2, 7, None)
 
 
+@pytest.mark.parametrize("lacking", ["value.data.merchant.country", "string(value.data.land)"])
+def test_an_event_that_lacks_a_feature_still_counts(lacking):
+    mapper = Mapper(source(context={"country": lacking, "psp": "value.data.psp"}))
+    assert mapper.one(payment()) == BASE | {"reward": 1, "context": {"psp": "adyen"}}
+
+
 def test_every_field_of_a_reward_can_be_mapped():
     table = source(
         experiment=None,
@@ -113,7 +119,7 @@ def test_a_record_that_where_cannot_judge_is_rejected_without_its_payload(value)
         ({"reward": "value.data.x"}, {"x": None}, "reward: it is null"),
         ({"reward": "value.data.x"}, {"x": float("nan")}, "reward: it is not a finite number"),
         ({"reward": "{'a': 1}[value.data.card]"}, {}, "reward: the event lacks"),
-        ({"context": {"country": "value.data.land"}}, {}, "context.country: the event has no"),
+        ({"context": {"country": "value.data"}}, {}, "context.country: it must be a number"),
         ({"time": "value.data.card"}, {}, "time: it must be a time"),
     ],
 )
