@@ -4,6 +4,8 @@ import random
 from http import HTTPStatus
 from typing import Any
 
+from msgspec.structs import replace
+
 from stream_agent.client import AsyncClient, Decision
 from stream_agent.client.decision import from_token
 from stream_agent.config import Config
@@ -51,28 +53,30 @@ class Sidecar:
         spec, key, eligible = self.spec(name), question.key, question.eligible
         if eligible is not None and spec.arm_names.isdisjoint(eligible):
             raise UserError(f"`eligible` names no arm of {quoted(name)}")
-        default: Any = question.default or _default(name, spec, question)
-        context = _features(spec, question.context)
-        if spec.step.on_request:
+        context, default = _features(spec, question.context), question.default
+        if eligible is not None and spec.step.on_request:
             # The worker would leave a request unanswered that names an arm it does not know.
-            known = eligible and [
-                arm for arm in eligible if arm in spec.arm_names or arm == default
-            ]
+            eligible = [arm for arm in eligible if arm in spec.arm_names or arm == default]
+        # The client demands a default. The configuration's costs a draw, and is seldom needed.
+        stand_in: Any = default or (eligible[0] if eligible else "none")
+        if spec.step.on_request:
             decision = await self.client.request(
                 name,
-                default or _NOTHING,
+                stand_in,
                 request_id=question.request_id,
-                eligible=known,
+                eligible=eligible,
                 context=context,
                 timeout=self._timeout,
             )
         else:
             decision = self.client.decision(
-                name, default or _NOTHING, key=key, eligible=eligible, context=context
+                name, stand_in, key=key, eligible=eligible, context=context
             )
         self._counters[id(spec)][decision.is_default].inc()
         if decision.is_default and not default:
-            raise self.undecided(name, "; give a `default`")
+            if (arm := _default(name, spec, question)) is None:
+                raise self.undecided(name, "; give a `default`")
+            decision = replace(decision, arm=arm)
         return self._answer(decision)
 
     def played(self, name: str, own: OwnChoice) -> Answer:
@@ -123,10 +127,6 @@ class Sidecar:
     def _answer(self, decision: Decision[Any]) -> Answer:
         token = self._signer.sign(decision.token)
         return Answer(decision.arm, decision.probability, token, decision.step, decision.reason)
-
-
-_NOTHING = "nothing"
-"""Stands in for a default where there is none, since the client demands one."""
 
 
 def _default(name: str, spec: Spec, question: Question) -> Any:

@@ -105,8 +105,10 @@ async def _read(request: web.Request, decoder: "msgspec.json.Decoder[Any]") -> A
     if (request.content_length or 0) > limits.RECORD_BYTES:
         raise Refusal(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, _TOO_LARGE)
     try:
-        async with asyncio.timeout(None if request.content.is_eof() else _BODY_SECONDS):
+        if request.content.is_eof():  # Nearly always, and then a timer would only cost time.
             body = await request.read()
+        else:
+            body = await asyncio.wait_for(request.read(), _BODY_SECONDS)
         return decoder.decode(body.removeprefix(BOM_UTF8).strip() or b"{}")
     except web.HTTPRequestEntityTooLarge:
         raise Refusal(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, _TOO_LARGE) from None
