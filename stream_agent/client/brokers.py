@@ -7,22 +7,23 @@ unless they are patched. librdkafka's threads and locks do not survive a fork.
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Iterable, Mapping
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
-from aiokafka import errors
+from aiokafka import TopicPartition, errors
 from aiokafka.conn import collect_hosts
 from aiokafka.protocol.fetch import FetchRequest
 from aiokafka.protocol.metadata import MetadataRequest
 from aiokafka.protocol.offset import OffsetRequest
 from aiokafka.protocol.produce import ProduceRequest
+from aiokafka.record.default_records import DefaultRecordBatchBuilder
 
-from stream_agent.client.batches import unpack
 from stream_agent.errors import UserError
 from stream_agent.kafka.channel import Channel, connect
 from stream_agent.kafka.connection import KAFKA_FAULTS
+from stream_agent.kafka.fetch import Fetch
 from stream_agent.kafka.refusal import why_refused
-from stream_agent.wire.records import Record
+from stream_agent.wire.records import Headers, Record
 
 PATIENCE_SECONDS = 5.0
 """How long Kafka may leave a call unanswered before the connection is made anew."""
@@ -32,6 +33,14 @@ _READ_COMMITTED, _ALL_REPLICAS, _NOT_A_REPLICA = 1, -1, -1
 _PARTITION_BYTES, _FETCH_BYTES = 2**20, 4 * 2**20
 
 Address = tuple[str, int]
+
+
+class Outgoing(NamedTuple):
+    timestamp: int | None
+    """None is now."""
+    key: bytes
+    value: bytes
+    headers: Headers
 
 
 class Fetched(NamedTuple):
@@ -89,7 +98,10 @@ class Topic:
         fetched = {}
         for part in self._parts(await self._ask(leader, request, wait)):
             partition, aborted, batches = part[0], part[5], part[-1]
-            fetched[partition] = Fetched(*unpack(batches or b"", aborted or (), starts[partition]))
+            source = TopicPartition(self.name, partition)
+            fetch = Fetch(source, batches or b"", starts[partition], aborted or ())
+            records: list[Record] = [record for chunk in fetch.chunks() for record in chunk]
+            fetched[partition] = Fetched(records, fetch.end)
         return fetched
 
     async def read(self, offsets: Mapping[int, range]) -> AsyncIterator[list[Record]]:
@@ -104,11 +116,12 @@ class Topic:
                     starts[partition] = next_offset
                     yield [record for record in records if record.offset in offsets[partition]]
 
-    async def produce(self, batches: Mapping[int, bytes]) -> None:
+    async def produce(self, batches: Mapping[int, Sequence[Outgoing]]) -> None:
         """Write a batch to each of these partitions. If it raises, any of them may have landed."""
         async with asyncio.TaskGroup() as tasks:
             for leader, partitions in self.by_leader(batches).items():
-                tasks.create_task(self._produce(leader, [(n, batches[n]) for n in partitions]))
+                packed = [(partition, _pack(batches[partition])) for partition in partitions]
+                tasks.create_task(self._produce(leader, packed))
 
     async def _produce(self, leader: Address, batches: list[tuple[int, bytes]]) -> None:
         wait = PATIENCE_SECONDS
@@ -171,6 +184,22 @@ def cause(error: BaseException) -> str:
     if isinstance(error, TimeoutError):
         return "no answer in time"
     return str(error) or type(error).__name__
+
+
+def _pack(records: Iterable[Outgoing]) -> bytes:
+    """One batch, which a partition takes whole or not at all."""
+    builder = DefaultRecordBatchBuilder(
+        magic=2,
+        compression_type=0,
+        is_transactional=0,
+        producer_id=-1,
+        producer_epoch=-1,
+        base_sequence=-1,
+        batch_size=2**31 - 1,
+    )
+    for offset, record in enumerate(records):
+        builder.append(offset, *record)
+    return bytes(builder.build())
 
 
 async def _connect(address: Address, login: Mapping[str, Any]) -> Channel:

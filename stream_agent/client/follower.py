@@ -9,6 +9,7 @@ from stream_agent.client.brokers import END, FIRST, Topic
 from stream_agent.client.cache import DecisionCache
 from stream_agent.client.link import Link
 from stream_agent.client.published import Published, from_record
+from stream_agent.kafka.connection import KAFKA_FAULTS
 from stream_agent.wire.records import Record
 
 _TAIL_OFFSETS = 1000
@@ -95,6 +96,15 @@ class Follower:
         return news.published != self._cache.peek(news.experiment)
 
     async def _follow(self, topic: Topic, partitions: list[int]) -> None:
+        try:
+            await self._keep_fetching(topic, partitions)
+        except (OSError, *KAFKA_FAULTS) as error:
+            # Kafka takes seconds to replace a leader that has crashed. The others are read so long.
+            if len(partitions) < len(topic.partitions):
+                await self._link.outlast(error)
+            raise
+
+    async def _keep_fetching(self, topic: Topic, partitions: list[int]) -> None:
         while True:
             # A broker fills its answer in this order, so a busy partition must not always lead.
             partitions.append(partitions.pop(0))

@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 from aiokafka import errors
 
-from stream_agent.client.brokers import Address, Topic, addresses, cause, describe
+from stream_agent.client.brokers import END, Address, Topic, addresses, cause, describe
 from stream_agent.config import KafkaConfig
 from stream_agent.errors import UserError
 from stream_agent.kafka.connection import KAFKA_FAULTS, denial
@@ -43,7 +43,7 @@ class Link:
         session: Callable[[Topic], Awaitable[None]],
         on_fault: Callable[[], None] | None = None,
     ) -> None:
-        """Until cancelled. The session calls `working` once it is."""
+        """Until cancelled. The session calls `working` once it is, and raises to start anew."""
         pause = _FIRST_PAUSE_SECONDS
         while True:
             self._working_since = math.inf
@@ -60,9 +60,21 @@ class Link:
                 self._failed(error)
             if on_fault:
                 on_fault()
-            # Uneven, so that a fleet of servers does not come back all at once.
-            await asyncio.sleep(pause * _random.uniform(0.5, 1))
-            pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+            pause = await _rest(pause)
+
+    async def outlast(self, error: Exception) -> None:
+        """Wait until every partition has a leader that answers, in a session that has lost one."""
+        pause, is_hiccup = _FIRST_PAUSE_SECONDS, self._is_hiccup(error)
+        while True:
+            if not is_hiccup:
+                self._failed(error)
+                pause = await _rest(pause)
+            try:
+                with await self._find() as topic:
+                    await topic.offsets(END)
+                return
+            except (UserError, OSError, *KAFKA_FAULTS) as latest:
+                error, is_hiccup = latest, False
 
     def working(self) -> None:
         if self.fault is not None:
@@ -105,6 +117,12 @@ class Link:
         # Without the layout: the worker creates its topics with one partition for each home.
         self.home_of = home_finder(homes or len(decisions.partitions) or len(topic.partitions))
         return topic
+
+
+async def _rest(pause: float) -> float:
+    """Returns the next pause. It is uneven, so that a fleet does not come back all at once."""
+    await asyncio.sleep(pause * _random.uniform(0.5, 1))
+    return min(2 * pause, _LONGEST_PAUSE_SECONDS)
 
 
 async def _read_layout(layout: Topic) -> int | None:

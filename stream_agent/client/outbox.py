@@ -17,12 +17,10 @@ from contextlib import suppress
 from aiokafka.errors import InvalidTimestampError
 from msgspec import Struct
 
-from stream_agent.client.batches import Outgoing, pack
-from stream_agent.client.brokers import Topic
+from stream_agent.client.brokers import Outgoing, Topic
 from stream_agent.client.link import Link, log
 from stream_agent.client.wakeup import Wakeup
-
-_SENDER_HEADER = "stream-agent.sender"
+from stream_agent.wire.records import SENDER_HEADER
 
 # Well below the ids that an experiment remembers, for workers that know no sender's number.
 _BATCH_MESSAGES = 1000
@@ -49,7 +47,7 @@ class Message(Struct):
 
 class _Numbered(Struct):
     message: Message
-    home: int
+    partition: int
     record: Outgoing
 
 
@@ -132,7 +130,7 @@ class Outbox:
 
     async def _session(self, topic: Topic) -> None:
         while True:
-            if batch := self._take():
+            if batch := self._take(len(topic.partitions)):
                 await _send(topic, batch)
                 count = sum(each.message.count for each in batch)
                 with self._lock:
@@ -152,7 +150,7 @@ class Outbox:
         with self._lock:
             return self._put_before_batch if self._batch else self._put_count - len(self._waiting)
 
-    def _take(self) -> list[_Numbered]:
+    def _take(self, partitions: int) -> list[_Numbered]:
         """The batch that failed, less what is moot by now, or else a new one."""
         with self._lock:
             kept = [each for each in self._batch if each.message.matters]
@@ -162,7 +160,7 @@ class Outbox:
                 self._put_before_batch = self._put_count - len(self._waiting)
                 while self._waiting and len(kept) < _BATCH_MESSAGES and size < _BATCH_BYTES:
                     if (message := self._pop()).matters:
-                        kept.append(self._numbered(message))
+                        kept.append(self._numbered(message, partitions))
                         size += len(kept[-1].record.value)
                     else:
                         self._unsent -= 1
@@ -174,13 +172,13 @@ class Outbox:
             self._foldable.pop(message.likeness, None)
         return message
 
-    def _numbered(self, message: Message) -> _Numbered:
+    def _numbered(self, message: Message, partitions: int) -> _Numbered:
         self._number += 1
         value = message.value if isinstance(message.value, bytes) else message.value(message.count)
-        headers = [(_SENDER_HEADER, b"%s %d" % (self._sender, self._number))]
+        headers = [(SENDER_HEADER, b"%s %d" % (self._sender, self._number))]
         record = Outgoing(message.timestamp, message.experiment.encode(), value, headers)
         # From any partition but its home, the worker has to forward it.
-        return _Numbered(message, self.link.home_of(message.experiment), record)
+        return _Numbered(message, self.link.home_of(message.experiment) % partitions, record)
 
     def _warn(self, why: str) -> None:
         self._warned_at = time.monotonic()
@@ -190,9 +188,10 @@ class Outbox:
 async def _send(topic: Topic, batch: list[_Numbered]) -> None:
     records: dict[int, list[Outgoing]] = {}
     for each in batch:
-        records.setdefault(each.home % len(topic.partitions), []).append(each.record)
+        # The topic may have been made anew with fewer partitions.
+        records.setdefault(each.partition % len(topic.partitions), []).append(each.record)
     try:
-        await topic.produce({partition: pack(some) for partition, some in records.items()})
+        await topic.produce(records)
     except* InvalidTimestampError:
         # A topic may take only recent times, and these would hold up all that follows for ever.
         for each in batch:

@@ -22,7 +22,7 @@ class Rewards:
     """Any thread may call it. A `reward` of None is a discard."""
 
     def __init__(self, outbox: Outbox, cache: DecisionCache, reading: Link, capacity: int) -> None:
-        self.outbox = outbox
+        self._outbox = outbox
         self._cache, self._reading, self._capacity = cache, reading, capacity
         self._lock = threading.Lock()
         self._starters: dict[str, float] = {}
@@ -35,12 +35,12 @@ class Rewards:
             if reward is not None:
                 self._report_default(decision, reward, name)
         elif decision.weights is None:
-            self.outbox.put(Message(decision.experiment, one_arm_value(decision, reward, name)))
+            self._outbox.put(Message(decision.experiment, one_arm_value(decision, reward, name)))
         elif reward is None or name is not None:
-            self.outbox.put(Message(decision.experiment, split_value(decision, reward, name)))
-        elif not self.outbox.fold(likeness := _likeness(decision, reward)):
+            self._outbox.put(Message(decision.experiment, split_value(decision, reward, name)))
+        elif not self._outbox.fold(likeness := _likeness(decision, reward)):
             value = partial(split_value, decision, reward, None)
-            self.outbox.put(Message(decision.experiment, value, likeness=likeness))
+            self._outbox.put(Message(decision.experiment, value, likeness=likeness))
 
     def release(self, experiment: str) -> None:
         """Send or drop what was held, if the experiment has a decision by now."""
@@ -49,7 +49,7 @@ class Rewards:
                 held = self._held.pop(experiment, ())
                 self._held_count -= len(held)
             for message in held if published.weights is not None else ():
-                self.outbox.put(message)
+                self._outbox.put(message)
 
     def _report_default(self, decision: Decision[Any], reward: float, name: str | None) -> None:
         """Any arm teaches a split experiment. Any other takes only the arm of its step."""
@@ -59,7 +59,7 @@ class Rewards:
             return
         if decision.request_id is None and self._needs_starter(experiment):
             value = split_value(decision, reward, name or new_id())
-            self.outbox.put(Message(experiment, value, partial(self._is_one_arm, experiment)))
+            self._outbox.put(Message(experiment, value, partial(self._is_one_arm, experiment)))
             return
         # With no step, it is the record's time that says when the arm was played.
         now = time.time_ns() // 1_000_000

@@ -61,6 +61,9 @@ def test_through_an_outage_it_plays_the_last_decision_and_keeps_the_newest_rewar
 
         kafka.kill()
         wait_until(lambda: not client.health().connected, "the outage to be noticed")
+        # What may have reached Kafka is kept under its numbers, and is never the one to go.
+        client.reward(last, 1, id="under way")
+        wait_until(lambda: f"lost {app.topic('rewards')}" in caplog.text, "its sending to fail")
         for number in range(250):
             client.reward(client.decision("e", "x"), 1, id=number)
 
@@ -70,7 +73,7 @@ def test_through_an_outage_it_plays_the_last_decision_and_keeps_the_newest_rewar
         assert sidecar.ok("/decide/e")["arm"] == "a"
         assert sidecar.agent_check(b"e a\n") == "100%\n"
         health = client.health()
-        assert (health.rewards_buffered, health.rewards_dropped) == (100, 150)
+        assert (health.rewards_buffered, health.rewards_dropped) == (100, 151)
         assert caplog.text.count("the buffer is full") == 1
         with closing(connect(app)) as newcomer:
             assert newcomer.decision("e", "x").is_default
@@ -86,4 +89,4 @@ def test_through_an_outage_it_plays_the_last_decision_and_keeps_the_newest_rewar
     rewards = app.read("rewards")
     rewards.wait_for(101)
     ids = dict.fromkeys(reward["id"] for reward in rewards.values())
-    assert list(ids) == ["before", *map(str, range(150, 250))]
+    assert list(ids) == ["before", "under way", *map(str, range(151, 250))]

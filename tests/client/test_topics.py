@@ -9,8 +9,9 @@ import threading
 from contextlib import closing
 
 import pytest
+from confluent_kafka.admin import NewPartitions
 
-from stream_agent.client import Client, UserError, cache
+from stream_agent.client import Client, UserError, brokers, cache
 from stream_agent.client.brokers import Topic
 from stream_agent.kafka.topics import home_finder
 from tests.client.support import (
@@ -36,6 +37,11 @@ def searched(monkeypatch):
 
     monkeypatch.setattr(Topic, "read", spy)
     return lengths
+
+
+def at_home(partition, of):
+    """The name of an experiment that lives there."""
+    return next(name for name in map(str, range(100)) if home_finder(of)(name) == partition)
 
 
 def test_a_long_topic_is_read_only_as_far_back_as_the_wanted_decisions(app, searched):
@@ -104,6 +110,64 @@ def test_a_batch_whose_answer_is_lost_is_sent_again_under_the_same_numbers(app, 
             highest[sender, record.partition()] = int(number)
             counted.append(json.loads(record.value())["reward"])
     assert sorted(counted) == list(range(2500))
+
+
+def test_a_batch_keeps_its_partitions_though_the_topic_grows_between_two_tries(app, monkeypatch):
+    create_topics(app, decisions=3, rewards=1)
+    produce, tries, admin = Topic.produce, [], app.admin()
+
+    async def lose_answers_until_it_has_grown(topic, batches):
+        await produce(topic, batches)
+        tries.append(set(batches))
+        if len(tries) == 1:
+            admin.create_partitions([NewPartitions(topic.name, 3)])[topic.name].result(LONG)
+        if len(topic.partitions) == 1:
+            raise TimeoutError
+
+    monkeypatch.setattr(Topic, "produce", lose_answers_until_it_has_grown)
+    with closing(connect(app)) as client:
+        client.reward(f'["{at_home(2, of=3)}", 1, "a", null]', 1)
+        assert client.flush(LONG)
+
+    assert set().union(*tries) == {0}
+
+
+def test_while_one_leader_is_down_the_other_partitions_are_still_followed(app, monkeypatch):
+    create_topics(app, decisions=2)
+    metadata, ask, down = brokers._metadata, Topic._ask, set()
+
+    def with_two_leaders(*arguments):
+        found = metadata(*arguments)
+        leaders = found.topics[app.topic("decisions")]._leaders
+        leaders[1] = "localhost", leaders[1][1]
+        return found
+
+    async def ask_unless_down(topic, leader, *arguments):
+        if leader[0] in down:
+            raise ConnectionRefusedError
+        return await ask(topic, leader, *arguments)
+
+    def publish(home, step):
+        producer, name = app.producer(), at_home(home, of=2)
+        producer.produce(app.topic("decisions"), json.dumps(decision(name, step, "a")), name, home)
+        producer.flush()
+        return lambda: client.decision(name, "x").step == step
+
+    monkeypatch.setattr(brokers, "_metadata", with_two_leaders)
+    monkeypatch.setattr(Topic, "_ask", ask_unless_down)
+    with closing(connect(app)) as client:
+        for home in 0, 1:
+            wait_until(publish(home, 1), "the first decisions")
+        down.add("localhost")
+        wait_until(lambda: client.health().fault, "the fault to be noticed")
+        has_the_missed_one = publish(1, 2)
+
+        wait_until(publish(0, 2), "a decision from the leader that is up")
+        assert not has_the_missed_one()
+
+        down.clear()
+        wait_until(has_the_missed_one, "the decision from the outage")
+        wait_until(lambda: client.health().fault is None, "the fault to clear")
 
 
 def test_only_committed_decisions_are_played_and_other_records_do_no_harm(app):
