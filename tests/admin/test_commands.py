@@ -30,6 +30,13 @@ def live(kafka, tmp_path_factory):
         yield app
 
 
+def begin(*words):
+    """An order that makes its experiment."""
+    ended = run(*words)
+    assert ended.code == 0
+    assert "this order has made a new one" in ended.err
+
+
 def decisions_of(app, name, count):
     reader = app.read("decisions")
 
@@ -69,7 +76,7 @@ def test_a_pattern_reaches_every_partition_and_a_slip_in_a_name_is_warned_of(liv
 
 
 def test_a_pin_with_an_expiry_ends_by_itself(live):
-    succeed("pin", live.config_path, "gateway.brief", "tier=gold", "--seconds", 0.3)
+    begin("pin", live.config_path, "gateway.brief", "tier=gold", "--seconds", 0.3)
 
     _, pinned, after = decisions_of(live, "gateway.brief", 3)
     assert (pinned["arm"], pinned["reason"]) == ("tier=gold", "pinned")
@@ -77,7 +84,7 @@ def test_a_pin_with_an_expiry_ends_by_itself(live):
 
 
 def test_pausing_the_arm_in_play_moves_off_it_in_mid_step(live):
-    succeed("unpin", live.config_path, "gateway.pause")
+    begin("unpin", live.config_path, "gateway.pause")
     arm = summary(live, "gateway.pause")["playing"]
 
     succeed("pause", live.config_path, "gateway.pause", arm, "--by", "ana")
@@ -102,10 +109,10 @@ def test_a_reset_forgets_the_rewards_but_not_the_step_number(live):
     "words", [["price=7.5", "limit=8"], ["limit=8,price=7.5"], ["price = 7.5, limit = 8.0"]]
 )
 def test_a_setting_is_pinned_however_it_is_separated(live, words):
-    succeed("unpin", live.config_path, "shop.eu")
-    succeed("pin", live.config_path, "shop.eu", *words)
+    name = f"shop.{len(words[0])}"
+    begin("pin", live.config_path, name, *words)
 
-    assert summary(live, "shop.eu")["playing"] == {"price": 7.5, "limit": 8}
+    assert summary(live, name)["playing"] == {"price": 7.5, "limit": 8}
 
 
 @pytest.mark.parametrize(
@@ -138,7 +145,7 @@ def test_a_command_on_a_reward_topic_is_rejected_and_not_obeyed(live):
 def test_orders_survive_sigkill_and_one_sent_meanwhile_is_applied_after_it(app):
     app.configure(EXPERIMENTS, partitions=1, session_timeout_seconds=2)
     worker = app.start()
-    succeed("pin", app.config_path, "gateway", "stripe", "--by", "ana", "--seconds", 3600)
+    begin("pin", app.config_path, "gateway", "stripe", "--by", "ana", "--seconds", 3600)
     pin = summary(app, "gateway")["pin"]
     stop(app, worker, signal.SIGKILL)
 

@@ -10,7 +10,7 @@ KEY = b"0 experiment gateway"
 
 
 def rewrite_snapshot(app, change):
-    (snapshot,) = [record for record in app.read("state").wait_for(3) if record.key() == KEY]
+    (snapshot,) = [record for record in app.read("state").wait_for(2) if record.key() == KEY]
     app.send("state", change(snapshot.value()), key=KEY)
 
 

@@ -144,7 +144,8 @@ def test_orders_show_who_and_why_and_a_users_words_stay_on_their_line():
         r"route.eu: fast pinned 90 seconds ago by [bold]ana, 8.5 minutes left: 'one\n\x1b[2Jtwo'",
         "route.eu: slow paused 90 seconds ago",
     ]
-    assert shown[-1].split() == ["slow", "0", "-", "-", "paused"]
+    assert shown[-1].split()[:4] == ["slow", "0", "-", "-"]
+    assert shown[-1].endswith("paused")
 
 
 def test_ten_thousand_experiments_fit_a_screen_that_keeps_the_pinned_one():

@@ -149,8 +149,8 @@ def test_an_open_request_is_closed_where_the_target_has_decided_under_its_number
     succeed("state", "import", app.config_path, foreign, "--skip-steps", 0, "--replace")
 
     succeed("state", "export", app.config_path, own)
-    (asked,) = [state for state in read_backup(own).experiments if state.name == "asked"]
-    assert (asked.step, asked.open_steps, asked.answered) == (1, [], [])
+    (asked,) = [each.image for each in read_backup(own).experiments if each.name == "asked"]
+    assert (asked.state.step, asked.steps, asked.answered) == (1, [], {})
 
 
 def test_steps_stay_above_the_decisions_topic_when_the_targets_state_is_gone(app, foreign):
