@@ -11,11 +11,12 @@ from typing import Annotated
 import msgspec
 import typer
 
+from stream_agent.cli.arguments import (
+    ConfigFile,
+)
 from stream_agent.config import load_config
 from stream_agent.engine.explain import explain
 from stream_agent.errors import UserError
-
-ConfigFile = Annotated[Path, typer.Argument(metavar="CONFIG", help="The TOML configuration file.")]
 
 
 def run(config: ConfigFile) -> None:

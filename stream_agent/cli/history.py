@@ -7,9 +7,12 @@ from typing import Annotated
 
 import typer
 
-from stream_agent.cli.agent import ConfigFile
-from stream_agent.cli.offline_view import print_json
-from stream_agent.cli.operate import Name, check_one_name
+from stream_agent.cli.arguments import (
+    ConfigFile,
+    Name,
+    check_one_name,
+)
+from stream_agent.cli.text import print_json
 from stream_agent.clock import wall_clock
 from stream_agent.config import load_config
 from stream_agent.engine.catalog import Catalog

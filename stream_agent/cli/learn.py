@@ -7,11 +7,26 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from stream_agent.cli import logs
-from stream_agent.cli.agent import ConfigFile
-from stream_agent.cli.offline import Decimal, Encoding
+from stream_agent.cli.arguments import (
+    UNANSWERED,
+    WAIT_SECONDS,
+    ArmColumn,
+    By,
+    ConfigFile,
+    ContextColumns,
+    Decimal,
+    Encoding,
+    LogFile,
+    Name,
+    ProbabilityColumn,
+    RewardColumn,
+    TimeColumn,
+    Wait,
+    check_one_name,
+    login,
+    mark_of,
+)
 from stream_agent.cli.offline_view import progress_bar
-from stream_agent.cli.operate import UNANSWERED, WAIT_SECONDS, By, Name, Wait, check_one_name, login
 from stream_agent.cli.text import counted, describe_arm, number, table
 from stream_agent.config import load_config
 from stream_agent.engine.catalog import Catalog
@@ -27,12 +42,12 @@ if TYPE_CHECKING:
 def learn(
     config: ConfigFile,
     experiment: Name,
-    file: logs.LogFile,
-    arm: logs.ArmColumn = None,
-    reward: logs.RewardColumn = None,
-    probability: logs.ProbabilityColumn = None,
-    time: logs.TimeColumn = None,
-    context: logs.ContextColumns = None,
+    file: LogFile,
+    arm: ArmColumn = None,
+    reward: RewardColumn = None,
+    probability: ProbabilityColumn = None,
+    time: TimeColumn = None,
+    context: ContextColumns = None,
     logged_as: Annotated[
         str | None,
         typer.Option(metavar="NAME", help="Its name in JSON Lines, if that was another."),
@@ -64,7 +79,7 @@ def learn(
         time=time,
         context=[_with_kind(name, spec) for name in context or ()],
         experiment=logged_as or experiment,
-        decimal=decimal.value if decimal else None,
+        decimal=mark_of(decimal),
         encoding=encoding,
     )
     with progress_bar("Reading") as progress:

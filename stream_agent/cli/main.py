@@ -7,7 +7,18 @@ import sys
 
 import typer
 
-from stream_agent.cli import agent, history, learn, local, logs, offline, operate, serve, state
+from stream_agent.cli import (
+    agent,
+    evaluate,
+    history,
+    learn,
+    local,
+    offline,
+    orders,
+    serve,
+    state,
+    status,
+)
 from stream_agent.errors import UserError
 
 app = typer.Typer(
@@ -19,22 +30,17 @@ app = typer.Typer(
 )
 
 
-@app.callback()
-def _commands() -> None:
-    pass
-
-
 app.command()(agent.run)
 app.command()(serve.serve)
 app.command()(agent.check)
 app.command()(agent.pipe)
-app.command()(operate.status)
-app.command()(operate.pin)
-app.command()(operate.unpin)
-app.command()(operate.pause)
-app.command()(operate.resume)
-app.command()(operate.rollout)
-app.command()(operate.reset)
+app.command()(status.status)
+app.command()(orders.pin)
+app.command()(orders.unpin)
+app.command()(orders.pause)
+app.command()(orders.resume)
+app.command()(orders.rollout)
+app.command()(orders.reset)
 app.command()(history.history)
 app.command()(learn.learn)
 app.add_typer(state.app, name="state")
@@ -42,7 +48,7 @@ app.command()(local.demo)
 app.command()(local.broker)
 app.command()(offline.simulate)
 app.command()(offline.replay)
-app.command()(logs.evaluate)
+app.command()(evaluate.evaluate)
 
 
 def main() -> None:

@@ -1,23 +1,22 @@
 """The commands that compare policies without Kafka."""
 
-from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from stream_agent.cli.offline_view import check_outputs, present, print_json, progress_bar
-
-
-class Goal(StrEnum):
-    MAXIMIZE = "maximize"
-    MINIMIZE = "minimize"
-
-
-class DecimalMark(StrEnum):
-    POINT = "."
-    COMMA = ","
-
+from stream_agent.cli.arguments import (
+    AsJson,
+    Decimal,
+    Encoding,
+    Goal,
+    GoalOption,
+    Plots,
+    Report,
+    mark_of,
+)
+from stream_agent.cli.offline_view import check_outputs, present, progress_bar
+from stream_agent.cli.text import print_json
 
 Policies = Annotated[
     list[str] | None,
@@ -28,23 +27,11 @@ Policies = Annotated[
         "Default: all that apply.",
     ),
 ]
-GoalOption = Annotated[
-    Goal, typer.Option(case_sensitive=False, help="minimize for costs and latencies.")
-]
-Decimal = Annotated[
-    DecimalMark | None, typer.Option(help="The decimal mark, where the file leaves it open.")
-]
-Encoding = Annotated[str, typer.Option(help="The file's text encoding.")]
 Delay = Annotated[int, typer.Option(min=0, help="Steps until a reward is learned.")]
 Trials = Annotated[
     int, typer.Option(min=1, max=10**9, help="Requests in each step, for every policy alike.")
 ]
 Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="Seeds all that is random.")]
-AsJson = Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")]
-Report = Annotated[
-    Path | None, typer.Option(metavar="FILE.html", help="Write a self-contained page of plots.")
-]
-Plots = Annotated[Path | None, typer.Option(metavar="DIR", help="Write each plot as a PNG file.")]
 
 
 def simulate(
@@ -127,7 +114,7 @@ def replay(
     from stream_agent.offline.table import read_table
 
     check_outputs(report, plots, file)
-    name, mark = typer.format_filename(file, shorten=True), decimal.value if decimal else None
+    name, mark = typer.format_filename(file, shorten=True), mark_of(decimal)
     if context or rows_per_step:
         if trials > 1:
             raise typer.BadParameter("a row is one request here", param_hint="--trials")

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 import typer
 
+from stream_agent.cli.text import print_json
 from stream_agent.errors import UserError
 
 if TYPE_CHECKING:
@@ -35,12 +36,6 @@ def progress_bar(label: str = "Playing") -> Iterator[Callable[[float], None]]:
     with bar:
         task = bar.add_task(label, total=1)
         yield lambda share: bar.update(task, completed=share)
-
-
-def print_json(figures: object) -> None:
-    from msgspec import json
-
-    typer.echo(json.format(json.encode(figures)))
 
 
 def present(findings: "Findings", as_json: bool, report: Path | None, plots: Path | None) -> None:

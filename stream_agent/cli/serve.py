@@ -6,7 +6,9 @@ from typing import Annotated
 import msgspec
 import typer
 
-from stream_agent.cli.agent import ConfigFile
+from stream_agent.cli.arguments import (
+    ConfigFile,
+)
 from stream_agent.config import load_config
 
 

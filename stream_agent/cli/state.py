@@ -6,7 +6,9 @@ from typing import Annotated
 
 import typer
 
-from stream_agent.cli.agent import ConfigFile
+from stream_agent.cli.arguments import (
+    ConfigFile,
+)
 from stream_agent.cli.text import counted
 from stream_agent.config import load_config
 from stream_agent.engine.catalog import Catalog

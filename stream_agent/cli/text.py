@@ -1,7 +1,9 @@
-"""Values and tables as plain text, in which a user's words cannot act as markup."""
+"""Values and tables as JSON, or as plain text in which a user's words cannot act as markup."""
 
 from collections.abc import Iterator, Sequence
 
+import msgspec
+import typer
 from rich.cells import cell_len
 
 from stream_agent.policies.spaces import Arm
@@ -45,3 +47,7 @@ def counted(count: int, noun: str) -> str:
 
 def printable(text: str) -> str:
     return text if text.isprintable() else repr(text)
+
+
+def print_json(figures: object) -> None:
+    typer.echo(msgspec.json.format(msgspec.json.encode(figures)))

@@ -1,65 +1,34 @@
-"""The commands for an incident: `status`, `pin`, `unpin`, `pause`, `resume`, `rollout`, `reset`."""
+"""An operator's orders: `pin`, `unpin`, `pause`, `resume`, `rollout`, `reset`."""
 
 import contextlib
 import difflib
-import getpass
 import math
 import os
 import sys
 from typing import Annotated
 
-import msgspec
 import typer
 
-from stream_agent.cli.agent import ConfigFile
-from stream_agent.cli.status_view import status_lines
+from stream_agent.cli.arguments import (
+    UNANSWERED,
+    WAIT_SECONDS,
+    By,
+    ConfigFile,
+    Name,
+    Wait,
+    check_name,
+    login,
+)
 from stream_agent.cli.text import describe_arm
-from stream_agent.clock import wall_clock
 from stream_agent.config import Config, load_config
-from stream_agent.engine.catalog import Catalog, is_pattern
+from stream_agent.engine.catalog import Catalog
 from stream_agent.engine.events import Action, quoted
 from stream_agent.engine.explain import duration
-from stream_agent.engine.spec import name_fault
 from stream_agent.errors import UserError
 from stream_agent.policies.spaces import Arm
 
-UNANSWERED = 3
-WAIT_SECONDS = 15.0
-
-Name = Annotated[
-    str, typer.Argument(metavar="EXPERIMENT", help="A name, or a pattern such as 'llm.*'.")
-]
 ArmName = Annotated[str, typer.Argument(metavar="ARM", help="The arm's name.")]
-By = Annotated[str | None, typer.Option(help="Who gives the order.  [default: the login name]")]
 Why = Annotated[str | None, typer.Option(help="The reason, for `status` and the audit topic.")]
-Wait = Annotated[float, typer.Option(min=0, help="Seconds to wait for a worker's answer.")]
-
-
-def status(
-    config: ConfigFile,
-    experiment: Annotated[
-        str, typer.Argument(metavar="[EXPERIMENT]", help="A name, or a pattern such as 'price.*'.")
-    ] = "*",
-    as_json: Annotated[bool, typer.Option("--json", help="Print every summary as JSON.")] = False,
-    everything: Annotated[bool, typer.Option("--all", help="Do not shorten long tables.")] = False,
-) -> None:
-    """Show what each experiment plays and has learned, across all workers."""
-    from stream_agent.admin.session import visit
-    from stream_agent.admin.status import read_status
-
-    loaded = load_config(config, os.environ)
-    _check_name(experiment)
-    capacity = loaded.limits.experiments
-    found = visit(loaded.kafka, lambda cluster: read_status(cluster, experiment, capacity))
-    if as_json:
-        summaries = {
-            n: msgspec.Raw(msgspec.json.encode(found.summary(n))) for n in found.experiments
-        }
-        report = {"app_id": found.app_id, "workers": found.workers, "experiments": summaries}
-        typer.echo(msgspec.json.format(msgspec.json.encode(report)))
-    else:
-        lines = status_lines(found, wall_clock(), everything, in_detail=not is_pattern(experiment))
-        typer.echo("\n".join(lines))
 
 
 def pin(
@@ -145,7 +114,7 @@ def _order(
     from stream_agent.admin.commands import new_command, send_command
     from stream_agent.admin.session import visit
 
-    _check_name(experiment)
+    check_name(experiment)
     command = new_command(
         command=action,
         experiment=experiment,
@@ -188,17 +157,6 @@ def _made_anew(config: Config, experiment: str) -> str:
     return warning
 
 
-def _check_name(experiment: str) -> None:
-    if fault := name_fault(experiment):
-        raise UserError(f"EXPERIMENT: {fault}")
-
-
-def check_one_name(command: str, experiment: str) -> None:
-    _check_name(experiment)
-    if is_pattern(experiment):
-        raise UserError(f"{command} takes one experiment, and {quoted(experiment)} is a pattern")
-
-
 def _read_arm(config: Config, experiment: str, words: list[str]) -> Arm:
     """An arm's name may hold `=`, so the configuration says whether the words are a setting."""
     spec, text = Catalog(config.experiments).spec_for(experiment), " ".join(words)
@@ -230,10 +188,3 @@ def _read_share(text: str) -> float:
     if not 0 <= share <= 1:
         raise UserError(f"SHARE: {quoted(text)} is not a share; write one such as 0.25 or 25%")
     return share
-
-
-def login() -> str | None:
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):  # A container may run as a user id that has no name.
-        return None

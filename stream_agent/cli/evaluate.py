@@ -1,30 +1,26 @@
-"""The commands that read a log with one trial a row."""
+"""`evaluate`: answers from a log with one trial a row."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from stream_agent.cli.offline import AsJson, Decimal, Encoding, Goal, GoalOption, Plots, Report
+from stream_agent.cli.arguments import (
+    ArmColumn,
+    AsJson,
+    ContextColumns,
+    Decimal,
+    Encoding,
+    Goal,
+    GoalOption,
+    LogFile,
+    Plots,
+    ProbabilityColumn,
+    Report,
+    RewardColumn,
+    TimeColumn,
+    mark_of,
+)
 from stream_agent.cli.offline_view import check_outputs, present, progress_bar
-
-
-def _column(text: str) -> typer.models.OptionInfo:
-    option: typer.models.OptionInfo = typer.Option(metavar="COLUMN", help=text)
-    return option
-
-
-LogFile = Annotated[
-    Path, typer.Argument(metavar="LOG", help="CSV, Parquet or JSON Lines, with one trial a row.")
-]
-ArmColumn = Annotated[str | None, _column("The arm that was played.")]
-RewardColumn = Annotated[str | None, _column("What it earned.")]
-ProbabilityColumn = Annotated[str | None, _column("The chance with which it got that arm.")]
-TimeColumn = Annotated[str | None, _column("When. Default: the rows are in order of time.")]
-ContextColumns = Annotated[
-    list[str] | None,
-    _column("A feature of the request; repeat it. Add :category or :number to say which it is."),
-]
 
 
 def evaluate(
@@ -65,7 +61,7 @@ def evaluate(
         time=time,
         context=context or (),
         experiment=experiment,
-        decimal=decimal.value if decimal else None,
+        decimal=mark_of(decimal),
         encoding=encoding,
     )
     with progress_bar("Reading") as progress:

@@ -1,0 +1,88 @@
+"""The arguments and options that several commands take."""
+
+import getpass
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from stream_agent.engine.catalog import is_pattern
+from stream_agent.engine.events import quoted
+from stream_agent.engine.spec import name_fault
+from stream_agent.errors import UserError
+
+UNANSWERED = 3
+"""The exit status when no worker has answered within `--wait`."""
+WAIT_SECONDS = 15.0
+
+ConfigFile = Annotated[Path, typer.Argument(metavar="CONFIG", help="The TOML configuration file.")]
+Name = Annotated[
+    str, typer.Argument(metavar="EXPERIMENT", help="A name, or a pattern such as 'llm.*'.")
+]
+By = Annotated[str | None, typer.Option(help="Who gives the order.  [default: the login name]")]
+Wait = Annotated[float, typer.Option(min=0, help="Seconds to wait for a worker's answer.")]
+
+
+class Goal(StrEnum):
+    MAXIMIZE = "maximize"
+    MINIMIZE = "minimize"
+
+
+class DecimalMark(StrEnum):
+    POINT = "."
+    COMMA = ","
+
+
+GoalOption = Annotated[
+    Goal, typer.Option(case_sensitive=False, help="minimize for costs and latencies.")
+]
+Decimal = Annotated[
+    DecimalMark | None, typer.Option(help="The decimal mark, where the file leaves it open.")
+]
+Encoding = Annotated[str, typer.Option(help="The file's text encoding.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")]
+Report = Annotated[
+    Path | None, typer.Option(metavar="FILE.html", help="Write a self-contained page of plots.")
+]
+Plots = Annotated[Path | None, typer.Option(metavar="DIR", help="Write each plot as a PNG file.")]
+
+
+def _column(text: str) -> typer.models.OptionInfo:
+    option: typer.models.OptionInfo = typer.Option(metavar="COLUMN", help=text)
+    return option
+
+
+LogFile = Annotated[
+    Path, typer.Argument(metavar="LOG", help="CSV, Parquet or JSON Lines, with one trial a row.")
+]
+ArmColumn = Annotated[str | None, _column("The arm that was played.")]
+RewardColumn = Annotated[str | None, _column("What it earned.")]
+ProbabilityColumn = Annotated[str | None, _column("The chance with which it got that arm.")]
+TimeColumn = Annotated[str | None, _column("When. Default: the rows are in order of time.")]
+ContextColumns = Annotated[
+    list[str] | None,
+    _column("A feature of the request; repeat it. Add :category or :number to say which it is."),
+]
+
+
+def check_name(experiment: str) -> None:
+    if fault := name_fault(experiment):
+        raise UserError(f"EXPERIMENT: {fault}")
+
+
+def check_one_name(command: str, experiment: str) -> None:
+    check_name(experiment)
+    if is_pattern(experiment):
+        raise UserError(f"{command} takes one experiment, and {quoted(experiment)} is a pattern")
+
+
+def login() -> str | None:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # A container may run as a user id that has no name.
+        return None
+
+
+def mark_of(decimal: DecimalMark | None) -> Literal[".", ","] | None:
+    return None if decimal is None else "." if decimal is DecimalMark.POINT else ","
