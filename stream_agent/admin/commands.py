@@ -7,12 +7,11 @@ from itertools import chain
 
 import msgspec
 
-from stream_agent.admin.session import home_partitions
+from stream_agent.admin.session import home_of
 from stream_agent.errors import UserError
 from stream_agent.kafka.cluster import Cluster
 from stream_agent.kafka.connection import KAFKA_FAULTS, raise_if_denied
 from stream_agent.kafka.internals import Reader
-from stream_agent.kafka.topics import home_finder
 from stream_agent.wire.messages import CommandMessage, ReceiptMessage
 
 
@@ -33,7 +32,7 @@ async def send_command(
 ) -> ReceiptMessage | None:
     """The receipt, or None if the command is stored but no worker has answered in time."""
     name = command.experiment or ""
-    home = home_finder(await home_partitions(cluster))(name)
+    home = await home_of(cluster, name)
     control = await cluster.require(cluster.topics.control)
     audit, *_ = await cluster.require(cluster.topics.audit)
     reader = Reader(cluster.options, fetch_max_wait_ms=100)

@@ -1,13 +1,17 @@
 """Reads what an app has committed, without fencing a worker or joining its group."""
 
 import asyncio
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
 
+from aiokafka import TopicPartition
 from aiokafka.errors import OffsetOutOfRangeError
 
 from stream_agent.errors import StateError
 from stream_agent.kafka.cluster import Cluster
 from stream_agent.kafka.recovery import read_ledger
 from stream_agent.store.ledger import Ledger
+from stream_agent.wire.records import Record
 
 _RETRY_PAUSES = (0.05, 0.1, 0.25, 0.5, 1.0)
 
@@ -27,3 +31,13 @@ async def committed_ledger(cluster: Cluster, partition: int, capacity: int) -> L
         except (StateError, OffsetOutOfRangeError):
             await asyncio.sleep(pause)
     return await read_ledger(cluster, partition, capacity, fenced=False)
+
+
+async def committed_records(
+    cluster: Cluster, partition: TopicPartition, start: int = 0
+) -> AsyncGenerator[Record, None]:
+    """Up to the first open transaction, which may be that of a worker that has died."""
+    async with aclosing(cluster.read(partition, start, wait_for_open=False)) as chunks:
+        async for records in chunks:
+            for record in records:
+                yield record

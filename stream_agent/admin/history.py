@@ -1,6 +1,6 @@
 """Reads an experiment's past from the decisions topic and the audit topic."""
 
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import Callable
 from contextlib import aclosing, suppress
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -9,11 +9,11 @@ from typing import TypeAlias
 import msgspec
 from aiokafka import TopicPartition
 
-from stream_agent.admin.session import home_partitions
+from stream_agent.admin.committed import committed_records
+from stream_agent.admin.session import home_of
 from stream_agent.engine.catalog import matcher
 from stream_agent.engine.spec import millis
 from stream_agent.kafka.cluster import Cluster
-from stream_agent.kafka.topics import home_finder
 from stream_agent.wire.messages import DecisionMessage, ReceiptMessage
 from stream_agent.wire.records import Record
 
@@ -59,7 +59,7 @@ def time_of(message: DecisionMessage | ReceiptMessage) -> int:
 
 
 async def read_past(cluster: Cluster, name: str, since: int, until: int, is_news: IsNews) -> Past:
-    home = home_finder(await home_partitions(cluster))(name)
+    home = await home_of(cluster, name)
     partition = (await cluster.require(cluster.topics.decisions))[home]
     past = Past(since, until)
     start = await cluster.offset_at(partition, since)
@@ -99,7 +99,7 @@ async def _look_back(
     while end > first and not (past.in_force or past.had_expired):
         start = min(end, await cluster.offset_at(partition, max(0, past.since - span)))
         start = first if span > past.since else start
-        async with aclosing(_records(cluster, partition, start)) as records:
+        async with aclosing(committed_records(cluster, partition, start)) as records:
             async for record in records:
                 if record.offset >= end:
                     break
@@ -121,7 +121,7 @@ async def _read_on(
     cluster: Cluster, partition: TopicPartition, name: str, start: int, past: Past, is_news: IsNews
 ) -> None:
     key, newest = name.encode(), 0
-    async with aclosing(_records(cluster, partition, start)) as records:
+    async with aclosing(committed_records(cluster, partition, start)) as records:
         async for record in records:
             if record.timestamp > past.until + _COMMIT_MILLIS and (past.in_force or past.oldest):
                 return
@@ -149,23 +149,14 @@ async def _receipts(cluster: Cluster, name: str) -> list[ReceiptMessage]:
     """Of the commands that took effect on this experiment, by its name or by a pattern."""
     audit, *_ = await cluster.require(cluster.topics.audit)
     found = []
-    async with aclosing(_records(cluster, audit, 0)) as records:
+    async with aclosing(committed_records(cluster, audit)) as records:
         async for record in records:
             with suppress(ValueError):
                 receipt = msgspec.json.decode(record.value or b"", type=ReceiptMessage)
                 if receipt.status == "accepted" and matcher(receipt.experiment).match(name):
-                    time_of(receipt)
+                    time_of(receipt)  # It raises for a record that the agent did not write.
                     found.append(receipt)
     return found
-
-
-async def _records(
-    cluster: Cluster, partition: TopicPartition, start: int
-) -> AsyncGenerator[Record, None]:
-    async with aclosing(cluster.read(partition, start, wait_for_open=False)) as chunks:
-        async for records in chunks:
-            for record in records:
-                yield record
 
 
 def _decision(record: Record) -> DecisionMessage | None:

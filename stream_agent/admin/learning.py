@@ -6,20 +6,19 @@ import msgspec
 
 from stream_agent.admin.commands import new_command, send_command
 from stream_agent.admin.committed import committed_ledger
-from stream_agent.admin.session import home_partitions
+from stream_agent.admin.session import home_of
 from stream_agent.engine import limits
 from stream_agent.engine.events import History, PastTally
 from stream_agent.engine.results import LearnedLog
 from stream_agent.errors import UserError
 from stream_agent.kafka.cluster import Cluster
-from stream_agent.kafka.topics import home_finder
 
 _PART_BYTES = limits.RECORD_BYTES * 3 // 4
 
 
 async def learned_logs(cluster: Cluster, name: str, capacity: int) -> dict[str, LearnedLog]:
     """By their fingerprints, the logs that the experiment has learned or begun to."""
-    home = home_finder(await home_partitions(cluster))(name)
+    home = await home_of(cluster, name)
     experiment = (await committed_ledger(cluster, home, capacity)).roster.find(name)
     return experiment.state.split.logs if experiment and experiment.state.split else {}
 

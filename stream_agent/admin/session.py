@@ -11,6 +11,7 @@ from stream_agent.config import KafkaConfig
 from stream_agent.errors import UserError
 from stream_agent.kafka.cluster import Cluster
 from stream_agent.kafka.connection import KAFKA_FAULTS, drop_echoes, raise_if_denied
+from stream_agent.kafka.topics import home_finder
 
 T = TypeVar("T")
 
@@ -45,3 +46,7 @@ async def home_partitions(cluster: Cluster) -> int:
             f"with that app_id, or this user may not see the topic {cluster.topics.layout}"
         )
     return partitions
+
+
+async def home_of(cluster: Cluster, experiment: str) -> int:
+    return home_finder(await home_partitions(cluster))(experiment)

@@ -1,10 +1,11 @@
 """What the cluster can tell of the app that an export came from, and of what it did afterwards."""
 
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from dataclasses import dataclass, field
 
 import msgspec
 
+from stream_agent.admin.committed import committed_records
 from stream_agent.admin.transfer.export_file import Backup
 from stream_agent.kafka.cluster import Cluster
 
@@ -42,13 +43,10 @@ async def published_steps(cluster: Cluster) -> dict[str, int]:
     decode = msgspec.json.Decoder(_Numbered).decode
     steps: dict[str, int] = {}
     for partition in await cluster.require(cluster.topics.decisions):
-        async with aclosing(cluster.read(partition, wait_for_open=False)) as batches:
-            async for records in batches:
-                for record in records:
-                    try:
-                        decision = decode(record.value or b"")
-                    except msgspec.DecodeError:
-                        continue
+        async with aclosing(committed_records(cluster, partition)) as records:
+            async for record in records:
+                with suppress(msgspec.DecodeError):
+                    decision = decode(record.value or b"")
                     if decision.step > steps.get(decision.experiment, 0):
                         steps[decision.experiment] = decision.step
     return steps
