@@ -36,6 +36,10 @@ class Lead(Struct, frozen=True):
     def is_clear(self) -> bool:
         return self.size > self.margin
 
+    def __format__(self, style: str) -> str:
+        margin = f" ± {self.margin:{style}}" if math.isfinite(self.margin) else ""
+        return "" if math.isnan(self.size) else f"{self.size + 0.0:+{style}}{margin}"
+
 
 def step_leads(ours: Series, theirs: Series, reward: RewardSpec) -> Series:
     """How much better `ours` is at each step. Their mean is the gap between the two means.

@@ -1,6 +1,5 @@
 """Replays a table of requests with and without its context, and says whether context pays."""
 
-import json
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -11,10 +10,11 @@ from msgspec import Struct
 from stream_agent.engine.spec import RewardSpec
 from stream_agent.errors import UserError
 from stream_agent.offline.advice import Lead, lead, step_leads
-from stream_agent.offline.comparison import direction, number_format
+from stream_agent.offline.comparison import direction, listed, number_format
 from stream_agent.offline.context_play import play_requests
 from stream_agent.offline.context_table import Requests
 from stream_agent.offline.findings import Findings
+from stream_agent.offline.replay_text import configuration, describe, yardsticks
 from stream_agent.offline.runner import Progress, Series, part_of
 from stream_agent.policies.base import ArmsReport
 from stream_agent.policies.context.words import where_in_words
@@ -86,17 +86,21 @@ def replay_requests(
     style = number_format(min(abs(means[column]), span) or span)
     uniform, steps = float(np.nanmean(table.rewards)), -(-len(fixed) // rows_per_step)
     results = {label: _result(run, table.arms) for label, run in runs.items()}
+    kinds = ", ".join(f"{feature} (a {kind})" for feature, kind in requests.features.items())
+    advised = configuration(table, reward, policy, requests.features)
     return ContextReplay(
         title=f"Replay of {name}",
         setup=[
-            *_describe(requests, reward, rows_per_step, delay),
-            f"The best fixed arm is {table.arms[column]}, with a mean of {means[column]:{style}}; "
-            f"an even split gives {uniform:{style}}.",
+            f"{len(fixed):,} requests for {listed(table.arms)}, with a new decision every "
+            f"{rows_per_step:,}.",
+            *([f"Context: {kinds}."] if kinds else []),
+            *describe(table, reward, delay),
+            yardsticks(table.arms[column], means[column], uniform, style),
         ],
         table=[
             ["Policy", "Mean reward", "Lead over best-fixed"],
             *(
-                [label, _mean(run, style), _lead(lead(run.rewards, fixed, reward), style)]
+                [label, _mean(run, style), f"{lead(run.rewards, fixed, reward):{style}}"]
                 for label, run in runs.items()
             ),
         ],
@@ -105,7 +109,7 @@ def replay_requests(
             "learning from nothing.",
             *([_verdict(worth, style), *_lessons(first, span)] if requests.features else []),
         ],
-        configuration=_configuration(requests, reward, policy) if worth.is_clear else "",
+        configuration=advised if worth.is_clear else "",
         figures={
             "rows": len(fixed),
             "steps": steps,
@@ -141,24 +145,6 @@ def _only_policy(labels: Sequence[str]) -> str:
     return name
 
 
-def _describe(requests: Requests, reward: RewardSpec, rows_per_step: int, delay: int) -> list[str]:
-    table, better = requests.table, "higher" if reward.goal == "maximize" else "lower"
-    lines = [
-        f"{len(table.rewards):,} requests for {', '.join(table.arms)}, with a new decision every "
-        f"{rows_per_step:,}.",
-        f"The reward range is {reward.min:g} to {reward.max:g}, and {better} is better. "
-        f"Delay: {delay:,}.",
-    ]
-    if requests.features:
-        kinds = (f"{name} (a {kind})" for name, kind in requests.features.items())
-        lines.append(f"Context: {', '.join(kinds)}.")
-    if table.left_out:
-        lines.append(f"Not read: {', '.join(map(repr, table.left_out[:12]))}.")
-    if table.newest_first:
-        lines.append("The newest row is first, so the file is played from the bottom up.")
-    return lines
-
-
 def _result(run: Played, arms: tuple[str, ...]) -> dict[str, Any]:
     heard = run.rewards[~np.isnan(run.rewards)]
     return {
@@ -173,13 +159,8 @@ def _mean(run: Played, style: str) -> str:
     return "none came" if np.isnan(run.rewards).all() else f"{np.nanmean(run.rewards):{style}}"
 
 
-def _lead(found: Lead, style: str) -> str:
-    margin = f" ± {found.margin:{style}}" if math.isfinite(found.margin) else ""
-    return "" if math.isnan(found.size) else f"{found.size + 0.0:+{style}}{margin}"
-
-
 def _verdict(worth: Lead, style: str) -> str:
-    change = f"it changes a request's reward by {_lead(worth, style)}, where + is better"
+    change = f"it changes a request's reward by {worth:{style}}, where + is better"
     if worth.is_clear:
         return f"Context pays on this table: {change}."
     if math.isinf(worth.margin):
@@ -218,20 +199,3 @@ def _figures(requests: Requests, worth: Lead, run: Played, span: float) -> dict[
             for each in segments
         ],
     }
-
-
-def _configuration(requests: Requests, reward: RewardSpec, policy: str) -> str:
-    def text(value: object) -> str:
-        return json.dumps(value, ensure_ascii=False)
-
-    features = ", ".join(f"{text(name)} = {text(kind)}" for name, kind in requests.features.items())
-    bounds = f"min = {reward.min:.12g}, max = {reward.max:.12g}"
-    return "\n".join(
-        [
-            "[experiments.my-experiment]",
-            f"arms = {text(requests.table.arms)}",
-            f"policy = {text(policy)}",
-            f"context = {{ {features} }}",
-            f'reward = {{ {bounds}, goal = "{reward.goal}", out_of_range = "clip" }}',
-        ]
-    )

@@ -13,7 +13,7 @@ from stream_agent.engine.spec import name_fault
 from stream_agent.errors import UserError
 from stream_agent.offline import cells
 from stream_agent.offline.sheet import Row, Sheet, read_sheet
-from stream_agent.offline.table import Table, table_of
+from stream_agent.offline.table import LooksLikeALog, Table, table_of
 from stream_agent.policies.spaces import Context, FeatureKind
 
 _KINDS: dict[str, FeatureKind] = {kind: kind for kind in get_args(FeatureKind)}
@@ -54,7 +54,15 @@ def _requests(
     if not rest:
         raise UserError("every column is context, which leaves none for the arms")
     rows = [Row(row.line, [row.cells[place] for place in rest]) for row in sheet.rows]
-    table = table_of(Sheet(sheet.separator, [sheet.header[p] for p in rest], rows), arms, decimal)
+    others = Sheet(sheet.separator, [sheet.header[place] for place in rest], rows)
+    try:
+        table = table_of(others, arms, decimal)
+    except LooksLikeALog:
+        raise UserError(
+            f"the columns {quoted(others.header)} do not all look like the rewards of arms. Name "
+            "each feature with --context, or each arm with --arm. For a log with one trial a row, "
+            "use `stream-agent evaluate`"
+        ) from None
 
     rows = sheet.rows[: len(table.rewards)][:: -1 if table.newest_first else 1]
     features: dict[str, FeatureKind] = {}

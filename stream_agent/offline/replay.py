@@ -1,6 +1,5 @@
 """A table of rewards played as a restless bandit: a policy sees only the cell that it picks."""
 
-import json
 import math
 from collections.abc import Sequence
 from typing import Any, Literal
@@ -14,6 +13,7 @@ from stream_agent.offline.comparison import Comparison, direction, listed, numbe
 from stream_agent.offline.contenders import line_up
 from stream_agent.offline.estimates import Bounds, Score
 from stream_agent.offline.findings import Part
+from stream_agent.offline.replay_text import configuration, describe, yardsticks
 from stream_agent.offline.runner import Progress, Run, Series, checkpoints, part_of, play
 from stream_agent.offline.splits import split_stories
 from stream_agent.offline.table import Table
@@ -117,10 +117,10 @@ def replay(
     return Comparison(
         title=f"Replay of {name}",
         setup=[
-            *_describe(table, reward, delay),
+            f"{steps:,} steps of {listed(table.arms)}.",
+            *describe(table, reward, delay),
             *_describe_trials(world, trials),
-            f"The best fixed arm is {world.best_arm}, with a mean of {fixed_mean:{style}}; "
-            f"an even split gives {uniform_mean:{style}}.",
+            yardsticks(world.best_arm, fixed_mean, uniform_mean, style),
         ],
         preamble=[Part(_arm_table(verdict, reward, style), [verdict.sentence(steps, style)])],
         table=[
@@ -132,7 +132,7 @@ def replay(
             *(story.part(style) for story in stories),
             Part([], [" ".join([f"Use {headline}.", *advice.reasons])] if advice else []),
         ],
-        configuration=_configuration(table, reward, headline) if advice else "",
+        configuration=configuration(table, reward, headline) if advice else "",
         figures={
             "steps": steps,
             "policy": headline,
@@ -228,46 +228,10 @@ def _result(run: Run, arms: tuple[str, ...]) -> dict[str, Any]:
 
 
 def _row(run: Run, fixed: Series, reward: RewardSpec, style: str) -> list[str]:
-    found, pulls = lead(run.rewards, fixed, reward), run.pulls
-    margin = f" ± {found.margin:{style}}" if math.isfinite(found.margin) else ""
+    pulls = run.pulls
     return [
         run.contender.label,
         "none came" if math.isnan(run.mean_reward) else f"{run.mean_reward:{style}}",
-        "" if math.isnan(found.size) else f"{found.size + 0.0:+{style}}{margin}",
+        f"{lead(run.rewards, fixed, reward):{style}}",
         f"{run.arms[pulls.index(max(pulls))]} {max(pulls) / sum(pulls):4.0%}",
     ]
-
-
-def _describe(table: Table, reward: RewardSpec, delay: int) -> list[str]:
-    steps = len(table.rewards)
-    better = "higher" if reward.goal == "maximize" else "lower"
-    lines = [
-        f"{steps:,} steps of {listed(table.arms)}.",
-        f"The reward range is {reward.min:g} to {reward.max:g}, and {better} is better. "
-        f"Delay: {delay:,}.",
-    ]
-    if table.left_out:
-        lines.append(f"Not read as arms: {', '.join(map(repr, table.left_out[:12]))}.")
-    if table.has_labels:
-        lines.append(
-            "If one of those names the arm of its row, use `stream-agent evaluate` instead."
-        )
-    if table.newest_first:
-        lines.append("The newest row is first, so the file is played from the bottom up.")
-    if lost := int(np.isnan(table.rewards).sum()):
-        lines.append(f"Empty cells, which are lost rewards and count in no mean: {lost:,}.")
-    if clipped := int(((table.rewards < reward.min) | (table.rewards > reward.max)).sum()):
-        lines.append(f"Cells outside the range, clipped for learning only: {clipped:,}.")
-    return lines
-
-
-def _configuration(table: Table, reward: RewardSpec, policy: str) -> str:
-    bounds = f"min = {reward.min:.12g}, max = {reward.max:.12g}"
-    return "\n".join(
-        [
-            "[experiments.my-experiment]",
-            f"arms = {json.dumps(table.arms, ensure_ascii=False)}",
-            f'policy = "{policy}"',
-            f'reward = {{ {bounds}, goal = "{reward.goal}", out_of_range = "clip" }}',
-        ]
-    )

@@ -28,6 +28,10 @@ _COUNTER_NAME = re.compile(r"t|n|minute|day|week|month|year|period|round|epoch",
 _ROWS_TO_TRUST_AN_ORDER = 12
 
 
+class LooksLikeALog(UserError):
+    """The columns do not all measure the same thing."""
+
+
 class Table(Struct, frozen=True):
     """`rewards` has a column for each of `arms`, and nan where a reward was lost."""
 
@@ -108,7 +112,7 @@ def _arm_places(header: list[str], columns: list[tuple[str, ...]], places: list[
         return numeric
     _check_names(tuple(header[place] for place in numeric))
     if sign := sign_of_a_log({header[place]: columns[place] for place in places}):
-        raise UserError(
+        raise LooksLikeALog(
             f"{sign}. For such a log, use `stream-agent evaluate FILE --arm COLUMN --reward "
             "COLUMN`. replay needs a column for each arm, with what that arm would have earned at "
             "each step; if the file has those, pick them with --arm"

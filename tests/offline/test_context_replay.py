@@ -91,6 +91,12 @@ def test_a_bad_column_is_named(tmp_path, context, arms, message):
         read(tmp_path / "t.csv", "shop,a,b\n1,1,0\nx,0,1\n", context, arms=arms)
 
 
+def test_a_feature_that_was_not_named_is_not_played_as_an_arm(tmp_path):
+    rows = (f"s{n % 3},{37 * n % 101},{n % 2},{n // 2 % 2}\n" for n in range(40))
+    with pytest.raises(UserError, match="Name each feature with --context"):
+        read(tmp_path / "t.csv", "shop,size,a,b\n" + "".join(rows), "shop")
+
+
 def test_a_policy_that_plays_one_arm_is_refused(tmp_path):
     with pytest.raises(UserError, match="--policy split"):
         replay(write(tmp_path / "t.csv", True, rows=5), "--policy", "tracker")

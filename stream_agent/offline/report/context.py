@@ -59,7 +59,7 @@ def _traffic(replay: ContextReplay) -> Plot:
         axes.barh(range(len(groups)), 1 - left, left=left, color=GREY)
         labels = [f"{short(value)} ({len(rows):,})" for value, rows in groups.items()]
         _label(axes, feature, labels)
-    handles = all_axes[0].containers[: len(busiest)]
+    handles = [bars[0] for bars in all_axes[0].containers[: len(busiest)]]
     figure.legend(handles, [short(arms[arm]) for arm in sorted(busiest)], loc="outside right upper")
     return Plot(
         "context",
