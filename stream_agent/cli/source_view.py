@@ -16,7 +16,8 @@ from stream_agent.sources.feed import Feed, build_feeds, sources_of
 from stream_agent.sources.formats import SchemaNeeded, Schemas
 from stream_agent.sources.registry import open_registry
 from stream_agent.wire.messages import iso_time
-from stream_agent.wire.processor import Output, Processor
+from stream_agent.wire.output import Output
+from stream_agent.wire.processor import Processor
 from stream_agent.wire.records import PlainRecord
 
 _ABOUT_THE_MOMENT = (Cause.FUTURE_STEP, Cause.WRONG_ARM)

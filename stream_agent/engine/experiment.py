@@ -11,7 +11,7 @@ Invariants:
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Set
+from collections.abc import Mapping, Sequence, Set
 from typing import Any
 
 from msgspec.structs import replace
@@ -31,6 +31,7 @@ from stream_agent.engine.events import (
 )
 from stream_agent.engine.learner import Learner, PolicyState
 from stream_agent.engine.recent_ids import digest_of
+from stream_agent.engine.runs import LONGEST, Single
 from stream_agent.engine.shares import Shares
 from stream_agent.engine.spec import Spec, millis
 from stream_agent.engine.state import ArmTally, Change, Image, Tally
@@ -87,6 +88,10 @@ class Experiment(ABC):
     def reward(self, reward: Reward, now: int, out: Effects) -> None: ...
 
     @abstractmethod
+    def reward_run(self, run: Sequence[Single], times: list[int], now: int, out: Effects) -> bool:
+        """Apply a run that `room_for_a_run` has allowed. False if it declines."""
+
+    @abstractmethod
     def _decide(self, now: int, eligible: Set[str] | None, request: Request | None) -> Step:
         """The step after the newest."""
 
@@ -107,6 +112,12 @@ class Experiment(ABC):
         """Publish the first decision, unless steps are requested."""
         self.state.active_at = now
         self._ensure_step(now, out)
+
+    def room_for_a_run(self) -> int:
+        """How many more single rewards can neither end the step in force nor be its first."""
+        if (step := self.current) is None or not step.count:
+            return 0
+        return int(max(0, min(LONGEST, self.spec.step.quota - step.count - 1)))
 
     def request(self, request: Request, now: int, out: Effects) -> None:
         if not self.spec.step.on_request:
@@ -359,11 +370,43 @@ class Experiment(ABC):
         if reward.id is None:
             return True
         digest = digest_of(reward.id.encode())
-        if self._ids.add(digest, self.spec.remember_ids):
+        if not self._ids.add((digest,), self.spec.remember_ids):
             self._new_ids += digest
             return True
         self.count_duplicate(reward, out)
         return False
+
+    def _new_in(self, run: Sequence[Single], now: int, out: Effects) -> list[bool] | None:
+        """`_is_new` for each reward of a run. None if they all are."""
+        self.state.active_at = self.state.rewarded_at = now
+        digests = [digest_of(str(each.id).encode()) for each in run if each.id is not None]
+        if not (known := self._ids.add(digests, self.spec.remember_ids)):
+            self._new_ids += b"".join(digests)
+            return None
+        self.state.tally.duplicates += len(known)
+        out.counts[Outcome.DUPLICATE] += len(known)
+        is_new = [True] * len(run)
+        named = [place for place, each in enumerate(run) if each.id is not None]
+        for place in known:
+            is_new[named[place]], digests[place] = False, b""
+        self._new_ids += b"".join(digests)
+        return is_new
+
+    def _in_range(self, run: Sequence[Single]) -> bool:
+        values = [each.reward for each in run]
+        return bool(self.spec.reward.min <= min(values) and max(values) <= self.spec.reward.max)
+
+    def _count_run(self, step: Step, by_arm: Mapping[str, list[float]], out: Effects) -> None:
+        """Count a run's new rewards, in the step in force."""
+        for arm, values in by_arm.items():
+            count, total = len(values), sum(values)
+            self.state.tally.rewards += count
+            self.state.tally.total += total
+            out.counts[Outcome.ACCEPTED] += count
+            step.count += count
+            step.total += total
+            self.steps.touch(step)
+            self._arm_tally(arm).add_each(values)
 
     def _discard(self, step: Step | None, out: Effects) -> None:
         """The caller's own fault: no arm is blamed for it, nor for the silence that it leaves."""

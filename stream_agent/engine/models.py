@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from stream_agent.engine.results import Cell, Traffic
 from stream_agent.engine.steering import Published
@@ -91,7 +92,14 @@ class RecentModels:
         counts = np.array([cell.count for cell in cells], np.float64)
         totals, squares = [cell.total for cell in cells], [cell.squares for cell in cells]
         weights = np.maximum(counts, 1e-9)
-        sums = [counts, totals, squares, weights, weights / chances, *(weights * proposed)]
+        sums: list[ArrayLike] = [
+            counts,
+            totals,
+            squares,
+            weights,
+            weights / chances,
+            *(weights * proposed),
+        ]
         table = np.array([np.bincount(pool, each) for each in sums]).T.tolist()
         for first, (count, total, square, weight, inverse, *shares) in zip(
             firsts, table, strict=True

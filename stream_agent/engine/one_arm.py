@@ -3,7 +3,8 @@
 Every choice of the policy ends in exactly one `learn` or `abandon`.
 """
 
-from collections.abc import Set
+from collections.abc import Sequence, Set
+from itertools import compress
 
 from msgspec.structs import replace
 
@@ -21,6 +22,7 @@ from stream_agent.engine.events import (
 )
 from stream_agent.engine.experiment import Experiment
 from stream_agent.engine.lessons import Closed, Played
+from stream_agent.engine.runs import Single
 from stream_agent.engine.spec import millis
 from stream_agent.engine.steps import Step, same_arm
 from stream_agent.policies.base import Choice
@@ -72,6 +74,23 @@ class OneArmExperiment(Experiment):
             self._complete(step, now, out)
         else:
             self.steps.touch(step)
+
+    def reward_run(self, run: Sequence[Single], times: list[int], now: int, out: Effects) -> bool:
+        """Only if every reward plainly belongs to the step in force."""
+        if (step := self.current) is None or not isinstance(arm := step.decision.arm, str):
+            return False
+        number = step.decision.step
+        for each, time in zip(run, times, strict=True):
+            if each.arm is not None and each.arm != arm:
+                return False
+            if each.step != number and (each.step or not (each.arm or time >= step.decision.time)):
+                return False
+        if not self._in_range(run):
+            return False
+        is_new = self._new_in(run, now, out)
+        if values := [each.reward for each in (compress(run, is_new) if is_new else run)]:
+            self._count_run(step, {arm: values}, out)
+        return True
 
     def overrule(self, arm: Arm) -> None:
         """The newest step was published with this arm, and not the one that was just chosen."""

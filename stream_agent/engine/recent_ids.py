@@ -1,5 +1,7 @@
 """The newest reward ids of an experiment, at eight bytes each."""
 
+from collections.abc import Iterable
+
 from msgspec import Struct, field
 from xxhash import xxh3_64_digest
 
@@ -21,23 +23,26 @@ class RecentIds(Struct, array_like=True, gc=False):
 
     buckets: list[bytearray] = field(default_factory=lambda: [bytearray()])
 
-    def add(self, digest: bytes, capacity: int) -> bool:
-        """Remember an id among at least the last `capacity`. False if it was there already."""
-        buckets = self.buckets
-        bucket = buckets[(digest[0] << 8 | digest[1]) % len(buckets)]
-        if bucket.rfind(digest) >= 0:
-            return False
-        bucket += digest
-        if len(bucket) > _BUCKET_BYTES:
-            if len(buckets) * _SURE_IDS < capacity:
-                self._spread(len(buckets) * min(8, -(-capacity // (len(buckets) * _SURE_IDS))))
-            else:
-                del bucket[:_DIGEST_BYTES]
-        return True
+    def add(self, digests: Iterable[bytes], capacity: int) -> list[int]:
+        """Remember ids among at least the last `capacity`. Returns the places of known ones."""
+        buckets, known = self.buckets, []
+        for place, digest in enumerate(digests):
+            bucket = buckets[(digest[0] << 8 | digest[1]) % len(buckets)]
+            if bucket.rfind(digest) >= 0:
+                known.append(place)
+                continue
+            bucket += digest
+            if len(bucket) > _BUCKET_BYTES:
+                if (sure := len(buckets) * _SURE_IDS) < capacity:
+                    self._spread(len(buckets) * min(8, -(-capacity // sure)))
+                    buckets = self.buckets
+                else:
+                    del bucket[:_DIGEST_BYTES]
+        return known
 
     def extend(self, digests: bytes, capacity: int) -> None:
-        for at in range(0, len(digests), _DIGEST_BYTES):
-            self.add(digests[at : at + _DIGEST_BYTES], capacity)
+        starts = range(0, len(digests), _DIGEST_BYTES)
+        self.add((digests[at : at + _DIGEST_BYTES] for at in starts), capacity)
 
     def _spread(self, width: int) -> None:
         """`width` is a multiple of the last, so each new bucket draws on one old one, in order."""

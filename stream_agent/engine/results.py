@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
+from operator import mul
 from typing import NamedTuple
 
 from msgspec import Struct, field
@@ -134,6 +135,13 @@ class Sums(NamedTuple):
     total: float
     unit_total: float
     unit_squares: float
+
+
+def summed(values: list[float], bounds: RewardSpec) -> Sums:
+    """Single rewards, each within the range."""
+    worst, best = bounds.from_unit(0.0), bounds.from_unit(1.0)
+    units = values if (worst, best) == (0, 1) else list(map(bounds.to_unit, values))
+    return Sums(len(values), sum(values), sum(units), sum(map(mul, units, units)))
 
 
 def tally_sums(tally: Reward, count: int, bounds: RewardSpec, trials_before: int) -> Sums:

@@ -1,6 +1,6 @@
 """The experiments of one partition: which exist, which event goes to which, and what is due."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 
 from stream_agent.engine.catalog import Catalog, is_pattern
@@ -20,6 +20,7 @@ from stream_agent.engine.events import (
 )
 from stream_agent.engine.experiment import Experiment
 from stream_agent.engine.kinds import new_experiment, renewed
+from stream_agent.engine.runs import Single
 from stream_agent.engine.senders import Senders
 from stream_agent.engine.spec import Spec, name_fault
 from stream_agent.engine.standing import StandingOrders
@@ -92,6 +93,16 @@ class Roster:
         else:
             self._accept_first(event, out)
         out.changed[name] = None
+
+    def accept_run(self, name: str, run: Sequence[Single], times: list[int], out: Effects) -> bool:
+        """Apply rewards that follow one which `accept` took. False if they must go one by one.
+
+        Raises Rejected, for them all, only if the agent itself fails.
+        """
+        try:
+            return self.active[name].reward_run(run, times, out.now, out)
+        except Exception as error:
+            raise self._fault(name, error, out) from error
 
     def order_all(self, command: Command, out: Effects) -> None:
         """Take an order for a pattern, which each match obeys in its next turn. Raises Rejected."""
@@ -210,12 +221,14 @@ class Roster:
         except Rejected:
             raise
         except Exception as error:
-            name = event.experiment
-            if name in self.active:
-                out.changed[name] = None
-            if not any(incident.experiment == name for incident in out.incidents):
-                out.incidents.append(Incident(name, "failed on a record, which is rejected", error))
-            raise Rejected(Cause.FAULT, f"the agent failed on it: {quoted(error)}") from error
+            raise self._fault(event.experiment, error, out) from error
+
+    def _fault(self, name: str, error: Exception, out: Effects) -> Rejected:
+        if name in self.active:
+            out.changed[name] = None
+        if not any(incident.experiment == name for incident in out.incidents):
+            out.incidents.append(Incident(name, "failed on a record, which is rejected", error))
+        return Rejected(Cause.FAULT, f"the agent failed on it: {quoted(error)}")
 
     def _wake(
         self, experiment: Experiment, watermark: int, out: Effects, has_time: HasTime

@@ -19,10 +19,12 @@ class Senders:
 
     def is_new(self, sender: str, number: int) -> bool:
         """Note a record's number. False if the sender has got that far already."""
-        if number <= self.newest.get(sender, -1):
+        newest = self.newest
+        if number <= newest.get(sender, -1):
             return False
-        self._changed[sender] = number
-        self._put(sender, number)
+        if sender not in self._changed:
+            self._put(sender, number)
+        self._changed[sender] = newest[sender] = number
         return True
 
     def take_change(self) -> dict[str, int]:

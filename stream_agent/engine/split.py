@@ -8,6 +8,7 @@ import math
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence, Set
 from functools import cache
+from itertools import compress
 from typing import Any
 
 from msgspec.structs import replace
@@ -30,7 +31,8 @@ from stream_agent.engine.features import checked_context
 from stream_agent.engine.history import take_part
 from stream_agent.engine.lessons import Advanced, Lesson, Observed
 from stream_agent.engine.models import RecentModels
-from stream_agent.engine.results import Cell, News, SplitState, Sums, tally_sums
+from stream_agent.engine.results import Cell, News, SplitState, Sums, summed, tally_sums
+from stream_agent.engine.runs import Likeness, Single, grouped
 from stream_agent.engine.spec import Spec, millis
 from stream_agent.engine.state import Change
 from stream_agent.engine.steering import Steered, Steering, check_model
@@ -83,7 +85,11 @@ class SplitExperiment(Experiment):
         # A consumer that knows only `arm` has played that one.
         arm = reward.arm or (decision.arm if decision else None)
         sums = None if reward.discard else self._sums(reward, str(arm))
-        cell = self._cell_for(reward, arm, step, decision) if isinstance(arm, str) else None
+        cell = None
+        if isinstance(arm, str):
+            number = decision.step if decision else reward.step or self._step_before(reward.time)
+            likeness = number, arm, reward.probability, reward.eligible
+            cell = self._cell_for(likeness, reward.context, step, decision)
 
         if not self._is_new(reward, now, out):
             return
@@ -111,6 +117,43 @@ class SplitExperiment(Experiment):
             self.steps.touch(counted)
             if counted.count >= spec.step.quota:
                 self._complete(counted, now, out)
+
+    def room_for_a_run(self) -> int:
+        """Rewards with a context seldom share a cell, so they gain nothing by a run."""
+        return 0 if self.spec.context else super().room_for_a_run()
+
+    def reward_run(self, run: Sequence[Single], times: list[int], now: int, out: Effects) -> bool:
+        """Rewards that were drawn alike are checked once, and gathered as one sum."""
+        numbers = [each.step or 0 for each in run]
+        if 0 in numbers:
+            number_at = {time: self._number_at(time) for time in set(times)}
+            numbers = [step or number_at[time] for step, time in zip(numbers, times, strict=True)]
+        try:
+            alike, by_arm = grouped(run, numbers)
+            cells = {key: self._cell_like(key) for key in alike}
+        except (Rejected, TypeError):  # The latter for a setting in place of an arm's name.
+            return False
+        is_roomy = len(self._news.pending) + len(cells) < _MOST_CELLS
+        if not (self.current and is_roomy and self._in_range(run)):
+            return False
+        if is_new := self._new_in(run, now, out):
+            alike, by_arm = grouped(compress(run, is_new), compress(numbers, is_new))
+        self._count_run(self.current, by_arm, out)
+        for key, values in alike.items():
+            self._gather(cells[key], summed(values, self.spec.reward))
+        return True
+
+    def _number_at(self, time: int) -> int:
+        step = self.steps.in_force_at(time, self.state.step)
+        return step.decision.step if step else self._step_before(time)
+
+    def _cell_like(self, likeness: Likeness) -> Cell:
+        """Raises Rejected, also for what is valid but too unusual for a run."""
+        number, arm, *_ = likeness
+        if arm not in self.spec.arm_names or number > self.state.step:
+            raise Rejected(Cause.INVALID, "it does not name an arm and a step that has started")
+        step = self.steps.by_number.get(number)
+        return self._cell_for(likeness, None, step, step.decision if step else None)
 
     def end_batch(self, now: int, out: Effects) -> None:
         news = self._news
@@ -140,25 +183,24 @@ class SplitExperiment(Experiment):
         return Sums(1, value, unit, unit * unit)
 
     def _cell_for(
-        self, reward: Reward, arm: str, step: Step | None, decision: Decision | None
+        self, likeness: Likeness, given: object, step: Step | None, decision: Decision | None
     ) -> Cell:
-        """An empty cell for how this reward's trials were drawn. Raises Rejected."""
-        probability, eligible = reward.probability, None
+        """An empty cell for trials that were drawn so, in the `given` context. Raises Rejected."""
+        number, arm, probability, names = likeness
+        eligible = None
         if probability is not None and not 0 < probability <= 1:
             raise Rejected(
                 Cause.IMPOSSIBLE,
                 f"an arm that was played has a `probability` above 0 and at most 1, "
                 f"not {probability:g}",
             )
-        context = checked_context(self.spec.context, reward.context)
-        if reward.eligible is not None:
-            if arm not in reward.eligible:
+        context = checked_context(self.spec.context, given)
+        if names is not None:
+            if arm not in names:
                 raise Rejected(Cause.IMPOSSIBLE, "the arm that was played is not among `eligible`")
-            eligible = self._stratum(self.spec.arm_names.intersection(reward.eligible))
+            eligible = self._stratum(self.spec.arm_names.intersection(names))
         if decision is None:
-            return Cell(
-                reward.step or self._step_before(reward.time), arm, probability, eligible, context
-            )
+            return Cell(number, arm, probability, eligible, context)
         if probability is None and eligible and decision.weights:
             if not (context and self._models.was_played(decision.step)):
                 probability = allocation.scaled(decision.weights, eligible)[arm] or None
@@ -168,7 +210,7 @@ class SplitExperiment(Experiment):
             context = context or step.draw.context
             if (playable := step.draw.eligible) and arm in playable:
                 eligible = tuple(each for each in playable if each in (eligible or playable))
-        return Cell(decision.step, arm, probability, eligible, context)
+        return Cell(number, arm, probability, eligible, context)
 
     def _stratum(self, eligible: Set[str] | None) -> tuple[str, ...] | None:
         return None if eligible in (None, self.spec.arm_names) else tuple(sorted(eligible or ()))

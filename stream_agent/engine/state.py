@@ -17,6 +17,8 @@ from stream_agent.engine.steps import Step, StepsChange
 from stream_agent.policies.spaces import Arm
 
 _RECENT_REWARDS = 8
+_TELLING_REWARDS = 300
+"""Any before these weigh less in the moving average than its rounding does."""
 
 
 class ArmTally(Struct, array_like=True, gc=False):
@@ -38,6 +40,14 @@ class ArmTally(Struct, array_like=True, gc=False):
             self.recent = kept * self.recent + (1 - kept) * total / count
         else:
             self.recent += (total - count * self.recent) / _RECENT_REWARDS
+
+    def add_each(self, values: list[float]) -> None:
+        recent = float(values[0]) if self.recent is None else self.recent
+        for value in values[-_TELLING_REWARDS:]:
+            recent += (value - recent) / _RECENT_REWARDS
+        self.rewards += len(values)
+        self.total += sum(values)
+        self.recent = recent
 
 
 class Tally(Struct, array_like=True):

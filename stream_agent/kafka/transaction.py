@@ -19,7 +19,7 @@ from stream_agent.kafka.turns import in_turns
 from stream_agent.store.ledger import Ledger, Writes
 from stream_agent.store.parts import KeyValue
 from stream_agent.wire.encode import decision_value, receipt_value, rejected_record
-from stream_agent.wire.processor import Output
+from stream_agent.wire.output import Output
 from stream_agent.wire.records import Headers, pack
 
 Outgoing: TypeAlias = tuple[bytes | None, bytes | None, Headers, int]

@@ -15,7 +15,8 @@ from stream_agent.engine.roster import Roster
 from stream_agent.sources.feed import build_feeds, sources_of
 from stream_agent.wire.decode import is_message, kind_of
 from stream_agent.wire.encode import decision_value, rejection_line, warning_line
-from stream_agent.wire.processor import Output, Processor
+from stream_agent.wire.output import Output
+from stream_agent.wire.processor import Processor
 from stream_agent.wire.records import PlainRecord
 from stream_agent.wire.summary import summarize
 

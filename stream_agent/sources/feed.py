@@ -17,7 +17,8 @@ from stream_agent.sources.formats import (
 )
 from stream_agent.sources.source import Source, without_payload
 from stream_agent.wire.encode import Rejection
-from stream_agent.wire.processor import Output, Processor
+from stream_agent.wire.output import Output
+from stream_agent.wire.processor import Processor
 from stream_agent.wire.records import CutRecord, PlainRecord, Record
 
 Read: TypeAlias = Callable[[bytes, Record], Any]

@@ -2,14 +2,14 @@
 
 import math
 import re
-from collections.abc import Callable
+from functools import lru_cache
 from itertools import accumulate
 from typing import Any, TypeVar
 
 import msgspec
 
 from stream_agent.engine import limits
-from stream_agent.engine.events import Cause, Command, Input, Rejected, Request, Reward, quoted
+from stream_agent.engine.events import Cause, Command, Rejected, Request, Reward, quoted
 from stream_agent.wire.messages import CommandMessage, RequestMessage, RewardMessage
 from stream_agent.wire.records import SENDER_HEADER, Kind, Record, record_size
 
@@ -34,25 +34,39 @@ _commands = msgspec.json.Decoder(CommandMessage)
 # The closing quote is optional so that an unclosed string costs one pass, not one for each quote.
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.?)*+"?', re.DOTALL)
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
+_BRACE, _BRACKET = b"{["
 _WHOLE = re.compile(rb'("?)(\d{1,19})(?:\.0+)?\1')
-_SENDER = re.compile(rb"([!-~]{1,64}) (\d{1,18})")
+_SENDER, _SENDER_DIGITS = re.compile(rb"[!-~]{1,64}"), 18
 _FIELDS_OF_ANY_REWARD = ("reward", "experiment", "step", "arm", "id", "request_id")
 _NOT_FINITE = re.compile(rb'"reward"\s*:\s*(-?(?:NaN|Infinity))')
 
 
-def decode_reward(record: Record) -> Reward:
-    flaw = None
+def parse_reward(record: Record) -> tuple[RewardMessage, str | None]:
+    """The message, and the flaw in it that only split steps mind, if any."""
+    value, size = record.value or b"", len(record.key or b"")
+    for name, header in record.headers:
+        size += 4 * len(name) + len(header or b"") + 8
+    # Nearly every reward is small, flat and ASCII, which spares it the other checks.
+    is_flat = value.rfind(_BRACE) == 0 and _BRACKET not in value
+    if is_flat and size + len(value) <= limits.RECORD_BYTES and value.isascii():
+        try:
+            return _rewards.decode(value), None
+        except msgspec.DecodeError:
+            pass
     try:
-        m = _parse(_rewards, record)
+        return _parse(_rewards, record), None
     except Rejected as error:
         if error.cause is not Cause.INVALID:
             raise
-        m, flaw = _mended(record)
+        return _mended(record)
+
+
+def reward_event(m: RewardMessage, flaw: str | None, record: Record) -> Reward:
     value, identifier, count = m.reward, m.id, None
     if value is None:
         value, count = _tally(m)
     return Reward(
-        m.experiment or _name_in_key(record),
+        m.experiment or name_in_key(record),
         value if type(value) is float else _number(value),
         record.timestamp,
         m.step,
@@ -73,29 +87,23 @@ def decode_sender(record: Record) -> tuple[str, int] | None:
     """The sender, as the writer of the record's partition, and the number that it gave it."""
     for name, value in record.headers:
         if name == SENDER_HEADER:
-            if not (found := _SENDER.fullmatch(value or b"")):
-                raise Rejected(Cause.INVALID, f"the header {name} is not a name and a number")
-            return f"{found[1].decode()} {record.partition} {record.topic}", int(found[2])
+            sender, _, number = (value or b"").partition(b" ")
+            if not (number.isdigit() and len(number) <= _SENDER_DIGITS):
+                raise _not_a_sender()
+            return _writer(sender, record.partition, record.topic), int(number)
     return None
 
 
 def decode_request(record: Record) -> Request:
     m = _parse(_requests, record)
-    name = m.experiment or _name_in_key(record)
+    name = m.experiment or name_in_key(record)
     return Request(name, m.request_id, m.eligible, m.context, record.timestamp)
 
 
 def decode_command(record: Record) -> Command:
     m = _parse(_commands, record)
-    name = m.experiment or _name_in_key(record)
+    name = m.experiment or name_in_key(record)
     return Command(name, m.command, m.arm, m.seconds, m.by, m.why, m.id, m.share, m.history)
-
-
-DECODERS: dict[Kind, Callable[[Record], Input]] = {
-    "reward": decode_reward,
-    "request": decode_request,
-    "command": decode_command,
-}
 
 
 def is_message(record: Record) -> bool:
@@ -117,6 +125,17 @@ def kind_of(record: Record) -> Kind:
         return "command"
     is_result = fields.reward or fields.sum or fields.discard
     return "request" if fields.request_id and not is_result else "reward"
+
+
+@lru_cache(maxsize=4096)
+def _writer(sender: bytes, partition: int, topic: str) -> str:
+    if not _SENDER.fullmatch(sender):
+        raise _not_a_sender()
+    return f"{sender.decode()} {partition} {topic}"
+
+
+def _not_a_sender() -> Rejected:
+    return Rejected(Cause.INVALID, f"the header {SENDER_HEADER} is not a name and a number")
 
 
 def _mended(record: Record) -> tuple[RewardMessage, str | None]:
@@ -204,7 +223,7 @@ def _not_finite(spelling: str) -> Rejected:
     return Rejected(Cause.NOT_FINITE, f"the reward {spelling} is not a finite number")
 
 
-def _name_in_key(record: Record) -> str:
+def name_in_key(record: Record) -> str:
     if not record.key:
         raise Rejected(Cause.INVALID, "there is no `experiment`, in the value or as the key")
     if len(record.key) > 4 * limits.NAME_LENGTH:

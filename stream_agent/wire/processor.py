@@ -1,35 +1,18 @@
 """Records in, results out. The worker and `pipe` differ only in where they get and put them."""
 
-from array import array
-from collections import defaultdict
 from collections.abc import Callable, Iterable
 
 from stream_agent.engine.catalog import is_pattern
-from stream_agent.engine.events import Command, Effects, HasTime, Input, Rejected, Reward, always
+from stream_agent.engine.events import Command, HasTime, Rejected, Request, always
 from stream_agent.engine.roster import Roster
 from stream_agent.engine.standing import check_order
-from stream_agent.wire.decode import DECODERS, decode_sender
-from stream_agent.wire.encode import Receipt, Rejection
+from stream_agent.wire.decode import decode_command, decode_request
+from stream_agent.wire.encode import Receipt
+from stream_agent.wire.output import Output
 from stream_agent.wire.records import Kind, PlainRecord, Record
+from stream_agent.wire.rewards import RewardBatch
 
 _RELAY = (("stream-agent.relayed", None),)
-
-
-class Output(Effects):
-    """All that one batch brings about, at one moment. The worker commits it whole or not at all."""
-
-    __slots__ = ("cue_times", "forwards", "receipts", "rejections", "sourced")
-
-    def __init__(self, now: int) -> None:
-        super().__init__(now)
-        self.rejections: list[Rejection] = []
-        self.receipts: list[Receipt] = []
-        self.forwards: defaultdict[tuple[int, Kind], list[Record]] = defaultdict(list)
-        """Records whose experiment lives in another partition, by that partition."""
-        self.cue_times = array("q")
-        """The timestamp of each record that set off a decision."""
-        self.sourced: defaultdict[tuple[str, str, str], int] = defaultdict(int)
-        """The user's own events, by topic, source and outcome."""
 
 
 class Processor:
@@ -56,10 +39,14 @@ class Processor:
 
         It takes at least one, so that a turn that is too short for any still makes progress.
         """
-        decode, active, taken = DECODERS[kind], self.roster.active, 0
+        if kind == "reward":
+            return RewardBatch(self.roster, self._partition, self._home_of, out).take(
+                records, has_time
+            )
+        active, taken = self.roster.active, 0
         for taken, record in enumerate(records, 1):  # noqa: B007
             try:
-                event = decode(record)
+                event = decode_request(record) if kind == "request" else decode_command(record)
                 if event.experiment in active or self.is_home(event.experiment):
                     self._apply(event, record, out)
                 elif type(event) is Command and _is_relayed(record):
@@ -67,7 +54,7 @@ class Processor:
                 else:
                     out.forwards[self._home_of(event.experiment), kind].append(record)
             except Rejected as error:
-                out.rejections.append(Rejection(record, kind, error.cause, str(error)))
+                out.reject(record, kind, error)
             if not has_time():
                 break
         return taken
@@ -76,10 +63,10 @@ class Processor:
         """Close a batch: do what is due, now that its rewards have reached their steps."""
         self.roster.finish(watermark, out, has_time)
 
-    def _apply(self, event: Input, record: Record, out: Output) -> None:
+    def _apply(self, event: Request | Command, record: Record, out: Output) -> None:
         if type(event) is Command:
             self._obey(event, record, out)
-        elif not (record.headers and type(event) is Reward and self._is_retry(event, record, out)):
+        else:
             published = len(out.decisions)
             self.roster.accept(event, out)
             if len(out.decisions) > published:
@@ -110,12 +97,6 @@ class Processor:
             )
             for home in set(range(self._homes)) - {self._partition}:
                 out.forwards[home, "command"].append(relayed)
-
-    def _is_retry(self, reward: Reward, record: Record, out: Output) -> bool:
-        if (sender := decode_sender(record)) is None or self.roster.senders.is_new(*sender):
-            return False
-        self.roster.count_repeat(reward, out)
-        return True
 
 
 def _is_relayed(record: Record) -> bool:

@@ -11,7 +11,8 @@ from stream_agent.kafka.recovery import is_current, read_ledger
 from stream_agent.kafka.transaction import Writer
 from stream_agent.kafka.turns import in_turns, time_limit, turn
 from stream_agent.store.ledger import Ledger
-from stream_agent.wire.processor import Output, Processor
+from stream_agent.wire.output import Output
+from stream_agent.wire.processor import Processor
 from stream_agent.worker.consumer import Batch
 from stream_agent.worker.context import Context
 from stream_agent.worker.inputs import Input

@@ -11,7 +11,8 @@ from stream_agent.engine.events import HasTime
 from stream_agent.sources.feed import build_feeds
 from stream_agent.sources.formats import SchemaId, SchemaNeeded, Schemas
 from stream_agent.sources.registry import RegistryDown, open_registry
-from stream_agent.wire.processor import Output, Processor
+from stream_agent.wire.output import Output
+from stream_agent.wire.processor import Processor
 from stream_agent.wire.records import Record
 
 log = logging.getLogger(__name__)

@@ -11,7 +11,7 @@ from stream_agent.errors import StateError
 from stream_agent.kafka.provision import provision
 from stream_agent.kafka.recovery import read_ledger
 from stream_agent.kafka.transaction import Writer
-from stream_agent.wire.processor import Output
+from stream_agent.wire.output import Output
 from tests.admin.support import roster_after, status
 from tests.support.deployment import wait_until
 from tests.support.program import fail, succeed

@@ -3,7 +3,7 @@
 from itertools import count
 
 from stream_agent.wire.encode import rejected_record
-from stream_agent.wire.processor import Output
+from stream_agent.wire.output import Output
 from stream_agent.wire.records import SENDER_HEADER, PlainRecord
 from tests.support.driver import Driver, arms
 

@@ -1,6 +1,7 @@
 """Orders that name a pattern."""
 
-from stream_agent.wire.processor import Output, Processor
+from stream_agent.wire.output import Output
+from stream_agent.wire.processor import Processor
 from stream_agent.wire.records import PlainRecord, pack, unpack
 from tests.support.driver import Driver, arms
 

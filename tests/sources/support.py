@@ -8,7 +8,7 @@ from stream_agent.config import parse_config
 from stream_agent.sources.feed import build_feeds
 from stream_agent.sources.formats import SchemaNeeded, Schemas
 from stream_agent.sources.registry import open_registry
-from stream_agent.wire.processor import Output
+from stream_agent.wire.output import Output
 from stream_agent.wire.records import PlainRecord
 
 NOW = 1_767_607_200_000

@@ -12,7 +12,7 @@ from stream_agent.kafka.provision import provision
 from stream_agent.kafka.recovery import read_ledger
 from stream_agent.kafka.transaction import Writer
 from stream_agent.store.values import Position
-from stream_agent.wire.processor import Output
+from stream_agent.wire.output import Output
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,7 @@ from stream_agent.engine.standing import StandingOrder
 from stream_agent.errors import UserError
 from stream_agent.store.ledger import Ledger
 from stream_agent.store.values import StoredExperiment
-from stream_agent.wire.processor import Output
+from stream_agent.wire.output import Output
 
 
 @dataclass(frozen=True)

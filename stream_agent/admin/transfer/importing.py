@@ -20,7 +20,7 @@ from stream_agent.kafka.topics import home_finder
 from stream_agent.kafka.transaction import Writer
 from stream_agent.store.ledger import Ledger
 from stream_agent.store.values import Position
-from stream_agent.wire.processor import Output
+from stream_agent.wire.output import Output
 
 
 @dataclass(frozen=True)

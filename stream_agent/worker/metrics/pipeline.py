@@ -13,7 +13,7 @@ from prometheus_client.registry import Collector
 from stream_agent.config import SourceConfig
 from stream_agent.engine.events import Action, Cause, Outcome
 from stream_agent.policies.base import Reason
-from stream_agent.wire.processor import Output
+from stream_agent.wire.output import Output
 
 PREFIX = "stream_agent"
 REASONS: tuple[Reason, ...] = get_args(Reason)

@@ -1,0 +1,96 @@
+"""Rewards on their way to their experiments: in runs where that is possible, or else one by one.
+
+An experiment's first reward in a batch goes alone. The experiment then says how many more it can
+take as a run, and those wait until something must come after them or the batch ends.
+"""
+
+from collections.abc import Callable, Iterable
+
+from stream_agent.engine.events import HasTime, Rejected
+from stream_agent.engine.roster import Roster
+from stream_agent.wire.decode import decode_sender, name_in_key, parse_reward, reward_event
+from stream_agent.wire.messages import RewardMessage
+from stream_agent.wire.output import Output
+from stream_agent.wire.records import Record
+
+_SHORTEST_RUN = 4
+"""Fewer are quicker one by one."""
+_NUMBERS = (float, bool)
+
+_Run = tuple[list[RewardMessage], list[Record], int]
+"""Its messages, their records, and how many it may have."""
+
+
+class RewardBatch:
+    """Some rewards that have come to one partition."""
+
+    def __init__(
+        self, roster: Roster, partition: int, home_of: Callable[[str], int], out: Output
+    ) -> None:
+        self._roster, self._partition, self._home_of, self._out = roster, partition, home_of, out
+        self._runs: dict[str, _Run] = {}
+
+    def take(self, records: Iterable[Record], has_time: HasTime) -> int:
+        """Apply, forward or reject records while there is time. Returns how many: at least one."""
+        try:
+            return self._sort(records, has_time)
+        finally:
+            for name in list(self._runs):
+                self._end_run(name)
+
+    def _sort(self, records: Iterable[Record], has_time: HasTime) -> int:
+        """This loop is most of a busy worker's time, so it makes as few calls as it can."""
+        roster, out, runs = self._roster, self._out, self._runs
+        active, is_new, taken = roster.active, roster.senders.is_new, 0
+        for taken, record in enumerate(records, 1):  # noqa: B007
+            try:
+                message, flaw = parse_reward(record)
+                name = message.experiment or name_in_key(record)
+                if name not in active and (home := self._home_of(name)) != self._partition:
+                    out.forwards[home, "reward"].append(record)
+                elif record.headers and (sender := decode_sender(record)) and not is_new(*sender):
+                    roster.count_repeat(reward_event(message, flaw, record), out)
+                elif (
+                    (run := runs.get(name))
+                    and len(run[0]) < run[2]
+                    and type(message.reward) in _NUMBERS
+                    and not (flaw or message.discard or message.request_id is not None)
+                ):
+                    run[0].append(message)
+                    run[1].append(record)
+                    continue
+                else:
+                    if run:
+                        self._end_run(name)
+                    self._apply(message, flaw, record)
+                    if room := active[name].room_for_a_run():
+                        runs[name] = [], [], room
+            except Rejected as error:
+                out.reject(record, "reward", error)
+            if not has_time():
+                break
+        return taken
+
+    def _end_run(self, name: str) -> None:
+        messages, records, _ = self._runs.pop(name)
+        if len(messages) >= _SHORTEST_RUN:
+            times = [record.timestamp for record in records]
+            try:
+                if self._roster.accept_run(name, messages, times, self._out):
+                    return
+            except Rejected as error:
+                for record in records:
+                    self._out.reject(record, "reward", error)
+                return
+        for message, record in zip(messages, records, strict=True):
+            try:
+                self._apply(message, None, record)
+            except Rejected as error:
+                self._out.reject(record, "reward", error)
+
+    def _apply(self, message: RewardMessage, flaw: str | None, record: Record) -> None:
+        out = self._out
+        published = len(out.decisions)
+        self._roster.accept(reward_event(message, flaw, record), out)
+        if len(out.decisions) > published:
+            out.cue_times.append(record.timestamp)
