@@ -73,6 +73,12 @@ def test_arms_that_have_all_fallen_are_down_and_still_told_apart():
     assert world.arm("a").down
 
 
+def test_a_poor_arm_is_probed_sparingly_when_a_step_has_one_trial():
+    world = World()
+    world.play(200, 1, a=1.0, b=0.5, c=0.5)
+    assert world.play(200, 1, a=1.0, b=0.5, c=0.5)["a"] > 0.95
+
+
 def test_arms_that_slow_down_under_load_share_it():
     chances = dict.fromkeys("abc", lambda weight: 0.9 - 0.3 * weight)
     world = World()

@@ -19,6 +19,13 @@ _FLOOR, _CALM_FLOOR = 0.9, 1.3
 _MOST_TRIALS = 1e7
 """Every arm gets _FLOOR / √(arms × trials so far), which stops falling at this many trials."""
 
+_THIN = 3.0
+"""With this many trials in a step, the floor and the probes for doubt are halved.
+
+Where traffic is so thin, what one probe teaches has faded before the next ones can add to it, and
+the leader goes unwatched meanwhile.
+"""
+
 
 class Prospect(Struct, gc=False):
     """What is expected of one arm in the next step, if it gets hardly any traffic."""
@@ -55,7 +62,7 @@ def allocate(
     whole = sum(odds)
     # The floor is what lets the long-run means and the gain be measured, whatever the model thinks.
     floor = (_FLOOR + calm * _CALM_FLOOR) / math.sqrt(len(arms) * (1 + min(trials, _MOST_TRIALS)))
-    floor = min(floor, 1 / len(arms))
+    floor = min(floor * traffic / (traffic + _THIN), 1 / len(arms))
     weights = [
         max(each / whole, floor * (1 - arm.outage / 2))
         for arm, each in zip(arms, odds, strict=True)
@@ -89,8 +96,8 @@ def _probe(arm: Prospect, doubt: float, bar: float, traffic: float) -> float:
     """The odds of a rival against the leader."""
     gap = max(0.0, bar - arm.mean)
     # noise / doubt trials would halve the doubt, and it takes at least one to learn anything.
-    odds = min(1.0, _CURIOSITY * math.sqrt((1 + arm.noise / doubt) / traffic))
-    odds *= math.exp(-0.5 * gap * gap / doubt)
+    wanted = _CURIOSITY * math.sqrt((1 + arm.noise / doubt) * traffic)
+    odds = min(1.0, wanted / (traffic + _THIN)) * math.exp(-0.5 * gap * gap / doubt)
     # Whether an outage is over is worth asking by what the arm would gain, over what asking loses.
     gain = _expected_excess(arm.if_up - bar, 0.65 * math.sqrt(doubt))
     loss = max(0.0, bar - arm.if_down) + 1e-3 * abs(bar) + 1e-12

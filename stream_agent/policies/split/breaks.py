@@ -15,7 +15,7 @@ from msgspec import Struct, field
 from msgspec.structs import astuple
 
 # What is assumed of outages before any is seen. Each counts for about one outage.
-_STEPS_BETWEEN, _STEPS_LASTED, _DEPTH = 750.0, 30.0, 0.13
+_STEPS_BETWEEN, _STEPS_LASTED, _DEPTH = 300.0, 30.0, 0.13
 _OUTAGE_STRENGTH = 2.0
 """In trials: how firmly a new outage is expected to be as deep as the others."""
 
