@@ -16,8 +16,6 @@ from benchmarks.regret.split import FIRST_SEED
 from benchmarks.regret.split_players import SplitPlayer, draw
 from benchmarks.regret.split_worlds import Cells
 from stream_agent.engine.gain import Gain
-from stream_agent.policies import Trials
-from stream_agent.policies.evidence import LongRun
 
 World = Callable[[np.random.Generator, int], tuple[Cells, list[float]]]
 """Gives the cells for a number of steps, and each arm's long-run mean."""
@@ -43,28 +41,17 @@ def first_winner(world: World, steps: int, even: bool, seed: int) -> tuple[int, 
     """The first step at which there is a winner, at 20 trials a step, and its name."""
     rng = np.random.default_rng(seed)
     cells, _ = world(rng, steps)
-    player, evidence = SplitPlayer(2, seed), LongRun()
+    player = SplitPlayer(2, seed)
     for step, row in enumerate(cells.tolist(), 1):
-        if even:
-            # Fixed weights need no model, so the verdict is run alone, which is far quicker.
-            rows = zip(player.names, *draw(rng, 20, [0.5, 0.5], row), strict=True)
-            trials = [Trials(arm, count, good, good, 0.5) for arm, count, good in rows]
-            evidence.add(trials, dict.fromkeys(player.names, evidence.average("arm-0")))
-            evidence.end_step()
-        else:
-            weights, _ = player.weigh(20)
-            player.learn(weights, *draw(rng, 20, weights, row), 0)
-        if winner := evidence.winner(player.names) if even else player.policy.winner():
+        weights = [0.5, 0.5] if even else player.weigh(20)[0]
+        player.learn(weights, *draw(rng, 20, weights, row), 0)
+        if winner := player.policy.winner():
             return step, winner
     return None
 
 
 def false_winners(seeds: range) -> Iterator[list[str]]:
-    yield [
-        "Two equal arms, read at each of 1,000 steps",
-        "Even split, 5 times the seeds",
-        "Its own weights",
-    ]
+    yield ["Two equal arms, read at each of 1,500 steps", "Even split", "Its own weights"]
     cases: dict[str, World] = {
         "Independent": partial(steady, [0.5, 0.5]),
         "0.3 or 0.7, held for 20 steps": partial(streaky, [0.5, 0.5], 0.2, 20),
@@ -73,11 +60,8 @@ def false_winners(seeds: range) -> Iterator[list[str]]:
     }
     for name, world in cases.items():
         rates = [
-            fmean(first_winner(world, 1000, even, seed) is not None for seed in some)
-            for even, some in (
-                (True, range(seeds.start, seeds.start + 5 * len(seeds))),
-                (False, seeds),
-            )
+            fmean(first_winner(world, 1500, even, seed) is not None for seed in seeds)
+            for even in (True, False)
         ]
         yield [name, *(f"{rate:.1%}" for rate in rates)]
 
@@ -119,6 +103,7 @@ def coverage(seeds: range) -> Iterator[list[str]]:
     cases: dict[str, tuple[World, int, int, bool]] = {
         "0.55, 0.5 and 0.45": (three, 100, 20, False),
         "The same": (three, 1000, 200, False),
+        "The same with few trials": (three, 1000, 1, False),
         "The same in shadow mode": (three, 300, 200, True),
         "0.99, 0.98 and 0.95": (partial(steady, [0.99, 0.98, 0.95]), 500, 200, False),
         "1.2%, 1% and 0.8%": (partial(steady, [0.012, 0.01, 0.008]), 500, 200, False),

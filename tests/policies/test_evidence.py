@@ -7,7 +7,7 @@ from msgspec import msgpack
 from stream_agent.engine.gain import Gain
 from stream_agent.policies import Trials
 from stream_agent.policies.evidence import LongRun
-from stream_agent.policies.evidence.means import LEAST_STEPS
+from stream_agent.policies.evidence.means import LEAST_STEPS, LEAST_STEPS_WITH_STREAKS
 
 EVEN = {"a": 0.5, "b": 0.5}
 
@@ -49,6 +49,12 @@ def test_a_verdict_waits_for_enough_steps_and_for_every_arm():
     assert evidence([step] * (LEAST_STEPS - 1)).winner("ab") is None
     run = evidence([step] * LEAST_STEPS)
     assert (run.winner("ab"), run.winner("abc")) == ("a", None)
+
+
+def test_a_verdict_waits_longer_once_an_arm_has_had_a_streak():
+    streak = [(100, EVEN, {"a": 0.0, "b": 0.0})] * 5
+    steps = streak + [(100, EVEN, {"a": 1.0, "b": 0.0})] * (LEAST_STEPS_WITH_STREAKS - 5)
+    assert (evidence(steps[:-1]).winner("ab"), evidence(steps).winner("ab")) == (None, "a")
 
 
 def test_streaks_widen_the_intervals_and_name_no_winner():

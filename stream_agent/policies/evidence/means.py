@@ -27,8 +27,14 @@ from stream_agent.policies.weights import Trials
 LEAST_STEPS = 190
 """No verdict comes sooner, because until then a lead cannot be told from one long streak."""
 
-_LEAST_STEPS_IF_STUCK = 600
-"""For a leader whose reward has never changed, which is just how a streak would look."""
+LEAST_STEPS_WITH_STREAKS = 800
+"""For arms that have had streaks, since a few of those say little of how long the next will last.
+
+It also holds for a leader whose reward has never changed, which is just how one streak would look.
+"""
+
+_STREAKY = 2.0
+"""Arms have had streaks if their gap varies this many times as much as independent trials allow."""
 
 _OWN_RECORD = 10_000
 """In steps. In a far longer run, an arm's own record shows all of its streaks."""
@@ -200,16 +206,19 @@ class LongRun(Struct, array_like=True):
         leader, *rivals = sorted(known, key=lambda name: -known[name].mean)
         first = known[leader]
         # The bar rises as the law of the iterated logarithm asks, which pays for repeated looks.
-        z = math.sqrt(8.5 + 2 * math.log(1 + math.log(steps / LEAST_STEPS)))
+        z = math.sqrt(10 + 2 * math.log(1 + math.log(steps / LEAST_STEPS)))
         for rival in map(known.__getitem__, rivals):
             lead = first.mean - rival.mean
-            if lead <= z * math.sqrt(first.least_variance() + rival.least_variance()):
-                return None
-            if steps < _LEAST_STEPS_IF_STUCK and first.is_stuck():
+            least = first.least_variance() + rival.least_variance()
+            if lead <= z * math.sqrt(least):
                 return None
             # What moves both arms together cancels within each block.
             (ours, _), (theirs, counts) = first.deviations(), rival.deviations()
-            spread = self._spread(ours - theirs, counts, [first, rival], z)
+            gaps = ours - theirs
+            has_streaks = first.is_stuck() or gaps.dot(gaps) > _STREAKY * least
+            if has_streaks and steps < LEAST_STEPS_WITH_STREAKS:
+                return None
+            spread = self._spread(gaps, counts, [first, rival], z)
             if lead <= math.hypot(spread, first.unseen(z)[0], rival.unseen(z)[1]):
                 return None
         return leader
