@@ -29,14 +29,31 @@ def play_split(case: Case, space: Arms, seed: int) -> np.ndarray:
     )
 
 
-def results(case: Case, seed: int) -> list[float]:
+def play_all_seeing(case: Case) -> np.ndarray:
+    """Plays the best arm so far for a request's categories, and is shown every arm's reward."""
+    categories = [name for name, kind in case.space.features if kind == "category"]
+    keys = [tuple(context[name] for name in categories) for context in case.contexts]
+    totals = {key: np.zeros(len(case.space.names)) for key in keys}
+    picks = []
+    for start in range(0, len(keys), ROWS_PER_STEP):
+        step = keys[start : start + ROWS_PER_STEP]
+        picks += [totals[key].argmax() for key in step]
+        for key, rewards in zip(step, case.rewards[start:], strict=False):
+            totals[key] += rewards
+    return np.array(picks)
+
+
+def results(name: str, seed: int, data: Path | None) -> list[float]:
+    case = build(name, seed, data)
     picks = [
         play_split(case, Arms(case.space.names), seed),
         *(play_wabbit(setting, case, ROWS_PER_STEP, seed) for setting in SETTINGS),
         play_split(case, case.space, seed),
+        # A real table has rewards, but no chances behind them that anyone could know.
+        play_all_seeing(case) if name in TABLES else case.means.argmax(1),
     ]
     played = [case.means[np.arange(len(each)), each].mean() for each in picks]
-    return [case.means.mean(0).max(), *played, case.means.max(1).mean()]
+    return [case.means.mean(0).max(), *played]
 
 
 def main() -> None:
@@ -47,16 +64,14 @@ def main() -> None:
     parser.add_argument("--first-seed", type=int, default=100, help="Lower ones served for tuning.")
     options = parser.parse_args()
     seeds = range(options.first_seed, options.first_seed + options.seeds)
-    columns = ["Best fixed arm", "`split` without context", *SETTINGS, "`split`", "Knows the truth"]
+    columns = ["Best fixed arm", "`split` without context", *SETTINGS, "`split`", "Ceiling"]
     print(f"| Case | {' | '.join(columns)} | Lead over VW's better |\n" + "|---" * 8 + "|")
     for name in options.cases or [*MADE_UP, "digits", *(TABLES if options.data else ())]:
-        table = np.array([results(build(name, seed, options.data), seed) for seed in seeds])
+        table = np.array([results(name, seed, options.data) for seed in seeds])
         means = table.mean(0)
         lead = average(table[:, 4] - table[:, 2 + means[2:4].argmax()])
-        # A real table has rewards, but no chances behind them that anyone could know.
-        truth = "" if name in TABLES else f"{means[5]:.3f}"
-        figures = " | ".join(f"{mean:.3f}" for mean in means[:5])
-        print(f"| {name} | {figures} | {truth} | {lead:.4f} |", flush=True)
+        figures = " | ".join(f"{mean:.3f}" for mean in means)
+        print(f"| {name} | {figures} | {lead:.4f} |", flush=True)
 
 
 if __name__ == "__main__":

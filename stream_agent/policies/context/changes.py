@@ -29,6 +29,9 @@ _ALARM = 11.0
 _SURPRISE = 3.0
 """In standard deviations."""
 
+_LEAST_RECORD = 30
+"""In trials. Until an arm has had so many for a value, poor rewards there may be its usual ones."""
+
 _LEAST_DISPERSION = 0.25
 """Steady rewards prove more than rewards of 0 and 1, but one outlier must raise no alarm."""
 
@@ -119,7 +122,8 @@ class Watch:
         # Many trials against a forecast that is itself in doubt prove no more than that allows.
         doubt = batch.by_cell(rows, height, trials * doubts)[cells] / noise.variances[arms]
         dispersions = np.maximum(noise.dispersions[arms], _LEAST_DISPERSION)
-        worth = 1 / ((1 + count / others[cells] + doubt) * dispersions)
+        has_record = term.counts[cells] >= _LEAST_RECORD
+        worth = has_record / ((1 + count / others[cells] + doubt) * dispersions)
         alarms = term.alarms.copy()
         seen = alarms[cells]
         seen[:, :_LOST] += worth[:, None] * evidence(count, total, usual, _SHIFTS)

@@ -63,7 +63,7 @@ class Effects(Struct):
     """For each number. It has None until enough of its values have come."""
     terms: list[Term] = []
     slopes: Slopes = field(default_factory=lambda: Slopes.empty(0, 0))
-    scatter: Scatter = field(default_factory=lambda: Scatter(np.zeros((4, 0))))
+    scatter: Scatter = field(default_factory=lambda: Scatter(np.zeros((5, 0))))
     sample: Sample = field(default_factory=Sample)
     outages: list[Outage] = []
     next_pair: int = 0
@@ -182,6 +182,7 @@ class Effects(Struct):
         self.scatter.add(
             batch.by_arm(counts),
             batch.by_arm(batch.totals * taught),
+            batch.by_arm(batch.squares * taught),
             batch.by_arm(squared_errors * taught / (1 + doubts / noise.variances[batch.arms])),
             batch.by_arm(batch.less(expected - effects)[1] * taught),
         )

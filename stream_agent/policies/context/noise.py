@@ -28,22 +28,24 @@ class Noise(NamedTuple):
 
 
 class Scatter(Struct, array_like=True):
-    """Recent sums for each arm: trials, rewards, squared errors and squared deviations."""
+    """Recent sums for each arm: trials, rewards, their squares, squared errors and deviations."""
 
     sums: Floats
 
-    def add(self, counts: Floats, totals: Floats, errors: Floats, deviations: Floats) -> None:
-        self.sums *= _MEMORY / (_MEMORY + counts)
-        self.sums += (counts, totals, np.maximum(errors, 0), np.maximum(deviations, 0))
+    def add(self, *sums: Floats) -> None:
+        """Take a batch's sums, in that order."""
+        self.sums *= _MEMORY / (_MEMORY + sums[0])
+        self.sums += (*sums[:3], *np.maximum(sums[3:], 0))
 
     def noise(self) -> Noise:
-        counts, totals, errors, deviations = self.sums
+        counts, totals, squares, errors, deviations = self.sums
         trials = float(counts.sum()) + 1
         # Rewards that have never varied may still do so, but less likely with every trial.
         unseen = 0.25 / trials
         pooled = (errors.sum() + unseen) / trials
         variances = (errors + _BORROWED * pooled) / (counts + _BORROWED)
         means = np.clip((totals + 0.5) / (counts + 1), 1e-4, 1 - 1e-4)
-        dispersions = np.minimum(1.0, variances / (means * (1 - means)))
+        # At any level p, the mean of r(1 − r) is what the variance lacks of p(1 − p).
+        dispersions = variances / (variances + np.maximum(totals - squares, 0) / (counts + 1))
         skews = np.sqrt(dispersions) * abs(1 - 2 * means)
         return Noise(variances, dispersions, skews, float(deviations.sum() + unseen) / trials)

@@ -54,7 +54,7 @@ def by_country(arm, context):
     """a is best, but b in Brazil. The card makes no difference."""
     if context.get("country") == "BR":
         return {"a": 0.6, "b": 0.9, "c": 0.6}[arm]
-    return {"a": 0.95, "b": 0.75, "c": 0.6}[arm]
+    return {"a": 0.95, "b": 0.65, "c": 0.6}[arm]
 
 
 @pytest.fixture(scope="module")
@@ -84,12 +84,12 @@ def test_a_new_value_and_a_missing_feature_lean_on_the_known_ones(policy):
     for context in {"country": "JP"}, {"card": "visa"}:
         chances = shares(policy, **context)
         assert sum(chances.values()) == pytest.approx(1)
-        assert min(chances, key=chances.get) == "c"
+        assert chances["a"] > 0.9
 
 
 def test_long_run_means_are_over_all_requests_and_not_those_that_an_arm_was_given(policy):
     play(policy, 40, country_and_card, by_country, seed=1)
-    for name, truth in {"a": 0.8625, "b": 0.7875, "c": 0.6}.items():
+    for name, truth in {"a": 0.8625, "b": 0.7125, "c": 0.6}.items():
         estimate = policy.report().arms[name]
         assert estimate.low < truth < estimate.high
 
@@ -100,6 +100,28 @@ def test_features_of_pure_noise_change_no_weight():
         play(each, 30, country_and_card, lambda arm, _: by_country(arm, {}))
     assert noisy.split().model is None
     assert noisy.split().weights == pytest.approx(plain.split().weights)
+
+
+def test_swings_of_whole_arms_are_blamed_on_no_value():
+    def shop(rng):
+        return {"shop": str(int(rng.expovariate(0.2)))}
+
+    policy, rng = build({"shop": "category"}), random.Random(0)
+    for step in range(150):
+        chances = {arm: rng.choice([0.99, 0.99, 0.6, 0.2]) for arm in "abc"}
+        play(policy, 1, shop, lambda arm, _, chances=chances: chances[arm], seed=step)
+        assert not policy.report().context.down
+
+
+def test_a_value_that_was_always_hard_is_in_no_outage():
+    def shop(rng):
+        return {"shop": "hard" if rng.random() < 0.1 else "easy"}
+
+    policy = build({"shop": "category"}, "ab")
+    play(policy, 10, lambda _: {"shop": "easy"}, lambda *_: 0.9)
+    for step in range(10):
+        play(policy, 1, shop, lambda _, at: 0.1 if at["shop"] == "hard" else 0.9, seed=step)
+        assert not policy.report().context.down
 
 
 def test_an_interaction_is_found_where_neither_feature_matters_alone():
