@@ -20,11 +20,11 @@ _REASONS = {
 
 
 def is_news(last: DecisionMessage, new: DecisionMessage) -> bool:
-    """Whether the best arm or a pin has changed, or a tenth of the traffic has moved."""
+    """Whether the best arm, a probe or a pin has changed, or a tenth of the traffic has moved."""
     if new.best != last.best or (new.reason == "pinned") != (last.reason == "pinned"):
         return True
     if not (last.weights and new.weights):
-        return new.arm != last.arm
+        return (new.arm, new.probe and new.probe.arm) != (last.arm, last.probe and last.probe.arm)
     moved = sum(max(0.0, share - last.weights.get(arm, 0.0)) for arm, share in new.weights.items())
     return moved >= _NOTABLE_SHIFT
 
@@ -54,7 +54,10 @@ def moment(name: str, past: Past, spec: Spec | None) -> Iterator[str]:
             yield f"{best}{', but a pin overruled the policy' * (decision.reason == 'pinned')}."
             yield from ["", *_arm_table(decision, past.orders), ""]
         else:
-            yield f"It played {describe_arm(decision.arm)} {_REASONS[decision.reason]}. {best}."
+            why = _REASONS["exploit" if decision.probe else decision.reason]
+            yield f"It played {describe_arm(decision.arm)} {why}. {best}."
+            if probe := decision.probe:
+                yield f"{percent(probe.share)} of the traffic tried {describe_arm(probe.arm)}."
             yield "Only a policy that publishes weights, as split does, publishes its estimates."
         if decision.model:
             yield "Requests with a context had weights of their own, from the model in --json."
@@ -111,7 +114,9 @@ def _arm_table(decision: DecisionMessage, orders: list[ReceiptMessage]) -> Itera
 def _row(decision: DecisionMessage) -> list[str]:
     start = [decision.time, f"{decision.step:,}", describe_arm(decision.best)]
     if not (weights := decision.weights):
-        return [*start, describe_arm(decision.arm), decision.reason]
+        probe = decision.probe
+        reason = f"probing {describe_arm(probe.arm)}" if probe else decision.reason
+        return [*start, describe_arm(decision.arm), reason]
     estimates = decision.estimates or {}
     first = sorted(estimates, key=lambda arm: -weights.get(arm, 0.0))[:_ARMS_IN_A_ROW]
     expected = ", ".join(f"{describe_arm(arm)} {number(estimates[arm])}" for arm in first)

@@ -143,6 +143,8 @@ def _rows_learned(log: "Log", known: Mapping[str, "LearnedLog"]) -> int:
 
 
 def _outcome(name: str, spec: Spec, log: "Log", tallies: Sequence[PastTally]) -> Iterator[str]:
+    from stream_agent.offline.comparison import listed
+
     pulls = dict(zip(log.arms, map(round, log.tabulate(None, log.counts)[0]), strict=True))
     counts, totals = dict.fromkeys(pulls, 0), dict.fromkeys(pulls, 0.0)
     for tally in tallies:
@@ -157,4 +159,4 @@ def _outcome(name: str, spec: Spec, log: "Log", tallies: Sequence[PastTally]) ->
     yield f"{name} has learned from {counted(learned, 'trial')}.\n"
     yield from table(["arm", "trials", "counted as", "mean"], rows)
     if others := [arm for arm in pulls if pulls[arm] and arm not in spec.arm_names]:
-        yield f"Left out, as {name} has no such arms: {quoted(others)}."
+        yield f"Left out, as {name} has no such arms: {listed(list(map(describe_arm, others)))}."

@@ -8,6 +8,7 @@ from typer.testing import CliRunner
 
 from stream_agent.admin import learning
 from stream_agent.cli.main import app as program
+from stream_agent.clock import wall_clock
 from stream_agent.errors import UserError
 from stream_agent.wire.messages import iso_time
 from tests.admin.support import messages
@@ -61,7 +62,7 @@ def summary(app, name):
 def test_a_log_is_learned_once_and_of_a_grown_one_only_the_new_rows(live, tmp_path):
     path = write_log(tmp_path / "log.csv", 8000)
     text = learn(live, "pay.eu", path)
-    assert "has learned from 8,000 trials" in text and "no such arms: ['retired']" in text
+    assert "has learned from 8,000 trials" in text and "no such arms: retired." in text
     first = summary(live, "pay.eu")
     assert (first["best"], first["arms"]["a"]["mean"]) == ("a", pytest.approx(0.7, abs=0.03))
     assert 2000 < first["history_trials"] < 8000
@@ -143,6 +144,20 @@ def test_history_gives_the_weights_estimates_and_orders_of_a_moment(live, tmp_pa
     text = command("history", config, "pay.us")
     assert text.index("pause a") < text.index("b 100%") < text.index("resume a")
     assert "Its first decision came at" in command("history", config, "pay.us", "--at", "2d")
+
+
+def test_history_shows_each_probe_that_had_a_share_of_the_traffic(live):
+    step = {"experiment": "pay.canary", "arm": {"n": 40}, "best": {"n": 40}, "reason": "explore"}
+    for number, tried in (1, 45), (2, 35):
+        probe = {"arm": {"n": tried}, "share": 0.1, "since": number}
+        more = {"step": number, "probability": 0.9, "time": iso_time(wall_clock()), "probe": probe}
+        for partition in 0, 1:
+            live.send("decisions", step | more, key=b"pay.canary", partition=partition)
+
+    span = command("history", live.config_path, "pay.canary")
+    assert span.index("probing n=45") < span.index("probing n=35")
+    moment = command("history", live.config_path, "pay.canary", "--at", "0s")
+    assert "10% of the traffic tried n=35" in moment
 
 
 def test_history_says_when_the_decisions_of_that_time_are_gone(live):
