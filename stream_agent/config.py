@@ -5,7 +5,7 @@ import tomllib
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar, get_args
 
 import msgspec
 from msgspec import Meta, Struct, field
@@ -13,7 +13,7 @@ from msgspec import Meta, Struct, field
 from stream_agent.engine.catalog import Catalog, is_pattern
 from stream_agent.engine.spec import Spec, name_fault
 from stream_agent.errors import ConfigError
-from stream_agent.policies.spaces import Parameter
+from stream_agent.policies.spaces import FeatureKind, Parameter
 
 ENV_PREFIX = "STREAM_AGENT_"
 _SECRETS = ("sasl_password", "ssl_key_password", "oauth_client_secret")
@@ -270,10 +270,14 @@ def _spec(name: str, table: object) -> Spec:
     key = f"experiments.{name}" if re.fullmatch(r"[\w-]+", name) else f"experiments.{name!r}"
     if fault := name_fault(name):
         raise ConfigError(f"experiments: {fault}")
-    # msgspec's errors do not name the key of a table's entry, so each parameter goes first.
+    # msgspec's errors do not name the key of a table's entry, so the entries go first.
     parameters = table.get("parameters") if isinstance(table, dict) else None
     for parameter, bounds in parameters.items() if isinstance(parameters, dict) else ():
         _convert(bounds, Parameter, f"{key}.parameters.{parameter}")
+    context = table.get("context") if isinstance(table, dict) else None
+    for feature, kind in context.items() if isinstance(context, dict) else ():
+        if kind not in get_args(FeatureKind):
+            raise ConfigError(f'{key}.context.{feature}: must be "category" or "number"')
     spec = _convert(table, Spec, key)
     try:
         spec.validate()

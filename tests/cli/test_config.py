@@ -86,3 +86,9 @@ def test_a_file_saved_on_windows_reads_the_same(tmp_path):
     path.write_text(arms(), encoding="utf-16")
     with pytest.raises(ConfigError, match="not UTF-8"):
         load_config(path, {})
+
+
+def test_a_feature_of_an_unknown_kind_is_named_with_the_kinds_there_are():
+    text = '[experiments.e]\narms = ["a"]\npolicy = "split"\ncontext = { amount = "float" }'
+    with pytest.raises(ConfigError, match=r'context\.amount: must be "category" or "number"'):
+        parse_config(text, {})
