@@ -87,7 +87,7 @@ def test_streaks_call_for_tracker_and_the_printed_configuration_is_valid(save):
 
 
 def test_independent_rewards_call_for_remix_auto(save):
-    found = figures("replay", save(steady()))
+    found = figures("replay", save(steady(400)))
     assert found["policy"] == found["advice"]["policy"] == "remix-auto"
     assert "says nothing clear" in " ".join(found["advice"]["reasons"])
     assert found["mean_reward"] == found["policies"]["remix-auto"]["mean_reward"]

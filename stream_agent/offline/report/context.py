@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.patches import Patch
 from matplotlib.ticker import PercentFormatter
 
 from stream_agent.offline.context_replay import ContextReplay
@@ -54,12 +55,12 @@ def _traffic(replay: ContextReplay) -> Plot:
         left = np.zeros(len(groups))
         for arm, colour in zip(sorted(busiest), PALETTE, strict=False):
             shares = np.array([(each == arm).mean() for each in picks])
-            axes.barh(range(len(groups)), shares, left=left, color=colour, label=short(arms[arm]))
+            axes.barh(range(len(groups)), shares, left=left, color=colour)
             left += shares
         axes.barh(range(len(groups)), 1 - left, left=left, color=GREY)
         labels = [f"{short(value)} ({len(rows):,})" for value, rows in groups.items()]
         _label(axes, feature, labels)
-    handles = [bars[0] for bars in all_axes[0].containers[: len(busiest)]]
+    handles = [Patch(color=colour) for colour in PALETTE[: len(busiest)]]
     figure.legend(handles, [short(arms[arm]) for arm in sorted(busiest)], loc="outside right upper")
     return Plot(
         "context",
