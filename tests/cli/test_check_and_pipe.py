@@ -80,3 +80,17 @@ def test_pipe_answers_at_once_and_keeps_time_while_input_pauses(config):
             awaited.discard((decision["experiment"], decision["step"]))
         pipe.stdin.close()
         assert pipe.wait() == 0
+
+
+def test_pipe_warns_once_of_rewards_for_an_arm_that_is_not_playing(config):
+    path = config(arms())
+    first = json.loads(program("pipe", path, input=b"").stdout)
+    reward = json.dumps(
+        {"experiment": "e", "arm": "b" if first["arm"] == "a" else "a", "reward": 1}
+    )
+
+    done = program("pipe", path, input=f"{reward}\n{reward}".encode())
+
+    (warning,) = map(json.loads, done.stderr.splitlines())
+    assert warning["cause"] == "unplayed"
+    assert 'use policy = "split"' in warning["warning"]
