@@ -4,6 +4,7 @@ Run from the project's root: python -m benchmarks.regret.split_cases --help
 """
 
 import argparse
+import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 from statistics import fmean, median
@@ -14,12 +15,24 @@ from benchmarks.regret.harness import table
 from benchmarks.regret.split import FIRST_SEED
 from benchmarks.regret.split_players import PLAYERS, SplitPlayer, draw
 from stream_agent.config import parse_config
-from stream_agent.engine.events import Effects, Reward
+from stream_agent.engine.events import Decision, Effects, Reward
 from stream_agent.engine.kinds import new_experiment
 from stream_agent.policies import Trials
 
 Row = tuple[str, str]
 BATCH_MS = 50
+
+
+def tallies(
+    rng: np.random.Generator, trials: int, decision: Decision, chances: list[float], now: int
+) -> list[Reward]:
+    weights = decision.weights or {}
+    results = draw(rng, trials, list(weights.values()), chances)
+    return [
+        Reward("e", total, now, decision.step, arm, count=count, probability=weights[arm])
+        for arm, count, total in zip(weights, *results, strict=True)
+        if count
+    ]
 
 
 def failover(seed: int, outage: int, rival: float) -> tuple[float, float]:
@@ -46,12 +59,7 @@ def failover(seed: int, outage: int, rival: float) -> tuple[float, float]:
         if now >= returns and weights["a"] > 0.5:
             return left, (now - returns) / 1000
         chances = [0.0 if dies <= now < returns else 0.98, rival, rival - 0.03]
-        results = draw(rng, 200 * BATCH_MS // 1000, list(weights.values()), chances)
-        rewards = [
-            Reward("e", total, now, decision.step, arm, count=count, probability=weights[arm])
-            for arm, count, total in zip(weights, *results, strict=True)
-            if count
-        ]
+        rewards = tallies(rng, 200 * BATCH_MS // 1000, decision, chances, now)
     return left, float("inf")
 
 
@@ -61,6 +69,28 @@ def failovers(seeds: range) -> Iterator[Row]:
         case = f"A 98% leader dies for {outage} s, beside a {rival:.0%} rival"
         yield f"{case}: under 5% after", f"{median(left):.2f} s, at worst {max(left):.2f} s"
         yield f"{case}: back after", f"{median(back):.1f} s, at worst {max(back):.1f} s"
+
+
+def step_cost(seeds: range) -> Iterator[Row]:
+    """The engine's CPU time for a step of five arms: its tallies, the policy and the gain."""
+    config = parse_config('[experiments.e]\narms = ["a", "b", "c", "d", "e"]\npolicy = "split"', {})
+    for trials in (200, 0):
+        rng, spent = np.random.default_rng(seeds[0]), []
+        experiment, out = new_experiment("e", config.experiments["e"]), Effects()
+        experiment.start(0, out)
+        for now in range(1000, 5_000_001, 1000):
+            chances = [0.95, 0.93, 0.9, 0.9, 0.85]
+            rewards, out = tallies(rng, trials, out.decisions[-1], chances, now - 1), Effects()
+            began = time.process_time()
+            for reward in rewards:
+                experiment.reward(reward, now - 1, out)
+            experiment.end_batch(now - 1, out)
+            experiment.tick(now, now, out)
+            spent.append(1e6 * (time.process_time() - began))
+        yield (
+            f"A step of five arms with {trials} trials",
+            f"{fmean(spent[1000:]):.0f} µs; in the first 1,000 steps {fmean(spent[:1000]):.0f} µs",
+        )
 
 
 def under_load(seeds: range) -> Iterator[Row]:
@@ -203,6 +233,7 @@ CASES = {
         outlier,
         hard_requests,
         late_clicks,
+        step_cost,
     )
 }
 
