@@ -10,6 +10,7 @@ from typing import TypeAlias
 
 from msgspec import Struct, field
 
+from stream_agent.engine.allocation import scaled
 from stream_agent.policies.evidence.blocks import Calendar, Series, radius
 from stream_agent.policies.evidence.chances import Chances
 from stream_agent.policies.weights import Trials
@@ -115,7 +116,8 @@ class Gain(Struct):
         """
         if trials.age is None:
             return
-        baseline, proposed = _among(baseline, trials.eligible), _among(proposed, trials.eligible)
+        if eligible := trials.eligible:
+            baseline, proposed = scaled(baseline, eligible), scaled(proposed, eligible)
         usual = self.total / self.count if self.count else 0.5
         forecast = expected.get(trials.arm, usual)
         changes = dict(proposed)
@@ -169,11 +171,3 @@ class Gain(Struct):
 
     def _scatter(self) -> float:
         return max(0.0, self.squared_errors) / max(1, self.count)
-
-
-def _among(shares: Mapping[str, float], eligible: tuple[str, ...] | None) -> Mapping[str, float]:
-    """The shares within the eligible arms, which are even if none of those has any."""
-    if not eligible:
-        return shares
-    whole = sum(shares.get(arm, 0.0) for arm in eligible)
-    return {arm: shares.get(arm, 0.0) / whole if whole else 1 / len(eligible) for arm in eligible}

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from examples.plugin.epsilon_greedy import EpsilonGreedy, Tally
 from stream_agent.policies.base import Choice
 from stream_agent.policies.conformance import ConformanceError, check_policy, checks
-from stream_agent.policies.conformance_live import live_checks
+from stream_agent.policies.conformance.live import live_checks
 from stream_agent.policies.hct import Hct
 from stream_agent.policies.registry import BUILT_IN, policy_class
 from stream_agent.policies.remix_ucb import RemixUcb

@@ -7,8 +7,8 @@ import pytest
 from msgspec.structs import replace
 
 from stream_agent.policies.base import NoOptions
-from stream_agent.policies.conformance_live import live_checks
-from stream_agent.policies.conformance_rig import ConformanceError, Subject
+from stream_agent.policies.conformance.live import live_checks
+from stream_agent.policies.conformance.rig import ConformanceError, Subject
 from stream_agent.policies.hct import Hct
 from stream_agent.policies.hct_auto import HctAuto
 from stream_agent.policies.remix_auto import RemixAuto

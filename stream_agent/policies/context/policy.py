@@ -157,7 +157,7 @@ class ContextSplit(SplitPolicy[NoOptions]):
 
     @cached_property
     def _publisher(self) -> Publisher:
-        return Publisher(self._effects, self._state.traffic)
+        return Publisher(self._effects, self._lifts, self._state.traffic)
 
     @cached_property
     def _lifts(self) -> Floats:

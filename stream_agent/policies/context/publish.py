@@ -46,10 +46,9 @@ class _Table(NamedTuple):
 class Publisher:
     """For effects that stand still. The levels may move, and cost far less to publish."""
 
-    def __init__(self, effects: Effects, traffic: float) -> None:
-        """`traffic` is the number of trials in a step."""
-        self.lifts = effects.lifts()
-        self._effects, noise = effects, effects.scatter.noise()
+    def __init__(self, effects: Effects, lifts: Floats, traffic: float) -> None:
+        """`lifts` are those of the effects, and `traffic` is the number of trials in a step."""
+        self._effects, self._lifts, noise = effects, lifts, effects.scatter.noise()
         self._unit = math.sqrt(noise.scale) / _UNITS
         self._terms: dict[tuple[int, ...], dict[str, Any]] = {}
         self._of_trends = np.zeros(len(effects.arms))
@@ -89,7 +88,7 @@ class Publisher:
 
     def _towards_each_other(self, levels: Levels) -> Floats:
         """Draws little-known arms towards the others' mean, so that a bad start starves none."""
-        means, unsure = levels.means + self.lifts, self._of_mean + _EXTRAPOLATED * self._typical
+        means, unsure = levels.means + self._lifts, self._of_mean + _EXTRAPOLATED * self._typical
         spread = max(0.0, means.var() - unsure.mean()) + unsure.mean() / len(means)
         centre = np.average(means, weights=1 / (unsure + spread))
         shifts: Floats = unsure / (unsure + spread) * (centre - means)

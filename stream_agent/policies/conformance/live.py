@@ -1,7 +1,6 @@
 """Checks of how a policy that plays one arm a step copes with real traffic."""
 
-from collections.abc import Callable
-from typing import Any, TypeAlias, cast
+from typing import Any, cast
 
 from stream_agent.policies.base import (
     Measured,
@@ -10,18 +9,16 @@ from stream_agent.policies.base import (
     TakesAnyArm,
     WeighsRewards,
 )
-from stream_agent.policies.conformance_rig import Rig, Subject, require
+from stream_agent.policies.conformance.rig import Check, Rig, Subject, require
 from stream_agent.policies.spaces import Arms, Box, Parameter, Setting
 
-_Check: TypeAlias = Callable[[Subject], None]
 
-
-def live_checks(kind: type[Policy[Any, Any]], advised: bool) -> list[_Check]:
+def live_checks(kind: type[Policy[Any, Any]], advised: bool) -> list[Check]:
     """The checks of each optional protocol that a policy has.
 
     With `advised`, also those that are no part of the contract, as a paper's policy may fail them.
     """
-    found: list[_Check] = []
+    found: list[Check] = []
     if issubclass(kind, WeighsRewards):
         found.append(_busy_steps_count_for_more)
     if issubclass(kind, TakesAnyArm):

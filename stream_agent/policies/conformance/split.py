@@ -1,18 +1,18 @@
 """The conformance checks for a policy that publishes weights, and the rig that plays it."""
 
 import math
-from collections.abc import Callable, Set
+from collections.abc import Set
 from typing import Any
 
 import numpy as np
 
 from stream_agent.policies.base import ArmEstimate, ArmsReport
-from stream_agent.policies.conformance_rig import ConformanceError, Subject, require
+from stream_agent.policies.conformance.rig import Check, ConformanceError, Subject, require
 from stream_agent.policies.registry import build_policy
 from stream_agent.policies.spaces import Arms
 from stream_agent.policies.weights import SplitPolicy, Trials
 
-SPLIT_CHECKS: list[Callable[[Subject], None]] = []
+SPLIT_CHECKS: list[Check] = []
 
 
 class _Rig:
@@ -88,7 +88,7 @@ class _Rig:
         return policy
 
 
-def _check(check: Callable[[Subject], None]) -> Callable[[Subject], None]:
+def _check(check: Check) -> Check:
     SPLIT_CHECKS.append(check)
     return check
 

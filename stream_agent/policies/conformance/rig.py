@@ -34,6 +34,9 @@ class Subject(Struct, frozen=True):
     options: Mapping[str, Any]
 
 
+Check: TypeAlias = Callable[[Subject], None]
+
+
 class Rig:
     """One policy in a seeded world. Rewards are 0 or 1, or with `noisy=False` the mean itself."""
 
