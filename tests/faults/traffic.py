@@ -170,7 +170,7 @@ class Traffic:
             self._request(choose(REQUESTED))
         elif draw < 0.3 and (decision := self.newest.get(choose(TIMED))):
             self._answer(decision, step=decision["step"])
-        elif draw < 0.4 and (decision := self.newest.get(choose(SPLIT))):
+        elif draw < 0.4 and self.server and (decision := self.newest.get(choose(SPLIT))):
             self._report_split(decision)
         elif draw < 0.42 and self._side_producer is not None:
             self._count((RENEWED, self._random.randrange(self.partitions[RENEWED])))

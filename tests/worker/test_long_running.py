@@ -20,6 +20,7 @@ BYSTANDER = '[experiments.bystander]\narms = ["a", "b"]\nstep = { seconds = 0.1 
 
 COSTLY_REWARDS = """
     import time
+    from stream_agent.engine.experiment import Experiment
     from stream_agent.engine.roster import Roster
 
     def accept(roster, event, out, accept=Roster.accept):
@@ -27,12 +28,13 @@ COSTLY_REWARDS = """
         accept(roster, event, out)
 
     Roster.accept = accept
+    Experiment.room_for_a_run = lambda _: 0
 """
 HANG_AT_A_REWARD = """
     import threading
     from stream_agent.policies.remix_auto import RemixAuto
 
-    RemixAuto.learn = lambda *_: threading.Event().wait()
+    RemixAuto.learn_many = lambda *_: threading.Event().wait()
 """
 STICK_IN_PARTITION_0 = """
     import asyncio
