@@ -71,6 +71,11 @@ class Experiment(ABC):
         """None while it is set aside."""
         return self.learner.policy
 
+    @property
+    def footprint(self) -> int:
+        """About how many bytes of memory it takes, before any ids and requests."""
+        return 4096 + 512 * len(self.spec.arm_names)
+
     def best(self) -> Arm:
         """The policy's best arm. While that is set aside, the last one that it named."""
         if (arm := self.learner.best()) is not None:
@@ -163,8 +168,22 @@ class Experiment(ABC):
             if not has_time():
                 break
         self._ensure_step(now, out)
+        if (due := self.sleeps_at()) is not None and due <= now:
+            self.learner.sleep()
 
     # Deadlines
+
+    @property
+    def is_resting(self) -> bool:
+        """Its step in force waits for a first reward, however long that takes."""
+        rule, step = self.spec.step, self.current
+        return bool(rule.rest_when_idle and rule.seconds and step and not step.count)
+
+    def sleeps_at(self) -> int | None:
+        """When a resting step has lasted its whole length, and its policy may be put away."""
+        if not (self.is_resting and self.current and self.learner.is_awake):
+            return None
+        return self.current.decision.time + millis(self.spec.step.seconds or 0)
 
     def wakes_at(self) -> int | None:
         """When the clock next ends the step in force or a pin."""
@@ -178,6 +197,10 @@ class Experiment(ABC):
         """The watermark at which the oldest open step settles."""
         step = self.steps.oldest()
         return None if step is None or step.ended is None else step.ended + self.spec.step.grace
+
+    def must_settle_at(self) -> int | None:
+        """The watermark at which that cannot wait for a tick that has another cause."""
+        return self.settles_at()
 
     def expires_at(self) -> int | None:
         """The watermark at which it has been idle for too long. An order or a fault keeps it."""

@@ -148,6 +148,8 @@ def _guard(spec: Spec) -> list[str]:
         sentences.append(
             f"Shares of the {'traffic' if spec.splits else 'steps'} stay within: {listed}."
         )
+    if share := spec.guard.probe_share:
+        sentences.append(f"A probe gets {100 * share:g}% of the traffic, and `best` the rest.")
     if spec.guard.min_seconds:
         sentences.append(f"Each new choice stays for {duration(spec.guard.min_seconds)} or more.")
     return sentences

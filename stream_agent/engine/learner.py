@@ -8,9 +8,10 @@ them. So no method here raises for a policy's sake, and the engine's own state i
 import math
 import zlib
 from collections.abc import Callable, Iterator, Set
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from typing import Any, TypeVar, get_args
 
+import lz4.block
 from msgspec import Struct, msgpack
 
 from stream_agent.engine.events import HasTime, always, quoted
@@ -43,6 +44,16 @@ class PolicyState(Struct, array_like=True, omit_defaults=True):
     fault: str | None = None
     folded: list[Played] = []
     """The rewards that came while it was set aside, once too many lessons had gathered."""
+    is_compressed: bool = False
+    """`saved` is an LZ4 block. Format 1 stored the policy's bytes as they were."""
+
+    def snapshot(self) -> bytes | None:
+        return lz4.block.decompress(self.saved) if self.is_compressed else self.saved
+
+    @property
+    def snapshot_bytes(self) -> int:
+        saved = self.saved or b""
+        return int.from_bytes(saved[:4], "little") if self.is_compressed else len(saved)
 
 
 class Learner:
@@ -72,6 +83,8 @@ class Learner:
         self._fresh: list[Lesson] = []
         self._queued_bytes = sum(map(len, stored.lessons))
         self._save_is_due = False
+        self._is_resaved = False
+        """It has a snapshot that no change or image has held yet."""
         self._opening: Iterator[None] | None = None
         self._is_plug_in = kind is None and spec.policy_name not in BUILT_IN
 
@@ -156,6 +169,35 @@ class Learner:
             self._save()
         self.spec, self._policy = spec, None
 
+    # Sleeping: a policy that has nothing to do takes far less memory as a snapshot.
+
+    @property
+    def is_awake(self) -> bool:
+        return self._policy is not None
+
+    @property
+    def may_stay_asleep(self) -> bool:
+        """Whether what is stored is a snapshot that this release is sure to open as it is."""
+        stored, name = self._stored, self.spec.policy_name
+        if self._is_plug_in or stored.saved is None or stored.lessons or stored.fault:
+            return False
+        return bool(self.version == policy_class(name).state_version)
+
+    def sleep(self) -> None:
+        """The next call builds the policy again."""
+        self._save_if_changed()
+        self._policy = None
+
+    @contextmanager
+    def glance(self) -> Iterator[None]:
+        """For a view, which must not leave every policy awake."""
+        was_awake = self.is_awake
+        try:
+            yield
+        finally:
+            if not was_awake:
+                self._policy = None
+
     # Storing
 
     @property
@@ -168,9 +210,9 @@ class Learner:
 
     def image(self) -> PolicyState:
         """All of it, with a new snapshot if the policy is at hand."""
-        if self._policy is not None and (self.has_lessons or self._save_is_due):
-            self._save()
+        self._save_if_changed()
         self._pack_fresh()
+        self._is_resaved = False
         return self._stored
 
     def size(self) -> int:
@@ -178,35 +220,44 @@ class Learner:
         with suppress(*_FAULTS):
             if self._policy is not None:
                 return len(self._policy.snapshot())
-        return len(self._stored.saved or b"") + self._queued_bytes
+        return self._stored.snapshot_bytes + self._queued_bytes
 
     def take_change(self) -> PolicyState:
         stored = self._stored
         # Reckoned before they are packed, which a busy experiment's lessons then need never be.
         lesson_bytes = self._queued_bytes + _LEAST_LESSON_BYTES * len(self._fresh)
         outweighed = (
-            lesson_bytes * _SNAPSHOT_PER_LESSON_BYTES > len(stored.saved or b"") + _SLACK_BYTES
+            lesson_bytes * _SNAPSHOT_PER_LESSON_BYTES > stored.snapshot_bytes + _SLACK_BYTES
         )
-        if self._policy is not None and (outweighed or self._save_is_due) and self._save():
+        if self._policy is not None and (outweighed or self._save_is_due):
+            self._save()
+        if self._is_resaved:
+            self._pack_fresh()
+            self._is_resaved = False
             return self._stored
         return PolicyState(None, self._pack_fresh(), fault=stored.fault, folded=stored.folded)
 
     def merge(self, change: PolicyState) -> None:
         if change.saved is not None:
-            self._stored, self._queued_bytes = change, 0
+            self._stored, self._queued_bytes = change, sum(map(len, change.lessons))
             return
         self._stored.lessons += change.lessons
         self._stored.fault, self._stored.folded = change.fault, change.folded
         self._queued_bytes += sum(map(len, change.lessons))
 
-    def _save(self) -> bool:
+    def _save_if_changed(self) -> None:
+        if self._policy is not None and (self.has_lessons or self._save_is_due):
+            self._save()
+
+    def _save(self) -> None:
         saved = self.ask(lambda policy: bytes(memoryview(policy.snapshot())))
         if saved is None:
-            return False
-        self._stored = PolicyState(saved, foreign=sorted(self._foreign))
+            return
+        saved = lz4.block.compress(saved)
+        self._stored = PolicyState(saved, foreign=sorted(self._foreign), is_compressed=True)
         self.version = self._policy.state_version
         self._fresh, self._queued_bytes, self._save_is_due = [], 0, False
-        return True
+        self._is_resaved = True
 
     def _pack_fresh(self) -> list[bytes]:
         if not self._fresh:
@@ -226,7 +277,7 @@ class Learner:
             raise ValueError(
                 f"its state has version {self.version}, from a newer release of the policy"
             )
-        policy: Any = build_policy(kind, spec.space, spec.options, self.seed, stored.saved)
+        policy: Any = build_policy(kind, spec.space, spec.options, self.seed, stored.snapshot())
         foreign, differed = set(stored.foreign), 0
         for packed in stored.lessons:
             for lesson in _decode(packed):

@@ -71,7 +71,7 @@ class Roster:
             self.retired[name] = experiment
         else:
             self.active[name] = experiment
-            self._footprint += experiment.spec.footprint
+            self._footprint += experiment.footprint
 
     def put_expired(self, name: str, last_step: int) -> None:
         self._take_out(name)
@@ -133,6 +133,9 @@ class Roster:
         for name in out.changed:
             if experiment := self.active.get(name):
                 self._guarded(experiment, out, experiment.end_batch, out.now, out)
+        self.do_what_is_due(watermark, out, has_time)
+
+    def do_what_is_due(self, watermark: int, out: Effects, has_time: HasTime) -> None:
         while True:
             due = self.by_clock.pop_due(out.now), self.by_watermark.pop_due(watermark)
             for each in filter(None, due):
@@ -155,8 +158,9 @@ class Roster:
     def open_policies(self) -> Iterator[None]:
         """Build each policy from what is stored, those set aside too. It yields very often."""
         for experiment in list(self.active.values()):
-            while not experiment.learner.mend(lambda: False):
-                yield
+            if not (experiment.is_resting and experiment.learner.may_stay_asleep):
+                while not experiment.learner.mend(lambda: False):
+                    yield
             yield
 
     def configure(self, catalog: Catalog, is_home: Callable[[str], bool], out: Effects) -> None:
@@ -240,7 +244,11 @@ class Roster:
             experiment = self.active[name]
         if _is_due(experiment.expires_at(), watermark):
             self.expire(name, out)
-        elif _is_due(experiment.wakes_at(), now) or _is_due(experiment.settles_at(), watermark):
+        elif (
+            _is_due(experiment.wakes_at(), now)
+            or _is_due(experiment.must_settle_at(), watermark)
+            or _is_due(experiment.sleeps_at(), now)
+        ):
             out.changed[name] = None
             experiment.tick(now, watermark, out, has_time)
 
@@ -307,7 +315,9 @@ class Roster:
             self.by_clock.schedule(name, "order", out.now)
         if (due := experiment.wakes_at()) is not None:
             self.by_clock.schedule(name, "wake", due)
-        if (due := experiment.settles_at()) is not None:
+        elif experiment.spec.step.rest_when_idle:
+            self.by_clock.schedule(name, "wake", experiment.sleeps_at())
+        if (due := experiment.must_settle_at()) is not None:
             self.by_watermark.schedule(name, "settle", due)
         if experiment.spec.idle_seconds is not None:
             self.by_watermark.schedule(name, "expire", experiment.expires_at())
@@ -337,7 +347,7 @@ class Roster:
                 Cause.TOO_MANY_EXPERIMENTS,
                 f"{quoted(name)} would be one more than limits.experiments = {self.capacity}",
             )
-        if self._footprint + experiment.spec.footprint > self._room:
+        if self._footprint + experiment.footprint > self._room:
             raise Rejected(
                 Cause.TOO_MANY_EXPERIMENTS,
                 f"{quoted(name)} would take its partition's {len(self.active):,} experiments past "
@@ -353,7 +363,7 @@ class Roster:
 
     def _take_out(self, name: str) -> None:
         if experiment := self.active.pop(name, None):
-            self._footprint -= experiment.spec.footprint
+            self._footprint -= experiment.footprint
         self.retired.pop(name, None)
         self.expired.pop(name, None)
         self._retry_at.pop(name, None)

@@ -155,13 +155,6 @@ class Spec(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
         total = sum(shares.values())
         return {arm: share / total for arm, share in shares.items()}
 
-    @property
-    def footprint(self) -> int:
-        """About how many bytes of memory a new experiment of this kind takes."""
-        arms = len(self.arms or ())
-        # Features fill up with values, so they reserve room for a hundred or so each.
-        return 4096 + 512 * arms + 4096 * (arms + 8) * len(self.context)
-
     @cached_property
     def arm_names(self) -> frozenset[str]:
         return frozenset(self.arms or ())
@@ -242,6 +235,11 @@ class Spec(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
         if self.guard.min_seconds:
             raise ValueError(
                 "`guard.min_seconds` is for one arm a step; set `step.seconds` instead"
+            )
+        if sum(len(arm.encode()) for arm in self.arms or ()) > limits.SPLIT_NAME_BYTES:
+            raise ValueError(
+                f"the names of `arms` have more than {limits.SPLIT_NAME_BYTES:,} bytes in all, "
+                "and every decision with weights repeats them"
             )
         for feature in self.context:
             if fault := name_fault(feature):

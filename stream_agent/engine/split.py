@@ -6,10 +6,10 @@ A step stays open only so that its weights can give a reward its probability.
 
 import math
 from collections import defaultdict
-from collections.abc import Hashable, Mapping, Sequence, Set
+from collections.abc import Callable, Hashable, Mapping, Sequence, Set
 from functools import cache
 from itertools import compress
-from typing import Any
+from typing import Any, TypeAlias
 
 from msgspec.structs import replace
 
@@ -51,6 +51,8 @@ _NEWS_STEPS = 3
 _SHORTEST_STEP_SHARE = 0.05
 _ACCEPTED = Outcome.ACCEPTED
 
+_Behind: TypeAlias = tuple[float, Mapping[str, float], Mapping[str, float]]
+
 
 class SplitExperiment(Experiment):
     def __init__(self, *arguments: Any) -> None:
@@ -66,6 +68,16 @@ class SplitExperiment(Experiment):
         state.split = self.split = state.split or SplitState(Rng(~self.learner.seed % 2**64))
         state.news = self._news = state.news or News()
         self._cells = None
+
+    @property
+    def footprint(self) -> int:
+        rule, arms = self.spec.step, len(self.spec.arm_names)
+        # Features fill up with values, so they reserve room for a hundred or so each.
+        size = 4096 + 1024 * arms + 4096 * (arms + 8) * len(self.spec.context)
+        if rule.rest_when_idle:
+            return size
+        steps = min(_MOST_ENDED_STEPS, rule.grace // millis(rule.seconds)) if rule.seconds else 0
+        return size + 6144 * arms + steps * (400 + 150 * arms)
 
     @property
     def rollout(self) -> float:
@@ -167,6 +179,12 @@ class SplitExperiment(Experiment):
         super().settle_answered(out)
         self._advance(1.0)
 
+    def _step_of(self, reward: Reward) -> Step | None:
+        """An arm that was played with no request belongs to nobody else's request."""
+        if self.spec.step.on_request and reward.arm is not None and not self._names_a_step(reward):
+            return None
+        return super()._step_of(reward)
+
     def _settled_answer(self, reward: Reward) -> Decision | None:
         if reward.request_id is None or not self.spec.step.on_request:
             return None
@@ -252,16 +270,24 @@ class SplitExperiment(Experiment):
 
     def _hand_over(self) -> None:
         """Have the policy and the gain take the pending results."""
-        split, news, arms = self.split, self._news, self.spec.arm_names
+        news, arms = self._news, self.spec.arm_names
         cells = [cell for cell in news.pending if cell.arm in arms]
         news.pending, self._cells = [], None
         if not cells:
             return
+        behind = cache(self._behind)
+        try:
+            self._weigh(cells, behind)
+        finally:
+            self._give(Observed([cell.trials(behind(cell.step)[0]) for cell in cells]))
+
+    def _weigh(self, cells: list[Cell], behind: Callable[[int], _Behind]) -> None:
+        """Give each cell its probability, and add it to the gain."""
+        split, baseline = self.split, self.spec.baseline_weights
         plain, modelled = self._models.sort(cells)
         for number, some in modelled.items():
             self._models.fill_in(number, some, split.traffic)
         split.traffic.fill_in(cells, self._weights_of)
-        baseline, behind = self.spec.baseline_weights, cache(self._behind)
         for cell in plain:
             age, proposed, expected = behind(cell.step)
             split.gain.add(cell.trials(age), baseline, proposed, expected)
@@ -269,13 +295,12 @@ class SplitExperiment(Experiment):
             age, _, expected = behind(number)
             for cell, proposed in self._models.pooled(number, some):
                 split.gain.add(cell.trials(age), baseline, proposed, expected)
-        self._give(Observed([cell.trials(behind(cell.step)[0]) for cell in cells]))
 
     def _weights_of(self, number: int) -> Mapping[str, float] | None:
         step = self.steps.by_number.get(number)
         return step.decision.weights if step else None
 
-    def _behind(self, number: int) -> tuple[float, Mapping[str, float], Mapping[str, float]]:
+    def _behind(self, number: int) -> _Behind:
         """A step's age, the policy's own weights in it, and the rewards that it expected."""
         newest, step = self.state.newest, self.steps.by_number.get(number)
         age = float(max(0, self.state.step - number))
@@ -393,6 +418,11 @@ class SplitExperiment(Experiment):
         if self._news.has_jumped and (seconds := self.spec.step.seconds):
             return step.decision.time + millis(seconds * _SHORTEST_STEP_SHARE)
         return super()._ends_at(step)
+
+    def must_settle_at(self) -> int | None:
+        """An old timed step only holds weights, so it goes when a later one ends."""
+        due, seconds = self.settles_at(), self.spec.step.planned_seconds
+        return due + 2 * millis(seconds) if due is not None and seconds else due
 
     def _end(self, step: Step, now: int, out: Effects) -> None:
         super()._end(step, now, out)

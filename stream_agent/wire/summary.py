@@ -19,6 +19,11 @@ from stream_agent.wire.messages import iso_time
 
 def summarize(experiment: Experiment) -> dict[str, Any]:
     """The summary that `pipe`, `status` and /experiments/NAME give."""
+    with experiment.learner.glance():
+        return _summary(experiment)
+
+
+def _summary(experiment: Experiment) -> dict[str, Any]:
     spec, state = experiment.spec, experiment.state
     tally, controls, newest = state.tally, state.controls, state.newest
     report, report_fault = _report(experiment)
@@ -58,7 +63,8 @@ def summarize(experiment: Experiment) -> dict[str, Any]:
 
 def arms_down(experiment: Experiment) -> list[str]:
     """Those that the summary shows as `down`, at less cost."""
-    report = _report(experiment)[0] if experiment.spec.splits else None
+    with experiment.learner.glance():
+        report = _report(experiment)[0] if experiment.spec.splits else None
     arms = report.arms if isinstance(report, ArmsReport) else {}
     return [name for name, estimate in arms.items() if estimate.down]
 

@@ -43,8 +43,9 @@ class Notices:
             self._commands += 1
             if receipt.refusal is None and self._commands <= _COMMAND_LINES:
                 c = receipt.command
-                what = f"arm {c.arm!r}" if c.share is None else f"share {c.share:g}"
-                log.info("%s %r: %s, by %r, why %r", c.action, c.experiment, what, c.by, c.why)
+                fields = {"arm": c.arm, "share": c.share, "by": c.by, "why": c.why}
+                given = [f"{key} {value!r}" for key, value in fields.items() if value is not None]
+                log.info("%s %r: %s", c.action, c.experiment, ", ".join(given) or "accepted")
 
     def flush(self) -> None:
         self._best_arms.flush()

@@ -164,11 +164,12 @@ class Partition:
             async with turn() as seconds:
                 room = self._apply_inputs(ledger, processor, out, seconds, room)
         may_go_on = time_limit(phase)
-        while True:
+        async with turn() as seconds:
+            processor.finish(self._settled_to(out.now), out, time_limit(seconds))
+        while self._has_timers_due(ledger, out.now) and may_go_on():
             async with turn() as seconds:
-                processor.finish(self._settled_to(out.now), out, time_limit(seconds))
-            if not (self._has_timers_due(ledger, out.now) and may_go_on()):
-                return out
+                ledger.roster.do_what_is_due(self._settled_to(out.now), out, time_limit(seconds))
+        return out
 
     def _apply_inputs(
         self, ledger: Ledger, processor: Processor, out: Output, seconds: float, room: int

@@ -2,6 +2,9 @@
 
 from itertools import count
 
+import pytest
+
+from stream_agent.engine.experiment import Experiment
 from stream_agent.wire.encode import rejected_record
 from stream_agent.wire.output import Output
 from stream_agent.wire.records import SENDER_HEADER, PlainRecord
@@ -102,6 +105,33 @@ def test_an_idle_step_rests_until_a_reward_comes():
     assert "seconds" not in driver.last
     driver.reward(1, step=1)
     assert driver.last["step"] == 2
+
+
+@pytest.mark.parametrize("policy", ["split", "remix-auto"])
+def test_a_resting_policy_is_put_away_and_forgets_nothing(policy):
+    def play(driver, pause):
+        for step in range(1, 20):
+            driver.reward(driver.last["arm"] == "b", step=step, arm=driver.last["arm"])
+            driver.wait(1)
+            pause(driver)
+        return driver.decisions, driver.summary()
+
+    def sleep(driver):
+        driver.wait(1)
+        driver.summary()
+        assert not driver.ledger.roster.active["e"].learner.is_awake
+
+    def sleep_and_crash(driver):
+        sleep(driver)
+        driver.crash()
+        assert not driver.ledger.roster.active["e"].learner.is_awake
+
+    table = arms("step = { seconds = 1, rest_when_idle = true }", policy=policy)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Experiment, "sleeps_at", lambda _: None)
+        awake = play(Driver(table), lambda driver: driver.wait(1))
+    assert play(Driver(table), sleep) == awake
+    assert play(Driver(table), sleep_and_crash) == awake
 
 
 def test_many_arms_meet_a_limit_in_bytes():

@@ -261,3 +261,16 @@ def test_shadow_mode_says_what_a_rollout_would_have_earned():
     summary = driver.summary()
     assert summary["gain"]["low"] <= 1e-9 and summary["gain"]["high"] >= -1e-9
     assert 20 < summary["projected_gain"]["low"] < summary["projected_gain"]["high"] < 35
+
+
+def test_an_arm_played_without_a_request_does_not_answer_another_request(seen):
+    driver = split("step.on_request = true")
+    asked = driver.request("r1")
+    driver.reward(0, arm="a")
+    driver.reward(1, step=asked["step"])
+    assert (driver.summary()["rewards"], driver.summary()["late"]) == (2, 0)
+
+
+def test_arms_whose_names_would_overflow_a_decision_are_refused():
+    with pytest.raises(ConfigError, match="bytes in all"):
+        Driver(arms(names=[f"{number:0200}" for number in range(300)], policy="split"))
