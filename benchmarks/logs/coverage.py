@@ -2,20 +2,20 @@
 
 Run from the project's root: python -m benchmarks.logs.coverage DATA_FOLDER
 
-Beside it are the plain averages with a z-interval, and the obp package's estimators if it is
-installed. A row of a series is one step, and a trial succeeds with its arm's cell as its chance.
+Beside it are z-intervals of the plain averages, and of averages weighted by inverse probability.
+A row of a series is one step, and a trial succeeds with its arm's cell as its chance.
 """
 
 import argparse
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from importlib.util import find_spec
 from pathlib import Path
 from statistics import fmean, median
 
 import numpy as np
 from msgspec import structs
 
+from benchmarks.regret.harness import table
 from stream_agent.engine.spec import RewardSpec
 from stream_agent.offline.estimates import Floats, Interval, arm_intervals
 from stream_agent.offline.log.rows import Log
@@ -86,41 +86,16 @@ def live_split(cells: Floats, rng: np.random.Generator) -> float:
     return earned / len(cells)
 
 
-def z_intervals(log: Log) -> list[Interval]:
+def z_intervals(log: Log, weighted: bool = False) -> list[Interval]:
+    """Each arm's mean as if its trials were independent, plain or self-normalised."""
     found = []
     for arm in range(len(log.arms)):
         rewards = log.totals[log.picks == arm]
-        mean, margin = rewards.mean(), 1.96 * rewards.std() / np.sqrt(len(rewards))
+        weights = 1 / log.chances[log.picks == arm] if weighted else np.ones(len(rewards))
+        mean = np.average(rewards, weights=weights)
+        margin = 1.96 * np.linalg.norm(weights * (rewards - mean)) / weights.sum()
         found.append(Interval(mean, mean - margin, mean + margin))
     return found
-
-
-def obp_intervals(log: Log) -> Iterator[tuple[str, list[Interval]]]:
-    """Its doubly robust estimator is given each arm's plain average as its model."""
-    from obp import ope
-
-    rows, arms = len(log), len(log.arms)
-    averages = np.array([each.mean for each in z_intervals(log)])
-    estimators = {
-        "obp, IPW": ope.InverseProbabilityWeighting(),
-        "obp, self-normalised": ope.SelfNormalizedInverseProbabilityWeighting(),
-        "obp, doubly robust": ope.DoublyRobust(),
-    }
-    for label, estimator in estimators.items():
-        found = (
-            estimator.estimate_interval(
-                reward=log.totals,
-                action=log.picks,
-                position=np.zeros(rows, int),
-                pscore=log.chances,
-                action_dist=np.broadcast_to(np.eye(arms)[arm][None, :, None], (rows, arms, 1)),
-                estimated_rewards_by_reg_model=np.tile(averages[:, None], (rows, 1, 1)),
-                n_bootstrap_samples=100,
-                random_state=0,
-            )
-            for arm in range(arms)
-        )
-        yield label, [Interval(*each.values()) for each in found]
 
 
 def scorers(log: Log) -> Iterator[tuple[str, Scorer]]:
@@ -155,26 +130,21 @@ def coverage(folder: Path, seeds: range, with_split: bool) -> None:
                         shadow = play_split(scorer, RewardSpec(), TRIALS, lambda share: None)
                         note("split: evaluate", router, [shadow.earned], [live])
                 note("Arms: z-interval", router, z_intervals(log), truths)
-                for label, found in obp_intervals(log) if find_spec("obp") else ():
-                    note(f"Arms: {label}", router, found, truths)
+                note("Arms: weighted z-interval", router, z_intervals(log, weighted=True), truths)
 
     print("Coverage (median width; mean error)\n")
-    print(f"| | {' | '.join(ROUTERS)} |\n{'|---' * (len(ROUTERS) + 1)}|")
+    rows = []
     for method in sorted(results):
         columns = (zip(*results[method][router], strict=True) for router in ROUTERS)
         cells = (f"{fmean(a):.1%} ({median(b):.3f}; {fmean(c):.3f})" for a, b, c in columns)
-        print(f"| {method} | {' | '.join(cells)} |")
+        rows.append([method, *cells])
+    print(table(["", *ROUTERS], rows))
 
 
 def verdicts(seeds: range) -> None:
     """Two arms swing about their long-run means, under an epsilon-greedy router."""
     print("\nRuns that name a winner\n")
-    print(
-        "| Long-run means | Swings last | evaluate | No probabilities | z-test |"
-        + "\n|---"
-        + "|---" * 4
-        + "|"
-    )
+    rows = []
     for means in (0.5, 0.5), (0.55, 0.5):
         for steps in 0, 3, 15, 60:
             named = []
@@ -190,9 +160,10 @@ def verdicts(seeds: range) -> None:
                 named.append(
                     [*found, abs(a.mean - b.mean) > np.hypot(a.high - a.mean, b.high - b.mean)]
                 )
-            shares = " | ".join(f"{share:.1%}" for share in np.mean(named, axis=0))
+            shares = [f"{share:.0%}" for share in np.mean(named, axis=0)]
             swings = f"{steps} of {STEPS} steps" if steps else "none"
-            print(f"| {means[0]} and {means[1]} | {swings} | {shares} |")
+            rows.append([f"{means[0]} and {means[1]}", swings, *shares])
+    print(table(["Long-run means", "Swings last", "evaluate", "No probabilities", "z-test"], rows))
 
 
 def main() -> None:

@@ -6,10 +6,8 @@ Run from the project's root: python -m benchmarks.regret.arms --help
 import argparse
 import math
 from functools import partial
-from pathlib import Path
 from statistics import fmean, median
 
-import msgspec
 import numpy as np
 from msgspec import Struct
 
@@ -98,19 +96,6 @@ def audit(world: DrawnArms, seed: int, steps: int, delay: int) -> Audit:
     )
 
 
-def river_outcome(peer: str, scenario: str, seed: int, options: argparse.Namespace) -> Outcome:
-    """Play one of river's runs, or read it back from the cache."""
-    name = f"{RIVER[peer].__name__}_{scenario}_{seed}_{options.steps}_{options.delay}.json"
-    kept = options.cache / name if options.cache else None
-    if kept and kept.exists():
-        return msgspec.json.decode(kept.read_bytes(), type=Outcome)
-    [outcome] = harness.run(RIVER[peer], SCENARIOS[scenario], [seed], options.steps, options.delay)
-    if kept:
-        kept.parent.mkdir(parents=True, exist_ok=True)
-        kept.write_bytes(msgspec.json.encode(outcome))
-    return outcome
-
-
 def compare(scenario: str, options: argparse.Namespace) -> dict[str, str]:
     """One row of the table. Each ratio is over the seeds that both sides played."""
     seeds = range(FIRST_SEED, FIRST_SEED + options.seeds)
@@ -126,7 +111,8 @@ def compare(scenario: str, options: argparse.Namespace) -> dict[str, str]:
         row["All-seeing ÷ Thompson"] = f"{ratio(all_seeing, thompson).value:.2f}"
     if options.river_seeds and scenario not in VERDICTS:
         shared = seeds[: options.river_seeds]
-        runs = [river_outcome(options.peer, scenario, seed, options) for seed in shared]
+        peer = RIVER[options.peer]
+        runs = harness.run(peer, SCENARIOS[scenario], shared, options.steps, options.delay)
         theirs = [run.regret for run in runs]
         earned = fmean(each.outcome.mean_reward for each in audits[: len(shared)])
         row[options.peer] = f"{average(theirs):.0f}"
@@ -147,10 +133,9 @@ def main() -> None:
     parser.add_argument("scenarios", nargs="*", help=f"default: all of {', '.join(SCENARIOS)}")
     parser.add_argument("--steps", type=int, default=100_000)
     parser.add_argument("--delay", type=int, default=0)
-    parser.add_argument("--seeds", type=int, default=40)
+    parser.add_argument("--seeds", type=int, default=20)
     parser.add_argument("--river-seeds", type=int, default=0, help="each takes seconds")
     parser.add_argument("--peer", choices=RIVER, default="river Thompson")
-    parser.add_argument("--cache", type=Path, help="a folder that keeps river's runs")
     options = parser.parse_args()
     if unknown := set(options.scenarios) - SCENARIOS.keys():
         parser.error(f"no scenario is named {', '.join(sorted(unknown))}")

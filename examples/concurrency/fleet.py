@@ -55,6 +55,6 @@ async def main(capacity: int, requests: int) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--capacity", type=int, default=8, help="of each host's database")
-    parser.add_argument("--requests", type=int, default=5000)
+    parser.add_argument("--requests", type=int, default=10_000)
     arguments = parser.parse_args()
     asyncio.run(main(arguments.capacity, arguments.requests))

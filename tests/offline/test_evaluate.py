@@ -170,7 +170,8 @@ def test_split_is_found_to_beat_every_fixed_arm_through_outages_of_costs(save):
     columns = draw(0.5, 0.1 + 0.85 * down)
     found = evaluate(save(**columns | {"ok": 100 + 900 * columns["ok"]}), "--goal", "minimize")
     split = found["policies"]["split"]
-    assert 190 < split["high"] < min(arm["mean"] for arm in found["arms"].values()) - 50
+    # Always avoiding the outage costs 190. Two outages say little of the next, so `high` is far up.
+    assert split["low"] < 190 < split["mean"] < min(a["mean"] for a in found["arms"].values()) - 100
     assert split["gain"]["mean"] == pytest.approx(split["mean"] - found["logged_mean"])
 
 

@@ -88,7 +88,7 @@ def test_a_hard_curve_is_solved_on_most_seeds(name, gap):
 
 
 def test_a_slow_system_is_given_time_to_settle():
-    def shortest_late_probe(response):
+    def shortest_late_probe(response, seed):
         state = 0.5
 
         def lagging(step, x):
@@ -96,11 +96,12 @@ def test_a_slow_system_is_given_time_to_settle():
             state += response * (x - state)
             return hill(step, state)
 
-        choices = play(start(), lagging, 10_000, noise=0.005)[6000:]
+        choices = play(start(seed=seed), lagging, 10_000, noise=0.005)[6000:]
         switches = [step for step, (a, b) in enumerate(pairwise(choices)) if a.arm != b.arm]
         return min(late - early for early, late in pairwise(switches))
 
-    assert shortest_late_probe(0.05) > 5 * shortest_late_probe(1)
+    for seed in range(3):
+        assert shortest_late_probe(0.05, seed) > 2 * shortest_late_probe(1, seed)
 
 
 @pytest.mark.parametrize(

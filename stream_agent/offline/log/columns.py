@@ -19,9 +19,6 @@ class Gathered:
     def __init__(self, typecode: str) -> None:
         self._values: array[Any] = array(typecode)
 
-    def __len__(self) -> int:
-        return len(self._values)
-
     def extend(self, values: NDArray[Any]) -> None:
         self._values.frombytes(values.astype(self._values.typecode, copy=False).tobytes())
 

@@ -60,7 +60,7 @@ class Roles:
         ours = ["experiment", "eligible", "id"] if self.is_ours else []
         return {self.arm, *self.numeric, *(column for column, _ in self.features.values()), *ours}
 
-    def _optional(self, flag: str, name: str | None, in_ours: list[str]) -> str | None:
+    def _optional(self, flag: str, name: str | None, in_ours: Sequence[str]) -> str | None:
         if name:
             return self._find(flag, name)
         return in_ours[0] if self.is_ours and in_ours else None

@@ -23,7 +23,8 @@ JUMPS = (0.0, 0.2, 0.7, 3.0)
 LIKELY_JUMP = JUMPS[2]
 # Costs are in nats: how much likelier a change must make the evidence before it is believed.
 JUMP_COST = 8.0
-PACE_COST = 5.0
+PACE_COST = 1.5
+"""Low, as a drift that is wrongly believed soon slows to nothing, and a missed one is dear."""
 PROOF = 15.0
 SUSPICION = 4.0
 """A round that a jump would explain this much better is followed by a check."""
