@@ -8,7 +8,7 @@ import argparse
 import contextlib
 import tempfile
 from collections.abc import Callable, Iterator
-from dataclasses import astuple
+from dataclasses import astuple, replace
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -20,15 +20,9 @@ from benchmarks.stream.rig import BARE, FAUST, OURS, QUIX, Rig, Workload
 from stream_agent.local.broker import Broker
 
 BACKLOG = {OURS: 400_000, BARE: 800_000, QUIX: 60_000, FAUST: 20_000}
-WORKLOADS = [
-    Workload(1),
-    Workload(10_000),
-    Workload(100, scattered=True),
-    Workload(10_000, scattered=True),
-    Workload(1, per_step=1000),
-    Workload(100, per_step=1000),
-    Workload(10_000, per_step=1000),
-]
+WORKLOADS = [Workload(1), Workload(scattered=True), Workload(10_000), Workload(per_step=1000)]
+SPLIT = Workload(per_step=1000, split="seconds = 1")
+RESTING = "seconds = 10, rest_when_idle = true"
 
 NewRig = Callable[[str, Workload], Rig]
 
@@ -73,30 +67,37 @@ def drain_table(title: str, new_rig: NewRig, cases: list[Case], runs: int) -> No
         print(f"| {case} | {rate:,.0f} | {spread} | {cpu:.1f} | {peak:.0f} |", flush=True)
 
 
-def headline(new_rig: NewRig, options: argparse.Namespace) -> None:
-    drain_table("Draining a backlog", new_rig, [*map(Case, options.jobs)], options.runs)
-
-
-def workloads(new_rig: NewRig, options: argparse.Namespace) -> None:
+def split(new_rig: NewRig, options: argparse.Namespace) -> None:
     # The peers keep state by input partition, so where a key lands costs them nothing.
+    one = replace(SPLIT, experiments=1)
     cases = [
-        Case(job, load)
-        for load in WORKLOADS
-        for job in options.jobs
-        if job == OURS or not load.scattered
+        *(
+            Case(job, load, 3 if job == OURS else 1)
+            for load in (SPLIT, one)
+            for job in options.jobs
+        ),
+        Case(OURS, replace(SPLIT, scattered=True), 3),
+        Case(OURS, replace(one, tally=100)),
     ]
-    drain_table("Other workloads", new_rig, cases, options.runs)
+    drain_table("Split steps", new_rig, cases, options.runs)
+
+
+def each(new_rig: NewRig, options: argparse.Namespace) -> None:
+    cases = [*map(Case, options.jobs), *(Case(OURS, load) for load in WORKLOADS)]
+    drain_table("One arm a step", new_rig, cases, options.runs)
 
 
 def scaling(new_rig: NewRig, options: argparse.Namespace) -> None:
-    cases = [
-        Case(OURS),
-        Case(OURS, Workload(10_000)),
-        Case(OURS, times=10),
-        Case(OURS, Workload(10_000), times=10),
-        Case(OURS, times=3, workers=2),
-    ]
-    drain_table("More experiments, backlog and workers", new_rig, cases, options.runs)
+    many = replace(SPLIT, experiments=10_000, split=RESTING)
+    cases = [Case(OURS, many), Case(OURS, many, times=10)]
+    drain_table("Ten times the backlog", new_rig, cases, options.runs)
+
+
+def crowd(new_rig: NewRig, _: argparse.Namespace) -> None:
+    with new_rig(OURS, replace(SPLIT, experiments=100_000, split=RESTING)) as rig:
+        found = measure.crowd(rig)
+    print("\n100,000 split experiments, 1% of them busy\n")
+    print(*(f"{name}: {value:,.2f}" for name, value in found.items()), sep="\n", flush=True)
 
 
 def latency(new_rig: NewRig, options: argparse.Namespace) -> None:
@@ -104,21 +105,15 @@ def latency(new_rig: NewRig, options: argparse.Namespace) -> None:
         return measure.latency(rig, rate=1000, seconds=15)
 
     table("Latency at 1,000 rewards a second", options.runs, "p50 ms | p99 ms")
-    others = Workload(1), Workload(scattered=True), Workload(10_000)
+    others = Workload(1), Workload(scattered=True)
     cases = [*map(Case, options.jobs), *(Case(OURS, load) for load in others)]
     for case, results in rounds(new_rig, cases, options.runs, delays):
         median, tail = np.median(results, axis=0)
         print(f"| {case} | {median:.0f} | {tail:.0f} |", flush=True)
 
 
-def idle(new_rig: NewRig, _: argparse.Namespace) -> None:
-    with new_rig(OURS, Workload(10_000)) as rig:
-        measure.drain(rig, 50_000)
-        print(f"\nIdle with 10,000 experiments: {measure.idle(rig, 15):.1%} of a core", flush=True)
-
-
 def main() -> None:
-    parts = {part.__name__: part for part in (headline, workloads, scaling, latency, idle)}
+    parts = {part.__name__: part for part in (split, each, scaling, latency, crowd)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
     parser.add_argument("--jobs", nargs="+", choices=BACKLOG, default=list(BACKLOG))

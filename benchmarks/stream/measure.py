@@ -1,6 +1,9 @@
-"""The three measurements: draining a backlog, latency at a steady rate, and idling."""
+"""The measurements: draining a backlog, latency at a steady rate, and a crowd."""
 
 import json
+import re
+import subprocess
+import sys
 import threading
 import time
 from dataclasses import dataclass
@@ -8,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 from confluent_kafka import Consumer
 
-from benchmarks.stream.rig import BARE, OURS, Rig
+from benchmarks.stream.rig import BARE, OURS, PARTITIONS, Rig
 
 
 @dataclass(frozen=True)
@@ -32,8 +35,12 @@ def drain(rig: Rig, rewards: int, workers: int = 1) -> Drain:
         if done >= rewards and _nothing_in_transit(rig, reader):
             break
     count, seconds, cpu = (end - start for start, end in zip(first, now, strict=True))
+    count *= rig.workload.tally
     result = Drain(count / seconds, cpu / count * 1e6, rig.peak_megabytes())
-    _check_decisions(rig, reader, rewards)
+    if rig.job != OURS or not rig.workload.split:
+        _check_decisions(rig, reader, rewards)
+    elif not any(rig.accepted() == rewards * rig.workload.tally for _ in range(20)):
+        raise RuntimeError(f"{rig.job} accepted only {rig.accepted()} rewards")
     return result
 
 
@@ -100,9 +107,32 @@ def latency(rig: Rig, rate: int, seconds: float, warm_up: float = 3.0) -> tuple[
     return float(median), float(tail)
 
 
-def idle(rig: Rig, seconds: float, settle: float = 20.0) -> float:
-    """The share of one core that a job takes with no input, once its snapshots are written."""
-    time.sleep(settle)
-    before = rig.cpu_seconds()
-    time.sleep(seconds)
-    return (rig.cpu_seconds() - before) / seconds
+def crowd(rig: Rig, seconds: int = 30) -> dict[str, float]:
+    """Each experiment has had a reward, and one in a hundred goes on to get one a second."""
+    count, producer = rig.workload.experiments, rig.producer(linger_ms=50)
+    rig.fill(count)
+    rig.start()
+    next(_ for _ in rig.polls(pause=1) if rig.committed("rewards") >= count)
+    # By then, the first step of each has ended and settled.
+    settling, began, before = 60, time.monotonic(), 0.0
+    for second in range(settling + seconds):
+        before = rig.cpu_seconds() if second == settling else before
+        for number in range(0, count, 100):
+            rig.send(producer, (second + 1) * count + number)
+        time.sleep(max(0.0, began + second + 1 - time.monotonic()))
+    found = {
+        "Cores": (rig.cpu_seconds() - before) / seconds,
+        "Resident MB": rig.processes[0].memory_info().rss / 1e6,
+        "Peak MB": rig.peak_megabytes(),
+    }
+    started, status = time.monotonic(), ["stream_agent", "status", rig.place / "agent.toml"]
+    subprocess.run([sys.executable, "-m", *status], check=True, capture_output=True)
+    found["status, s"] = time.monotonic() - started
+
+    rig.kill()
+    rig.start()
+    for _ in rig.polls(pause=0.5):
+        ready = re.findall(r"is ready: .* ([\d.]+) s", (rig.place / "log").read_text())
+        if len(ready) == PARTITIONS:
+            break
+    return found | {"Recovery, s": max(map(float, ready))}

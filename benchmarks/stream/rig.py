@@ -2,8 +2,11 @@
 
 import contextlib
 import random
+import re
 import sys
+import tempfile
 import time
+import urllib.request
 import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -21,6 +24,7 @@ from confluent_kafka import (
 from confluent_kafka.admin import AdminClient, NewTopic
 
 from stream_agent.local.processes import tethered
+from stream_agent.wire.records import SENDER_HEADER
 
 PARTITIONS = 4
 OURS, BARE, QUIX, FAUST = "stream-agent", "bare aiokafka", "Quix + river", "idiomatic Faust"
@@ -32,29 +36,58 @@ bootstrap_servers = "{servers}"
 app_id = "{app}"
 [http]
 port = 0
+[limits]
+experiments = 100_000
 [experiments."e*"]
 arms = ["a", "b", "c", "d", "e"]
-step = {{ rewards = {per_step} }}
+{keys}
 """
 
 
 @dataclass(frozen=True)
 class Workload:
-    """`scattered` keys go where librdkafka's partitioner puts them, others where Java's does."""
+    """`scattered` keys go where librdkafka's partitioner puts them, others where Java's does.
+
+    With `split`, those are the keys of its steps, and the peers decide every `per_step` rewards.
+    A `tally` stands for that many rewards in each record.
+    """
 
     experiments: int = 100
     per_step: int = 1
     scattered: bool = False
+    split: str | None = None
+    tally: int = 1
 
     def __str__(self) -> str:
-        keys = ", scattered" if self.scattered else ""
-        return f"{self.experiments:,} × 1/{self.per_step:,}{keys}"
+        steps = "split" if self.split else f"1/{self.per_step:,}"
+        tallies = f", tallies of {self.tally}" if self.tally > 1 else ""
+        return f"{self.experiments:,} × {steps}{tallies}{', scattered' if self.scattered else ''}"
 
-    def reward(self, index: int, value: bool) -> tuple[bytes, bytes]:
-        """The key and value of the index-th reward. The experiments take turns."""
+    @property
+    def keys(self) -> str:
+        if self.split:
+            return f'policy = "split"\nstep = {{ {self.split} }}'
+        return f"step = {{ rewards = {self.per_step} }}"
+
+    def record(self, index: int, luck: float) -> dict:
+        """The index-th record, as arguments of `produce`. The experiments take turns."""
         turn, number = divmod(index, self.experiments)
-        fields = b'{"experiment":"e%d","step":%d,"reward":%d,"id":"r%d"}'
-        return b"e%d" % number, fields % (number, turn // self.per_step + 1, value, index)
+        key, won = b"e%d" % number, luck < 0.55
+        if not self.split:
+            fields = b'{"experiment":"%s","step":%d,"reward":%d,"id":"r%d"}'
+            return {"key": key, "value": fields % (key, turn // self.per_step + 1, won, index)}
+        # As the Python client writes it. A backlog can name no step but the first.
+        drawn = b'"experiment":"%s","step":1,"arm":"%c"' % (key, b"abcde"[int(luck * 1e4) % 5])
+        if self.tally == 1:
+            value = b'{"reward":%.1f,%s,"id":"pay-%012d","probability":0.2}' % (won, drawn, index)
+        else:
+            sums = b'"count":%d,"sum":%d,"sum_of_squares":%d' % (
+                self.tally,
+                *[won * self.tally] * 2,
+            )
+            value = b'{%s,"probability":0.2,%s}' % (drawn, sums)
+        header = SENDER_HEADER, b"0123456789abcdef %d" % index
+        return {"key": key, "value": value, "headers": [header]}
 
 
 class Rig(contextlib.ExitStack):
@@ -65,6 +98,8 @@ class Rig(contextlib.ExitStack):
         self.app = f"bench-{uuid.uuid4().hex[:8]}"
         self.job, self.workload = job, workload
         self.processes: list[psutil.Process] = []
+        self.place = directory
+        """Where the newest process has its log and its configuration."""
         self._servers, self._directory = servers, directory
         self._settings = {"bootstrap.servers": servers, "log_level": 0}
         self._admin = AdminClient(self._settings)
@@ -78,13 +113,12 @@ class Rig(contextlib.ExitStack):
 
     def start(self, commit_seconds: float = 1.0) -> None:
         """Start one more process. `commit_seconds` is for the peers, which commit by the clock."""
-        place = self._directory / f"{self.app}-{len(self.processes)}"
-        place.mkdir()
+        place = self.place = Path(tempfile.mkdtemp(prefix=self.app, dir=self._directory))
         per_step = self.workload.per_step
         if self.job == OURS:
             config = place / "agent.toml"
             config.write_text(
-                _CONFIG.format(servers=self._servers, app=self.app, per_step=per_step)
+                _CONFIG.format(servers=self._servers, app=self.app, keys=self.workload.keys)
             )
             words = ["stream_agent", "run", config]
         else:
@@ -95,14 +129,17 @@ class Rig(contextlib.ExitStack):
             process = self.enter_context(tethered(command, stdout=log, stderr=log))
         self.processes.append(psutil.Process(process.pid))
 
+    def kill(self) -> None:
+        while self.processes:
+            self.processes.pop().kill()
+
     def producer(self, linger_ms: int) -> Producer:
         partitioner = "consistent_random" if self.workload.scattered else "murmur2_random"
         more = {"partitioner": partitioner, "linger.ms": linger_ms, "enable.idempotence": True}
         return Producer(self._settings | more | {"socket.nagle.disable": True, "batch.size": 65536})
 
     def send(self, producer: Producer, index: int) -> None:
-        key, value = self.workload.reward(index, self._draw() < 0.55)
-        producer.produce(f"{self.app}.rewards", value, key)
+        producer.produce(f"{self.app}.rewards", **self.workload.record(index, self._draw()))
 
     def fill(self, rewards: int) -> None:
         producer = self.producer(linger_ms=50)
@@ -134,6 +171,13 @@ class Rig(contextlib.ExitStack):
         """The sum of the end offsets of one of the job's topics."""
         partitions = (TopicPartition(f"{self.app}.{role}", n) for n in range(PARTITIONS))
         return sum(consumer.get_watermark_offsets(each, timeout=30)[1] for each in partitions)
+
+    def accepted(self) -> int:
+        """The rewards that the newest worker has committed, by its own metrics."""
+        url = re.findall(r"Serving (\S+)", (self.place / "log").read_text())[0]
+        with urllib.request.urlopen(url, timeout=120) as answer:
+            found = re.findall(rb'rewards_total{outcome="accepted"} (\S+)', answer.read())
+        return round(float(found[0]))
 
     def cpu_seconds(self) -> float:
         return sum(sum(process.cpu_times()[:2]) for process in self.processes)

@@ -1,7 +1,7 @@
 """How one request gets its arm from published weights. Clients in any language do the same."""
 
 from collections.abc import Collection, Mapping
-from math import log
+from math import log2
 
 from xxhash import xxh64_intdigest
 
@@ -41,7 +41,8 @@ def draw_for_key(
     drawn, lead, total = None, 0.0, 0.0
     for arm, weight in weights.items():
         total += weight
-        speed = -weight / log(luck_of(experiment, key, arm))
+        # Any base gives the same order, and this one is the quickest to call.
+        speed = -weight / log2(luck_of(experiment, key, arm))
         if speed > lead:
             drawn, lead = arm, speed
     return None if drawn is None else (drawn, weights[drawn] / total)

@@ -167,3 +167,10 @@ def test_the_recent_reward_shows_an_outage_that_the_mean_hides():
     driver.play(20, lambda _: 0)
     arm = driver.summary()["arms"]["a"]
     assert arm["recent_reward"] < 0.1 < 0.9 < arm["mean_reward"]
+
+
+@pytest.mark.parametrize("step", ["1", 1.0, "1.0"])
+def test_a_step_may_be_spelt_as_text_or_as_a_float(step):
+    driver = Driver(arms())
+    driver.reward(1, step=step)
+    assert (driver.rejections, driver.last["step"]) == ([], 2)

@@ -2,7 +2,7 @@ import logging
 
 import pytest
 
-from stream_agent.engine.events import Decision
+from stream_agent.engine.events import Decision, Outcome
 from stream_agent.wire.output import Output
 from stream_agent.worker.best_arms import LINES
 from stream_agent.worker.notices import Notices
@@ -44,3 +44,12 @@ def test_a_setting_and_a_change_on_another_worker_are_not_logged(notices, caplog
     publish(notices, "e", "b", first_step=50)
     notices.flush()
     assert caplog.messages == []
+
+
+def test_rewards_for_arms_that_were_not_playing_get_advice_that_fits(notices, caplog):
+    out = Output(0)
+    out.counts.update({Outcome.UNPLAYED: 30, Outcome.ACCEPTED: 10})
+    notices.note(out)
+    notices.flush()
+    (warning,) = caplog.messages
+    assert warning.startswith("30 of 40 rewards named an arm that the agent was not playing")

@@ -151,8 +151,10 @@ def test_a_topic_made_anew_is_read_from_its_start_whether_or_not_a_worker_runs(a
     make_anew(2000)
     worker.process.send_signal(signal.SIGCONT)
     wait_for_rewards(worker, 2500)
+    # A summary is ahead of the commit, and what is not committed would go with its topic.
+    wait_until(lambda: worker.metric("rewards_total") == 2500, "their commit")
     make_anew(10, is_noticed=True)
-    wait_for_rewards(worker, 2510)
+    wait_until(lambda: worker.metric("rewards_total") == 2510, "the third topic's rewards")
     assert worker.metric("inputs_replaced_total") == 2
     assert worker.stop() == 0
 
