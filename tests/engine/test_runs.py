@@ -12,6 +12,7 @@ from stream_agent.engine.one_arm import OneArmExperiment
 from stream_agent.engine.split import SplitExperiment
 from stream_agent.wire.output import Output
 from stream_agent.wire.records import SENDER_HEADER, PlainRecord
+from stream_agent.wire.rewards import RewardBatch
 from tests.support.driver import Driver, arms
 
 TABLES = {
@@ -42,12 +43,20 @@ ODDITIES = [
     {"experiment": "unknown"},
     {"request_id": "r"},
     {"note": [{"é": 1}]},
+    {"note": json.loads("[" * 64 + "]" * 64)},
+]
+ODD_HEADERS = [
+    [("trace", b"s0 1")],
+    [(SENDER_HEADER, None)],
+    [(SENDER_HEADER, b"s0 1\ns0 99999999")],
+    [(SENDER_HEADER, b"s0 1"), ("trace", b"x" * 300_000)],
 ]
 
 
 def batch(rng, driver, sent):
     """Mostly what clients send. Some batches have late rewards or retries, and some odd records."""
     odd, late, by_time = rng.choice([0, 0, 0.02]), rng.choice([0, 0.2]), rng.choice([0, 0.5])
+    retried, numbered = rng.choice([0, 0, 0.1]), rng.choice([0, 0.5, 1, 1])
     newest = {d["experiment"]: d for d in driver.decisions}
     for _ in range(rng.randrange(1, 300)):
         name = rng.choice(["e1", "e2"])
@@ -64,10 +73,12 @@ def batch(rng, driver, sent):
             del fields["step"]
         fields["id"] = rng.choice([None, rng.randrange(400), f"id-{rng.randrange(10**6)}"])
         value = json.dumps(fields | (rng.choice(ODDITIES) if rng.random() < odd else {})).encode()
-        number = len(sent) - (rng.randrange(3) if rng.random() < 0.1 else 0)
+        number = len(sent) - (rng.randrange(3) if rng.random() < retried else 0)
         headers = [(SENDER_HEADER, b"s%d %d" % (rng.randrange(2), number))]
+        headers = rng.choice(ODD_HEADERS) if rng.random() < odd else headers
+        headers = headers if rng.random() < numbered else ()
         value = value[:-1] if rng.random() < odd else value
-        sent.append(PlainRecord("r", 0, len(sent), time, None, value, rng.choice([(), headers])))
+        sent.append(PlainRecord("r", 0, len(sent), time, None, value, headers))
         yield sent[-1]
 
 
@@ -113,8 +124,17 @@ def test_runs_and_single_rewards_give_the_same_state(table, seed, monkeypatch):
             return taken[-1]
 
         monkeypatch.setattr(kind, "reward_run", noting)
+    joined = []
+
+    def noting_blocks(self, block, real=RewardBatch._join_runs):
+        joined.append(real(self, block))
+        return joined[-1]
+
+    monkeypatch.setattr(RewardBatch, "_join_runs", noting_blocks)
+    monkeypatch.setattr("stream_agent.wire.rewards._BLOCK", 20)
     in_runs = outcome(table, seed)
     assert any(taken)
+    assert any(joined)
 
     monkeypatch.setattr(Experiment, "room_for_a_run", lambda _: 0)
     taken.clear()
