@@ -50,6 +50,14 @@ def test_a_slow_drift_is_followed_and_a_restore_changes_no_choice():
     assert play(restored, curve, 300, noise=0.04) == play(agent, curve, 300, noise=0.04)
 
 
+def test_a_drift_that_has_ended_is_no_longer_believed():
+    agent = start()
+    play(agent, lambda step, x: peak_at(0.2 + step / 8000, x), 2000, noise=0.04)
+    assert agent._known.memory.is_drifting
+    play(agent, lambda step, x: peak_at(0.45, x), 40_000, noise=0.04)
+    assert not agent._known.memory.pace
+
+
 def test_a_shock_to_all_settings_costs_one_check_and_nothing_that_was_learned():
     def curve(step, x):
         return peak_at(0.3, x) - 0.2 * (step >= 3000)

@@ -24,7 +24,7 @@ LIKELY_JUMP = JUMPS[2]
 # Costs are in nats: how much likelier a change must make the evidence before it is believed.
 JUMP_COST = 8.0
 PACE_COST = 1.5
-"""Low, as a drift that is wrongly believed soon slows to nothing, and a missed one is dear."""
+"""Low, as a drift that is wrongly believed dies away, and one that is missed is dear."""
 PROOF = 15.0
 SUSPICION = 4.0
 """A round that a jump would explain this much better is followed by a check."""
@@ -160,7 +160,8 @@ class Memory(Struct, array_like=True):
             slope = scores[pace * 2] - scores[pace / 2]
             # A drift that has paused is likely to go on, so the pace falls only slowly.
             fall = (self.findings[-1].step - self.findings[-2].step) / PACE_MEMORY
-            pace *= math.exp(max(-fall, -0.7, min(0.7, 0.2 * slope - 0.02)))
+            # Without evidence it does fall, by time as well as by round, or a false one would stay.
+            pace *= math.exp(max(-fall, -0.7, min(0.7, 0.2 * slope - max(0.02, fall / 2))))
         else:
             pace = max(scores, key=scores.__getitem__)
         self.pace = min(pace, _FASTEST) if pace * span > 0.005 else 0.0
