@@ -3,6 +3,7 @@
 Each command imports its machinery when it runs, so that `--help` and `pipe` never load Faust.
 """
 
+import gc
 import sys
 
 import typer
@@ -53,6 +54,8 @@ app.command()(evaluate.evaluate)
 
 def main() -> None:
     """Run the command line. A user's mistake ends in one line on stderr."""
+    # Batches and recoveries make many objects and no cycles, so frequent collections find nothing.
+    gc.set_threshold(50_000, 20, 100)
     try:
         app()
     except UserError as error:

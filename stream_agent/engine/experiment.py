@@ -43,6 +43,7 @@ from stream_agent.policies.spaces import Arm, Arms
 _LEARNED = Outcome.LEARNED
 _PATIENCE_MILLIS = 1000
 """Whoever has waited longer for an answer may have given up, and so never plays it."""
+_QUIET_MILLIS = 1000
 
 
 class Experiment(ABC):
@@ -61,7 +62,7 @@ class Experiment(ABC):
         self.current = self._step_in_force()
         self._kind = kind
         self._ids, self._new_ids = image.ids, bytearray()
-        self._changed_arms: set[str] = set()
+        self._changed_arms: dict[str, None] = {}
         self._stored_step, self._stored_version = image.state.step, version
         self._is_restated = version is None
         """It is new, or has changed in a way that only a whole image can hold."""
@@ -168,22 +169,20 @@ class Experiment(ABC):
             if not has_time():
                 break
         self._ensure_step(now, out)
-        if (due := self.sleeps_at()) is not None and due <= now:
-            self.learner.sleep()
 
     # Deadlines
 
     @property
-    def is_resting(self) -> bool:
-        """Its step in force waits for a first reward, however long that takes."""
+    def is_quiet(self) -> bool:
+        """It may rest when idle, and its step in force has had one reward at most."""
         rule, step = self.spec.step, self.current
-        return bool(rule.rest_when_idle and rule.seconds and step and not step.count)
+        return bool(rule.rest_when_idle and rule.seconds and step and step.count <= 1)
 
     def sleeps_at(self) -> int | None:
-        """When a resting step has lasted its whole length, and its policy may be put away."""
-        if not (self.is_resting and self.current and self.learner.is_awake):
+        """When a quiet experiment's policy is put away. So that happens twice a step at most."""
+        if not (self.is_quiet and self.current and self.learner.is_awake):
             return None
-        return self.current.decision.time + millis(self.spec.step.seconds or 0)
+        return self.current.decision.time + _QUIET_MILLIS
 
     def wakes_at(self) -> int | None:
         """When the clock next ends the step in force or a pin."""
@@ -443,7 +442,7 @@ class Experiment(ABC):
 
     def _arm_tally(self, arm: str) -> ArmTally:
         """An arm's counts, for the caller to change."""
-        self._changed_arms.add(arm)
+        self._changed_arms[arm] = None
         return self.arms.get(arm) or self.arms.setdefault(arm, ArmTally())
 
     def _complete(self, step: Step, now: int, out: Effects) -> None:

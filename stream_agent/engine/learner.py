@@ -183,10 +183,11 @@ class Learner:
             return False
         return bool(self.version == policy_class(name).state_version)
 
-    def sleep(self) -> None:
-        """The next call builds the policy again."""
+    def sleep(self) -> bool:
+        """The next call builds the policy again. True if that leaves a new snapshot to store."""
         self._save_if_changed()
         self._policy = None
+        return self._is_resaved
 
     @contextmanager
     def glance(self) -> Iterator[None]:

@@ -158,7 +158,7 @@ class Roster:
     def open_policies(self) -> Iterator[None]:
         """Build each policy from what is stored, those set aside too. It yields very often."""
         for experiment in list(self.active.values()):
-            if not (experiment.is_resting and experiment.learner.may_stay_asleep):
+            if not (experiment.is_quiet and experiment.learner.may_stay_asleep):
                 while not experiment.learner.mend(lambda: False):
                     yield
             yield
@@ -244,13 +244,12 @@ class Roster:
             experiment = self.active[name]
         if _is_due(experiment.expires_at(), watermark):
             self.expire(name, out)
-        elif (
-            _is_due(experiment.wakes_at(), now)
-            or _is_due(experiment.must_settle_at(), watermark)
-            or _is_due(experiment.sleeps_at(), now)
-        ):
+            return
+        if _is_due(experiment.wakes_at(), now) or _is_due(experiment.must_settle_at(), watermark):
             out.changed[name] = None
             experiment.tick(now, watermark, out, has_time)
+        if _is_due(experiment.sleeps_at(), now) and experiment.learner.sleep():
+            out.changed[name] = None
 
     def _obey_standing(self, experiment: Experiment, out: Effects) -> None:
         state = experiment.state
@@ -315,8 +314,8 @@ class Roster:
             self.by_clock.schedule(name, "order", out.now)
         if (due := experiment.wakes_at()) is not None:
             self.by_clock.schedule(name, "wake", due)
-        elif experiment.spec.step.rest_when_idle:
-            self.by_clock.schedule(name, "wake", experiment.sleeps_at())
+        if experiment.spec.step.rest_when_idle:
+            self.by_clock.schedule(name, "sleep", experiment.sleeps_at())
         if (due := experiment.must_settle_at()) is not None:
             self.by_watermark.schedule(name, "settle", due)
         if experiment.spec.idle_seconds is not None:

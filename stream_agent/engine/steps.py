@@ -99,7 +99,7 @@ class OpenSteps:
         # Each index is kept only once a reward has had to be found by it.
         self._by_arm: dict[str | bytes, OrderedDict[int, Step]] | None = None
         self._by_time: list[Step] | None = None
-        self._touched: set[int] = set()
+        self._touched: dict[int, None] = {}
         self._unheard_stored: int | None = None
         for step in steps:
             self.add(_sharing_names(step))
@@ -125,13 +125,13 @@ class OpenSteps:
 
     def touch(self, step: Step) -> None:
         if (number := step.decision.step) <= self._stored_up_to:
-            self._touched.add(number)
+            self._touched[number] = None
 
     def remove(self, step: Step, remember: int) -> None:
         """Close a step. Its request stays known until `remember` later ones have closed."""
         decision = self._drop(step)
         if decision.step <= self._stored_up_to:
-            self._touched.add(decision.step)
+            self._touched[decision.step] = None
         if decision.request_id is not None:
             self._newly_answered += 1
             self._remember(str(decision.request_id), pack_decision(decision), remember)

@@ -45,9 +45,7 @@ def run_worker(config: Config) -> None:
     """Return after SIGTERM or SIGINT. Raise what stopped the worker otherwise."""
     configure_logging(config.log)
     disable_created_metrics()  # type: ignore[no-untyped-call]
-    # A batch makes many short-lived objects and no cycles, so frequent collections find nothing.
-    gc.freeze()
-    gc.set_threshold(50_000, 20, 100)
+    gc.freeze()  # What was imported stays, and need not be searched for garbage again.
     try:
         with ending_hung_policies(config.kafka.session_timeout_seconds):
             uvloop.run(_Worker(config).run())
