@@ -39,7 +39,7 @@ def test_an_arm_that_is_played_while_it_is_good_is_not_flattered(known):
 
 
 def test_means_are_per_request():
-    run = evidence([(100, EVEN, {"a": 0.9, "b": 0.8}), (1, EVEN, {"a": 0.5, "b": 0.8})] * 200)
+    run = evidence([(100, EVEN, {"a": 0.9, "b": 0.8}), (1, EVEN, {"a": 0.5, "b": 0.8})] * 400)
     assert run.estimates("ab")["a"].mean == pytest.approx(0.896, abs=0.01)
     assert run.winner("ab") == "a"
 
@@ -55,6 +55,15 @@ def test_a_verdict_waits_longer_once_an_arm_has_had_a_streak():
     streak = [(100, EVEN, {"a": 0.0, "b": 0.0})] * 5
     steps = streak + [(100, EVEN, {"a": 1.0, "b": 0.0})] * (LEAST_STEPS_WITH_STREAKS - 5)
     assert (evidence(steps[:-1]).winner("ab"), evidence(steps).winner("ab")) == (None, "a")
+
+
+@pytest.mark.parametrize(("rival_swings", "winner"), [(False, None), (True, "a")])
+def test_a_leaders_swings_delay_the_verdict_unless_its_rival_shares_them(rival_swings, winner):
+    # A rival that is seldom played has too much noise for the gap to show them.
+    weights = EVEN if rival_swings else {"a": 0.995, "b": 0.005}
+    swings = np.random.default_rng(0).choice([-0.04, 0.04], 24).repeat(16).tolist()
+    steps = [(200, weights, {"a": 0.8 + s, "b": 0.4 + rival_swings * s}) for s in swings]
+    assert evidence(steps[:-1]).winner("ab") == winner
 
 
 def test_streaks_widen_the_intervals_and_name_no_winner():

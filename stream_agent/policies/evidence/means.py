@@ -34,7 +34,7 @@ It also holds for a leader whose reward has never changed, which is just how one
 """
 
 _STREAKY = 2.0
-"""Arms have had streaks if their gap varies this many times as much as independent trials allow."""
+"""Blocks that vary this many times as much as independent trials would have had streaks."""
 
 _OWN_RECORD = 10_000
 """In steps. In a far longer run, an arm's own record shows all of its streaks."""
@@ -215,7 +215,10 @@ class LongRun(Struct, array_like=True):
             # What moves both arms together cancels within each block.
             (ours, _), (theirs, counts) = first.deviations(), rival.deviations()
             gaps = ours - theirs
-            has_streaks = first.is_stuck() or gaps.dot(gaps) > _STREAKY * least
+            own, between = ours.dot(ours), gaps.dot(gaps)
+            # A rival with few trials blurs the gaps, so the leader's own swings count too.
+            swings = _STREAKY * first.least_variance() < own < 2 * between
+            has_streaks = swings or between > _STREAKY * least or first.is_stuck()
             if has_streaks and steps < LEAST_STEPS_WITH_STREAKS:
                 return None
             spread = self._spread(gaps, counts, [first, rival], z)
