@@ -180,9 +180,8 @@ class Experiment(ABC):
 
     def sleeps_at(self) -> int | None:
         """When a quiet experiment's policy is put away. So that happens twice a step at most."""
-        if not (self.is_quiet and self.current and self.learner.is_awake):
-            return None
-        return self.current.decision.time + _QUIET_MILLIS
+        is_awake = self.is_quiet and self.learner.is_awake
+        return (self.state.rewarded_at or 0) + _QUIET_MILLIS if is_awake else None
 
     def wakes_at(self) -> int | None:
         """When the clock next ends the step in force or a pin."""

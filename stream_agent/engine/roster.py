@@ -50,6 +50,8 @@ class Roster:
         self.standing = StandingOrders()
         self.by_clock = Timers()
         self.by_watermark = Timers()
+        self._to_sleep = Timers()
+        """Apart, since a policy that waited behind a backlog of steps would keep its memory."""
         self._footprint = 0
         self._retry_at: dict[str, int] = {}
         """When to try again with each experiment that is set aside."""
@@ -137,6 +139,11 @@ class Roster:
 
     def do_what_is_due(self, watermark: int, out: Effects, has_time: HasTime) -> None:
         while True:
+            if (name := self._to_sleep.pop_due(out.now)) is not None:
+                if experiment := self.active.get(name):
+                    self._guarded(experiment, out, self._let_sleep, experiment, out)
+                if has_time():
+                    continue
             due = self.by_clock.pop_due(out.now), self.by_watermark.pop_due(watermark)
             for each in filter(None, due):
                 if experiment := self.active.get(each):
@@ -147,6 +154,7 @@ class Roster:
     def rewind(self, out: Effects) -> None:
         """The clock has gone back to `out.now`."""
         self.by_clock, self.by_watermark, self._retry_at = Timers(), Timers(), {}
+        self._to_sleep = Timers()
         for name, experiment in (self.active | self.retired).items():
             if experiment.rewind(out.now):
                 out.changed[name] = None
@@ -244,12 +252,13 @@ class Roster:
             experiment = self.active[name]
         if _is_due(experiment.expires_at(), watermark):
             self.expire(name, out)
-            return
-        if _is_due(experiment.wakes_at(), now) or _is_due(experiment.must_settle_at(), watermark):
+        elif _is_due(experiment.wakes_at(), now) or _is_due(experiment.must_settle_at(), watermark):
             out.changed[name] = None
             experiment.tick(now, watermark, out, has_time)
-        if _is_due(experiment.sleeps_at(), now) and experiment.learner.sleep():
-            out.changed[name] = None
+
+    def _let_sleep(self, experiment: Experiment, out: Effects) -> None:
+        if _is_due(experiment.sleeps_at(), out.now) and experiment.learner.sleep():
+            out.changed[experiment.state.name] = None
 
     def _obey_standing(self, experiment: Experiment, out: Effects) -> None:
         state = experiment.state
@@ -315,7 +324,7 @@ class Roster:
         if (due := experiment.wakes_at()) is not None:
             self.by_clock.schedule(name, "wake", due)
         if experiment.spec.step.rest_when_idle:
-            self.by_clock.schedule(name, "sleep", experiment.sleeps_at())
+            self._to_sleep.schedule(name, "sleep", experiment.sleeps_at())
         if (due := experiment.must_settle_at()) is not None:
             self.by_watermark.schedule(name, "settle", due)
         if experiment.spec.idle_seconds is not None:
