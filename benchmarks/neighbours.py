@@ -131,7 +131,9 @@ def remembering(start: Start, options: argparse.Namespace) -> dict[str, str]:
     time.sleep(12)  # For the snapshots of all that.
 
     written = app.read("state"), app.read("journal")
-    seen = [len(reader.poll()) for reader in written]
+    seen: list[int] = []
+    while seen != (seen := [len(reader.poll()) for reader in written]):
+        time.sleep(2)  # Until the readers have caught up, and nothing more is written.
     for second in range(30):
         app.send("requests", *({"experiment": n, "request_id": f"new-{second}"} for n in names[:5]))
         time.sleep(1)
