@@ -24,7 +24,8 @@ from tests.support.deployment import Deployment, Worker, wait_until
 from tests.upgrade import release
 
 BYSTANDER = '[experiments.bystander]\narms = ["a", "b"]\nstep = { seconds = 1 }\n'
-COSTLY = f"[experiments.costly]\narms = {json.dumps([f'arm-{n}' for n in range(1000)])}\n"
+MANY_ARMS = json.dumps([f"arm-{number}" for number in range(1000)])
+COSTLY = f'[experiments.costly]\narms = {MANY_ARMS}\npolicy = "tracker"\n'
 BULKY = '[experiments.bulky]\narms = ["a", "b"]\nstep = { rewards = 1_000_000 }\n'
 IDLE = '[experiments."idle.*"]\narms = ["a", "b", "c"]\nstep = { seconds = 1 }\n'
 ASKED = (
