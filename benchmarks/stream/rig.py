@@ -16,7 +16,6 @@ import psutil
 from confluent_kafka import (
     OFFSET_BEGINNING,
     Consumer,
-    ConsumerGroupTopicPartitions,
     KafkaException,
     Producer,
     TopicPartition,
@@ -103,6 +102,10 @@ class Rig(contextlib.ExitStack):
         self._servers, self._directory = servers, directory
         self._settings = {"bootstrap.servers": servers, "log_level": 0}
         self._admin = AdminClient(self._settings)
+        # It never joins the group. The admin client's call for offsets can crash the process.
+        group = {"group.id": self.app, "enable.auto.commit": False}
+        self._onlooker = Consumer(self._settings | group | {"isolation.level": "read_uncommitted"})
+        self.callback(self._onlooker.close)
         self._draw = random.Random(0).random
         topics = [
             NewTopic(f"{self.app}.{role}", PARTITIONS, 1) for role in ("rewards", "decisions")
@@ -160,12 +163,11 @@ class Rig(contextlib.ExitStack):
 
     def committed(self, role: str) -> int:
         """The sum of the job's committed offsets in one of its topics."""
-        request = self._admin.list_consumer_group_offsets([ConsumerGroupTopicPartitions(self.app)])
+        partitions = [TopicPartition(f"{self.app}.{role}", n) for n in range(PARTITIONS)]
         try:
-            offsets = request[self.app].result().topic_partitions
+            return sum(max(0, each.offset) for each in self._onlooker.committed(partitions, 30))
         except KafkaException:
             return 0
-        return sum(max(0, each.offset) for each in offsets if each.topic == f"{self.app}.{role}")
 
     def written(self, consumer: Consumer, role: str) -> int:
         """The sum of the end offsets of one of the job's topics."""
