@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import math
 import time
 from collections.abc import AsyncIterator, Iterable, Iterator
 from typing import Self, TypeAlias
@@ -30,6 +31,9 @@ _COMMIT_SECONDS = 45
 _KEPT_AGE_MILLIS, _KEPT_LEAD_MILLIS = 86_400_000, 60_000
 _REST_SECONDS = 0.005
 """Kafka ends a transaction after it answers, and one that comes too soon is put off for 20 ms."""
+_OFFSETS_SECONDS = 0.5
+"""How often the group's offsets move. They cost a commit two round trips, and no recovery reads
+them: they are for the watermark, and for tools that show a group's lag."""
 
 
 class Writer:
@@ -53,6 +57,8 @@ class Writer:
         never_repeat_a_commit(self._producer)
         self._rested_at = 0.0
         self._sent: dict[TopicPartition, int] = {}
+        self._next_offsets_at = 0.0
+        self._owes_offsets = False
         self.is_open = False
         self.began_at = time.monotonic()
         """When the newest transaction began, by the monotonic clock."""
@@ -69,12 +75,16 @@ class Writer:
     async def __aexit__(self, *_: object) -> None:
         await drop_producer(self._producer)
 
+    def seconds_until_offsets(self) -> float:
+        """When a commit is due only to bring the group's offsets up to the journal's."""
+        return self._next_offsets_at - time.monotonic() if self._owes_offsets else math.inf
+
     async def commit(
         self, ledger: Ledger, out: Output, sources: Iterable[TopicPartition], *, whole: bool
     ) -> None:
-        """Commit a batch's output, its journal entry, any snapshots due, and the sources' offsets.
+        """Commit a batch's output, its journal entry, and any snapshots and offsets due.
 
-        With `whole`, every snapshot that is behind the journal is due.
+        With `whole`, all that is behind the journal is due.
         """
         stored = Writes()
         await in_turns(ledger.write(out, stored, whole=whole))
@@ -86,6 +96,13 @@ class Writer:
         # Only those that moved: Kafka would never take an offset for a topic that was deleted.
         offsets = ((source, ledger.positions[source].offset) for source in sources)
         positions = {source: at for source, at in offsets if at != self._sent.get(source)}
+        # An export trusts the offsets to cover all that was forwarded.
+        may_wait = not (whole or out.forwards) and time.monotonic() < self._next_offsets_at
+        self._owes_offsets = bool(positions) and may_wait
+        if self._owes_offsets:
+            positions = {}
+        elif positions:
+            self._next_offsets_at = time.monotonic() + _OFFSETS_SECONDS
 
         await asyncio.sleep(max(0.0, self._rested_at - time.monotonic()))
         async with self._transaction():

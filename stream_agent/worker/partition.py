@@ -126,7 +126,10 @@ class Partition:
         """Sleep until input comes or something is due. False once the partition is closing."""
         now = self._context.clock.now()
         deadlines = ledger.roster.by_clock.earliest(), ledger.checkpoint_due()
-        millis = min([_LONGEST_SLEEP_MILLIS, *(at - now for at in deadlines if at is not None)])
+        millis: float = min(
+            [_LONGEST_SLEEP_MILLIS, *(at - now for at in deadlines if at is not None)]
+        )
+        millis = min(millis, 1000 * self._writer.seconds_until_offsets())
         has_input = any(each.has_work or each.has_loss for each in self._inputs.values())
         if millis > 0 and not has_input and not self._has_timers_due(ledger, now):
             timer = asyncio.get_running_loop().call_later(millis / 1000, self._work.set)
@@ -140,7 +143,7 @@ class Partition:
         await self._skip_losses(ledger)
         out = await self._take_turns(ledger, processor)
         due = ledger.checkpoint_due()
-        is_due = due is not None and due <= out.now
+        is_due = (due is not None and due <= out.now) or self._writer.seconds_until_offsets() <= 0
         if ledger.positions != positions or out.changed or out.incidents or is_due:
             await self._commit(ledger, out)
         elif time.monotonic() - self._writer.began_at > _KEEP_ALIVE_SECONDS:

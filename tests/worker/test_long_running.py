@@ -50,6 +50,12 @@ STICK_IN_PARTITION_0 = """
     patch("stream_agent.worker.health._STUCK_SECONDS", 0.5).start()
     patch("stream_agent.worker.consumer._QUEUED_BYTES_EACH", 1000).start()
     patch("stream_agent.kafka.transaction._COMMIT_SECONDS", 300).start()
+    patch("stream_agent.kafka.transaction._OFFSETS_SECONDS", 0).start()
+"""
+OFFSETS_AT_ONCE = """
+    from unittest.mock import patch
+
+    patch("stream_agent.kafka.transaction._OFFSETS_SECONDS", 0).start()
 """
 CLOCK_FROM_A_FILE = """
     import pathlib, time
@@ -142,7 +148,8 @@ def test_a_topic_made_anew_is_read_from_its_start_whether_or_not_a_worker_runs(a
 
     admin, topic = app.admin(), app.topic("rewards")
     app.configure(COUNTING, partitions=1, session_timeout_seconds=60)
-    worker = app.start()
+    # Or a commit of offsets would wait for the deleted topic, and slow the test.
+    worker = app.spawn(patched(OFFSETS_AT_ONCE)).wait_ready()
     app.send("rewards", *rewards(500))
     wait_until(lambda: worker.metric("rewards_total") == 500, "the first rewards")
 
