@@ -62,6 +62,11 @@ class Roster:
         default = max(_LEAST_ROOM_BYTES, _ROOM_BYTES_EACH * capacity)
         self._room = default if megabytes is None else megabytes * 2**20
 
+    def most_experiments(self) -> int:
+        """How many fit, if new ones are of the same size as those that it has."""
+        fitting = self._room * len(self.active) // self._footprint if self.active else self.capacity
+        return min(self.capacity, fitting)
+
     def find(self, name: str) -> Experiment | None:
         return self.active.get(name) or self.retired.get(name)
 

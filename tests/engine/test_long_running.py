@@ -142,6 +142,7 @@ def test_many_arms_meet_a_limit_in_bytes():
     driver.send("reward", *({"reward": 1, "experiment": f"p.{n}"} for n in range(6)))
     assert [each.cause for each in driver.rejections] == ["too_many_experiments"] * 2
     assert "limits.megabytes = 2" in driver.rejections[0].message
+    assert driver.ledger.roster.most_experiments() == 4
 
 
 def test_an_expired_experiment_gets_a_tombstone():

@@ -25,7 +25,9 @@ class PartitionGauges(Collector):
     def collect(self) -> Iterator[Metric]:
         assignment, context = self._assignment, self._assignment.context
         yield gauge("partitions", "Home partitions of the app.", context.partitions)
-        yield gauge("experiments_limit", "Cap per partition.", context.config.limits.experiments)
+        caps = (ledger.roster.most_experiments() for ledger in assignment.ledgers().values())
+        cap = min(caps, default=context.config.limits.experiments)
+        yield gauge("experiments_limit", "Cap per partition, by number or by memory.", cap)
         yield gauge(
             "settle_delay_seconds",
             "How long the oldest step that is due to settle has waited for input to be read.",
