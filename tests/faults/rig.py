@@ -9,7 +9,7 @@ import time
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from confluent_kafka import ConsumerGroupTopicPartitions, KafkaException
+from confluent_kafka import Consumer, KafkaException, TopicPartition
 
 from stream_agent.local.broker import Broker, Listener
 from stream_agent.local.processes import free_port
@@ -81,6 +81,11 @@ class Rig(ExitStack):
     def __init__(self, app, *, workers, rate, seed, servers=None, order="atomic", released=False):
         super().__init__()
         self.app, self.admin = app, app.admin()
+        # It never joins the group. The admin client's call for offsets can crash the process.
+        self._onlooker = Consumer(
+            app.settings | {"group.id": app.app_id, "enable.auto.commit": False}
+        )
+        app.callback(self._onlooker.close)
         self.workers = []
         self.size = workers
         self.broken_by = app.directory / "the plug-in is broken"
@@ -243,14 +248,13 @@ class Rig(ExitStack):
         ]
 
     def _is_drained(self, role):
-        topic, group = self.app.topic(role), self.app.app_id
+        topic = self.app.topic(role)
         try:
             ends = topics.ends(self.admin, topic)
-            asked = self.admin.list_consumer_group_offsets([ConsumerGroupTopicPartitions(group)])
-            offsets = asked[group].result().topic_partitions
+            offsets = self._onlooker.committed([TopicPartition(topic, n) for n in ends], 10)
         except KafkaException:
             return False  # A partition is between leaders.
-        read = {each.partition: each.offset for each in offsets if each.topic == topic}
+        read = {each.partition: max(0, each.offset) for each in offsets}
         return bool(ends) and all(read.get(number, 0) == end for number, end in ends.items())
 
     def _calm_decisions(self, records):

@@ -173,7 +173,7 @@ class TrafficSplit(SplitPolicy[NoOptions]):
 
     def describe(self) -> list[str]:
         lines = [
-            "It starts with an even split, then gives most of the traffic to the arm with the best"
+            "Its own weights start even. Then it gives most of them to the arm with the best"
             " forecast for the next step, and probes the others by what a probe could teach.",
             f"It names a long-run winner once the evidence allows, and not before {LEAST_STEPS}"
             " steps have had rewards.",
