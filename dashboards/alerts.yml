@@ -185,7 +185,7 @@ groups:
         for: 10m
         labels: { severity: warning }
         annotations:
-          summary: "Partition {{ $labels.partition }} is at {{ $value | humanizePercentage }} of limits.experiments."
+          summary: "Partition {{ $labels.partition }} is at {{ $value | humanizePercentage }} of its cap on experiments."
           runbook: docs/runbook.md#streamagentexperimentsnearlimit
 
       - alert: StreamAgentOpenStepsNearLimit

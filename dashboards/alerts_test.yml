@@ -320,7 +320,7 @@ tests:
         exp_alerts:
           - exp_labels: { severity: warning, job: stream-agent, partition: "0" }
             exp_annotations:
-              summary: "Partition 0 is at 90% of limits.experiments."
+              summary: "Partition 0 is at 90% of its cap on experiments."
               runbook: docs/runbook.md#streamagentexperimentsnearlimit
 
   - name: requests outrun their rewards

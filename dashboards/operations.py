@@ -209,8 +209,8 @@ def _workers() -> list[Panel]:
         ).min(0),
         graph(
             "Limits",
-            "The fullest partition against limits.experiments, and the fullest experiment against "
-            "step.max_open.",
+            "The fullest partition against its cap on experiments, and the fullest experiment "
+            "against step.max_open.",
             "percentunit",
             {
                 "experiments": f"max({_metric('experiments')} / ignoring (partition) group_left "

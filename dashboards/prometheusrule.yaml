@@ -170,7 +170,8 @@ spec:
       labels:
         severity: warning
       annotations:
-        summary: Partition {{ $labels.partition }} is at {{ $value | humanizePercentage }} of limits.experiments.
+        summary: Partition {{ $labels.partition }} is at {{ $value | humanizePercentage }} of its cap
+          on experiments.
         runbook: docs/runbook.md#streamagentexperimentsnearlimit
     - alert: StreamAgentOpenStepsNearLimit
       expr: max by (namespace, job, experiment) ( stream_agent_experiment_open_steps / stream_agent_experiment_open_steps_limit
