@@ -66,7 +66,7 @@ def _traffic(comparison: Comparison, shown: list[int]) -> Plot:
             f"mean reward {run.mean_reward:{digits}}", loc="right", weight="normal", size=9.5
         )
     style.step_axis(grid[-1], steps)
-    figure.colorbar(mesh, ax=grid, label="what the arm was paying", aspect=45, pad=0.02)
+    figure.colorbar(mesh, ax=grid, label="arm's reward", aspect=45, pad=0.02)
     return Plot(
         "traffic",
         "Traffic share",
