@@ -12,4 +12,4 @@ resources:
 images:
   - name: stream-agent
     newName: registry.example.com/stream-agent
-    newTag: 0.1.0
+    newTag: 0.2.0
