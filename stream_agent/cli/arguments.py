@@ -62,8 +62,15 @@ ProbabilityColumn = Annotated[str | None, _column("The chance with which it got 
 TimeColumn = Annotated[str | None, _column("When. Default: the rows are in order of time.")]
 ContextColumns = Annotated[
     list[str] | None,
-    _column("A feature of the request; repeat it. Add :category or :number to say which it is."),
+    _column("One or more features of the request. Add :category or :number to say which each is."),
 ]
+
+
+def context_columns(call: typer.Context, flagged: list[str] | None) -> list[str]:
+    """`--context a b` means `--context a --context b`, which the parser cannot say by itself."""
+    if call.args and not flagged:
+        call.fail(f"Got unexpected extra arguments ({' '.join(call.args)})")
+    return [*(flagged or ()), *call.args]
 
 
 def check_name(experiment: str) -> None:

@@ -18,12 +18,14 @@ from stream_agent.cli.arguments import (
     Report,
     RewardColumn,
     TimeColumn,
+    context_columns,
     mark_of,
 )
 from stream_agent.cli.offline_view import check_outputs, present, progress_bar
 
 
 def evaluate(
+    call: typer.Context,
     file: LogFile,
     arm: ArmColumn = None,
     reward: RewardColumn = None,
@@ -59,7 +61,7 @@ def evaluate(
         reward=reward,
         probability=probability,
         time=time,
-        context=context or (),
+        context=context_columns(call, context),
         experiment=experiment,
         decimal=mark_of(decimal),
         encoding=encoding,

@@ -23,6 +23,7 @@ from stream_agent.cli.arguments import (
     TimeColumn,
     Wait,
     check_one_name,
+    context_columns,
     login,
     mark_of,
 )
@@ -40,6 +41,7 @@ if TYPE_CHECKING:
 
 
 def learn(
+    call: typer.Context,
     config: ConfigFile,
     experiment: Name,
     file: LogFile,
@@ -65,6 +67,7 @@ def learn(
     from stream_agent.offline.log.summary import fingerprint, summarize, within_range
     from stream_agent.offline.log.weighting import weigh
 
+    context = context_columns(call, context)
     loaded = load_config(config, os.environ)
     check_one_name("learn", experiment)
     spec = Catalog(loaded.experiments).spec_for(experiment)
@@ -77,7 +80,7 @@ def learn(
         reward=reward,
         probability=probability,
         time=time,
-        context=[_with_kind(name, spec) for name in context or ()],
+        context=[_with_kind(name, spec) for name in context],
         experiment=logged_as or experiment,
         decimal=mark_of(decimal),
         encoding=encoding,

@@ -30,6 +30,8 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
+# For the columns that follow one `--context`.
+_MORE_WORDS = {"allow_extra_args": True}
 
 app.command()(agent.run)
 app.command()(serve.serve)
@@ -43,13 +45,13 @@ app.command()(orders.resume)
 app.command()(orders.rollout)
 app.command()(orders.reset)
 app.command()(history.history)
-app.command()(learn.learn)
+app.command(context_settings=_MORE_WORDS)(learn.learn)
 app.add_typer(state.app, name="state")
 app.command()(local.demo)
 app.command()(local.broker)
 app.command()(offline.simulate)
-app.command()(offline.replay)
-app.command()(evaluate.evaluate)
+app.command(context_settings=_MORE_WORDS)(offline.replay)
+app.command(context_settings=_MORE_WORDS)(evaluate.evaluate)
 
 
 def main() -> None:

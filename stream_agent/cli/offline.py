@@ -7,12 +7,14 @@ import typer
 
 from stream_agent.cli.arguments import (
     AsJson,
+    ContextColumns,
     Decimal,
     Encoding,
     Goal,
     GoalOption,
     Plots,
     Report,
+    context_columns,
     mark_of,
 )
 from stream_agent.cli.offline_view import check_outputs, present, progress_bar
@@ -68,6 +70,7 @@ def simulate(
 
 
 def replay(
+    call: typer.Context,
     file: Annotated[Path, typer.Argument(help="A CSV file: a row a step, a column an arm.")],
     policy: Policies = None,
     goal: GoalOption = Goal.MAXIMIZE,
@@ -84,14 +87,7 @@ def replay(
     high: Annotated[
         float | None, typer.Option("--max", help="The greatest reward. Default: the file's.")
     ] = None,
-    context: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="COLUMN",
-            help="A feature of the request in each row; repeat it. Add :category or :number to "
-            "say which it is.",
-        ),
-    ] = None,
+    context: ContextColumns = None,
     rows_per_step: Annotated[
         int | None,
         typer.Option(
@@ -113,14 +109,13 @@ def replay(
     from stream_agent.offline.replay import replay, reward_spec
     from stream_agent.offline.table import read_table
 
+    context = context_columns(call, context)
     check_outputs(report, plots, file)
     name, mark = typer.format_filename(file, shorten=True), mark_of(decimal)
     if context or rows_per_step:
         if trials > 1:
             raise typer.BadParameter("a row is one request here", param_hint="--trials")
-        requests = read_requests(
-            file, context or (), arms=arm or (), decimal=mark, encoding=encoding
-        )
+        requests = read_requests(file, context, arms=arm or (), decimal=mark, encoding=encoding)
         with progress_bar() as progress:
             found = replay_requests(
                 name,

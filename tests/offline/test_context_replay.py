@@ -10,6 +10,7 @@ from typer.testing import CliRunner
 from stream_agent.cli.main import app
 from stream_agent.errors import UserError
 from stream_agent.offline.context_table import read_requests
+from tests.offline.support import command
 
 
 def write(path, pays, rows=2500):
@@ -104,3 +105,18 @@ def test_a_policy_that_plays_one_arm_is_refused(tmp_path):
 
 def test_a_table_of_one_step_is_too_short_to_judge(tmp_path):
     assert "too short" in replay(write(tmp_path / "t.csv", True, rows=3)).stdout
+
+
+@pytest.mark.parametrize(
+    "words", [["replay"], ["evaluate", "--arm", "near", "--reward", "far"]], ids=lambda w: w[0]
+)
+def test_one_flag_takes_several_columns_and_a_stray_word_is_refused(tmp_path, words):
+    rows = [f"{'xy'[n % 2]},{n % 7},{n % 3 // 2},{n % 5 // 3}" for n in range(60)]
+    (file := tmp_path / "t.csv").write_text("\n".join(["region,size,near,far", *rows]))
+    listed = command(*words, file, "--context", "region", "size", "--rows-per-step", 30)
+    assert "Context: region (a category), size (a number)." in listed
+    repeated = ["--context", "region", "--context", "size"]
+    assert command(*words, *repeated, file, "--rows-per-step", 30) == listed
+
+    stray = CliRunner().invoke(app, [*words, str(file), "size"])
+    assert (stray.exit_code, "unexpected extra argument" in stray.stderr) == (2, True)
