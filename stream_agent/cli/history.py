@@ -9,7 +9,7 @@ import typer
 
 from stream_agent.cli.arguments import (
     ConfigFile,
-    Name,
+    OneName,
     check_one_name,
 )
 from stream_agent.cli.text import print_json
@@ -27,7 +27,7 @@ _USUAL_SPAN = "10m"
 
 def history(
     config: ConfigFile,
-    experiment: Name,
+    experiment: OneName,
     at: Annotated[
         str | None, typer.Option(metavar="TIME", help=f"One moment, in UTC by default: {_FORMS}.")
     ] = None,

@@ -17,7 +17,7 @@ from stream_agent.cli.arguments import (
     Decimal,
     Encoding,
     LogFile,
-    Name,
+    OneName,
     ProbabilityColumn,
     RewardColumn,
     TimeColumn,
@@ -43,7 +43,7 @@ if TYPE_CHECKING:
 def learn(
     call: typer.Context,
     config: ConfigFile,
-    experiment: Name,
+    experiment: OneName,
     file: LogFile,
     arm: ArmColumn = None,
     reward: RewardColumn = None,
@@ -126,10 +126,16 @@ def learn(
 
 
 def _with_kind(name: str, spec: Spec) -> str:
+    """The experiment declares each feature's kind. A flag may repeat it, as one for `evaluate`."""
+    if (
+        name
+        in {f"{feature}:{kind}" for feature, kind in spec.context.items()} - spec.context.keys()
+    ):
+        return name
     if name not in spec.context:
-        declared = ", ".join(spec.context) or "none"
+        declared = ", ".join(f"{feature}:{kind}" for feature, kind in spec.context.items())
         raise UserError(
-            f"--context {quoted(name)} is not among the experiment's features: {declared}"
+            f"--context {quoted(name)} is not among the experiment's features: {declared or 'none'}"
         )
     return f"{name}:{spec.context[name]}"
 

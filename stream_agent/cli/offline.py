@@ -79,7 +79,9 @@ def replay(
     seed: Seed = 0,
     arm: Annotated[
         list[str] | None,
-        typer.Option(help="A column to play; repeat it. Default: all that hold rewards."),
+        typer.Option(
+            metavar="COLUMN", help="A column to play; repeat it. Default: all that hold rewards."
+        ),
     ] = None,
     low: Annotated[
         float | None, typer.Option("--min", help="The least reward. Default: the file's.")

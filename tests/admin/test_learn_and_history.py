@@ -87,7 +87,7 @@ def test_a_run_that_was_cut_short_is_finished_by_the_next(live, tmp_path, monkey
     flags = ["--arm", "psp", "--reward", "ok", "--context", "size"]
     cut = CliRunner().invoke(program, ["learn", str(live.config_path), "sized", str(path), *flags])
     assert (cut.exit_code, "Run this again" in cut.stderr) == (3, True)
-    learn(live, "sized", path, "--context", "size")
+    learn(live, "sized", path, "--context", "size:number")
 
     assert [each.part for each in sent] == [*range(1, sent[0].parts + 1)] != [1, 2]
     tallies = [tally for each in sent for tally in each.tallies]
@@ -105,6 +105,7 @@ def test_a_run_that_was_cut_short_is_finished_by_the_next(live, tmp_path, monkey
         ("pay.x", "x,1,0", [], "none of the experiment's arms"),
         ("pay.x", "a,7,0", [], r"such as 7 for 'a', are outside the experiment's range \[0, 1\]"),
         ("pay.x", "a,1,0", ["--context", "size"], "not among the experiment's features: none"),
+        ("sized", "a,1,0", ["--context", "size:category"], "features: size:number"),
     ],
 )
 def test_a_log_that_does_not_fit_is_refused(live, tmp_path, name, rows, flags, message):
