@@ -14,6 +14,9 @@ Mark: TypeAlias = Literal[".", ","]
 
 _LOST = {"", "-", "–", "—", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "\\n"}
 _TRUTHS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
+# PostgreSQL's booleans. They are read where a number must be, but are no sign of one: `t` is as
+# likely to name a column, and `f` to be a category.
+_SHORT_TRUTHS = {"t": 1.0, "f": 0.0}
 _NUMBER = re.compile(
     r"'?(?P<sign>[-+−(]?)\s?(?P<currency>[$€£¥₹]?)\s?(?P<minus>-?)"
     r"(?P<digits>[.,]?\d(?:[\d.,]|[\s'’](?=\d{3}))*)(?P<exponent>[eE][-+]?\d+)?"
@@ -66,6 +69,8 @@ class NumberReader:
         return np.fromiter(map(values.__getitem__, column), np.float64, len(column))
 
     def _value(self, cell: str) -> float:
+        if cell in _SHORT_TRUTHS:
+            return _SHORT_TRUTHS[cell]
         try:
             value = to_number(cell, self._mark or ".")
         except ValueError as error:

@@ -122,6 +122,7 @@ def late(line):
         (csv(["1,a,,1,DE"]), {}, r"no row holds a trial; left out: 1 \(no reward\)"),
         (parquet()[:-20], {}, "not a whole Parquet file"),
         (SAME["json lines"] + "{oops\n", {}, "line 451 is not a JSON object"),
+        (json.dumps([{"psp": "a", "paid": 1}], indent=2), {}, "one JSON array; write an object a"),
     ],
     ids=lambda value: value[:30] if isinstance(value, str) and "\n" not in value else "",
 )
@@ -137,6 +138,12 @@ def test_rows_without_a_trial_are_counted_and_other_dates_keep_the_order(read):
     assert (log.arms, log.totals.tolist(), log.times) == (("b", "none"), [1, 0], None)
     assert log.notes[0] == "Rows left out: 1 (no reward), 1 (no arm)."
     assert "'1/2/2026' is neither a number nor an ISO date" in log.notes[1]
+
+
+def test_t_and_f_are_rewards_but_still_name_a_column_and_a_category(read):
+    lines = ["t,psp,paid,sex", "1,a,t,f", "2,b,f,f", "3,a,,f", "4,b,t,f"]
+    log = read("\n".join(lines), arm="psp", reward="paid", time="t", context=["sex"])
+    assert (list(log.totals), log.context(0)) == ([1, 0, 1], {"sex": "f"})
 
 
 def test_two_spellings_of_an_arm_are_pointed_out(read):

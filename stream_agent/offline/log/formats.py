@@ -2,6 +2,7 @@
 
 import codecs
 import gzip
+import re
 import zlib
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -52,11 +53,16 @@ def open_source(
             size = path.stat().st_size if raw.seekable() else 0
             file: Any = gzip.GzipFile(fileobj=raw) if path.suffix == ".gz" else raw
             start = file.peek(64)
+            text = start.removeprefix(codecs.BOM_UTF8).lstrip()
             source: Source
             if start.startswith(b"PAR1"):
                 source = Parquet(file)
-            elif start.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"{"):
+            elif text.startswith(b"{"):
                 source = JsonLines(file)
+            elif re.match(rb'\[\s*\{\s*"', text):
+                raise UserError(
+                    "it is one JSON array; write an object a line, as `jq -c '.[]'` does"
+                )
             else:
                 source = Csv(file, encoding, names)
             yield source, lambda: raw.tell() / size if size and not raw.closed else 0.0
