@@ -140,6 +140,11 @@ def test_rows_without_a_trial_are_counted_and_other_dates_keep_the_order(read):
     assert "'1/2/2026' is neither a number nor an ISO date" in log.notes[1]
 
 
+def test_a_row_that_is_left_out_does_not_spoil_the_times(read):
+    log = read(csv([*LINES[::-1], "(450 rows)"]), context=["country"], **COLUMNS)
+    assert (rows_of(log), log.notes) == (ROWS, ["Rows left out: 1 (no reward)."])
+
+
 def test_t_and_f_are_rewards_but_still_name_a_column_and_a_category(read):
     lines = ["t,psp,paid,sex", "1,a,t,f", "2,b,f,f", "3,a,,f", "4,b,t,f"]
     log = read("\n".join(lines), arm="psp", reward="paid", time="t", context=["sex"])

@@ -16,7 +16,7 @@ from stream_agent.errors import UserError
 from stream_agent.offline import cells
 from stream_agent.offline.estimates import Floats
 from stream_agent.offline.log.columns import Clock, Gathered, Labels, fingerprints, numbers
-from stream_agent.offline.log.formats import Batch, Source, open_source
+from stream_agent.offline.log.formats import Batch, Cells, Source, open_source
 from stream_agent.offline.log.layout import TALLY, Layout, Roles
 from stream_agent.offline.log.ordering import as_seconds, first_of_each, time_order
 from stream_agent.offline.log.rows import Feature, Log
@@ -66,10 +66,7 @@ class _Reader:
         if self._roles.is_ours:
             totals = self._take_message_fields(batch, totals, kept, found)
         self._skip(kept, np.isnan(totals), "no reward")
-        arms = batch.columns[self._roles.arm]
-        if not kept.all():
-            arms = np.where(kept, np.array(arms, object), "").tolist()
-        picks = self._arms.read(arms)
+        picks = self._arms.read(_only(kept, batch.columns[self._roles.arm]))
         self._skip(kept, picks == 0, "no arm")
         found["picks"] = picks, "h", np.nan
         found["totals"] = totals, "d", np.nan
@@ -90,7 +87,8 @@ class _Reader:
                 np.nan,
             )
         if self._roles.time:
-            found["times"] = self._clock.read(batch.columns[self._roles.time]), "d", np.nan
+            times = self._clock.read(_only(kept, batch.columns[self._roles.time]))
+            found["times"] = times, "d", np.nan
         for name in self._features:
             found[f"context.{name}"] = self._feature(batch, name)
         for name, (values, typecode, absent) in found.items():
@@ -219,6 +217,13 @@ class _Reader:
             eligible=eligible,
             notes=notes,
         )
+
+
+def _only(kept: NDArray[np.bool_], column: Cells) -> Cells:
+    """With the other rows' text emptied, since a row that holds no trial may hold anything."""
+    if isinstance(column, np.ndarray) or kept.all():
+        return column
+    return [cell if is_kept else "" for cell, is_kept in zip(column, kept.tolist(), strict=True)]
 
 
 def _near_twins(arms: list[str]) -> list[str]:
