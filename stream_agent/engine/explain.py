@@ -1,5 +1,9 @@
 """What an experiment will do, in plain words."""
 
+from collections.abc import Mapping
+from functools import partial
+
+from stream_agent.engine.allocation import scaled, within
 from stream_agent.engine.catalog import is_pattern
 from stream_agent.engine.spec import Spec, StepSpec
 from stream_agent.policies.registry import build_policy, policy_class
@@ -53,9 +57,15 @@ def _split_steps(spec: Spec) -> list[str]:
         length = duration(step.seconds)
         pace = f"New weights are published after {length}{also}, or as soon as an arm jumps."
     shares = spec.baseline_weights.items()
-    baseline = ", ".join(f"{arm} {100 * share:.3g}%" for arm, share in shares if share)
-    baseline = f"the baseline ({baseline if spec.baseline else 'an even split'})"
-    if spec.rollout == 0:
+    baseline = _percentages(spec.baseline_weights) if spec.baseline else "an even split"
+    baseline = f"the baseline ({baseline})"
+    if spec.rollout == 0 and (moved := _guarded_baseline(spec)):
+        shares = moved.items()
+        steering = (
+            f"Warning: shadow mode moves traffic, as {baseline} breaks the guards. "
+            f"It publishes {_percentages(moved)}."
+        )
+    elif spec.rollout == 0:
         steering = f"In shadow mode it publishes {baseline}, and says what it would have gained."
     elif spec.rollout < 1:
         steering = f"It steers {100 * spec.rollout:g}% of the traffic, and {baseline} has the rest."
@@ -68,6 +78,17 @@ def _split_steps(spec: Spec) -> list[str]:
         features = ", ".join(f"{name} (a {kind})" for name, kind in spec.context.items())
         sentences.append(f"It chooses by {features}.")
     return sentences
+
+
+def _percentages(weights: Mapping[str, float]) -> str:
+    return ", ".join(f"{arm} {100 * share:.3g}%" for arm, share in weights.items() if share)
+
+
+def _guarded_baseline(spec: Spec) -> dict[str, float] | None:
+    """The baseline as the guards leave it, if they change it."""
+    baseline = spec.baseline_weights
+    guarded = within(spec.guard, partial(scaled, baseline), list(baseline))
+    return guarded if any(abs(guarded[arm] - baseline[arm]) > 1e-9 for arm in baseline) else None
 
 
 def _idle_steps(name: str, spec: Spec) -> list[str]:

@@ -6,6 +6,7 @@ import pytest
 
 from tests.support.deployment import PROGRAM
 from tests.support.driver import arms
+from tests.support.program import succeed
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "agent.toml"
 
@@ -27,6 +28,17 @@ def test_check_says_what_each_experiment_will_do_and_how_long_it_takes():
     text = " ".join(program("check", EXAMPLE, check=True).stdout.decode().split())
     assert "hct-auto chooses price from 1 to 20" in text
     assert "1,000 steps take 16.7 hours" in text
+
+
+def test_check_warns_when_a_guard_makes_shadow_mode_move_traffic(config):
+    shadow = "baseline = { a = 0.8, b = 0.2 }\nrollout = 0\nguard.max_share = "
+    assert "Warning" not in succeed("check", config(arms(shadow + "0.8", policy="split")))
+
+    path = config(arms(shadow + "0.6", policy="split"))
+    said = " ".join(succeed("check", path).split())
+    assert "(a 80%, b 20%) breaks the guards. It publishes a 60%, b 40%." in said
+    published = json.loads(program("pipe", path, input=b"").stdout)["weights"]
+    assert published == pytest.approx({"a": 0.6, "b": 0.4, "c": 0})
 
 
 def test_check_prints_the_epoch_ends_of_remix_ucb(config):
