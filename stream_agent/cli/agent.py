@@ -15,6 +15,7 @@ from stream_agent.cli.arguments import (
     ConfigFile,
 )
 from stream_agent.config import load_config
+from stream_agent.engine.catalog import Catalog
 from stream_agent.engine.explain import explain
 from stream_agent.errors import UserError
 
@@ -39,7 +40,7 @@ def check(
     ] = None,
 ) -> None:
     """Validate a configuration, and say what each experiment and each source will do."""
-    from stream_agent.cli.source_view import Samples, describe
+    from stream_agent.cli.source_view import Samples, describe, mismatches
     from stream_agent.sources.feed import build_feeds
     from stream_agent.sources.registry import open_registry
 
@@ -56,8 +57,9 @@ def check(
     typer.echo(f"Kafka: {', '.join(kafka.servers)}; topics {kafka.app_id}.*")
     for name, spec in loaded.experiments.items():
         _section(name, explain(name, spec))
+    catalog = Catalog(loaded.experiments)
     for name, source in loaded.sources.items():
-        _section(f"Source {name}", [describe(source)])
+        _section(f"Source {name}", [describe(source), *mismatches(source, catalog)])
 
 
 def _section(title: str, sentences: Iterable[str]) -> None:

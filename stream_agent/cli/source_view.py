@@ -35,6 +35,29 @@ def describe(source: SourceConfig) -> str:
     )
 
 
+def mismatches(source: SourceConfig, catalog: Catalog) -> Iterator[str]:
+    """Warnings of what its experiment would reject, ignore or misread in every reward."""
+    if (name := source.experiment) is None or (spec := catalog.spec_for(name)) is None:
+        return
+    if source.count is not None and not spec.splits:
+        yield f'Warning: {name} will reject every tally, as only policy = "split" takes them.'
+    features = source.context if isinstance(source.context, dict) else {}
+    if unknown := [feature for feature in features if feature not in spec.context]:
+        yield f"Warning: {name} will ignore {', '.join(unknown)}, which its `context` lacks."
+    if source.arm is None and source.reward is not None and spec.guard.probe_share:
+        yield f"Warning: with no `arm`, {name} will reject each reward that comes during a probe."
+    if (
+        source.arm is None
+        and spec.splits
+        and not spec.step.on_request
+        and source.discard is not True
+    ):
+        yield (
+            "Warning: with no `arm`, each reward counts for the one `arm` of its step's decision. "
+            "That is wrong if your servers draw from the weights."
+        )
+
+
 class Samples:
     """Says what the events in a file become. `rejected` counts those that would be rejected."""
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from stream_agent.local.processes import free_port
-from tests.sources.support import payment, source
+from tests.sources.support import EXPERIMENT, payment, source
 from tests.support.deployment import PROGRAM
 from tests.support.program import fail, run, succeed
 
@@ -54,6 +54,28 @@ def test_a_bad_expression_is_named_before_anything_runs(save, command):
     config = save("agent.toml", f"{SPLIT}{source(arm='adyen')}{NOWHERE}")
     line = subprocess.run([*PROGRAM, command, config], capture_output=True, timeout=60).stderr
     assert b"sources.payments.arm: at column 1, undeclared reference to 'adyen'" in line
+
+
+PROBED = "[experiments.gateway]\nparameters.x = { min = 0, max = 1 }\nguard.probe_share = 0.1\n"
+
+
+@pytest.mark.parametrize(
+    ("experiment", "keys", "warning"),
+    [
+        (SPLIT + 'context.country = "category"\n', {"context": {"country": "key"}}, None),
+        (SPLIT, {"context": {"contry": "key"}}, "gateway will ignore contry"),
+        (SPLIT, {"reward": None, "count": 1, "sum": 0}, None),
+        (EXPERIMENT, {"reward": None, "count": 1, "sum": 0}, "gateway will reject every tally"),
+        (SPLIT, {"arm": None}, "with no `arm`, each reward counts for the one `arm`"),
+        (SPLIT + "step.on_request = true\n", {"arm": None, "request_id": "key"}, None),
+        (EXPERIMENT, {"arm": None}, None),
+        (PROBED, {"arm": None}, "with no `arm`, gateway will reject each reward"),
+    ],
+)
+def test_check_warns_of_a_source_that_does_not_fit_its_experiment(save, experiment, keys, warning):
+    said = succeed("check", save("agent.toml", experiment + source(**keys)))
+    _, *warnings = " ".join(said.split()).split("Warning: ")
+    assert [each[: len(warning or "")] for each in warnings] == ([warning] if warning else [])
 
 
 def test_a_missing_extra_is_named_and_plain_expressions_need_none(save, monkeypatch):
