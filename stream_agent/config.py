@@ -278,6 +278,13 @@ def _spec(name: str, table: object) -> Spec:
     for feature, kind in context.items() if isinstance(context, dict) else ():
         if kind not in get_args(FeatureKind):
             raise ConfigError(f'{key}.context.{feature}: must be "category" or "number"')
+    for inner, value in table.items() if isinstance(table, dict) else ():
+        is_stray = inner not in Spec.__struct_fields__ and isinstance(value, dict)
+        if is_stray and value.keys() & {"arms", "parameters"}:
+            raise ConfigError(
+                f"{key}: unknown key `{inner}`; a name with a dot needs quotes, as in "
+                f'[experiments."{name}.{inner}"]'
+            )
     spec = _convert(table, Spec, key)
     try:
         spec.validate()

@@ -43,6 +43,7 @@ def test_the_defaults_need_only_arms_or_parameters():
         (arms("idle_seconds = 5"), "for patterns"),
         (box("guard = { min_share = 0.1 }"), "need named arms"),
         (box(low=3), r"experiments.e.parameters.x: `min` must be below"),
+        ('[experiments.llm.eu]\narms = ["a"]', r'needs quotes, as in \[experiments."llm.eu"\]'),
         ("[experiments.e]", "either `arms` or `parameters`"),
     ],
 )
