@@ -205,3 +205,18 @@ def test_odd_but_valid_contexts_all_teach():
     summary = driver.summary()
     assert (driver.rejections, summary["set_aside"], summary["rewards"]) == ([], None, 18_900)
     assert summary["context"]["features"]["country"]["values"] == len(CHANCES) + 2
+
+
+def test_an_arm_that_improves_for_all_values_but_one_does_not_stop_a_busy_policy():
+    driver = gateway()
+    for elsewhere in [0.3] * 3 + [0.95] * 5:
+        chances = {("a", country): elsewhere for country in CHANCES} | {("a", "FR"): 0.3}
+        chances |= {("b", country): 0.6 for country in CHANCES}
+        tallies = [
+            {"arm": arm, "count": 5000, "sum": 5000 * chance, "context": {"country": country}}
+            for (arm, country), chance in chances.items()
+        ]
+        driver.send("reward", *tallies)
+        driver.wait(1)
+    assert driver.incidents == []
+    assert shares(driver.last, "FR")["a"] < 0.3 < 0.9 < shares(driver.last, "DE")["a"]

@@ -11,7 +11,7 @@ from stream_agent.policies.context.batch import Columns
 SHIFT = -4.0
 """What an outage is taken to add to the logarithm of the odds of a reward: 95% becomes 26%."""
 
-_RECOVERED = 4.0
+_RECOVERED, _SURELY_RECOVERED = 4.0, 20.0
 _MEMORY = 30
 """In trials."""
 
@@ -63,7 +63,8 @@ class Outage(Struct, array_like=True):
         is least at a square root, if an outage is likely to last as long again as it has.
         """
         share = math.sqrt(0.1 * self.stake / (self.requests + 50))
-        return min(0.3, max(share, 1e-4) * math.exp(self.recovery))
+        # The batch that raised the alarm may hold any amount of evidence that it is over already.
+        return min(0.3, max(share, 1e-4) * math.exp(min(self.recovery, _SURELY_RECOVERED)))
 
     def within(self, columns: Columns) -> Mask:
         """Which of these contexts have its value."""
