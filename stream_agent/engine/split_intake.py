@@ -27,10 +27,11 @@ from stream_agent.engine.lessons import Advanced, Lesson, Observed
 from stream_agent.engine.models import RecentModels
 from stream_agent.engine.results import Cell, News, SplitState, Sums, summed, tally_sums
 from stream_agent.engine.runs import Likeness, Single, grouped
-from stream_agent.engine.spec import millis
+from stream_agent.engine.spec import Spec, millis
 from stream_agent.engine.state import Change
 from stream_agent.engine.steps import Draw, Step
 from stream_agent.policies.rng import Rng
+from stream_agent.policies.spaces import Context
 from stream_agent.policies.weights import SplitPolicy
 
 _MOST_CELLS = 2000
@@ -148,6 +149,25 @@ class SplitIntake(Experiment):
         news.latest = {arm: sums for arm, sums in news.latest.items() if sums[0] < _LATEST_TRIALS}
         if len(news.pending) > _MOST_CELLS_AT_REST:
             self._hand_over()
+
+    def reconfigure(self, spec: Spec, now: int, out: Effects) -> None:
+        if spec.context != self.spec.context:
+            self._keep_features(
+                {name for name, _ in spec.context.items() & self.spec.context.items()}
+            )
+        super().reconfigure(spec, now, out)
+
+    def _keep_features(self, names: Set[str]) -> None:
+        """Contexts that wait were checked against the old kinds, and may not fit the new ones."""
+
+        def kept(context: Context | None) -> Context | None:
+            return {name: value for name, value in (context or {}).items() if name in names} or None
+
+        for cell in self._news.pending:
+            cell.context = kept(cell.context)
+        for step in (*self.steps, *self.steps.unheard):
+            step.draw = step.draw and replace(step.draw, context=kept(step.draw.context))
+        self._cells, self._models = None, RecentModels()
 
     def settle_answered(self, out: Effects) -> None:
         super().settle_answered(out)

@@ -220,3 +220,31 @@ def test_an_arm_that_improves_for_all_values_but_one_does_not_stop_a_busy_policy
         driver.wait(1)
     assert driver.incidents == []
     assert shares(driver.last, "FR")["a"] < 0.3 < 0.9 < shares(driver.last, "DE")["a"]
+
+
+@pytest.mark.parametrize("step", ["", "step.on_request = true\n"])
+@pytest.mark.parametrize("kinds", [("category", "number"), ("number", "category")])
+def test_a_feature_can_change_its_kind_with_results_on_their_way(step, kinds):
+    def table(kind):
+        return arms(f'{step}context = {{ country = "category", size = "{kind}" }}', policy="split")
+
+    def context(kind):
+        return {"country": "DE", "size": "large" if kind == "category" else 2.5}
+
+    before, after = kinds
+    driver = Driver(table(before))
+    if step:
+        driver.request("open", context=context(before))
+    driver.reward(1, arm="a", context=context(before))
+    driver.crash(table(after))
+    if step:
+        driver.reward(1, request_id="open")
+    for number in range(3):
+        driver.send("reward", *[{"arm": "b", "reward": 1, "context": context(after)}] * 60)
+        driver.request(number) if step else driver.wait(1)
+        driver.crash()
+
+    summary = driver.summary()
+    assert (driver.incidents, driver.rejections, summary["set_aside"]) == ([], [], None)
+    assert sum(driver.pulls().values()) == summary["rewards"] == 181 + bool(step)
+    assert summary["context"]["features"]["size"]["values"] == 1
