@@ -14,6 +14,7 @@ from stream_agent.engine.results import Cell, Traffic
 from stream_agent.engine.steering import Published
 from stream_agent.policies.context.arrays import Floats, Ints, numbered, pools
 from stream_agent.policies.context.bulk import Scores, Tables
+from stream_agent.policies.evidence.chances import LEAST_PROBABILITY
 
 _MOST_STEPS = 16
 _GRADES = 8
@@ -85,7 +86,7 @@ class RecentModels:
         models = self._of(step)
         assert models is not None
         proposed = _probabilities(models.proposed, cells)
-        chances = np.array([cell.probability or 1.0 for cell in cells])
+        chances = np.maximum([cell.probability or 1.0 for cell in cells], LEAST_PROBABILITY)
         own = _own(models.proposed, cells, proposed)
         kinds = numbered([(cell.arm, cell.eligible, not cell.probability) for cell in cells])
         firsts, pool = pools(kinds, _GRADES * np.log(chances), _GRADES * own)

@@ -248,3 +248,12 @@ def test_a_feature_can_change_its_kind_with_results_on_their_way(step, kinds):
     assert (driver.incidents, driver.rejections, summary["set_aside"]) == ([], [], None)
     assert sum(driver.pulls().values()) == summary["rewards"] == 181 + bool(step)
     assert summary["context"]["features"]["size"]["values"] == 1
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_vanishing_probability_overflows_nothing():
+    driver = taught()
+    driver.reward(1, arm="a", probability=5e-324, context={"country": "DE"})
+    driver.wait(1)
+    assert (driver.rejections, driver.incidents) == ([], [])
+    assert driver.summary()["rewards"] == sum(driver.pulls().values()) == 18_001
