@@ -7,6 +7,8 @@ import numpy as np
 from msgspec import msgpack
 from numpy.typing import NDArray
 
+from stream_agent.policies.doubles import pack, unpack
+
 Floats: TypeAlias = NDArray[np.float64]
 Ints: TypeAlias = NDArray[np.intp]
 Mask: TypeAlias = NDArray[np.bool_]
@@ -16,9 +18,7 @@ T = TypeVar("T")
 
 def encode(state: object) -> bytes:
     """Structs that hold arrays of floats, as bytes."""
-    return msgpack.encode(
-        state, enc_hook=lambda array: (array.shape, array.astype("<f8").tobytes())
-    )
+    return msgpack.encode(state, enc_hook=lambda array: (array.shape, pack(array)))
 
 
 def decode(data: bytes, kind: type[T]) -> T:
@@ -28,7 +28,7 @@ def decode(data: bytes, kind: type[T]) -> T:
 
 def _array(kind: type, stored: Any) -> Floats:
     shape, data = stored
-    return np.frombuffer(data, "<f8").astype(np.float64).reshape(shape)
+    return unpack(data, *shape)
 
 
 def rearranged(array: Floats, origins: Ints, axis: int) -> Floats:

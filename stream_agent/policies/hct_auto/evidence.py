@@ -12,6 +12,7 @@ from itertools import combinations, pairwise
 import numpy as np
 from msgspec import Struct, field
 
+from stream_agent.policies.doubles import pack, unpack
 from stream_agent.policies.hct_auto.cube import Floats, Mask
 from stream_agent.policies.hct_auto.rounds import Role, Run
 
@@ -194,7 +195,7 @@ class Comparisons(Struct, array_like=True, gc=False):
         rows = np.asarray(np.linalg.qr(rows[:, [*sites, -1]], mode="r"))
         sizes = np.abs(rows[:, :-1]).max(axis=1)
         rows = rows[sizes > 1e-7 * max(1.0, sizes.max())]
-        return cls(sites, len(rows), rows[_upper(*rows.shape)].astype("<f8").tobytes())
+        return cls(sites, len(rows), pack(rows[_upper(*rows.shape)]))
 
     @classmethod
     def of_round(cls, runs: Sequence[Run], drift: float, sites: int) -> "Comparisons":
@@ -219,7 +220,7 @@ class Comparisons(Struct, array_like=True, gc=False):
         """From version 1 of the snapshot: h and half of J, in exp((hᵀf − ½fᵀJf) / variance)."""
         if not sites:
             return cls()
-        numbers, weights = np.frombuffer(packed, "<f8"), np.zeros((sites, sites))
+        numbers, weights = unpack(packed, -1), np.zeros((sites, sites))
         weights[np.tri(sites, dtype=bool)] = numbers[sites:]
         values, vectors = np.linalg.eigh(weights)
         known = values > 1e-12 * max(1.0, values.max())
@@ -229,7 +230,7 @@ class Comparisons(Struct, array_like=True, gc=False):
     def rows(self, sites: int) -> Floats:
         """The rows, with a column for each of so many sites."""
         own = np.zeros((self.count, len(self.sites) + 1))
-        own[_upper(*own.shape)] = np.frombuffer(self.triangle, "<f8")
+        own[_upper(*own.shape)] = unpack(self.triangle, -1)
         rows = np.zeros((self.count, sites + 1))
         rows[:, [*self.sites, -1]] = own
         return rows

@@ -5,7 +5,8 @@ import math
 import numpy as np
 from msgspec import Struct
 
-from stream_agent.policies.split.kalman import VARIANCES, Array, pack, unpack
+from stream_agent.policies.doubles import Array, pack, unpack
+from stream_agent.policies.split.kalman import VARIANCES
 
 # Logarithms of variances, over that of a single reward. The floor keeps all change in view.
 _START = np.array([-5.5, -5.5, -5.5, -5.5, -5.0, -5.0, -5.0])

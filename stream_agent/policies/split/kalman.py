@@ -16,13 +16,12 @@ would change with each arm's slope under load (the augmented filter of de Jong, 
 import math
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 from msgspec import Struct
-from numpy.typing import NDArray
 
-Array: TypeAlias = NDArray[np.float64]
+from stream_agent.policies.doubles import Array, pack, unpack
 
 TIME_SCALES = np.array([3.0, 20.0, 300.0])
 """In steps. Sums of these three come close to a deviation of any time scale between them."""
@@ -49,16 +48,6 @@ _WORTH = np.array([0.18, 0.3, 0.7])
 
 _TAIL = 15.0
 """The degrees of freedom of the errors in the fit, so that one wild error cannot throw it."""
-
-
-def pack(array: Array) -> bytes:
-    """An array's stored form: little-endian doubles."""
-    return array.astype("<f8").tobytes()
-
-
-def unpack(data: bytes, *shape: int) -> Array:
-    """The array that `pack` stored."""
-    return np.frombuffer(data, "<f8").astype(np.float64).reshape(shape)
 
 
 class Clues(NamedTuple):

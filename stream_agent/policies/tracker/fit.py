@@ -9,7 +9,8 @@ import math
 import numpy as np
 from msgspec import Struct
 
-from stream_agent.policies.tracker.kalman import CANDIDATES, TIME_SCALES, Array, pack, unpack
+from stream_agent.policies.doubles import Array, pack, unpack
+from stream_agent.policies.tracker.kalman import CANDIDATES, TIME_SCALES
 
 _FITTED = CANDIDATES - 1
 _NUDGE = 0.01

@@ -15,13 +15,11 @@ step to microseconds. Variances are relative, so nothing here depends on the sca
 from collections.abc import Sequence
 from functools import lru_cache
 from itertools import combinations_with_replacement, product
-from typing import TypeAlias
 
 import numpy as np
 from msgspec import Struct
-from numpy.typing import NDArray
 
-Array: TypeAlias = NDArray[np.float64]
+from stream_agent.policies.doubles import Array, pack, unpack
 
 TIME_SCALES = np.array([4.0, 60.0, 900.0])
 """In steps. Sums of these three come close to a deviation of any time scale between them."""
@@ -92,16 +90,6 @@ def _outlook_readers(lead: int) -> tuple[Array, Array]:
     links = [_covariance(each, common) for each in (mean, own, common)]
     of_common = [_estimate(_sum_of(_COMMON, lasting)), _COMMON_LEVEL]
     return np.array(of_arm).T[:_ARM_SIZE].copy(), np.array(of_arm + links + of_common)
-
-
-def pack(array: Array) -> bytes:
-    """An array's stored form: little-endian doubles."""
-    return array.astype("<f8").tobytes()
-
-
-def unpack(data: bytes, *shape: int) -> Array:
-    """The array that `pack` stored."""
-    return np.frombuffer(data, "<f8").astype(np.float64).reshape(shape)
 
 
 class FilterState(Struct, array_like=True):
