@@ -100,7 +100,7 @@ class RewardBatch:
                     if run:
                         self._end_run(name)
                     self._apply(message, flaw, record)
-                    if room := active[name].room_for_a_run():
+                    if type(message.reward) in _NUMBERS and (room := active[name].room_for_a_run()):
                         runs[name] = _Run(room)
             except Rejected as error:
                 out.reject(record, "reward", error)

@@ -44,6 +44,9 @@ _SAMPLED_VALUES = 5120
 _HALF_LIFE_TRIALS, _HALF_LIFE_STEPS = 100_000, 3600
 """Old evidence fades by half in whichever of these takes longer."""
 
+_NO_SLOPES = Slopes.empty(0, 0)
+"""Shared, because it is slow to make and experiments without features never use it."""
+
 
 class Levels(NamedTuple):
     """For each arm, from the policy without context."""
@@ -62,7 +65,7 @@ class Effects(Struct):
     bins: dict[str, Bins | None] = {}
     """For each number. It has None until enough of its values have come."""
     terms: list[Term] = []
-    slopes: Slopes = field(default_factory=lambda: Slopes.empty(0, 0))
+    slopes: Slopes = field(default_factory=lambda: _NO_SLOPES)
     scatter: Scatter = field(default_factory=lambda: Scatter(np.zeros((5, 0))))
     sample: Sample = field(default_factory=Sample)
     outages: list[Outage] = []
