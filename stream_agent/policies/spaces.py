@@ -44,7 +44,7 @@ class Parameter(Struct, frozen=True, forbid_unknown_fields=True):
             raise ValueError("`min` must be below `max`, and both finite")
         if self.scale == "log" and self.min <= 0:
             raise ValueError('`min` must be above 0 with scale = "log"')
-        if self.step is not None and not 0 < self.step <= self.max - self.min:
+        if self.step is not None and not 0 < self.step <= (self.max - self.min) * (1 + 1e-9):
             raise ValueError("`step` must be above 0 and at most `max` - `min`")
         if self.step is not None and not math.isfinite((self.max - self.min) / self.step):
             raise ValueError("`step` is too small for this range: raise it, or leave it out")

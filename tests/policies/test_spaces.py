@@ -12,6 +12,11 @@ SIZES = [5e-324, 1e-300, 1e-9, 1, 1 + 2e-16, 2.0**53, 1e300, sys.float_info.max,
 EXTREMES = [0, math.nan, *SIZES, *(-size for size in SIZES)]
 
 
+def test_one_step_may_span_a_range_whose_width_rounds_down():
+    parameter = Parameter(min=0.1, max=0.3, step=0.2)
+    assert (parameter.at(0), parameter.at(1)) == (0.1, 0.3)
+
+
 def test_a_step_too_small_to_count_is_named():
     with pytest.raises(ValueError, match="`step` is too small"):
         Parameter(min=0, max=1e300, step=1e-300)
