@@ -20,6 +20,9 @@ _TRUSTED_TRIALS = 50
 _POOLED = 3.0
 """A number's prior leans on that of all numbers, as if by this many well measured slopes."""
 
+_RIDGE = 1e-10
+"""Keeps the fit solvable when the evidence is so strong that the priors are lost in rounding."""
+
 
 class Slopes(Struct, array_like=True, dict=True):
     """Arrays have an entry for each arm. The last coefficient is a constant."""
@@ -102,7 +105,8 @@ class Slopes(Struct, array_like=True, dict=True):
 
     def _solve(self) -> None:
         priors = np.append(self.sizes, 1.0) * self.scale
-        precisions = self.products / self.noises[:, None, None] + np.diag(1 / priors)
+        evidence = self.products / self.noises[:, None, None]
+        precisions = evidence * (1 + _RIDGE * np.eye(len(priors))) + np.diag(1 / priors)
         pulls = self.sums / self.noises[:, None]
         self._covariances: Floats = np.linalg.inv(precisions)
         self.coefficients: Floats = np.einsum("aij,aj->ai", self._covariances, pulls)
