@@ -5,6 +5,7 @@ recorded again or deleted.
 """
 
 import random
+from itertools import product
 from pathlib import Path
 
 import msgspec
@@ -30,47 +31,56 @@ def summaries(driver):
     return {name: driver.summary(name) for name in driver.ledger.roster.active}
 
 
-def traffic(driver, rounds, draw):
+def tallies(draw, down):
+    """Each arm suits one size, b suits heavy requests, and the pair `down` fails."""
+    for arm, size in product("abc", "ab"):
+        weight = round(draw(), 2)
+        hits = (15 if arm == size else 8) + round(5 * weight) * (arm == "b")
+        tally = {"arm": arm, "count": 20, "sum": 0 if (arm, size) == down else hits}
+        yield tally | {"context": {"size": size, "weight": weight}}
+
+
+def traffic(driver, rounds, draw, down=None):
     for _ in range(rounds):
         for name, experiment in list(driver.ledger.roster.active.items()):
-            step = experiment.state.step
+            step, named = experiment.state.step, {}
             if name == "asked":
                 driver.request(f"r{step}", experiment=name, eligible=["a", "b"])
                 step = max(1, step - 2)
-            driver.reward(draw(), experiment=name, step=step, id=f"{driver.now}")
+            if name == "safe":
+                decision = next(d for d in reversed(driver.decisions) if d["experiment"] == name)
+                named = {"arm": decision["arm"]}
+                if probe := decision.get("probe"):
+                    driver.reward(draw(), experiment=name, step=step, arm=probe["arm"])
+            driver.reward(draw(), experiment=name, step=step, id=f"{driver.now}", **named)
             if name in ("split", "context"):
-                tallies = [
-                    {
-                        "arm": arm,
-                        "count": 20,
-                        "sum": 18 if arm == size else 8,
-                        "context": {"size": size},
-                    }
-                    for arm in "abc"
-                    for size in "ab"
-                ]
                 sender = [(SENDER_HEADER, f"web-1 {driver.now}".encode())]
-                driver.send("reward", *({"experiment": name} | each for each in tallies))
+                driver.send("reward", *({"experiment": name} | t for t in tallies(draw, down)))
                 driver.send("reward", {"experiment": name, "arm": "a", "reward": 1}, headers=sender)
         driver.wait(0.25)
 
 
 def record():
     grace = "step = { rewards = 1, grace_seconds = 1 }"
+    features = 'context = { size = "category", weight = "number" }'
+    axis = "{ min = 0, max = 1, start = 0.2, max_change = 0.1 }"
     config = "".join(
         [
             *(any_policy(name, grace, table=name) for name in ARM_POLICIES + BOX_POLICIES),
             arms("step = { on_request = true }\nguard = { min_share = 0.1 }", table="asked"),
             arms("step = { seconds = 1 }\nreward = { missing = 0 }", table="timed"),
             arms('baseline = "a"\nrollout = 0.8', table="split", policy="split"),
-            arms('context = { size = "category" }', table="context", policy="split"),
+            arms(features, table="context", policy="split"),
+            f"[experiments.safe]\nguard.probe_share = 0.2\nparameters.x = {axis}\n",
             arms("idle_seconds = 0.5", table="idle.*"),
         ]
     )
     driver, draw = Driver(config + arms(table="retired")), random.Random(0).random
     driver.reward(1, experiment="idle.gone")
     driver.wait(1)
-    traffic(driver, 300, draw)
+    traffic(driver, 292, draw)
+    traffic(driver, 8, draw, down=("a", "a"))
+    assert driver.summary("context")["context"]["down"], "an outage for one value must be stored"
     driver.command("pause", experiment="asked", arm="c", by="ada", why="maintenance")
     driver.command("pin", experiment="timed", arm="b", seconds=3600)
     driver.command("pause", experiment="idle.*", arm="c")

@@ -55,8 +55,9 @@ def test_the_journals_tail_is_counted_and_learned_and_every_experiment_goes_on(s
     assert has_learned(driver, stored.summaries_at_end)
     assert driver.decisions == []
     for name, before in stored.summaries_at_end.items():
-        driver.reward(1, experiment=name, step=before["step"], id=f"{driver.now - 250}")
-        driver.reward(1, experiment=name, step=before["step"], id="new")
+        newest = {"experiment": name, "step": before["step"], "arm": before["playing"]}
+        driver.reward(1, id=f"{driver.now - 250}", **newest)
+        driver.reward(1, id="new", **newest)
         after = driver.summary(name)
         assert after["rewards"] == before["rewards"] + 1
         assert after["duplicates"] == before["duplicates"] + 1
