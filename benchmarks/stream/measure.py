@@ -113,15 +113,17 @@ def crowd(rig: Rig, seconds: int = 30) -> dict[str, float]:
     rig.fill(count)
     rig.start()
     next(_ for _ in rig.polls(pause=1) if rig.committed("rewards") >= count)
-    # By then, the first step of each has ended and settled.
-    settling, began, before = 60, time.monotonic(), 0.0
-    for second in range(settling + seconds):
-        before = rig.cpu_seconds() if second == settling else before
-        for number in range(0, count, 100):
-            rig.send(producer, (second + 1) * count + number)
-        time.sleep(max(0.0, began + second + 1 - time.monotonic()))
-    found = {
-        "Cores": (rig.cpu_seconds() - before) / seconds,
+    # The first step of each must end and settle, which is work that comes only once.
+    found, began = {}, time.monotonic()
+    for start in range(0, 5 * seconds, seconds):
+        before = rig.cpu_seconds()
+        for second in range(start + 1, start + seconds + 1):
+            for number in range(0, count, 100):
+                rig.send(producer, second * count + number)
+            producer.poll(0)
+            time.sleep(max(0.0, began + second - time.monotonic()))
+        found[f"Cores, {start} to {start + seconds} s"] = (rig.cpu_seconds() - before) / seconds
+    found |= {
         "Resident MB": rig.processes[0].memory_info().rss / 1e6,
         "Peak MB": rig.peak_megabytes(),
     }
