@@ -1,4 +1,4 @@
-"""Traffic that is valid but wild: sudden floods, perfect and hopeless arms, odd numbers, orders."""
+"""Traffic that is valid but wild: floods, perfect and hopeless arms, stray clicks, odd numbers."""
 
 import json
 import random
@@ -13,16 +13,21 @@ pytestmark = pytest.mark.filterwarnings("error")
 CHANCES = [0, 0, 1e-4, 0.02, 0.3, 0.5, 0.9, 0.999, 1, 1]
 VOLUMES = [1, 1, 3, 50, 5000, 10**6, 10**9]
 SIZES = [0, -1, 1, 2.5, 1e-300, 1e300, -1e308, 1e308, 10**30, None]
+CORRECTIONS = [1, 1, -1, 0.01, 500, -500]
+FEATURES = 'place = "category", size = "number"'
+MORE_FEATURES = 'zone = "category", user = "category", age = "number", twin = "number"'
 PAUSES = [0.2, 1, 1, 1, 1, 1, 1, 40, 4000, 10**7]
 
 
 def settings(rng, names):
     low = rng.choice([0, 0, -1e6, 1000])
     keys = [
-        rng.choice(["", 'context = { place = "category", size = "number" }']),
+        rng.choice(
+            ["", f"context = {{ {FEATURES} }}", f"context = {{ {FEATURES}, {MORE_FEATURES} }}"]
+        ),
         rng.choice(["", "", "rollout = 0", "rollout = 0.3"]),
         rng.choice(["", "", 'baseline = "a"']),
-        rng.choice(["", "", "guard.max_share = 0.6", "guard.min_share = 0.1"]),
+        rng.choice(["", "", "guard.max_share = 0.6", "guard.min_share = 0.05"]),
         rng.choice(["", "", "step.rewards = 20", "step.rest_when_idle = true"]),
     ]
     high = low + rng.choice([1, 1, 1e-3, 1e9])
@@ -30,13 +35,16 @@ def settings(rng, names):
     return arms("\n".join(keys), names, "split"), low, high
 
 
-def tally(rng, step, names, chances, volume, low, high):
+def tally(rng, step, names, chances, volume, strays, low, high):
     arm, place = rng.choice(list(chances))
     count = rng.randint(1, volume)
     hits = min(count, int(count * chances[arm, place] + rng.random()))
     size = rng.choice(SIZES) if rng.random() < 0.2 else rng.random()
     message = {"arm": arm, "count": count, "sum": hits * high + (count - hits) * low}
-    message["context"] = {"place": place, "size": size}
+    if rng.random() < strays:
+        message |= {"count": 0, "sum": rng.choice(CORRECTIONS) * (high - low)}
+    message["context"] = {"place": place, "size": size, "zone": place % 2, "twin": size}
+    message["context"] |= {"user": rng.randrange(10**6), "age": rng.randrange(3)}
     if rng.random() < 0.7:
         message["step"] = max(1, step - rng.choice([0, 0, 0, 1, 100]))
     if rng.random() < 0.3:
@@ -48,11 +56,11 @@ def tally(rng, step, names, chances, volume, low, high):
 
 def storm(seed, steps):
     rng = random.Random(seed)
-    names = list("abcde"[: rng.randint(2, 5)])
+    names = list("abcdefghijklmno"[: rng.choice([2, 2, 3, 5, 15])])
     toml, low, high = settings(rng, names)
     driver, places = Driver(toml), range(rng.choice([1, 3, 40]))
     chances = {(arm, place): 0.5 for arm in names for place in places}
-    volume, trials = rng.choice(VOLUMES), 0
+    volume, strays, trials = rng.choice(VOLUMES), rng.choice([0, 0.02, 0.5]), 0
     for _ in range(steps):
         roll, arm, chance = rng.random(), rng.choice(names), rng.choice(CHANCES)
         if roll < 0.1:
@@ -66,7 +74,9 @@ def storm(seed, steps):
         elif roll < 0.32:
             driver.crash()
         step, count = driver.last["step"], rng.choice([0, 1, 10, 60])
-        tallies = [tally(rng, step, names, chances, volume, low, high) for _ in range(count)]
+        tallies = [
+            tally(rng, step, names, chances, volume, strays, low, high) for _ in range(count)
+        ]
         driver.send("reward", *tallies)
         trials += sum(each["count"] for each in tallies)
         driver.wait(rng.choice(PAUSES))

@@ -56,9 +56,8 @@ class Forecast(NamedTuple):
 
     def moves(self, rows: Mask) -> Floats:
         """How far each arm's level has moved, by these rows."""
-        return self._errors(rows) / (
-            self.batch.by_arm(self.batch.counts * rows) + self.firmness(rows)
-        )
+        trials = self.batch.by_arm(self.batch.counts * rows) + self.firmness(rows)
+        return (self._errors(rows) / trials).clip(-1, 1)
 
     def _errors(self, rows: Mask) -> Floats:
         return self.batch.by_arm((self.batch.totals - self.batch.counts * self.expected) * rows)

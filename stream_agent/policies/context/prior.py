@@ -87,5 +87,6 @@ def _correlation(precisions: Floats, pulls: Floats, variances: Floats) -> float:
 
 def _posterior(logs: Floats) -> tuple[Floats, Floats]:
     """Chances along the first axis from their logarithms, and the logarithm of their sum."""
-    total = np.logaddexp.reduce(logs)
-    return np.exp(logs - total), total
+    most = logs.max(0)
+    odds = np.exp(logs - most)
+    return odds / odds.sum(0), most + np.log(odds.sum(0))

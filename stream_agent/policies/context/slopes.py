@@ -77,6 +77,9 @@ class Slopes(Struct, array_like=True, dict=True):
             played = arms == arm
             self.products[arm] += (rows[played].T * counts[played]).dot(rows[played])
             self.sums[arm] += errors[played].dot(rows[played])
+        # Corrections add to the sums alone, and may be for trials that were never seen.
+        most = np.sqrt(self.products.diagonal(0, 1, 2) * self.products[:, -1, -1:])
+        self.sums = self.sums.clip(-most, most)
         self.noises, self.scale = noise.variances, noise.scale
         self._solve()
         squares = (self.coefficients[:, :-1] ** 2).sum(0) / self.scale

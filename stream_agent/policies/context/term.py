@@ -110,6 +110,8 @@ class Term(Struct, array_like=True, dict=True):
         self.sums[1:] += errors[1:] + counts[1:] * self.effects[1:]
         # An arm's mean error is for its level to learn. With every term too, it would overshoot.
         self.sums -= self.counts * (errors[1:].sum(0) / np.maximum(self.counts.sum(0), 1e-9))
+        # Corrections add to the sums alone, and may be for trials that this table never saw.
+        self.sums = self.sums.clip(-self.counts, self.counts)
         self.trials += (trials := float(counts.sum()))
         due = min(_REFIT_GROWTH * self.fitted_at, max(_TRIALS_BETWEEN_FITS, 20 * trials))
         if self.trials - self.fitted_at > due:

@@ -48,7 +48,10 @@ _EDGE = 1e-9
 def inside(level: float, spread: float) -> float:
     """A level known to within `spread`, moved away from 0 and 1 as far as that doubt suggests."""
     level = 0.5 * (level + hypot(level, spread))
-    level = 1 - 0.5 * (1 - level + hypot(1 - level, spread))
+    return _possible(1 - 0.5 * (1 - level + hypot(1 - level, spread)))
+
+
+def _possible(level: float) -> float:
     return _EDGE if level < _EDGE else 1 - _EDGE if level > 1 - _EDGE else level
 
 
@@ -60,12 +63,13 @@ def _strength(mean: float, variance: float) -> float:
 
 def log_chance(mean: float, variance: float, count: float, total: float) -> float:
     """The log likelihood of trials whose chance has a Beta belief, less a term that all share."""
+    mean = _possible(mean)
     if count == 1 and total in (0, 1):
         return log(mean if total else 1 - mean)
     both = _strength(mean, variance)
-    good = mean * both
-    after = lgamma(good + total) + lgamma(both - good + count - total) - lgamma(both + count)
-    return after - lgamma(good) - lgamma(both - good) + lgamma(both)
+    good, bad = mean * both, (1 - mean) * both
+    after = lgamma(good + total) + lgamma(bad + (count - total)) - lgamma(both + count)
+    return after - lgamma(good) - lgamma(bad) + lgamma(both)
 
 
 class Hypothesis(Struct, array_like=True, gc=False):
@@ -78,8 +82,7 @@ class Hypothesis(Struct, array_like=True, gc=False):
     def learn(self, count: float, total: float) -> None:
         """Update the level."""
         strength = _strength(self.mean, self.variance)
-        mean = (self.mean * strength + total) / (strength + count)
-        self.mean = mean = _EDGE if mean < _EDGE else 1 - _EDGE if mean > 1 - _EDGE else mean
+        self.mean = mean = _possible((self.mean * strength + total) / (strength + count))
         self.variance = mean * (1 - mean) / (strength + count + 1)
 
     def renew(self, kept: float, fresh: float, mean: float, variance: float) -> None:

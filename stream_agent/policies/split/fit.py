@@ -13,6 +13,9 @@ _START = np.array([-5.5, -5.5, -5.5, -5.5, -5.0, -5.0, -5.0])
 _LOWEST, _HIGHEST = -11.0, 1.0
 _LONGEST_MOVE = 1.0
 _DAMPING = 0.6
+_RIDGE = 1e-10
+"""Keeps a move solvable when the curvature is so large that the damping is lost in rounding."""
+
 _PULL = 0.2
 """A variance of which the readings say nothing sinks, ever more slowly."""
 
@@ -61,7 +64,8 @@ class Fit:
         slopes = self._slopes - _PULL * self._waiting / (self.steps + 10)
         # A variance that presses on its bound is held, so that the others move as if it were fixed.
         held = self._logarithms == np.where(slopes < 0, _LOWEST, _HIGHEST)
-        move = np.linalg.solve(self._curvature + np.diag(_DAMPING + 1e9 * held), slopes)
+        damping = _DAMPING + _RIDGE * self._curvature.diagonal() + 1e9 * held
+        move = np.linalg.solve(self._curvature + np.diag(damping), slopes)
         move /= max(1.0, np.abs(move).max() / _LONGEST_MOVE)
         self._logarithms[:] = (self._logarithms + move).clip(_LOWEST, _HIGHEST)
         self._curvature *= math.exp(-self._waiting / min(_MEMORY, 10 + self.steps / 2))

@@ -21,6 +21,9 @@ _STALE = 30.0
 _MEMORY = 3000
 """In steps."""
 
+_BEYOND = 0.5
+"""How far a reading's mean may lie outside [0, 1], as it can once the context is taken off."""
+
 
 class Reading(Struct, array_like=True, gc=False):
     """Sums over trials of one arm."""
@@ -37,6 +40,13 @@ class Reading(Struct, array_like=True, gc=False):
         self.total += weight * other.total
         self.squares += weight * other.squares
         self.chances += weight * other.chances
+
+    def bounded(self) -> "Reading":
+        """Without what corrections have added past all that these trials could have earned."""
+        total = min(max(self.total, -_BEYOND * self.count), (1 + _BEYOND) * self.count)
+        if total == self.total:
+            return self
+        return Reading(self.count, total, total * total / self.count, self.chances)
 
 
 Readings: TypeAlias = dict[str, Reading]
@@ -112,7 +122,7 @@ class Inbox(Struct, array_like=True):
                 reading.squares += change * (2 * reading.total + reading.count * change)
                 reading.total += reading.count * change
         self.clock += elapsed
-        return {arm: reading for arm, reading in readings.items() if reading.count > 1e-3}
+        return {arm: each.bounded() for arm, each in readings.items() if each.count > 1e-3}
 
     def keep(self, names: set[str]) -> None:
         """Forget every other arm."""

@@ -183,7 +183,7 @@ class Model:
             self._refit(clues)
 
     def _refit(self, clues: Clues) -> None:
-        best = min(0.999, max(arm.total / (arm.count + 10) for arm in self._arms))
+        best = min(0.999, max(1e-9, *(arm.total / (arm.count + 10) for arm in self._arms)))
         for arm in self._arms:
             arm.hope = best if arm.total + 1 < _HARDLY * best * arm.count else None
         loads = [arm.load for arm in self._arms]
