@@ -148,6 +148,7 @@ def test_orders_show_who_and_why_and_a_users_words_stay_on_their_line():
     assert shown[-1].endswith("paused")
 
 
+@pytest.mark.slow
 def test_ten_thousand_experiments_fit_a_screen_that_keeps_the_pinned_one():
     events = [Command(f"route.{n:04}", "unpin") for n in range(10_000)]
     roster = roster_after(EXPERIMENTS, [*events, Command("route.9999", "pin", "slow")])

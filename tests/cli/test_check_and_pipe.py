@@ -94,6 +94,7 @@ def test_pipe_answers_at_once_and_keeps_time_while_input_pauses(config):
         assert pipe.wait() == 0
 
 
+@pytest.mark.slow
 def test_pipe_warns_once_of_rewards_for_an_arm_that_is_not_playing(config):
     path = config(arms())
     first = json.loads(program("pipe", path, input=b"").stdout)

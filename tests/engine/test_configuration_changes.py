@@ -9,6 +9,7 @@ OTHER = arms(table="other")
 
 
 @pytest.mark.parametrize("policy", ARM_POLICIES)
+@pytest.mark.slow
 def test_a_much_better_arm_that_is_added_late_is_tried_and_wins(policy):
     draw = random.Random(0).random
 

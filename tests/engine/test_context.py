@@ -126,6 +126,7 @@ def test_guards_hold_with_a_baseline_and_with_each_other(more, most):
 
 
 @pytest.mark.parametrize("guard", ["", "guard.max_share = { a = 0.5 }"])
+@pytest.mark.slow
 def test_a_request_is_drawn_by_its_context_and_its_reward_teaches_that_context(guard):
     driver, rng, played = (
         Driver(arms(CONTEXT + f"step.on_request = true\n{guard}", policy="split")),

@@ -59,10 +59,12 @@ def test_words_have_a_stand_in_and_no_control_is_hidden_in_a_menu(tmp_path):
     run(program("promtool"), "test", "rules", tmp_path / "test.yml")
 
 
+@pytest.mark.slow
 def test_the_alerts_fire_when_their_unit_tests_say():
     run(program("promtool"), "test", "rules", ALERT_TESTS)
 
 
+@pytest.mark.slow
 def test_every_alert_keeps_the_namespace_by_which_alertmanager_routes(tmp_path):
     # As text, or the values `0x70` would be read as a hexadecimal number.
     suite = yaml.load(ALERT_TESTS.read_text(), yaml.BaseLoader) | {"rule_files": [str(ALERTS)]}

@@ -58,6 +58,7 @@ def test_an_empty_cell_is_lost_and_not_a_zero(save):
 
 
 @pytest.mark.parametrize("kept", [1, 2])
+@pytest.mark.slow
 def test_leads_are_not_shrunk_by_empty_cells(save, kept):
     rows = steady()
     rows[np.random.default_rng(1).random(rows.shape).argsort() >= kept] = np.nan
@@ -75,6 +76,7 @@ def test_the_seed_decides_the_run(save):
     assert figures(*arguments, 1)["pulls"] != figures(*arguments, 2)["pulls"]
 
 
+@pytest.mark.slow
 def test_streaks_call_for_tracker_and_the_printed_configuration_is_valid(save):
     text = command("replay", save(taking_turns()))
     words = " ".join(text.split())
@@ -86,6 +88,7 @@ def test_streaks_call_for_tracker_and_the_printed_configuration_is_valid(save):
     assert (spec.arms, spec.policy) == (("a", "b", "c"), "tracker")
 
 
+@pytest.mark.slow
 def test_independent_rewards_call_for_remix_auto(save):
     found = figures("replay", save(steady(400)))
     assert found["policy"] == found["advice"]["policy"] == "remix-auto"
@@ -111,6 +114,7 @@ def test_simulate_lists_every_scenario_once():
     assert names == [*arms.SCENARIOS, *incidents.SCENARIOS, *curves.SCENARIOS]
 
 
+@pytest.mark.slow
 def test_simulate_counts_regret_from_the_true_means():
     found = figures("simulate", "iid-wide", "--steps", 1000, "--seeds", 2)["policies"]
     assert [*found][:3] == ["remix-auto", "tracker", "remix-ucb"]
@@ -156,6 +160,7 @@ def test_a_report_without_matplotlib_says_what_to_install(tmp_path, monkeypatch)
         command("simulate", "iid", "--report", tmp_path / "report.html")
 
 
+@pytest.mark.slow
 def test_names_stay_text_in_the_terminal_and_in_a_self_contained_report(save, tmp_path):
     names = ["<script>x</script>", "[red]$\\x$:smile:", "_東京"]
     path, report = save(steady(300)[:, [1, 0, 2]], ",".join(names)), tmp_path / "report.html"
@@ -170,6 +175,7 @@ def test_names_stay_text_in_the_terminal_and_in_a_self_contained_report(save, tm
 
 
 @pytest.mark.parametrize(("scenario", "axis"), [("timeout", "milliseconds"), ("hartmann", "y")])
+@pytest.mark.slow
 def test_a_report_on_parameters_draws_the_tree(tmp_path, scenario, axis):
     report = tmp_path / "report.html"
     options = ["--steps", 500, "--seeds", 2, "--policy", "hct", "--policy", "thompson"]

@@ -21,6 +21,7 @@ LIVE = {check.__name__.lstrip("_") for check in live_checks(Hct, advised=False)}
 
 
 @pytest.mark.parametrize("name", BUILT_IN)
+@pytest.mark.slow
 def test_built_in_policy_conforms(name):
     check_policy(policy_class(name))
 

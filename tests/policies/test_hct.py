@@ -71,6 +71,7 @@ def test_each_setting_lies_in_its_cell_and_axes_take_turns():
         assert widths == [0.5 ** ((leaf.depth + 1) // 2), 0.5 ** (leaf.depth // 2)]
 
 
+@pytest.mark.slow
 def test_depth_and_nodes_grow_as_log_n_on_a_benign_function():
     policy, luck, played, sizes = hct(tau=0.25, nu=0.5), Rng(1), 0, []
     for steps in (10**3, 10**4, 10**5, 10**6):

@@ -71,6 +71,7 @@ def test_a_cycle_larger_than_the_curve_does_not_mislead():
     assert agent.best()["x"] == pytest.approx(0.3, abs=0.05)
 
 
+@pytest.mark.slow
 def test_a_narrow_peak_is_found_behind_a_broad_one():
     def curve(step, x):
         return max(0.6 - (x - 0.7) ** 2 / 2, 0.8 * math.exp(-(((x - 0.22) / 0.03) ** 2)))
@@ -83,10 +84,12 @@ def test_a_narrow_peak_is_found_behind_a_broad_one():
 @pytest.mark.parametrize(
     ("name", "gap"), [("garland", 0.03), ("carry-over-0.2", 0.04), ("hartmann", 0.01)]
 )
+@pytest.mark.slow
 def test_a_hard_curve_is_solved_on_most_seeds(name, gap):
     assert np.median([final_gap(name, seed, 20_000) for seed in range(3)]) < gap
 
 
+@pytest.mark.slow
 def test_a_slow_system_is_given_time_to_settle():
     def shortest_late_probe(response, seed):
         state = 0.5

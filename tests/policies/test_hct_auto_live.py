@@ -38,6 +38,7 @@ def test_a_late_move_is_followed_as_fast_as_an_early_one():
     assert agent.best()["x"] == pytest.approx(0.7, abs=0.06)
 
 
+@pytest.mark.slow
 def test_a_slow_drift_is_followed_and_a_restore_changes_no_choice():
     def curve(step, x):
         return peak_at(0.2 + step / 8000, x)
@@ -50,6 +51,7 @@ def test_a_slow_drift_is_followed_and_a_restore_changes_no_choice():
     assert play(restored, curve, 300, noise=0.04) == play(agent, curve, 300, noise=0.04)
 
 
+@pytest.mark.slow
 def test_a_drift_that_has_ended_is_no_longer_believed():
     agent = start()
     play(agent, lambda step, x: peak_at(0.2 + step / 8000, x), 2000, noise=0.04)

@@ -30,6 +30,7 @@ def python_with_plugin(tmp_path):
     return run
 
 
+@pytest.mark.slow
 def test_a_plugin_is_found_by_entry_point_and_passes_the_suite_without_pytest(python_with_plugin):
     output = python_with_plugin("""
 import sys

@@ -193,6 +193,7 @@ def test_streaks_make_probes_sparse_even_between_equal_arms():
 
 
 @pytest.mark.parametrize("process", [independent, sticky(30), swinging(0.2, 100)])
+@pytest.mark.slow
 def test_intervals_cover_and_equal_arms_get_no_winner(process):
     reports = [policy.report() for _, policy, _ in runs(process, (0.5, 0.5, 0.5), 5000, 30)]
     estimates = [estimate for report in reports for estimate in report.arms.values()]

@@ -137,6 +137,7 @@ def test_arms_are_dropped_in_the_epoch_that_their_gap_allows():
     assert (choices[-1].arm, choices[-1].reason, policy.report().winner) == ("b", "exploit", "b")
 
 
+@pytest.mark.slow
 def test_the_best_arm_survives_slow_mixing_that_misleads_the_independent_schedule():
     def drops_the_best(seed, **options):
         world = DrawnArms([(0.6, sticky(500)), (0.4, sticky(500))], seed, 8000)
@@ -237,5 +238,6 @@ def test_bad_options_are_named(options, message):
         remix("ab", **options)
 
 
+@pytest.mark.slow
 def test_it_conforms_when_epochs_are_short_enough_to_drop_arms():
     check_policy(RemixUcb, {"alpha": 2, "waiting": "epoch"})

@@ -90,6 +90,7 @@ def lead_over_best_arm(name, delay=lambda: 0):
 
 
 @pytest.mark.parametrize(("name", "lead"), [("outages", 0.02), ("drift", 0.02), ("weekly", 0.005)])
+@pytest.mark.slow
 def test_earns_more_than_the_best_arm(name, lead):
     assert lead_over_best_arm(name) > lead
 
@@ -105,6 +106,7 @@ def test_settles_on_the_best_of_independent_arms():
     assert (played[5000:] == 1).mean() > 0.9
 
 
+@pytest.mark.slow
 def test_rides_out_outages_when_rewards_come_late_and_out_of_order():
     rng = np.random.default_rng(0)
     assert lead_over_best_arm("outages", lambda: int(rng.exponential(20))) > 0.01
@@ -196,6 +198,7 @@ def test_five_arms_take_a_few_kilobytes():
     assert len(policy.snapshot()) < 12_000
 
 
+@pytest.mark.slow
 def test_a_thousand_arms_are_each_tried_and_restored():
     rewards = steady(1040, *np.linspace(0.1, 0.9, 1000))
     policy = start(1000)

@@ -50,6 +50,7 @@ def test_every_expression_on_the_page_is_valid(save):
 
 
 @pytest.mark.parametrize("command", ["check", "run"])
+@pytest.mark.slow
 def test_a_bad_expression_is_named_before_anything_runs(save, command):
     config = save("agent.toml", f"{SPLIT}{source(arm='adyen')}{NOWHERE}")
     line = subprocess.run([*PROGRAM, command, config], capture_output=True, timeout=60).stderr

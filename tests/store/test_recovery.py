@@ -54,6 +54,7 @@ def act(driver, rng):
 
 @settings(derandomize=True, deadline=None, max_examples=30, database=None)
 @given(st.integers(0, 2**32), st.sets(st.integers(0, 199), min_size=1, max_size=6))
+@pytest.mark.slow
 def test_a_crash_at_any_point_changes_no_decision(seed, crashes):
     def run(crashes):
         driver, rng = Driver(MIXED), random.Random(seed)

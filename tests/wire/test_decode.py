@@ -80,6 +80,7 @@ messages = st.one_of(
 
 @settings(derandomize=True, deadline=None, max_examples=150, database=None)
 @given(st.lists(messages, max_size=8), st.none() | st.binary(max_size=4))
+@pytest.mark.slow
 def test_any_bytes_give_one_event_or_one_rejection_and_can_be_recovered(records, key):
     driver = Driver(CONFIG)
     for kind, value in records:
