@@ -87,6 +87,8 @@ def _correlation(precisions: Floats, pulls: Floats, variances: Floats) -> float:
 
 def _posterior(logs: Floats) -> tuple[Floats, Floats]:
     """Chances along the first axis from their logarithms, and the logarithm of their sum."""
+    # Taking off `logaddexp` would not do: for huge logarithms, the chances would add up to over 1.
     most = logs.max(0)
     odds = np.exp(logs - most)
-    return odds / odds.sum(0), most + np.log(odds.sum(0))
+    whole = odds.sum(0)
+    return odds / whole, most + np.log(whole)

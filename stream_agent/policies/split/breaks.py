@@ -68,6 +68,7 @@ def log_chance(mean: float, variance: float, count: float, total: float) -> floa
         return log(mean if total else 1 - mean)
     both = _strength(mean, variance)
     good, bad = mean * both, (1 - mean) * both
+    # The failures are counted first, or a tiny `bad` would be rounded away beside a large count.
     after = lgamma(good + total) + lgamma(bad + (count - total)) - lgamma(both + count)
     return after - lgamma(good) - lgamma(bad) + lgamma(both)
 
