@@ -18,7 +18,7 @@ from functools import partial
 from itertools import pairwise
 from pathlib import Path
 
-from stream_agent.config import KafkaConfig
+from stream_agent.config.kafka import KafkaConfig
 from stream_agent.local.broker import Broker
 from tests.support.deployment import Deployment, Worker, wait_until
 from tests.upgrade import release

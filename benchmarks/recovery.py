@@ -22,7 +22,7 @@ from pathlib import Path
 import psutil
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, ConsumerRebalanceListener
 
-from stream_agent.config import KafkaConfig
+from stream_agent.config.kafka import KafkaConfig
 from stream_agent.local.broker import Broker
 from tests.support import topics
 from tests.support.deployment import PROGRAM, Deployment, Worker, wait_until

@@ -28,7 +28,7 @@ from unittest.mock import patch
 import numpy as np
 from confluent_kafka import OFFSET_BEGINNING, Consumer, Producer, TopicPartition
 
-from stream_agent.config import Config, parse_config
+from stream_agent.config.file import Config, parse_config
 from stream_agent.local.broker import Broker
 from stream_agent.local.processes import LOOPBACK, free_port
 from stream_agent.worker import main

@@ -14,7 +14,7 @@ import numpy as np
 from benchmarks.regret.harness import table
 from benchmarks.regret.split import FIRST_SEED
 from benchmarks.regret.split_players import PLAYERS, SplitPlayer, draw
-from stream_agent.config import parse_config
+from stream_agent.config.file import parse_config
 from stream_agent.engine.events import Decision, Effects, Reward
 from stream_agent.engine.kinds import new_experiment
 from stream_agent.policies import Trials

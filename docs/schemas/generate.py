@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import msgspec
 import yaml
 
-from stream_agent.config import KafkaConfig
+from stream_agent.config.kafka import KafkaConfig
 from stream_agent.engine.events import Cause
 from stream_agent.kafka.topics import Topics
 from stream_agent.serve import openapi

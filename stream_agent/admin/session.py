@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from aiokafka.errors import KafkaConnectionError
 
-from stream_agent.config import KafkaConfig
+from stream_agent.config.kafka import KafkaConfig
 from stream_agent.errors import UserError
 from stream_agent.kafka.cluster import Cluster
 from stream_agent.kafka.connection import KAFKA_FAULTS, drop_echoes, raise_if_denied

@@ -14,7 +14,7 @@ import typer
 from stream_agent.cli.arguments import (
     ConfigFile,
 )
-from stream_agent.config import load_config
+from stream_agent.config.file import load_config
 from stream_agent.engine.catalog import Catalog
 from stream_agent.engine.explain import explain
 from stream_agent.errors import UserError

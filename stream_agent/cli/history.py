@@ -14,7 +14,7 @@ from stream_agent.cli.arguments import (
 )
 from stream_agent.cli.text import print_json
 from stream_agent.clock import wall_clock
-from stream_agent.config import load_config
+from stream_agent.config.file import load_config
 from stream_agent.engine.catalog import Catalog
 from stream_agent.engine.events import quoted
 from stream_agent.engine.spec import millis

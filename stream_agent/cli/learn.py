@@ -29,7 +29,7 @@ from stream_agent.cli.arguments import (
 )
 from stream_agent.cli.offline_view import progress_bar
 from stream_agent.cli.text import counted, describe_arm, number, table
-from stream_agent.config import load_config
+from stream_agent.config.file import load_config
 from stream_agent.engine.catalog import Catalog
 from stream_agent.engine.events import PastTally, quoted
 from stream_agent.engine.spec import Spec

@@ -48,7 +48,7 @@ def demo(
     from rich.live import Live
 
     from stream_agent.cli.demo_view import render
-    from stream_agent.config import load_config
+    from stream_agent.config.file import load_config
     from stream_agent.local.demo import perform, play_forever, stage
     from stream_agent.local.traffic import Worlds
 

@@ -20,7 +20,7 @@ from stream_agent.cli.arguments import (
     login,
 )
 from stream_agent.cli.text import describe_arm
-from stream_agent.config import Config, load_config
+from stream_agent.config.file import Config, load_config
 from stream_agent.engine.catalog import Catalog
 from stream_agent.engine.events import Action, quoted
 from stream_agent.engine.explain import duration

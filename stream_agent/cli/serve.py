@@ -9,7 +9,7 @@ import typer
 from stream_agent.cli.arguments import (
     ConfigFile,
 )
-from stream_agent.config import load_config
+from stream_agent.config.file import load_config
 
 
 def serve(

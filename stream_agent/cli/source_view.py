@@ -7,7 +7,8 @@ from pathlib import Path
 import msgspec
 
 from stream_agent.clock import wall_clock
-from stream_agent.config import Config, SourceConfig
+from stream_agent.config.file import Config
+from stream_agent.config.sources import SourceConfig
 from stream_agent.engine.catalog import Catalog
 from stream_agent.engine.events import Cause
 from stream_agent.engine.roster import Roster

@@ -10,7 +10,7 @@ from stream_agent.cli.arguments import (
     ConfigFile,
 )
 from stream_agent.cli.text import counted
-from stream_agent.config import load_config
+from stream_agent.config.file import load_config
 from stream_agent.engine.catalog import Catalog
 
 app = typer.Typer(

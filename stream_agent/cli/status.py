@@ -13,7 +13,7 @@ from stream_agent.cli.arguments import (
 from stream_agent.cli.status_view import status_lines
 from stream_agent.cli.text import print_json
 from stream_agent.clock import wall_clock
-from stream_agent.config import load_config
+from stream_agent.config.file import load_config
 from stream_agent.engine.catalog import is_pattern
 
 

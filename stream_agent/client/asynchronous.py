@@ -23,7 +23,7 @@ from stream_agent.client.outbox import Outbox
 from stream_agent.client.published import Published
 from stream_agent.client.requests import Requests
 from stream_agent.client.rewards import Rewards, new_id
-from stream_agent.config import kafka_config
+from stream_agent.config.kafka import kafka_config
 from stream_agent.errors import UserError
 from stream_agent.kafka.connection import TokenProvider, connection_options
 from stream_agent.kafka.topics import Topics

@@ -12,7 +12,7 @@ import msgspec
 from aiokafka import errors
 
 from stream_agent.client.brokers import END, Address, Topic, addresses, cause, describe
-from stream_agent.config import KafkaConfig
+from stream_agent.config.kafka import KafkaConfig
 from stream_agent.errors import UserError
 from stream_agent.kafka.connection import KAFKA_FAULTS, denial
 from stream_agent.kafka.topics import Layout, Topics, home_finder

@@ -9,7 +9,7 @@ import msgspec
 from aiokafka import TopicPartition, errors
 from aiokafka.admin import RecordsToDelete
 
-from stream_agent.config import KafkaConfig
+from stream_agent.config.kafka import KafkaConfig
 from stream_agent.errors import UserError
 from stream_agent.kafka.connection import KAFKA_FAULTS, connection_options
 from stream_agent.kafka.internals import Admin, Reader, TopicInfo, drop_producer, new_producer

@@ -8,7 +8,7 @@ from typing import Any
 from aiokafka import errors
 from aiokafka.abc import AbstractTokenProvider
 
-from stream_agent.config import KafkaConfig
+from stream_agent.config.kafka import KafkaConfig
 from stream_agent.errors import ConfigError, UserError
 from stream_agent.kafka.tokens import TokenError, token_source
 

@@ -11,7 +11,7 @@ from datetime import UTC, datetime
 import msgspec
 from aiokafka import TopicPartition, errors
 
-from stream_agent.config import SourceConfig
+from stream_agent.config.sources import SourceConfig
 from stream_agent.errors import ConfigError
 from stream_agent.kafka.cluster import Cluster
 from stream_agent.kafka.connection import denial

@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from stream_agent.config import KafkaConfig
+from stream_agent.config.kafka import KafkaConfig
 from stream_agent.errors import ConfigError
 
 _PATIENCE_SECONDS = 10

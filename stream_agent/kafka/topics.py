@@ -6,7 +6,7 @@ from functools import lru_cache
 import msgspec
 from aiokafka.partitioner import murmur2
 
-from stream_agent.config import KafkaConfig
+from stream_agent.config.kafka import KafkaConfig
 from stream_agent.wire.records import Kind
 
 _DAY_MILLIS = 86_400_000

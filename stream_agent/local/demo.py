@@ -16,7 +16,9 @@ import aiohttp
 import msgspec
 
 from stream_agent.client import AsyncClient
-from stream_agent.config import ENV_PREFIX, Config, HttpConfig, KafkaConfig, parse_config
+from stream_agent.config.file import Config, HttpConfig, parse_config
+from stream_agent.config.kafka import KafkaConfig
+from stream_agent.config.tables import ENV_PREFIX
 from stream_agent.errors import ConfigError, UserError
 from stream_agent.local.broker import Broker
 from stream_agent.local.processes import LOOPBACK, free_port, is_listening, tethered

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any, BinaryIO
 
 from stream_agent.clock import wall_clock
-from stream_agent.config import Config
+from stream_agent.config.file import Config
 from stream_agent.engine import limits
 from stream_agent.engine.catalog import Catalog
 from stream_agent.engine.events import UNPLAYED_ADVICE, Effects, Outcome

@@ -12,7 +12,7 @@ import uvloop
 from aiohttp import web
 
 from stream_agent.client import AsyncClient
-from stream_agent.config import Config
+from stream_agent.config.file import Config
 from stream_agent.engine.catalog import Catalog
 from stream_agent.errors import ConfigError, UserError
 from stream_agent.serve.haproxy import LINE_BYTES, AgentCheck

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from stream_agent.client import AsyncClient, Decision
 from stream_agent.client.decision import from_token
-from stream_agent.config import Config
+from stream_agent.config.file import Config
 from stream_agent.engine.catalog import Catalog
 from stream_agent.engine.draw import among, draw, draw_for_key
 from stream_agent.engine.events import Rejected, quoted

@@ -5,7 +5,7 @@ import hmac
 import secrets
 from base64 import urlsafe_b64decode, urlsafe_b64encode
 
-from stream_agent.config import ServeConfig
+from stream_agent.config.serve import ServeConfig
 
 
 class Signer:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
-from stream_agent.config import SourceConfig
+from stream_agent.config.sources import SourceConfig
 from stream_agent.engine.events import Cause, HasTime, Rejected, always
 from stream_agent.errors import UserError
 from stream_agent.sources.formats import (

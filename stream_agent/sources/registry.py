@@ -3,7 +3,8 @@
 from collections.abc import Callable, Collection
 from typing import Any
 
-from stream_agent.config import Config, RegistryConfig
+from stream_agent.config.file import Config
+from stream_agent.config.sources import RegistryConfig
 from stream_agent.errors import ConfigError, UserError
 from stream_agent.sources.extras import needing
 from stream_agent.sources.formats import Reader, SchemaId

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from stream_agent.config import SourceConfig
+from stream_agent.config.sources import SourceConfig
 from stream_agent.engine.events import Cause
 from stream_agent.errors import ConfigError
 from stream_agent.sources.event import Event, Expression, Missing, Unfit

@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 from msgspec import Raw
 
-from stream_agent.config import LimitsConfig
+from stream_agent.config.file import LimitsConfig
 from stream_agent.engine.catalog import Catalog
 from stream_agent.engine.events import Effects, Incident
 from stream_agent.engine.roster import Roster

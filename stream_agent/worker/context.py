@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from stream_agent.clock import SteadyClock
-from stream_agent.config import Config
+from stream_agent.config.file import Config
 from stream_agent.kafka.cluster import Cluster
 from stream_agent.worker.announcements import Announcements
 from stream_agent.worker.consumer import GroupConsumer

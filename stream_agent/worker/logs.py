@@ -4,7 +4,7 @@ import logging
 
 import msgspec
 
-from stream_agent.config import LogConfig
+from stream_agent.config.file import LogConfig
 from stream_agent.wire.messages import iso_time
 
 

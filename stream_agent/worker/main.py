@@ -11,7 +11,7 @@ import uvloop
 from prometheus_client import disable_created_metrics
 
 from stream_agent.clock import SteadyClock
-from stream_agent.config import Config
+from stream_agent.config.file import Config
 from stream_agent.errors import UserError
 from stream_agent.kafka.cluster import Cluster
 from stream_agent.kafka.connection import KAFKA_FAULTS, drop_echoes, raise_if_denied

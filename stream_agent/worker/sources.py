@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from aiokafka import TopicPartition
 
-from stream_agent.config import Config
+from stream_agent.config.file import Config
 from stream_agent.engine.events import HasTime
 from stream_agent.sources.feed import build_feeds
 from stream_agent.sources.formats import SchemaId, SchemaNeeded, Schemas

@@ -8,7 +8,7 @@ import msgspec
 from aiohttp import web
 from prometheus_client import CollectorRegistry, Gauge
 
-from stream_agent.config import HttpConfig
+from stream_agent.config.file import HttpConfig
 from stream_agent.engine.experiment import Experiment
 from stream_agent.errors import UserError
 from stream_agent.wire.summary import summarize

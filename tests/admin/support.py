@@ -2,7 +2,7 @@ import json
 import signal
 
 from stream_agent.admin.transfer.export_file import Backup, write_backup
-from stream_agent.config import parse_config
+from stream_agent.config.file import parse_config
 from stream_agent.engine.catalog import Catalog
 from stream_agent.engine.events import Effects
 from stream_agent.engine.roster import Roster

@@ -4,7 +4,7 @@ import pytest
 from confluent_kafka.admin import ConfigResource
 
 from stream_agent.admin.session import visit
-from stream_agent.config import load_config
+from stream_agent.config.file import load_config
 from stream_agent.errors import UserError
 from stream_agent.kafka.provision import provision
 from tests.admin.support import teach

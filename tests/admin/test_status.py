@@ -5,7 +5,7 @@ from stream_agent.admin import committed
 from stream_agent.admin.session import visit
 from stream_agent.admin.status import Status
 from stream_agent.cli.status_view import status_lines
-from stream_agent.config import load_config
+from stream_agent.config.file import load_config
 from stream_agent.engine.events import Command, Effects, Reward
 from stream_agent.errors import StateError
 from stream_agent.kafka.provision import provision

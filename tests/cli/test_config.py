@@ -1,6 +1,6 @@
 import pytest
 
-from stream_agent.config import load_config, parse_config
+from stream_agent.config.file import load_config, parse_config
 from stream_agent.errors import ConfigError
 from tests.support.driver import arms, box
 

@@ -11,7 +11,7 @@ import pytest
 import yaml
 from prometheus_client import CollectorRegistry
 
-from stream_agent.config import HttpConfig, load_config, parse_config
+from stream_agent.config.file import HttpConfig, load_config, parse_config
 from stream_agent.local.artifacts import KAFKA_VERSION
 from stream_agent.worker.web import Views
 from tests.support.monitoring import ROOT, alerts

@@ -12,7 +12,7 @@ from confluent_kafka.admin import ConfigResource
 
 from stream_agent.admin.session import visit
 from stream_agent.client import Client
-from stream_agent.config import kafka_config
+from stream_agent.config.kafka import kafka_config
 from stream_agent.errors import UserError
 from stream_agent.kafka.provision import provision
 from tests.managed.services import (

@@ -9,7 +9,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from stream_agent.config import kafka_config
+from stream_agent.config.kafka import kafka_config
 from stream_agent.errors import ConfigError
 from stream_agent.kafka import tokens
 from stream_agent.kafka.connection import connection_options

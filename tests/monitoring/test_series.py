@@ -9,7 +9,7 @@ from prometheus_client import CollectorRegistry
 from prometheus_client.parser import text_string_to_metric_families
 
 from stream_agent.clock import wall_clock
-from stream_agent.config import LimitsConfig, parse_config
+from stream_agent.config.file import LimitsConfig, parse_config
 from stream_agent.engine.catalog import Catalog
 from stream_agent.engine.events import Command, Effects, Request, Reward
 from stream_agent.engine.roster import Roster

@@ -9,7 +9,7 @@ from aiokafka import TopicPartition
 from confluent_kafka.admin import ScramMechanism, UserScramCredentialDeletion
 
 from stream_agent.client import Client
-from stream_agent.config import kafka_config
+from stream_agent.config.kafka import kafka_config
 from stream_agent.kafka.connection import connection_options
 from stream_agent.kafka.internals import Reader
 from stream_agent.local.processes import LOOPBACK

@@ -1,7 +1,7 @@
 import pytest
 import yaml
 
-from stream_agent.config import parse_config
+from stream_agent.config.file import parse_config
 from stream_agent.serve.openapi import PROBES
 from tests.support.monitoring import ROOT
 from tests.support.programs import program, run

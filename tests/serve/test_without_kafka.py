@@ -7,7 +7,8 @@ from collections import Counter
 
 import pytest
 
-from stream_agent.config import ServeConfig, load_config
+from stream_agent.config.file import load_config
+from stream_agent.config.serve import ServeConfig
 from stream_agent.errors import ConfigError
 from stream_agent.local.processes import LOOPBACK, free_port
 from stream_agent.serve import main

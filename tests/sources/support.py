@@ -4,7 +4,7 @@ import json
 
 from confluent_kafka.admin import NewTopic
 
-from stream_agent.config import parse_config
+from stream_agent.config.file import parse_config
 from stream_agent.sources.feed import build_feeds
 from stream_agent.sources.formats import SchemaNeeded, Schemas
 from stream_agent.sources.registry import open_registry

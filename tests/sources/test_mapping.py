@@ -3,7 +3,7 @@ from itertools import count
 
 import pytest
 
-from stream_agent.config import parse_config
+from stream_agent.config.file import parse_config
 from stream_agent.engine.catalog import Catalog
 from stream_agent.engine.roster import Roster
 from stream_agent.errors import ConfigError

@@ -2,7 +2,7 @@
 
 import json
 
-from stream_agent.config import parse_config
+from stream_agent.config.file import parse_config
 from stream_agent.engine.catalog import Catalog
 from stream_agent.store.ledger import Writes
 from stream_agent.store.restore import Restorer

@@ -8,7 +8,7 @@ from aiokafka import AIOKafkaClient, errors
 from aiokafka.protocol.commit import OffsetFetchRequest
 
 from stream_agent.admin.session import visit
-from stream_agent.config import kafka_config
+from stream_agent.config.kafka import kafka_config
 from stream_agent.kafka.topics import home_finder
 from tests.support import topics
 from tests.support.deployment import wait_until

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass
 
-from stream_agent.config import Config
+from stream_agent.config.file import Config
 from stream_agent.engine.catalog import Catalog
 from stream_agent.engine.events import quoted
 from stream_agent.engine.experiment import Experiment

@@ -9,7 +9,7 @@ from stream_agent.admin.transfer.adoption import Adoption
 from stream_agent.admin.transfer.export_file import Backup
 from stream_agent.admin.transfer.origin import Origin, find_origin, published_steps
 from stream_agent.clock import wall_clock
-from stream_agent.config import Config
+from stream_agent.config.file import Config
 from stream_agent.engine.events import quoted
 from stream_agent.errors import UserError
 from stream_agent.kafka.cluster import Cluster

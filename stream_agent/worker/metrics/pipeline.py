@@ -10,7 +10,7 @@ from prometheus_client.core import HistogramMetricFamily
 from prometheus_client.metrics_core import Metric
 from prometheus_client.registry import Collector
 
-from stream_agent.config import SourceConfig
+from stream_agent.config.sources import SourceConfig
 from stream_agent.engine.events import Action, Cause, Outcome
 from stream_agent.policies.base import Reason
 from stream_agent.wire.output import Output

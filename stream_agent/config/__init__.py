@@ -1,0 +1,1 @@
+"""The configuration file, table by table, and the environment variables that override it."""

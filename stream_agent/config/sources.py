@@ -1,0 +1,74 @@
+"""The `[sources.NAME]` and `[schema_registry]` tables."""
+
+import re
+from datetime import UTC, datetime
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct
+
+from stream_agent.config.kafka import TopicName
+
+Cel = Annotated[str, Meta(min_length=1, max_length=2000)]
+
+
+class RegistryConfig(Struct, frozen=True, forbid_unknown_fields=True):
+    """`[schema_registry]`: where the schemas of Avro and Protobuf sources are."""
+
+    url: str
+    username: str | None = None
+    password: str | None = None
+    ssl_ca_file: str | None = None
+    ssl_cert_file: str | None = None
+    ssl_key_file: str | None = None
+
+    def __post_init__(self) -> None:
+        if not all(re.fullmatch(r"\s*https?://[^@\s]+\s*", each) for each in self.url.split(",")):
+            raise ValueError("`url` must start with http:// or https://, and hold no password")
+        if (self.username is None) != (self.password is None):
+            raise ValueError("`username` and `password` go together")
+
+    def __repr__(self) -> str:
+        return f"RegistryConfig(url={self.url!r})"
+
+
+class SourceConfig(Struct, forbid_unknown_fields=True):
+    """`[sources.NAME]`: how the events of one of the user's topics become rewards."""
+
+    topic: TopicName
+    format: Literal["json", "avro", "protobuf", "text"] = "json"
+    start: Any = "end"
+    """A word or a datetime, which msgspec cannot have in one union."""
+    rejected_payloads: bool = True
+    experiment: str | None = None
+    experiment_from: Cel | None = None
+    where: Cel | None = None
+    arm: Cel | dict[str, Cel] | None = None
+    reward: Cel | bool | float | None = None
+    count: Cel | int | None = None
+    sum: Cel | float | None = None
+    sum_of_squares: Cel | None = None
+    id: Cel | None = None
+    request_id: Cel | None = None
+    step: Cel | None = None
+    time: Cel | None = None
+    probability: Cel | float | None = None
+    eligible: Cel | None = None
+    context: Cel | dict[str, Cel] | None = None
+    discard: Cel | bool | None = None
+
+    def __post_init__(self) -> None:
+        if (self.experiment is None) == (self.experiment_from is None):
+            raise ValueError("give either `experiment` or `experiment_from`")
+        is_tally = self.count is not None
+        if is_tally != (self.sum is not None) or (self.sum_of_squares and not is_tally):
+            raise ValueError("a tally needs both `count` and `sum`")
+        if is_tally == (self.reward is not None) and (is_tally or self.discard is not True):
+            raise ValueError("give either `reward`, or `count` and `sum`")
+        if self.start not in ("end", "beginning"):
+            try:
+                time = datetime.fromisoformat(str(self.start))
+            except ValueError:
+                raise ValueError(
+                    '`start` must be "end", "beginning" or a time such as 2026-01-05T10:00:00Z'
+                ) from None
+            self.start = time.replace(tzinfo=time.tzinfo or UTC)
