@@ -21,8 +21,8 @@ from benchmarks.context.gateway import (
     chance,
     is_down,
 )
-from stream_agent.engine.draw import draw
-from stream_agent.policies.context.rule import Model
+from stream_agent.protocol.draw import draw
+from stream_agent.protocol.rule import Model
 from tests.support.driver import START, Driver
 
 _TRANSIT, _BATCH = 0.025, 0.05

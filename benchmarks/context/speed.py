@@ -17,8 +17,8 @@ from contextlib import ExitStack
 from importlib.util import find_spec
 from pathlib import Path
 
-from stream_agent.engine.draw import draw
-from stream_agent.policies.context.rule import Model
+from stream_agent.protocol.draw import draw
+from stream_agent.protocol.rule import Model
 from tests.support.driver import Driver
 
 ARMS = ["adyen", "braintree", "checkout", "stripe", "worldpay"]

@@ -23,7 +23,7 @@ from confluent_kafka import (
 from confluent_kafka.admin import AdminClient, NewTopic
 
 from stream_agent.local.processes import tethered
-from stream_agent.wire.records import SENDER_HEADER
+from stream_agent.protocol.records import SENDER_HEADER
 
 PARTITIONS = 4
 OURS, BARE, QUIX, FAUST = "stream-agent", "bare aiokafka", "Quix + river", "idiomatic Faust"

@@ -10,8 +10,8 @@ import yaml
 from stream_agent.config.kafka import KafkaConfig
 from stream_agent.engine.events import Cause
 from stream_agent.kafka.topics import Topics
+from stream_agent.protocol import messages
 from stream_agent.serve import openapi
-from stream_agent.wire import messages
 from stream_agent.wire.encode import HEADER_PREFIX
 
 TOPICS = Topics(KafkaConfig(app_id="{app}"))

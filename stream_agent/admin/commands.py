@@ -12,7 +12,7 @@ from stream_agent.errors import UserError
 from stream_agent.kafka.cluster import Cluster
 from stream_agent.kafka.connection import KAFKA_FAULTS, raise_if_denied
 from stream_agent.kafka.internals import Reader
-from stream_agent.wire.messages import CommandMessage, ReceiptMessage
+from stream_agent.protocol.messages import CommandMessage, ReceiptMessage
 
 
 def new_command(**fields: object) -> CommandMessage:

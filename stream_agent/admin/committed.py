@@ -10,8 +10,8 @@ from aiokafka.errors import OffsetOutOfRangeError
 from stream_agent.errors import StateError
 from stream_agent.kafka.cluster import Cluster
 from stream_agent.kafka.recovery import read_ledger
+from stream_agent.protocol.records import Record
 from stream_agent.store.ledger import Ledger
-from stream_agent.wire.records import Record
 
 _RETRY_PAUSES = (0.05, 0.1, 0.25, 0.5, 1.0)
 

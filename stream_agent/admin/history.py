@@ -14,8 +14,8 @@ from stream_agent.admin.session import home_of
 from stream_agent.engine.catalog import matcher
 from stream_agent.engine.spec import millis
 from stream_agent.kafka.cluster import Cluster
-from stream_agent.wire.messages import DecisionMessage, ReceiptMessage
-from stream_agent.wire.records import Record
+from stream_agent.protocol.messages import DecisionMessage, ReceiptMessage
+from stream_agent.protocol.records import Record
 
 MOST_DECISIONS = 10_000
 _COMMIT_MILLIS = 60_000

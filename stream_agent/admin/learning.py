@@ -7,11 +7,11 @@ import msgspec
 from stream_agent.admin.commands import new_command, send_command
 from stream_agent.admin.committed import committed_ledger
 from stream_agent.admin.session import home_of
-from stream_agent.engine import limits
-from stream_agent.engine.events import History, PastTally
 from stream_agent.engine.results import LearnedLog
 from stream_agent.errors import UserError
 from stream_agent.kafka.cluster import Cluster
+from stream_agent.protocol import limits
+from stream_agent.protocol.messages import History, PastTally
 
 _PART_BYTES = limits.RECORD_BYTES * 3 // 4
 

@@ -6,11 +6,11 @@ from typing import Any
 from stream_agent.admin.committed import committed_ledger
 from stream_agent.admin.session import home_partitions
 from stream_agent.engine.catalog import is_pattern, matcher
-from stream_agent.engine.events import quoted
 from stream_agent.engine.experiment import Experiment
 from stream_agent.errors import UserError
 from stream_agent.kafka.cluster import Cluster
 from stream_agent.kafka.topics import home_finder
+from stream_agent.protocol.names import quoted
 from stream_agent.wire.summary import summarize
 
 

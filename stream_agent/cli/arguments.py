@@ -8,9 +8,8 @@ from typing import Annotated, Literal
 import typer
 
 from stream_agent.engine.catalog import is_pattern
-from stream_agent.engine.events import quoted
-from stream_agent.engine.spec import name_fault
 from stream_agent.errors import UserError
+from stream_agent.protocol.names import name_fault, quoted
 
 UNANSWERED = 3
 """The exit status when no worker has answered within `--wait`."""

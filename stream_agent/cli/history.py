@@ -16,9 +16,9 @@ from stream_agent.cli.text import print_json
 from stream_agent.clock import wall_clock
 from stream_agent.config.file import load_config
 from stream_agent.engine.catalog import Catalog
-from stream_agent.engine.events import quoted
 from stream_agent.engine.spec import millis
 from stream_agent.errors import UserError
+from stream_agent.protocol.names import quoted
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 _FORMS = "03:12, 2026-01-05T03:12, 03:12+01:00, or 15m for so long ago"

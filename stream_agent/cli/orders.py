@@ -22,10 +22,11 @@ from stream_agent.cli.arguments import (
 from stream_agent.cli.text import describe_arm
 from stream_agent.config.file import Config, load_config
 from stream_agent.engine.catalog import Catalog
-from stream_agent.engine.events import Action, quoted
 from stream_agent.engine.explain import duration
 from stream_agent.errors import UserError
 from stream_agent.policies.spaces import Arm
+from stream_agent.protocol.messages import Action
+from stream_agent.protocol.names import quoted
 
 ArmName = Annotated[str, typer.Argument(metavar="ARM", help="The arm's name.")]
 Why = Annotated[str | None, typer.Option(help="The reason, for `status` and the audit topic.")]

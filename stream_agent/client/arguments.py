@@ -8,10 +8,10 @@ from typing import Any, SupportsFloat
 import msgspec
 
 from stream_agent.client.decision import Context
-from stream_agent.engine import limits
-from stream_agent.engine.events import quoted
 from stream_agent.errors import UserError
-from stream_agent.wire.messages import Id
+from stream_agent.protocol import limits
+from stream_agent.protocol.messages import Id
+from stream_agent.protocol.names import quoted
 
 _MOST_FEATURES = 100
 

@@ -27,7 +27,7 @@ from stream_agent.config.kafka import kafka_config
 from stream_agent.errors import UserError
 from stream_agent.kafka.connection import TokenProvider, connection_options
 from stream_agent.kafka.topics import Topics
-from stream_agent.wire.messages import Name, RequestMessage
+from stream_agent.protocol.messages import Name, RequestMessage
 
 _MOST_UNSENT_REQUESTS = 100_000
 _WARNING_SECONDS = 60

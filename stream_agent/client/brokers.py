@@ -23,7 +23,7 @@ from stream_agent.kafka.channel import Channel, connect
 from stream_agent.kafka.connection import KAFKA_FAULTS
 from stream_agent.kafka.fetch import Fetch
 from stream_agent.kafka.refusal import why_refused
-from stream_agent.wire.records import Headers, Record
+from stream_agent.protocol.records import Headers, Record
 
 PATIENCE_SECONDS = 5.0
 """How long Kafka may leave a call unanswered before the connection is made anew."""

@@ -12,8 +12,8 @@ from msgspec import Struct
 
 from stream_agent.client.published import Published
 from stream_agent.client.wakeup import Wakeup
-from stream_agent.engine.spec import name_fault
 from stream_agent.errors import UserError
+from stream_agent.protocol.names import name_fault
 
 _MOST_WANTED = 10_000
 _MOST_BYTES = 32 * 2**20

@@ -6,9 +6,9 @@ from typing import Annotated, Any, Generic, TypeAlias, TypeVar
 import msgspec
 from msgspec import Meta, Struct
 
-from stream_agent.engine.events import quoted
 from stream_agent.errors import UserError
-from stream_agent.wire.messages import ArmValue, Id, Name, StepNumber
+from stream_agent.protocol.messages import ArmValue, Id, Name, StepNumber
+from stream_agent.protocol.names import quoted
 
 A = TypeVar("A", str, dict[str, Any])
 Context: TypeAlias = dict[str, str | bool | int | float]

@@ -10,7 +10,7 @@ from stream_agent.client.cache import DecisionCache
 from stream_agent.client.link import Link
 from stream_agent.client.published import Published, from_record
 from stream_agent.kafka.connection import KAFKA_FAULTS
-from stream_agent.wire.records import Record
+from stream_agent.protocol.records import Record
 
 _TAIL_OFFSETS = 1000
 _LONGEST_RESUME_OFFSETS = 100_000

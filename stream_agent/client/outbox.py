@@ -20,7 +20,7 @@ from msgspec import Struct
 from stream_agent.client.brokers import Outgoing, Topic
 from stream_agent.client.link import Link, log
 from stream_agent.client.wakeup import Wakeup
-from stream_agent.wire.records import SENDER_HEADER
+from stream_agent.protocol.records import SENDER_HEADER
 
 # Well below the ids that an experiment remembers, for workers that know no sender's number.
 _BATCH_MESSAGES = 1000

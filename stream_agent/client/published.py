@@ -13,9 +13,9 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from stream_agent.client.decision import Context, Decision
-from stream_agent.engine.draw import among, draw, draw_for_key, luck_of
-from stream_agent.policies.context.rule import Model
-from stream_agent.wire.messages import ArmValue
+from stream_agent.protocol.draw import among, draw, draw_for_key, luck_of
+from stream_agent.protocol.messages import ArmValue
+from stream_agent.protocol.rule import Model
 
 # Long enough for a slow commit or a rebalance, and short against an outage.
 _OVERDUE_SECONDS, _OVERDUE_SHARE = 5.0, 0.1

@@ -12,7 +12,7 @@ from stream_agent.client.cache import DecisionCache
 from stream_agent.client.decision import Decision, encode
 from stream_agent.client.link import Link
 from stream_agent.client.outbox import Message, Outbox
-from stream_agent.wire.messages import RewardMessage
+from stream_agent.protocol.messages import RewardMessage
 
 _MOST_STARTERS = 1000
 _STARTER_SECONDS = 1

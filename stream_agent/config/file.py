@@ -14,9 +14,10 @@ from stream_agent.config.serve import ServeConfig
 from stream_agent.config.sources import RegistryConfig, SourceConfig
 from stream_agent.config.tables import convert, override, overrides
 from stream_agent.engine.catalog import Catalog, is_pattern
-from stream_agent.engine.spec import Spec, name_fault
+from stream_agent.engine.spec import Spec
 from stream_agent.errors import ConfigError
 from stream_agent.policies.spaces import FeatureKind, Parameter
+from stream_agent.protocol.names import name_fault
 
 
 class HttpConfig(Struct, frozen=True, forbid_unknown_fields=True):

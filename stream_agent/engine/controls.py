@@ -6,9 +6,10 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from stream_agent.engine.catalog import is_pattern
-from stream_agent.engine.events import Cause, Command, Rejected, quoted
+from stream_agent.engine.events import Cause, Command, Rejected
 from stream_agent.engine.spec import Spec, millis
 from stream_agent.policies.spaces import Arm
+from stream_agent.protocol.names import quoted
 
 
 class Order(Struct, frozen=True):

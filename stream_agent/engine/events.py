@@ -6,16 +6,15 @@ Decisions are stored by position, and format 1 stored events so: add fields at t
 from collections import defaultdict
 from collections.abc import Callable
 from enum import StrEnum
-from typing import Annotated, Any, Literal, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
-from msgspec import Meta, Struct
+from msgspec import Struct
 
-from stream_agent.engine import limits
-from stream_agent.policies.base import Reason
 from stream_agent.policies.spaces import Arm, Setting
+from stream_agent.protocol.messages import Action, History, Reason
+from stream_agent.protocol.names import quoted
 
 RequestId: TypeAlias = str | int
-Action: TypeAlias = Literal["pin", "unpin", "pause", "resume", "reset", "rollout", "learn"]
 
 
 class Event(Struct, frozen=True, array_like=True, gc=False):
@@ -50,30 +49,6 @@ class Request(Event, frozen=True, tag=1):
     eligible: list[str] | None = None
     context: Any = None
     time: int | None = None
-
-
-_Count = Annotated[int, Meta(ge=1, le=limits.TRIALS)]
-
-
-class PastTally(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
-    """Trials of one arm from before the experiment, in the user's units."""
-
-    arm: str
-    count: _Count
-    sum: float
-    sum_of_squares: float | None = None
-    probability: Annotated[float, Meta(gt=0, le=1)] | None = None
-    context: dict[str, Any] | None = None
-
-
-class History(Struct, frozen=True, forbid_unknown_fields=True):
-    """One of the `parts` of a log with so many `rows`, counted from 1. `log` identifies it."""
-
-    log: Annotated[str, Meta(min_length=1, max_length=32)]
-    rows: _Count
-    part: _Count
-    parts: _Count
-    tallies: Annotated[list[PastTally], Meta(max_length=limits.PAST_TALLIES)]
 
 
 class Command(Event, frozen=True, tag=2):
@@ -216,9 +191,3 @@ class Rejected(Exception):
     def __init__(self, cause: Cause, message: str) -> None:
         super().__init__(message)
         self.cause = cause
-
-
-def quoted(value: object) -> str:
-    """A user's value for a message: escaped, and cut to a readable length."""
-    text = repr(value)
-    return text if len(text) <= 220 else f"{text[:200]}..."

@@ -27,7 +27,6 @@ from stream_agent.engine.events import (
     Request,
     Reward,
     always,
-    quoted,
 )
 from stream_agent.engine.learner import Learner, PolicyState
 from stream_agent.engine.recent_ids import digest_of
@@ -38,6 +37,7 @@ from stream_agent.engine.state import ArmTally, Change, Image, Tally
 from stream_agent.engine.steps import OpenSteps, Step
 from stream_agent.policies.base import BasePolicy
 from stream_agent.policies.spaces import Arm, Arms
+from stream_agent.protocol.names import quoted
 
 # Looking a member up on its enum costs more than the count that it is used for.
 _LEARNED = Outcome.LEARNED

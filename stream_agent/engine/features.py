@@ -3,10 +3,11 @@
 import math
 from collections.abc import Mapping
 
-from stream_agent.engine import limits
-from stream_agent.engine.events import Cause, Rejected, quoted
-from stream_agent.policies.context.rule import category
+from stream_agent.engine.events import Cause, Rejected
 from stream_agent.policies.spaces import Context, FeatureKind
+from stream_agent.protocol import limits
+from stream_agent.protocol.names import quoted
+from stream_agent.protocol.rule import category
 
 
 def checked_context(features: Mapping[str, FeatureKind], given: object) -> Context | None:

@@ -4,13 +4,14 @@ A log comes in numbered parts. How many of them were learned is kept for as long
 taught, so a part that comes again changes nothing, and a run that was cut short can go on.
 """
 
-from stream_agent.engine import limits
 from stream_agent.engine.controls import check_arm
-from stream_agent.engine.events import Cause, History, PastTally, Rejected, Reward
+from stream_agent.engine.events import Cause, Rejected, Reward
 from stream_agent.engine.features import checked_context
 from stream_agent.engine.results import LearnedLog, tally_sums
 from stream_agent.engine.spec import Spec
 from stream_agent.policies.weights import Trials
+from stream_agent.protocol import limits
+from stream_agent.protocol.messages import History, PastTally
 
 
 def take_part(spec: Spec, learned: dict[str, LearnedLog], part: History | None) -> list[Trials]:

@@ -14,12 +14,14 @@ from typing import Any, TypeVar, get_args
 import lz4.block
 from msgspec import Struct, msgpack
 
-from stream_agent.engine.events import HasTime, always, quoted
+from stream_agent.engine.events import HasTime, always
 from stream_agent.engine.lessons import Chose, Closed, Lesson, Played, fold
 from stream_agent.engine.spec import Spec
-from stream_agent.policies.base import BasePolicy, Choice, Reason
+from stream_agent.policies.base import BasePolicy, Choice
 from stream_agent.policies.registry import BUILT_IN, build_policy, policy_class
 from stream_agent.policies.spaces import Arm
+from stream_agent.protocol.messages import Reason
+from stream_agent.protocol.names import quoted
 
 T = TypeVar("T")
 

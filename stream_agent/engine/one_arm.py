@@ -18,7 +18,6 @@ from stream_agent.engine.events import (
     Rejected,
     Request,
     Reward,
-    quoted,
 )
 from stream_agent.engine.experiment import Experiment
 from stream_agent.engine.lessons import Closed, Played
@@ -27,6 +26,7 @@ from stream_agent.engine.spec import millis
 from stream_agent.engine.steps import Step, same_arm
 from stream_agent.policies.base import Choice
 from stream_agent.policies.spaces import Arm
+from stream_agent.protocol.names import quoted
 
 _STAND_IN = -(2**63)
 """The ticket of a choice that the policy did not make, but is to learn from."""

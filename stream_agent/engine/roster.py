@@ -16,16 +16,16 @@ from stream_agent.engine.events import (
     Request,
     Reward,
     always,
-    quoted,
 )
 from stream_agent.engine.experiment import Experiment
 from stream_agent.engine.kinds import new_experiment, renewed
 from stream_agent.engine.runs import Single
 from stream_agent.engine.senders import Senders
-from stream_agent.engine.spec import Spec, name_fault
+from stream_agent.engine.spec import Spec
 from stream_agent.engine.standing import StandingOrders
 from stream_agent.engine.timers import Timers
 from stream_agent.errors import ConfigError
+from stream_agent.protocol.names import name_fault, quoted
 
 _LEAST_ROOM_BYTES = 256 * 2**20
 _ROOM_BYTES_EACH = 16 * 1024

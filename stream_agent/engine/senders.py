@@ -3,7 +3,7 @@
 from collections import OrderedDict
 from collections.abc import Mapping
 
-from stream_agent.engine import limits
+from stream_agent.protocol import limits
 
 
 class Senders:

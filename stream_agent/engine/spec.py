@@ -8,11 +8,12 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from stream_agent.engine import limits
 from stream_agent.policies.base import BasePolicy, SearchesSafely
 from stream_agent.policies.registry import build_policy, parse_options, policy_class
 from stream_agent.policies.spaces import Arms, Box, FeatureKind, Parameter, Space
 from stream_agent.policies.weights import SplitPolicy
+from stream_agent.protocol import limits
+from stream_agent.protocol.names import name_fault
 
 Seconds = Annotated[float, Meta(ge=0, le=limits.SECONDS)]
 Duration = Annotated[float, Meta(ge=0.001, le=limits.SECONDS)]
@@ -26,15 +27,6 @@ _SPLIT_GRACE_SECONDS = 30.0
 def millis(seconds: float) -> int:
     """The engine counts time in whole milliseconds, as Kafka does."""
     return round(seconds * 1000)
-
-
-def name_fault(name: str) -> str | None:
-    """Why this cannot name an experiment, an arm or a parameter, if it cannot."""
-    if not 0 < len(name) <= limits.NAME_LENGTH:
-        return f"a name has 1 to {limits.NAME_LENGTH} characters, not {len(name)}"
-    if not name.isprintable():
-        return f"the name {name!r} has a character that cannot be printed"
-    return None
 
 
 class RewardSpec(Struct, frozen=True, forbid_unknown_fields=True):

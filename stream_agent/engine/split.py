@@ -10,7 +10,6 @@ from typing import Any
 from msgspec.structs import replace
 
 from stream_agent.engine import allocation
-from stream_agent.engine.draw import draw
 from stream_agent.engine.events import (
     Command,
     Decision,
@@ -24,9 +23,10 @@ from stream_agent.engine.spec import Spec, millis
 from stream_agent.engine.split_intake import SplitIntake
 from stream_agent.engine.steering import Steered, Steering, check_model
 from stream_agent.engine.steps import Draw, Step
-from stream_agent.policies.base import Reason
-from stream_agent.policies.context.rule import Model
 from stream_agent.policies.weights import Split
+from stream_agent.protocol.draw import draw
+from stream_agent.protocol.messages import Reason
+from stream_agent.protocol.rule import Model
 
 _MOST_ENDED_STEPS = 100
 _SHORTEST_STEP_SHARE = 0.05

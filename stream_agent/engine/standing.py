@@ -6,7 +6,8 @@ from msgspec import Struct
 
 from stream_agent.engine.catalog import Catalog, matcher
 from stream_agent.engine.controls import Controls
-from stream_agent.engine.events import Cause, Command, Rejected, quoted
+from stream_agent.engine.events import Cause, Command, Rejected
+from stream_agent.protocol.names import quoted
 
 MOST_ORDERS = 1000
 _SUBJECTS = {"unpin": "pin", "resume": "pause"}

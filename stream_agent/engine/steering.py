@@ -15,9 +15,9 @@ from stream_agent.engine import allocation
 from stream_agent.engine.spec import GuardSpec, Spec
 from stream_agent.policies.context.arrays import Floats
 from stream_agent.policies.context.bulk import Scores
-from stream_agent.policies.context.rule import Model
 from stream_agent.policies.spaces import Context
 from stream_agent.policies.weights import Split
+from stream_agent.protocol.rule import Model
 
 Published: TypeAlias = dict[str, Any]
 Steered: TypeAlias = tuple[Published | None, Published | None]

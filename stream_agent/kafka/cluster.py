@@ -15,8 +15,8 @@ from stream_agent.kafka.connection import KAFKA_FAULTS, connection_options
 from stream_agent.kafka.internals import Admin, Reader, TopicInfo, drop_producer, new_producer
 from stream_agent.kafka.refusal import raise_if_refused
 from stream_agent.kafka.topics import Layout, Topics
+from stream_agent.protocol.records import Record
 from stream_agent.store.envelope import damaged
-from stream_agent.wire.records import Record
 
 T = TypeVar("T")
 

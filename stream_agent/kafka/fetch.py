@@ -19,7 +19,7 @@ from aiokafka.record.default_records import DefaultRecordBatch
 from aiokafka.record.legacy_records import LegacyRecordBatch
 from aiokafka.record.util import decode_varint
 
-from stream_agent.wire.records import CutRecord, PlainRecord
+from stream_agent.protocol.records import CutRecord, PlainRecord
 
 CHUNK_BYTES = 2**20
 """How much is unpacked at a time. A longer record is cut to this, and is still over every limit."""

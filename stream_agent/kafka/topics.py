@@ -7,7 +7,7 @@ import msgspec
 from aiokafka.partitioner import murmur2
 
 from stream_agent.config.kafka import KafkaConfig
-from stream_agent.wire.records import Kind
+from stream_agent.protocol.records import Kind
 
 _DAY_MILLIS = 86_400_000
 _SEGMENT_BYTES = 16 * 2**20

@@ -17,11 +17,12 @@ from stream_agent.kafka.internals import (
     new_producer,
 )
 from stream_agent.kafka.turns import in_turns
+from stream_agent.protocol.records import Headers
 from stream_agent.store.ledger import Ledger, Writes
 from stream_agent.store.parts import KeyValue
+from stream_agent.wire.bundles import pack
 from stream_agent.wire.encode import decision_value, receipt_value, rejected_record
 from stream_agent.wire.output import Output
-from stream_agent.wire.records import Headers, pack
 
 Outgoing: TypeAlias = tuple[bytes | None, bytes | None, Headers, int]
 """A key, a value, headers and a timestamp."""

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_agent.engine.draw import draw
-from stream_agent.policies.context.rule import Model
 from stream_agent.policies.spaces import Context
 from stream_agent.policies.weights import SplitPolicy, Trials
+from stream_agent.protocol.draw import draw
+from stream_agent.protocol.rule import Model
 
 
 def play_requests(

@@ -7,14 +7,13 @@ from typing import get_args
 
 from msgspec import Struct
 
-from stream_agent.engine import limits
-from stream_agent.engine.events import quoted
-from stream_agent.engine.spec import name_fault
 from stream_agent.errors import UserError
 from stream_agent.offline import cells
 from stream_agent.offline.sheet import Row, Sheet, read_sheet
 from stream_agent.offline.table import LooksLikeALog, Table, table_of
 from stream_agent.policies.spaces import Context, FeatureKind
+from stream_agent.protocol import limits
+from stream_agent.protocol.names import name_fault, quoted
 
 _KINDS: dict[str, FeatureKind] = {kind: kind for kind in get_args(FeatureKind)}
 

@@ -8,16 +8,16 @@ from typing import Any, BinaryIO
 
 from stream_agent.clock import wall_clock
 from stream_agent.config.file import Config
-from stream_agent.engine import limits
 from stream_agent.engine.catalog import Catalog
 from stream_agent.engine.events import UNPLAYED_ADVICE, Effects, Outcome
 from stream_agent.engine.roster import Roster
+from stream_agent.protocol import limits
+from stream_agent.protocol.records import PlainRecord
 from stream_agent.sources.feed import build_feeds, sources_of
 from stream_agent.wire.decode import is_message, kind_of
 from stream_agent.wire.encode import decision_value, rejection_line, warning_line
 from stream_agent.wire.output import Output
 from stream_agent.wire.processor import Processor
-from stream_agent.wire.records import PlainRecord
 from stream_agent.wire.summary import summarize
 
 _READ_BYTES = 64 * 1024

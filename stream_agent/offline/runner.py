@@ -9,7 +9,6 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
-from stream_agent.engine import limits
 from stream_agent.engine.events import Decision, Effects, Reward
 from stream_agent.engine.experiment import Experiment
 from stream_agent.engine.kinds import new_experiment
@@ -22,6 +21,7 @@ from stream_agent.offline.scenarios.base import Environment
 from stream_agent.offline.traffic import Traffic
 from stream_agent.policies.base import ArmsReport, TreeReport
 from stream_agent.policies.spaces import Arm, Arms
+from stream_agent.protocol import limits
 
 Series: TypeAlias = NDArray[np.float64]
 Progress: TypeAlias = Callable[[float], None]

@@ -9,8 +9,8 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from itertools import permutations
 
-from stream_agent.engine.events import quoted
 from stream_agent.offline import cells
+from stream_agent.protocol.names import quoted
 
 _LOG_NAME = re.compile(r"arm|reward|action|variant|propensity.*|probability", re.IGNORECASE)
 _LEAST_ROWS, _SAMPLE_ROWS = 20, 5000

@@ -10,13 +10,12 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
-from stream_agent.engine import limits
-from stream_agent.engine.events import quoted
-from stream_agent.engine.spec import name_fault
 from stream_agent.errors import UserError
 from stream_agent.offline import cells
 from stream_agent.offline.shape import sign_of_a_log
 from stream_agent.offline.sheet import Sheet, read_sheet
+from stream_agent.protocol import limits
+from stream_agent.protocol.names import name_fault, quoted
 
 _TIME_NAME = re.compile(
     r"(|#|unnamed: 0|id|index|row|step|ts|hour|date|time|(date|event|unix)[ _]?time|time[ _]?stamp"

@@ -2,13 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Set
-from typing import ClassVar, Generic, Literal, TypeAlias, TypeVar
+from typing import ClassVar, Generic, TypeVar
 
 from msgspec import Struct
 
 from stream_agent.policies.spaces import Arm, Arms, Box, Setting
-
-Reason: TypeAlias = Literal["explore", "waiting", "exploit", "pinned"]
+from stream_agent.protocol.messages import Reason
 
 
 class Choice(Struct, frozen=True, array_like=True, gc=False):

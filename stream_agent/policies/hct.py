@@ -16,9 +16,10 @@ from typing import Annotated, cast
 
 from msgspec import Meta, Struct, msgpack
 
-from stream_agent.policies.base import Choice, Leaf, Policy, Reason, TakesAnyArm, TreeReport
+from stream_agent.policies.base import Choice, Leaf, Policy, TakesAnyArm, TreeReport
 from stream_agent.policies.rng import Rng
 from stream_agent.policies.spaces import Arm, Box, Setting
+from stream_agent.protocol.messages import Reason
 
 # A node's number has one bit for each level, and must fit a ticket.
 _MAX_DEPTH = 48

@@ -4,8 +4,8 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
-from stream_agent.engine import limits
-from stream_agent.wire.messages import ArmValue, Id, Integer, Name, Time
+from stream_agent.protocol import limits
+from stream_agent.protocol.messages import ArmValue, Id, Integer, Name, Time
 
 Eligible = Annotated[
     list[Name],

@@ -7,8 +7,8 @@ import shlex
 import time
 from contextlib import closing, suppress
 
-from stream_agent.engine.events import quoted
 from stream_agent.errors import UserError
+from stream_agent.protocol.names import quoted
 from stream_agent.serve.sidecar import Sidecar
 from stream_agent.serve.web import is_same
 

@@ -10,15 +10,16 @@ from stream_agent.client import AsyncClient, Decision
 from stream_agent.client.decision import from_token
 from stream_agent.config.file import Config
 from stream_agent.engine.catalog import Catalog
-from stream_agent.engine.draw import among, draw, draw_for_key
-from stream_agent.engine.events import Rejected, quoted
+from stream_agent.engine.events import Rejected
 from stream_agent.engine.features import checked_context
-from stream_agent.engine.spec import Spec, name_fault
+from stream_agent.engine.spec import Spec
 from stream_agent.errors import UserError
+from stream_agent.protocol.draw import among, draw, draw_for_key
+from stream_agent.protocol.messages import iso_time
+from stream_agent.protocol.names import name_fault, quoted
 from stream_agent.serve.bodies import Answer, OwnChoice, Question, Result, Weights
 from stream_agent.serve.metrics import Metrics
 from stream_agent.serve.signing import Signer
-from stream_agent.wire.messages import iso_time
 
 
 class Refusal(UserError):

@@ -13,9 +13,9 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
-from stream_agent.engine import limits
-from stream_agent.engine.events import quoted
 from stream_agent.errors import UserError
+from stream_agent.protocol import limits
+from stream_agent.protocol.names import quoted
 from stream_agent.serve import flags, openapi
 from stream_agent.serve.bodies import Problem
 from stream_agent.serve.routes import ROUTES, Route

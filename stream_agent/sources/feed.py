@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 from stream_agent.config.sources import SourceConfig
 from stream_agent.engine.events import Cause, HasTime, Rejected, always
 from stream_agent.errors import UserError
+from stream_agent.protocol.records import CutRecord, PlainRecord, Record
 from stream_agent.sources.formats import (
     EVENT_BYTES,
     SchemaNeeded,
@@ -19,7 +20,6 @@ from stream_agent.sources.source import Source, without_payload
 from stream_agent.wire.encode import Rejection
 from stream_agent.wire.output import Output
 from stream_agent.wire.processor import Processor
-from stream_agent.wire.records import CutRecord, PlainRecord, Record
 
 Read: TypeAlias = Callable[[bytes, Record], Any]
 

@@ -8,7 +8,7 @@ from uuid import UUID
 import msgspec
 
 from stream_agent.engine.events import Cause, Rejected
-from stream_agent.wire.records import Record
+from stream_agent.protocol.records import Record
 
 EVENT_BYTES = 2**20
 _SCHEMAS = 10_000

@@ -9,12 +9,12 @@ import msgspec
 from stream_agent.config.sources import SourceConfig
 from stream_agent.engine.events import Cause
 from stream_agent.errors import ConfigError
+from stream_agent.protocol.records import PlainRecord, Record
 from stream_agent.sources.event import Event, Expression, Missing, Unfit
 from stream_agent.sources.extras import needing
 from stream_agent.sources.fields import ENTRIES, FIELDS, WHERE, Field
 from stream_agent.sources.plain import compile_plain
 from stream_agent.wire.encode import Rejection
-from stream_agent.wire.records import PlainRecord, Record
 
 _RESULTS = ("reward", "count", "sum", "sum_of_squares")
 _NEVER_NULL = ("experiment_from", "reward", "count", "sum")

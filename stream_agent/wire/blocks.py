@@ -8,10 +8,10 @@ from collections.abc import Mapping, Sequence
 
 import msgspec
 
-from stream_agent.engine import limits
+from stream_agent.protocol import limits
+from stream_agent.protocol.messages import Name, RewardMessage
+from stream_agent.protocol.records import SENDER_HEADER, Record
 from stream_agent.wire.decode import writer_of
-from stream_agent.wire.messages import Name, RewardMessage
-from stream_agent.wire.records import SENDER_HEADER, Record
 
 _NUMBERED = re.compile(rb"(?:[!-~]{1,64} \d{1,18}\n)*+")
 _MOST_HEADER_BYTES = 128

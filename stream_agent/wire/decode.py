@@ -8,10 +8,11 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from stream_agent.engine import limits
-from stream_agent.engine.events import Cause, Command, Rejected, Request, Reward, quoted
-from stream_agent.wire.messages import CommandMessage, RequestMessage, RewardMessage
-from stream_agent.wire.records import SENDER_HEADER, Kind, Record, record_size
+from stream_agent.engine.events import Cause, Command, Rejected, Request, Reward
+from stream_agent.protocol import limits
+from stream_agent.protocol.messages import CommandMessage, RequestMessage, RewardMessage
+from stream_agent.protocol.names import quoted
+from stream_agent.protocol.records import SENDER_HEADER, Kind, Record, record_size
 
 M = TypeVar("M")
 

@@ -3,10 +3,17 @@
 import msgspec
 from msgspec import Struct
 
-from stream_agent.engine import limits
 from stream_agent.engine.events import Cause, Command, Decision
-from stream_agent.wire.messages import DecisionMessage, ProbeMessage, ReceiptMessage, iso_time
-from stream_agent.wire.records import SENDER_HEADER, CutRecord, Headers, Kind, Record, record_size
+from stream_agent.protocol import limits
+from stream_agent.protocol.messages import DecisionMessage, ProbeMessage, ReceiptMessage, iso_time
+from stream_agent.protocol.records import (
+    SENDER_HEADER,
+    CutRecord,
+    Headers,
+    Kind,
+    Record,
+    record_size,
+)
 
 HEADER_PREFIX = "stream-agent."
 _KEPT_BYTES = 16 * 1024

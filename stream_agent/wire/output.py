@@ -4,8 +4,8 @@ from array import array
 from collections import defaultdict
 
 from stream_agent.engine.events import Effects, Rejected
+from stream_agent.protocol.records import Kind, Record
 from stream_agent.wire.encode import Receipt, Rejection
-from stream_agent.wire.records import Kind, Record
 
 
 class Output(Effects):

@@ -6,10 +6,10 @@ from stream_agent.engine.catalog import is_pattern
 from stream_agent.engine.events import Command, HasTime, Rejected, Request, always
 from stream_agent.engine.roster import Roster
 from stream_agent.engine.standing import check_order
+from stream_agent.protocol.records import Kind, PlainRecord, Record
 from stream_agent.wire.decode import decode_command, decode_request
 from stream_agent.wire.encode import Receipt
 from stream_agent.wire.output import Output
-from stream_agent.wire.records import Kind, PlainRecord, Record
 from stream_agent.wire.rewards import RewardBatch
 
 _RELAY = (("stream-agent.relayed", None),)

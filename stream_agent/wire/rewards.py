@@ -11,11 +11,11 @@ from operator import attrgetter
 
 from stream_agent.engine.events import HasTime, Rejected
 from stream_agent.engine.roster import Roster
+from stream_agent.protocol.messages import RewardMessage
+from stream_agent.protocol.records import Record
 from stream_agent.wire.blocks import newest_numbers, plain_rewards
 from stream_agent.wire.decode import decode_sender, name_in_key, parse_reward, reward_event
-from stream_agent.wire.messages import RewardMessage
 from stream_agent.wire.output import Output
-from stream_agent.wire.records import Record
 
 _SHORTEST_RUN = 4
 """Fewer are quicker one by one."""

@@ -6,15 +6,16 @@ from msgspec import json
 from msgspec.structs import replace
 
 from stream_agent.engine.controls import Order
-from stream_agent.engine.events import Probe, quoted
+from stream_agent.engine.events import Probe
 from stream_agent.engine.experiment import Experiment
 from stream_agent.engine.learner import PolicyState
 from stream_agent.engine.spec import RewardSpec
 from stream_agent.engine.split import SplitExperiment
 from stream_agent.engine.state import ArmTally
 from stream_agent.policies.base import ArmEstimate, ArmsReport, ContextReport, Estimate, TreeReport
+from stream_agent.protocol.messages import iso_time
+from stream_agent.protocol.names import quoted
 from stream_agent.store.envelope import encode
-from stream_agent.wire.messages import iso_time
 
 
 def summarize(experiment: Experiment) -> dict[str, Any]:

@@ -5,7 +5,7 @@ import logging
 import msgspec
 
 from stream_agent.config.file import LogConfig
-from stream_agent.wire.messages import iso_time
+from stream_agent.protocol.messages import iso_time
 
 
 class _JsonFormatter(logging.Formatter):

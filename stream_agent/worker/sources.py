@@ -8,12 +8,12 @@ from aiokafka import TopicPartition
 
 from stream_agent.config.file import Config
 from stream_agent.engine.events import HasTime
+from stream_agent.protocol.records import Record
 from stream_agent.sources.feed import build_feeds
 from stream_agent.sources.formats import SchemaId, SchemaNeeded, Schemas
 from stream_agent.sources.registry import RegistryDown, open_registry
 from stream_agent.wire.output import Output
 from stream_agent.wire.processor import Processor
-from stream_agent.wire.records import Record
 
 log = logging.getLogger(__name__)
 

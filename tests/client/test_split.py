@@ -14,7 +14,7 @@ import pytest
 from confluent_kafka.admin import NewTopic
 
 from stream_agent.client import published, rewards
-from stream_agent.engine.draw import draw_for_key
+from stream_agent.protocol.draw import draw_for_key
 from tests.client.support import LONG, connect, create_topics, decision
 from tests.support.deployment import wait_until
 

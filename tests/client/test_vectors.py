@@ -9,8 +9,8 @@ import pytest
 
 from stream_agent.client.published import from_record
 from stream_agent.client.rewards import split_value
-from stream_agent.engine.draw import among, draw, draw_for_key, luck_of
 from stream_agent.local.artifacts import classpath
+from stream_agent.protocol.draw import among, draw, draw_for_key, luck_of
 from tests.client.support import decision
 from tests.support.programs import program, run
 

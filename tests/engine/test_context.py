@@ -5,8 +5,8 @@ from statistics import fmean
 
 import pytest
 
-from stream_agent.engine.draw import draw
-from stream_agent.policies.context.rule import Model
+from stream_agent.protocol.draw import draw
+from stream_agent.protocol.rule import Model
 from tests.support.driver import Driver, arms
 
 CONTEXT = 'context = { country = "category", amount = "number" }\n'

@@ -10,8 +10,8 @@ import pytest
 from stream_agent.engine.experiment import Experiment
 from stream_agent.engine.one_arm import OneArmExperiment
 from stream_agent.engine.split import SplitExperiment
+from stream_agent.protocol.records import SENDER_HEADER, PlainRecord
 from stream_agent.wire.output import Output
-from stream_agent.wire.records import SENDER_HEADER, PlainRecord
 from stream_agent.wire.rewards import RewardBatch
 from tests.support.driver import Driver, arms
 

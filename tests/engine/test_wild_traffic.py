@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from stream_agent.policies.context.rule import Model
+from stream_agent.protocol.rule import Model
 from tests.support.driver import Driver, arms
 
 pytestmark = pytest.mark.filterwarnings("error")

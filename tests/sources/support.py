@@ -5,11 +5,11 @@ import json
 from confluent_kafka.admin import NewTopic
 
 from stream_agent.config.file import parse_config
+from stream_agent.protocol.records import PlainRecord
 from stream_agent.sources.feed import build_feeds
 from stream_agent.sources.formats import SchemaNeeded, Schemas
 from stream_agent.sources.registry import open_registry
 from stream_agent.wire.output import Output
-from stream_agent.wire.records import PlainRecord
 
 NOW = 1_767_607_200_000
 EXPERIMENT = '[experiments.gateway]\narms = ["adyen", "stripe"]\nstep = { seconds = 3600 }\n'

@@ -4,12 +4,12 @@ import json
 
 from stream_agent.config.file import parse_config
 from stream_agent.engine.catalog import Catalog
+from stream_agent.protocol.records import PlainRecord
 from stream_agent.store.ledger import Writes
 from stream_agent.store.restore import Restorer
 from stream_agent.wire.encode import decision_value
 from stream_agent.wire.output import Output
 from stream_agent.wire.processor import Processor
-from stream_agent.wire.records import PlainRecord
 from stream_agent.wire.summary import summarize
 
 START = 1_767_607_200_000

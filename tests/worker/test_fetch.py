@@ -14,9 +14,9 @@ from aiokafka.record.legacy_records import LegacyRecordBatchBuilder
 from aiokafka.record.memory_records import MemoryRecords
 from aiokafka.record.util import calc_crc32c
 
-from stream_agent.engine.limits import RECORD_BYTES
 from stream_agent.kafka.fetch import CHUNK_BYTES, Fetch
-from stream_agent.wire.records import PlainRecord, record_size
+from stream_agent.protocol.limits import RECORD_BYTES
+from stream_agent.protocol.records import PlainRecord, record_size
 
 SOURCE = TopicPartition("topic", 0)
 APPEND_TIME, TRANSACTIONAL, CONTROL = 0x08, 0x10, 0x20

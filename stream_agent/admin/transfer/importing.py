@@ -10,7 +10,6 @@ from stream_agent.admin.transfer.export_file import Backup
 from stream_agent.admin.transfer.origin import Origin, find_origin, published_steps
 from stream_agent.clock import wall_clock
 from stream_agent.config.file import Config
-from stream_agent.engine.events import quoted
 from stream_agent.errors import UserError
 from stream_agent.kafka.cluster import Cluster
 from stream_agent.kafka.connection import KAFKA_FAULTS, raise_if_denied
@@ -18,6 +17,7 @@ from stream_agent.kafka.provision import provision
 from stream_agent.kafka.recovery import read_ledger
 from stream_agent.kafka.topics import home_finder
 from stream_agent.kafka.transaction import Writer
+from stream_agent.protocol.names import quoted
 from stream_agent.store.ledger import Ledger
 from stream_agent.store.values import Position
 from stream_agent.wire.output import Output

@@ -14,10 +14,10 @@ import msgspec
 import numpy as np
 from msgspec import Struct
 
-from stream_agent.engine import limits
 from stream_agent.errors import UserError
 from stream_agent.offline.estimates import Floats
 from stream_agent.offline.sheet import SheetReader
+from stream_agent.protocol import limits
 
 Cells: TypeAlias = Sequence[str] | Floats
 """Text, in which an empty cell is "", or numbers that the file has typed as such."""

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from stream_agent.engine.events import quoted
 from stream_agent.errors import UserError
 from stream_agent.offline.cells import Mark
 from stream_agent.offline.log.formats import JsonLines, Source
 from stream_agent.policies.spaces import FeatureKind
+from stream_agent.protocol.names import quoted
 
 TALLY = ("count", "sum", "sum_of_squares")
 _KINDS: dict[str, FeatureKind] = {"category": "category", "number": "number"}

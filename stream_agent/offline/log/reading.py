@@ -9,9 +9,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_agent.engine import limits
-from stream_agent.engine.events import quoted
-from stream_agent.engine.spec import name_fault
 from stream_agent.errors import UserError
 from stream_agent.offline import cells
 from stream_agent.offline.estimates import Floats
@@ -20,6 +17,8 @@ from stream_agent.offline.log.formats import Batch, Cells, Source, open_source
 from stream_agent.offline.log.layout import TALLY, Layout, Roles
 from stream_agent.offline.log.ordering import as_seconds, first_of_each, time_order
 from stream_agent.offline.log.rows import Feature, Log
+from stream_agent.protocol import limits
+from stream_agent.protocol.names import name_fault, quoted
 
 MAX_ROWS = 100_000_000
 _MOST_CATEGORIES = 30_000

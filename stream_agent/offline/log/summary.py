@@ -12,14 +12,15 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from stream_agent.engine import limits
-from stream_agent.engine.events import PastTally, quoted
 from stream_agent.engine.spec import RewardSpec
 from stream_agent.errors import UserError
 from stream_agent.offline.estimates import Floats, Interval, Score, arm_intervals
 from stream_agent.offline.log.rows import Log
 from stream_agent.offline.log.scoring import Scorer
 from stream_agent.offline.log.weighting import Weighting
+from stream_agent.protocol import limits
+from stream_agent.protocol.messages import PastTally
+from stream_agent.protocol.names import quoted
 
 _MOST_TALLIES = 40_000
 _USUAL_WIDTH = 5

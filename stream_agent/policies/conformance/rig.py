@@ -6,10 +6,11 @@ from typing import Any, TypeAlias, get_args
 
 from msgspec import Struct, msgpack
 
-from stream_agent.policies.base import ArmEstimate, ArmsReport, Choice, Estimate, Policy, Reason
+from stream_agent.policies.base import ArmEstimate, ArmsReport, Choice, Estimate, Policy
 from stream_agent.policies.registry import build_policy
 from stream_agent.policies.rng import Rng
 from stream_agent.policies.spaces import Arm, Arms, Space
+from stream_agent.protocol.messages import Reason
 
 Means: TypeAlias = Callable[[Any], float]
 """The mean reward of an arm's name, or of a setting."""

@@ -10,9 +10,9 @@ import numpy as np
 
 from stream_agent.policies.context.arrays import Floats, Ints, Mask, numbered, pools
 from stream_agent.policies.context.bins import Bins
-from stream_agent.policies.context.rule import SEPARATOR
 from stream_agent.policies.spaces import Context
 from stream_agent.policies.weights import Trials
+from stream_agent.protocol.rule import SEPARATOR
 
 Keys = Sequence[str | None]
 

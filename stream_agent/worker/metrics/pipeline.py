@@ -11,8 +11,8 @@ from prometheus_client.metrics_core import Metric
 from prometheus_client.registry import Collector
 
 from stream_agent.config.sources import SourceConfig
-from stream_agent.engine.events import Action, Cause, Outcome
-from stream_agent.policies.base import Reason
+from stream_agent.engine.events import Cause, Outcome
+from stream_agent.protocol.messages import Action, Reason
 from stream_agent.wire.output import Output
 
 PREFIX = "stream_agent"

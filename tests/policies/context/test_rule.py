@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from stream_agent.policies.context.rule import Model
+from stream_agent.protocol.rule import Model
 
 VECTORS = json.loads(
     (Path(__file__).parents[3] / "docs/schemas/context-vectors.json").read_text("utf-8")

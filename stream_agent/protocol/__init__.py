@@ -1,0 +1,1 @@
+"""What workers and clients agree on: names, limits, messages and the draw."""
