@@ -11,7 +11,7 @@ from stream_agent.engine.results import LearnedLog
 from stream_agent.errors import UserError
 from stream_agent.kafka.cluster import Cluster
 from stream_agent.protocol import limits
-from stream_agent.protocol.messages import History, PastTally
+from stream_agent.protocol.history import History, PastTally
 
 _PART_BYTES = limits.RECORD_BYTES * 3 // 4
 

@@ -33,7 +33,7 @@ from stream_agent.config.file import load_config
 from stream_agent.engine.catalog import Catalog
 from stream_agent.engine.spec import Spec
 from stream_agent.errors import UserError
-from stream_agent.protocol.messages import PastTally
+from stream_agent.protocol.history import PastTally
 from stream_agent.protocol.names import quoted
 
 if TYPE_CHECKING:

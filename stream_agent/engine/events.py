@@ -11,7 +11,8 @@ from typing import Any, NamedTuple, TypeAlias
 from msgspec import Struct
 
 from stream_agent.policies.spaces import Arm, Setting
-from stream_agent.protocol.messages import Action, History, Reason
+from stream_agent.protocol.history import History
+from stream_agent.protocol.messages import Action, Reason
 from stream_agent.protocol.names import quoted
 
 RequestId: TypeAlias = str | int

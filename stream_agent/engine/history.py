@@ -11,7 +11,7 @@ from stream_agent.engine.results import LearnedLog, tally_sums
 from stream_agent.engine.spec import Spec
 from stream_agent.policies.weights import Trials
 from stream_agent.protocol import limits
-from stream_agent.protocol.messages import History, PastTally
+from stream_agent.protocol.history import History, PastTally
 
 
 def take_part(spec: Spec, learned: dict[str, LearnedLog], part: History | None) -> list[Trials]:

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, TypeAlias
 from msgspec import Meta, Struct
 
 from stream_agent.protocol import limits
+from stream_agent.protocol.history import History
 
 Action: TypeAlias = Literal["pin", "unpin", "pause", "resume", "reset", "rollout", "learn"]
 Reason: TypeAlias = Literal["explore", "waiting", "exploit", "pinned"]
@@ -50,30 +51,6 @@ class RequestMessage(Struct, omit_defaults=True, gc=False):
     experiment: Name | None = None
     eligible: Eligible | None = None
     context: Any = None
-
-
-_Count = Annotated[int, Meta(ge=1, le=limits.TRIALS)]
-
-
-class PastTally(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
-    """Trials of one arm from before the experiment, in the user's units."""
-
-    arm: str
-    count: _Count
-    sum: float
-    sum_of_squares: float | None = None
-    probability: Annotated[float, Meta(gt=0, le=1)] | None = None
-    context: dict[str, Any] | None = None
-
-
-class History(Struct, frozen=True, forbid_unknown_fields=True):
-    """One of the `parts` of a log with so many `rows`, counted from 1. `log` identifies it."""
-
-    log: Annotated[str, Meta(min_length=1, max_length=32)]
-    rows: _Count
-    part: _Count
-    parts: _Count
-    tallies: Annotated[list[PastTally], Meta(max_length=limits.PAST_TALLIES)]
 
 
 class CommandMessage(Struct, omit_defaults=True, forbid_unknown_fields=True):

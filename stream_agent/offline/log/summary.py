@@ -19,7 +19,7 @@ from stream_agent.offline.log.rows import Log
 from stream_agent.offline.log.scoring import Scorer
 from stream_agent.offline.log.weighting import Weighting
 from stream_agent.protocol import limits
-from stream_agent.protocol.messages import PastTally
+from stream_agent.protocol.history import PastTally
 from stream_agent.protocol.names import quoted
 
 _MOST_TALLIES = 40_000
