@@ -27,10 +27,10 @@ class Unreadable(StateError):
         self.fault = fault
 
 
-def seal(content: object, version: int = FORMAT_VERSION) -> bytes:
-    """MessagePack behind the header. `version` is the oldest format that has this kind of value."""
+def seal(content: object) -> bytes:
+    """MessagePack behind the header."""
     body = encode(content)
-    return _HEADER.pack(_MAGIC, version, len(body), zlib.crc32(body)) + body
+    return _HEADER.pack(_MAGIC, FORMAT_VERSION, len(body), zlib.crc32(body)) + body
 
 
 def is_sealed(start: bytes) -> bool:

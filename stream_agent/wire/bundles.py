@@ -9,8 +9,6 @@ from stream_agent.store.envelope import seal, unseal
 
 _BUNDLE_BYTES = 256 * 1024
 _RECORD_OVERHEAD = 32
-_BUNDLE_FORMAT = 1
-"""In a rolling restart, workers of the first release read what newer ones forward."""
 
 
 class Bundle(Struct, frozen=True):
@@ -30,10 +28,10 @@ def pack(kind: Kind, records: Sequence[Record]) -> Iterator[bytes]:
         )
         size += record_size(r) + len(r.topic) + _RECORD_OVERHEAD
         if size >= _BUNDLE_BYTES:
-            yield seal(Bundle(kind, bundle), _BUNDLE_FORMAT)
+            yield seal(Bundle(kind, bundle))
             bundle, size = [], 0
     if bundle:
-        yield seal(Bundle(kind, bundle), _BUNDLE_FORMAT)
+        yield seal(Bundle(kind, bundle))
 
 
 def unpack(record: Record) -> Bundle:

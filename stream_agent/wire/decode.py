@@ -38,12 +38,10 @@ _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 _BRACE, _BRACKET = b"{["
 _WHOLE = re.compile(rb'("?)(\d{1,19})(?:\.0+)?\1')
 _SENDER, _SENDER_DIGITS = re.compile(rb"[!-~]{1,64}"), 18
-_FIELDS_OF_ANY_REWARD = ("reward", "experiment", "step", "arm", "id", "request_id")
 _NOT_FINITE = re.compile(rb'"reward"\s*:\s*(-?(?:NaN|Infinity))')
 
 
-def parse_reward(record: Record) -> tuple[RewardMessage, str | None]:
-    """The message, and the flaw in it that only split steps mind, if any."""
+def parse_reward(record: Record) -> RewardMessage:
     value, size = record.value or b"", len(record.key or b"")
     for name, header in record.headers:
         size += 4 * len(name) + len(header or b"") + 8
@@ -51,18 +49,18 @@ def parse_reward(record: Record) -> tuple[RewardMessage, str | None]:
     is_flat = value.rfind(_BRACE) == 0 and _BRACKET not in value
     if is_flat and size + len(value) <= limits.RECORD_BYTES and value.isascii():
         try:
-            return _rewards.decode(value), None
+            return _rewards.decode(value)
         except msgspec.DecodeError:
             pass
     try:
-        return _parse(_rewards, record), None
+        return _parse(_rewards, record)
     except Rejected as error:
         if error.cause is not Cause.INVALID:
             raise
-        return _mended(record)
+        return _with_whole_numbers(record)
 
 
-def reward_event(m: RewardMessage, flaw: str | None, record: Record) -> Reward:
+def reward_event(m: RewardMessage, record: Record) -> Reward:
     value, identifier, count = m.reward, m.id, None
     if value is None:
         value, count = _tally(m)
@@ -80,7 +78,6 @@ def reward_event(m: RewardMessage, flaw: str | None, record: Record) -> Reward:
         m.probability,
         m.eligible,
         m.context,
-        flaw,
     )
 
 
@@ -139,27 +136,16 @@ def _not_a_sender() -> Rejected:
     return Rejected(Cause.INVALID, f"the header {SENDER_HEADER} is not a name and a number")
 
 
-def _mended(record: Record) -> tuple[RewardMessage, str | None]:
-    """A reward that is not quite valid, and the flaw in it that only split steps mind, if any.
-
-    Many encoders write a whole number as "3" or 3.0. And the fields of split steps may mean
-    something else in the rewards of other experiments, which ignore them.
-    """
+def _with_whole_numbers(record: Record) -> RewardMessage:
+    """Many encoders write a whole number as "3" or 3.0."""
     fields: dict[str, Any] = _parse(_raw_fields, record)
     for name in fields.keys() & {"step", "count"}:
         if found := _WHOLE.fullmatch(fields[name]):
             fields[name] = int(found[2])
     try:
-        return _rewards.decode(msgspec.json.encode(fields)), None
-    except msgspec.ValidationError as remaining:
-        error = _invalid(remaining)
-    if "reward" not in fields:
-        raise error
-    try:
-        common = {name: fields[name] for name in _FIELDS_OF_ANY_REWARD if name in fields}
-        return _rewards.decode(msgspec.json.encode(common)), str(error)
-    except msgspec.ValidationError as remaining:
-        raise _invalid(remaining) from None
+        return _rewards.decode(msgspec.json.encode(fields))
+    except msgspec.ValidationError as error:
+        raise _invalid(error) from None
 
 
 def _tally(message: RewardMessage) -> tuple[float, int | None]:

@@ -49,7 +49,7 @@ class Processor:
                 event = decode_request(record) if kind == "request" else decode_command(record)
                 if event.experiment in active or self.is_home(event.experiment):
                     self._apply(event, record, out)
-                elif type(event) is Command and _is_relayed(record):
+                elif type(event) is Command and tuple(record.headers) == _RELAY:
                     self.roster.order_all(event, out)
                 else:
                     out.forwards[self._home_of(event.experiment), kind].append(record)
@@ -89,15 +89,7 @@ class Processor:
         """A pattern's home checks its orders, and relays them to every other partition."""
         check_order(self.roster.catalog, command)
         self.roster.order_all(command, out)
-        # A worker of the first release sends a relayed order back here.
-        if not _is_relayed(record):
-            r = record
-            relayed = PlainRecord(
-                r.topic, r.partition, r.offset, r.timestamp, r.key, r.value, _RELAY
-            )
-            for home in set(range(self._homes)) - {self._partition}:
-                out.forwards[home, "command"].append(relayed)
-
-
-def _is_relayed(record: Record) -> bool:
-    return tuple(record.headers) == _RELAY
+        r = record
+        relayed = PlainRecord(r.topic, r.partition, r.offset, r.timestamp, r.key, r.value, _RELAY)
+        for home in set(range(self._homes)) - {self._partition}:
+            out.forwards[home, "command"].append(relayed)

@@ -81,17 +81,17 @@ class RewardBatch:
         active, is_new, taken = roster.active, roster.senders.is_new, 0
         for taken, record in enumerate(records, 1):  # noqa: B007
             try:
-                message, flaw = parse_reward(record)
+                message = parse_reward(record)
                 name = message.experiment or name_in_key(record)
                 if name not in active and (home := self._home_of(name)) != self._partition:
                     out.forwards[home, "reward"].append(record)
                 elif record.headers and (sender := decode_sender(record)) and not is_new(*sender):
-                    roster.count_repeat(reward_event(message, flaw, record), out)
+                    roster.count_repeat(reward_event(message, record), out)
                 elif (
                     (run := runs.get(name))
                     and len(run.messages) < run.room
                     and type(message.reward) in _NUMBERS
-                    and not (flaw or message.discard or message.request_id is not None)
+                    and not (message.discard or message.request_id is not None)
                 ):
                     run.messages.append(message)
                     run.records.append(record)
@@ -99,7 +99,7 @@ class RewardBatch:
                 else:
                     if run:
                         self._end_run(name)
-                    self._apply(message, flaw, record)
+                    self._apply(message, record)
                     if type(message.reward) in _NUMBERS and (room := active[name].room_for_a_run()):
                         runs[name] = _Run(room)
             except Rejected as error:
@@ -122,13 +122,13 @@ class RewardBatch:
                 return
         for message, record in zip(messages, records, strict=True):
             try:
-                self._apply(message, None, record)
+                self._apply(message, record)
             except Rejected as error:
                 self._out.reject(record, "reward", error)
 
-    def _apply(self, message: RewardMessage, flaw: str | None, record: Record) -> None:
+    def _apply(self, message: RewardMessage, record: Record) -> None:
         out = self._out
         published = len(out.decisions)
-        self._roster.accept(reward_event(message, flaw, record), out)
+        self._roster.accept(reward_event(message, record), out)
         if len(out.decisions) > published:
             out.cue_times.append(record.timestamp)

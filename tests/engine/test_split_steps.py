@@ -195,12 +195,13 @@ def test_what_cannot_be_is_rejected_with_its_cause_and_changes_nothing(fields, c
     assert driver.summary() == before
 
 
-def test_steps_of_one_arm_ignore_the_fields_of_split_steps():
+def test_steps_of_one_arm_ignore_the_fields_of_split_steps_but_check_their_types():
     driver = Driver(arms())
-    driver.reward(1, step=1.0, probability="high", context=[1], count=-4, eligible=7, sum="x")
+    driver.reward(1, step=1.0, probability=7, context={"a": []}, eligible=["z"])
     assert (driver.rejections, driver.summary()["rewards"]) == ([], 1)
-    driver.send("reward", {"arm": "a", "count": 2, "sum": 1})
+    driver.send("reward", {"arm": "a", "count": 2, "sum": 1}, {"reward": 1, "probability": "high"})
     assert "split" in driver.rejections[0].message
+    assert "probability" in driver.rejections[1].message
 
 
 def test_a_tally_with_an_id_counts_once():
