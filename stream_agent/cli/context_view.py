@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
-from stream_agent.cli.text import counted, describe_arm, number, percent
+from stream_agent.cli.text import describe_arm, number, percent
 from stream_agent.policies.context.words import where_in_words
+from stream_agent.protocol.names import counted
 
 _MOST_OUTAGES = 5
 

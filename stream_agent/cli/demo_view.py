@@ -9,6 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from stream_agent.local.traffic import AGENT, Gateways, Race, Worlds
+from stream_agent.protocol.names import counted
 
 Summary = dict[str, Any]
 
@@ -38,7 +39,7 @@ def _parts(summaries: Mapping[str, Summary], worlds: Worlds) -> Iterator[Rendera
 
 
 def _title(question: str, kind: str, summary: Summary) -> Text:
-    counts = f"{summary['rewards']:,} rewards, mean {summary['mean_reward']:.3f}"
+    counts = f"{counted(summary['rewards'], 'reward')}, mean {summary['mean_reward']:.3f}"
     return Text.assemble("\n", (question, "bold"), (f" ({kind}; {counts})", "dim"))
 
 

@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from stream_agent.admin.history import MOST_DECISIONS, Past, time_of
-from stream_agent.cli.text import counted, describe_arm, number, percent, printable, shares, table
+from stream_agent.cli.text import describe_arm, number, percent, shares, table
 from stream_agent.engine.explain import duration
 from stream_agent.engine.spec import Spec
 from stream_agent.protocol.messages import DecisionMessage, ReceiptMessage, iso_time
+from stream_agent.protocol.names import counted, printable
 
 _NOTABLE_SHIFT = 0.1
 _ARMS_IN_A_ROW = 5

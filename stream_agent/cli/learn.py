@@ -28,13 +28,13 @@ from stream_agent.cli.arguments import (
     mark_of,
 )
 from stream_agent.cli.offline_view import progress_bar
-from stream_agent.cli.text import counted, describe_arm, number, table
+from stream_agent.cli.text import describe_arm, number, table
 from stream_agent.config.file import load_config
 from stream_agent.engine.catalog import Catalog
 from stream_agent.engine.spec import Spec
 from stream_agent.errors import UserError
 from stream_agent.protocol.history import PastTally
-from stream_agent.protocol.names import quoted
+from stream_agent.protocol.names import counted, quoted
 
 if TYPE_CHECKING:
     from stream_agent.engine.results import LearnedLog

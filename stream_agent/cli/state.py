@@ -9,9 +9,9 @@ import typer
 from stream_agent.cli.arguments import (
     ConfigFile,
 )
-from stream_agent.cli.text import counted
 from stream_agent.config.file import load_config
 from stream_agent.engine.catalog import Catalog
+from stream_agent.protocol.names import counted
 
 app = typer.Typer(
     help="Back up and move what was learned.", no_args_is_help=True, rich_markup_mode=None

@@ -7,6 +7,7 @@ import typer
 from rich.cells import cell_len
 
 from stream_agent.policies.spaces import Arm
+from stream_agent.protocol.names import printable
 
 
 def describe_arm(arm: Arm) -> str:
@@ -39,14 +40,6 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> Iterator[str]
     for row in header, *rows:
         cells = zip(row, widths, strict=True)
         yield "  ".join(cell + " " * (width - cell_len(cell)) for cell, width in cells).rstrip()
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def printable(text: str) -> str:
-    return text if text.isprintable() else repr(text)
 
 
 def print_json(figures: object) -> None:

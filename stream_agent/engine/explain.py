@@ -8,6 +8,7 @@ from stream_agent.engine.catalog import is_pattern
 from stream_agent.engine.spec import Spec, StepSpec
 from stream_agent.policies.registry import build_policy, policy_class
 from stream_agent.policies.spaces import Parameter
+from stream_agent.protocol.names import counted
 
 _UNITS = (("day", 86_400), ("hour", 3600), ("minute", 60))
 
@@ -51,9 +52,9 @@ def _split_steps(spec: Spec) -> list[str]:
     if step.on_request:
         pace = "Each request gets a draw of its own from the newest weights."
     elif step.seconds is None:
-        pace = f"New weights are published after every {step.rewards:,} trials."
+        pace = f"New weights are published after every {counted(step.rewards or 1, 'trial')}."
     else:
-        also = f", after {step.rewards:,} trials" if step.rewards else ""
+        also = f", after {counted(step.rewards, 'trial')}" if step.rewards else ""
         length = duration(step.seconds)
         pace = f"New weights are published after {length}{also}, or as soon as an arm jumps."
     shares = spec.baseline_weights.items()

@@ -20,6 +20,7 @@ from stream_agent.offline.table import Table
 from stream_agent.offline.traffic import draws_trials
 from stream_agent.offline.verdict import Verdict, judge, usual_tolerance
 from stream_agent.policies.spaces import Arm, Arms
+from stream_agent.protocol.names import counted
 
 _MOST_ARMS_SHOWN = 20
 _LIKELY_TRIALS, _MOST_ROWS_TRIED = 100, 5000
@@ -117,7 +118,7 @@ def replay(
     return Comparison(
         title=f"Replay of {name}",
         setup=[
-            f"{steps:,} steps of {listed(table.arms)}.",
+            f"{counted(steps, 'step')} of {listed(table.arms)}.",
             *describe(table, reward, delay),
             *_describe_trials(world, trials),
             yardsticks(world.best_arm, fixed_mean, uniform_mean, style),

@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
+from stream_agent.protocol.names import is_printable
+
 _MOST_VALUES = 6
 _LONGEST = 40
 
@@ -25,4 +27,4 @@ def where_in_words(where: Mapping[str, Sequence[str]]) -> str:
 
 def _plain(value: str) -> str:
     short = value if len(value) <= _LONGEST else f"{value[: _LONGEST - 1]}…"
-    return short if short and short.isprintable() and short == short.strip() else repr(short)
+    return short if short and is_printable(short) and short == short.strip() else repr(short)
