@@ -33,6 +33,7 @@ FIELDS = {
     "weights": "Each arm's share of the traffic. They add up to 1, and `arm` is drawn from them.",
     "estimates": "The reward that each arm is expected to give now.",
     "model": "What gives the arms' probabilities for a request's context.",
+    "paused": "The arms that an operator has paused. Play none while another arm can be played.",
     "probe": "A setting that is being tried on a share of the traffic, while the rest plays `arm`.",
     "created": "True if the experiment did not exist until this command.",
     "share": "For `rollout`, the share of the traffic that the policy steers.",

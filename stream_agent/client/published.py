@@ -12,7 +12,7 @@ import msgspec
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from stream_agent.client.decision import Context, Decision
+from stream_agent.client.decision import A, Context, Decision
 from stream_agent.protocol.draw import among, draw, draw_for_key, luck_of
 from stream_agent.protocol.messages import ArmValue
 from stream_agent.protocol.rule import Model
@@ -67,6 +67,7 @@ class Published(Struct, dict=True):
     model: msgspec.Raw = msgspec.Raw()
     probe: _Probe | None = None
     seconds: float | None = None
+    paused: frozenset[str] = frozenset()
 
     def overdue_at(self, *, is_fresh: bool) -> float:
         """When, by the monotonic clock, the next decision will be well overdue.
@@ -89,6 +90,14 @@ class Published(Struct, dict=True):
         if eligible is None or self.weights is None:
             return eligible
         return tuple(filter(self.weights.__contains__, eligible))
+
+    def unpaused(self, default: A, eligible: tuple[str, ...] | None) -> A:
+        """The caller's default or, if that is paused, another arm that the caller can play."""
+        if not isinstance(default, str) or default not in self.paused:
+            return default
+        arms = (self.best, self.arm) if eligible is None else self.known(eligible) or ()
+        playable: list[Any] = [arm for arm in arms if arm not in self.paused]
+        return max(playable, key=lambda arm: arm == self.best, default=default)
 
     def play(
         self,

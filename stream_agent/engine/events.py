@@ -40,7 +40,6 @@ class Reward(Event, frozen=True, tag=0):
     eligible: list[str] | None = None
     context: dict[str, Any] | None = None
     flaw: str | None = None
-    """What is wrong with a field that only split steps read. Others ignore such fields."""
 
 
 class Request(Event, frozen=True, tag=1):
@@ -99,6 +98,7 @@ class Decision(Struct, frozen=True, array_like=True, omit_defaults=True, gc=Fals
     estimates: dict[str, float] | None = None
     model: dict[str, Any] | None = None
     probe: Probe | None = None
+    paused: list[str] | None = None
 
 
 class Outcome(StrEnum):

@@ -138,7 +138,10 @@ class OneArmExperiment(Experiment):
             out.counts[Outcome.UNPLAYED] += 1
 
     def _is_overtaken_by(self, command: Command, step: Step) -> bool:
-        return command.action == "pause" and command.arm == step.decision.arm
+        """Servers learn from the next decision which arms are paused, so it must come soon."""
+        if self.spec.step.quota == 1:  # Ending it would make its one reward late.
+            return command.action == "pause" and command.arm == step.decision.arm
+        return self.state.controls.paused.keys() != set(step.decision.paused or ())
 
     def _ends_at(self, step: Step) -> int | None:
         due = super()._ends_at(step)
@@ -176,6 +179,7 @@ class OneArmExperiment(Experiment):
             now,
             request.request_id if request else None,
             None if spec.step.seconds is None else self._seconds_until_overdue(pick, best),
+            paused=list(state.controls.paused) or None,
         )
         return Step(decision, choice)
 

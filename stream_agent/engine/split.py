@@ -119,6 +119,7 @@ class SplitExperiment(SplitIntake):
             {arm: weights.get(arm, 0.0) for arm in spec.arms or ()},
             _in_users_units(spec, wish.expected),
             None if request else model,
+            paused=list(state.controls.paused) or None,
         )
         return Step(decision, None, draw=behind)
 

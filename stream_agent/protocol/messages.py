@@ -91,6 +91,7 @@ class DecisionMessage(Struct, frozen=True, omit_defaults=True, gc=False):
     estimates: dict[Name, float] | None = None
     model: dict[str, Any] | None = None
     probe: ProbeMessage | None = None
+    paused: list[Name] | None = None
 
 
 class ReceiptMessage(Struct, omit_defaults=True):

@@ -54,6 +54,7 @@ def decision_value(d: Decision) -> bytes:
             d.estimates,
             d.model,
             ProbeMessage(d.probe.arm, d.probe.share, d.probe.since) if d.probe else None,
+            d.paused,
         )
     )
 

@@ -81,6 +81,16 @@ def test_a_command_that_makes_no_sense_is_refused_and_changes_nothing(action, fi
     assert (driver.summary(), len(driver.rejections)) == (before, 1)
 
 
+@pytest.mark.parametrize("policy", ["split", "tracker"])
+def test_decisions_say_at_once_which_arms_are_paused(policy):
+    driver = Driver(arms("step = { seconds = 3600 }", policy=policy))
+    driver.command("pin", arm="a")
+    driver.command("pause", arm="b")
+    assert driver.last["paused"] == ["b"]
+    driver.command("resume", arm="b")
+    assert "paused" not in driver.last
+
+
 def test_the_last_arm_cannot_be_paused():
     driver = Driver(arms(names=["a", "b"]))
     driver.command("pause", arm="a")
