@@ -26,6 +26,7 @@ THREE = ["a", "b", "c"]
 EXPERIMENTS = """
 [experiments.quiet]
 arms = ["a", "b"]
+policy = "remix-auto"
 step = { seconds = 3600 }
 [experiments.shared]
 arms = ["a", "b", "c", "d", "e"]
@@ -33,6 +34,7 @@ policy = "split"
 step = { seconds = 3600 }
 [experiments.asked]
 arms = ["a", "b"]
+policy = "remix-auto"
 step = { on_request = true }
 """
 

@@ -23,13 +23,22 @@ from stream_agent.local.broker import Broker
 from tests.support.deployment import Deployment, Worker, wait_until
 from tests.upgrade import release
 
-BYSTANDER = '[experiments.bystander]\narms = ["a", "b"]\nstep = { seconds = 1 }\n'
+BYSTANDER = (
+    '[experiments.bystander]\narms = ["a", "b"]\npolicy = "remix-auto"\nstep = { seconds = 1 }\n'
+)
 MANY_ARMS = json.dumps([f"arm-{number}" for number in range(1000)])
 COSTLY = f'[experiments.costly]\narms = {MANY_ARMS}\npolicy = "tracker"\n'
-BULKY = '[experiments.bulky]\narms = ["a", "b"]\nstep = { rewards = 1_000_000 }\n'
-IDLE = '[experiments."idle.*"]\narms = ["a", "b", "c"]\nstep = { seconds = 1 }\n'
+BULKY = (
+    '[experiments.bulky]\narms = ["a", "b"]\npolicy = "remix-auto"\n'
+    "step = { rewards = 1_000_000 }\n"
+)
+IDLE = (
+    '[experiments."idle.*"]\narms = ["a", "b", "c"]\npolicy = "remix-auto"\n'
+    "step = { seconds = 1 }\n"
+)
 ASKED = (
-    '[experiments."asked.*"]\narms = ["a", "b"]\nstep = { on_request = true, grace_seconds = 1 }\n'
+    '[experiments."asked.*"]\narms = ["a", "b"]\npolicy = "remix-auto"\n'
+    "step = { on_request = true, grace_seconds = 1 }\n"
 )
 
 Start = Callable[[str], tuple[Deployment, Worker]]

@@ -31,6 +31,7 @@ DEFAULTS = KafkaConfig()
 EXPERIMENTS = """
 [experiments."route.*"]
 arms = ["a", "b", "c", "d", "e"]
+policy = "remix-auto"
 step = { rewards = PER_STEP }
 [experiments."price.*"]
 parameters = { price = { min = 1, max = 20 } }

@@ -66,7 +66,7 @@ class Workload:
     def keys(self) -> str:
         if self.split:
             return f'policy = "split"\nstep = {{ {self.split} }}'
-        return f"step = {{ rewards = {self.per_step} }}"
+        return f'policy = "remix-auto"\nstep = {{ rewards = {self.per_step} }}'
 
     def record(self, index: int, luck: float) -> dict:
         """The index-th record, as arguments of `produce`. The experiments take turns."""

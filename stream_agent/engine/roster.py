@@ -25,7 +25,7 @@ from stream_agent.engine.spec import Spec
 from stream_agent.engine.standing import StandingOrders
 from stream_agent.engine.timers import Timers
 from stream_agent.errors import ConfigError
-from stream_agent.protocol.names import name_fault, quoted
+from stream_agent.protocol.names import counted, name_fault, quoted
 
 _LEAST_ROOM_BYTES = 256 * 2**20
 _ROOM_BYTES_EACH = 16 * 1024
@@ -363,7 +363,8 @@ class Roster:
         if self._footprint + experiment.footprint > self._room:
             raise Rejected(
                 Cause.TOO_MANY_EXPERIMENTS,
-                f"{quoted(name)} would take its partition's {len(self.active):,} experiments past "
+                f"{quoted(name)} would take its partition's "
+                f"{counted(len(self.active), 'experiment')} past "
                 f"limits.megabytes = {self._room >> 20}",
             )
         try:
@@ -387,17 +388,19 @@ def _spec_to_adopt(catalog: Catalog, name: str, earlier: Spec) -> Spec | None:
     spec = catalog.spec_for(name)
     if spec is None or spec == earlier or spec.revision != earlier.revision:
         return spec
-    if spec.policy is None and earlier.policy is None and bool(spec.arms) == bool(earlier.arms):
-        # The default may have changed since, and the experiment keeps the policy that it has.
-        spec = spec.with_policy(earlier.policy_name)
-    if (key := spec.conflict(earlier)) is None:
-        return spec
+    try:
+        spec = spec.continuing(earlier)
+    except ValueError as error:
+        fault = f"it keeps the policy {earlier.policy_name} that it was stored with, and {error}"
+    else:
+        if (key := spec.conflict(earlier)) is None:
+            return spec
+        fault = f"`{key}` has changed, so what was learned would no longer apply"
     if catalog.own_spec_for(name) is None:
         return None
     raise ConfigError(
-        f"experiment {name!r}: `{key}` has changed, so what was learned would no longer apply. "
-        f"Change it back, or set revision = {spec.revision + 1} in the experiment's table to "
-        "start it afresh"
+        f"experiment {name!r}: {fault}. Change it back, or set revision = {spec.revision + 1} in "
+        "the experiment's table to start it afresh"
     )
 
 

@@ -2,7 +2,8 @@
 
 import math
 from collections import Counter
-from functools import cached_property
+from collections.abc import Callable
+from functools import cache, cached_property
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
@@ -153,31 +154,41 @@ class Spec(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
 
     @cached_property
     def policy_name(self) -> str:
-        return self.policy or ("remix-auto" if self.arms else "hct-auto")
+        if self.policy or not self.arms:
+            return self.policy or "hct-auto"
+        return "tracker" if self._why_no_weights() else "split"
 
     @property
     def splits(self) -> bool:
         """Whether its policy publishes weights. Raises ValueError if that is not installed."""
         return issubclass(policy_class(self.policy_name), SplitPolicy)
 
-    def with_policy(self, name: str) -> "Spec":
-        """The same table, under a default policy that may not be this release's."""
-        if name == self.policy_name:
-            return self
-        copy = replace(self)
-        copy.__dict__["policy_name"] = name
-        return copy
-
     def with_defaults(self) -> "Spec":
-        """With the defaults filled in that depend on the policy."""
+        """With the policy named, and the defaults filled in that depend on it."""
         step = self.step
-        if not self.splits or step.on_request:
-            return self
-        if step.rewards is None and step.seconds is None:
-            step = replace(step, seconds=_SPLIT_STEP_SECONDS)
-        if step.grace_seconds is None:
-            step = replace(step, grace_seconds=max(step.seconds or 0, _SPLIT_GRACE_SECONDS))
-        return replace(self, step=step)
+        if self.splits and not step.on_request:
+            if step.rewards is None and step.seconds is None:
+                step = replace(step, seconds=_SPLIT_STEP_SECONDS)
+            if step.grace_seconds is None:
+                step = replace(step, grace_seconds=max(step.seconds or 0, _SPLIT_GRACE_SECONDS))
+        filled = replace(self, policy=self.policy_name, step=step)
+        if self.policy is None:
+            filled.__dict__["_under"] = cache(self._with_policy)
+        return filled
+
+    def continuing(self, stored: "Spec") -> "Spec":
+        """A table that names no policy keeps the one that its experiment has, whatever the default.
+
+        Raises ValueError if that policy cannot honour the table.
+        """
+        under: Callable[[str], Spec] | None = self.__dict__.get("_under")
+        is_same = stored.policy_name == self.policy_name or bool(stored.arms) != bool(self.arms)
+        return self if under is None or is_same else under(stored.policy_name)
+
+    def _with_policy(self, name: str) -> "Spec":
+        spec = replace(self, policy=name)
+        spec.validate()
+        return spec.with_defaults()
 
     def validate(self) -> None:
         """Raise ValueError unless the keys fit each other and the policy."""
@@ -224,15 +235,8 @@ class Spec(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
             if key := next((key for key, given in asked.items() if given), None):
                 raise ValueError(f'`{key}` needs a policy that publishes weights: policy = "split"')
             return
-        if self.guard.min_seconds:
-            raise ValueError(
-                "`guard.min_seconds` is for one arm a step; set `step.seconds` instead"
-            )
-        if sum(len(arm.encode()) for arm in self.arms or ()) > limits.SPLIT_NAME_BYTES:
-            raise ValueError(
-                f"the names of `arms` have more than {limits.SPLIT_NAME_BYTES:,} bytes in all, "
-                "and every decision with weights repeats them"
-            )
+        if fault := self._why_no_weights():
+            raise ValueError(fault)
         for feature in self.context:
             if fault := name_fault(feature):
                 raise ValueError(f"`context`: {fault}")
@@ -244,6 +248,17 @@ class Spec(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
         # Three shares of 0.33 are meant as a third each.
         if abs(sum(given.values()) - 1) > 0.011:
             raise ValueError(f"the shares of `baseline` add up to {sum(given.values()):g}, not 1")
+
+    def _why_no_weights(self) -> str | None:
+        """Why the table needs a policy that plays one arm a step, if it does."""
+        if self.guard.min_seconds:
+            return "`guard.min_seconds` is for one arm a step; set `step.seconds` instead"
+        if sum(len(arm.encode()) for arm in self.arms or ()) > limits.SPLIT_NAME_BYTES:
+            return (
+                f"the names of `arms` have more than {limits.SPLIT_NAME_BYTES:,} bytes in all, "
+                "and every decision with weights repeats them"
+            )
+        return None
 
     def _validate_guard(self) -> None:
         guard = self.guard

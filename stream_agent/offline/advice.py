@@ -107,9 +107,7 @@ def advise(
     has_many = runs["split"].trials > 1
     if len(rewards) < FEWEST_STEPS or math.isinf(edge.margin) or rewards.shape[1] == 1:
         need = f"Telling policies apart takes two arms and {FEWEST_STEPS} rows or more."
-        if has_many:
-            return Advice("split", [_WHY_SPLIT, need])
-        return Advice("remix-auto", [f"It is the default. {need}"])
+        return Advice("split", [f"It is the default. {need}"])
     correlation = persistence(rewards, delay + 1)
     follow = edge.is_clear or (edge.size > 0 and correlation is not None)
     policy, other = ("tracker", "remix-auto") if follow else ("remix-auto", "tracker")

@@ -35,7 +35,7 @@ def open_spec(stored: StoredSpec, what: str) -> Spec:
 def _opened(policy: str, table: bytes) -> Spec:
     """Cached, so that one copy serves all the experiments of a pattern."""
     known = _known_keys(msgspec.msgpack.decode(table), inspect.type_info(Spec))
-    return msgspec.convert(known, Spec).with_policy(policy)
+    return msgspec.convert(known | {"policy": policy}, Spec)
 
 
 def _known_keys(value: Any, kind: inspect.Type) -> Any:

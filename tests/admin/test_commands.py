@@ -12,9 +12,11 @@ from tests.support.program import fail, run, succeed
 EXPERIMENTS = """
 [experiments."gateway*"]
 arms = ["adyen", "stripe", "tier=gold"]
+policy = "remix-auto"
 step = { seconds = 3600 }
 [experiments."counted*"]
 arms = ["a", "b"]
+policy = "remix-auto"
 [experiments."shop.*"]
 parameters = { price = { min = 1, max = 20 }, limit = { min = 1, max = 64, step = 1 } }
 step = { seconds = 3600 }

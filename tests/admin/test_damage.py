@@ -5,7 +5,7 @@ from stream_agent.engine.events import Reward
 from tests.admin.support import ends, export_of, roster_after, summary
 from tests.support.program import fail, succeed
 
-EXPERIMENTS = '[experiments.gateway]\narms = ["a", "b"]'
+EXPERIMENTS = '[experiments.gateway]\narms = ["a", "b"]\npolicy = "remix-auto"'
 KEY = b"0 experiment gateway"
 
 

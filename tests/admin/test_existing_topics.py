@@ -12,7 +12,7 @@ from tests.support import topics
 from tests.support.deployment import wait_until
 from tests.support.program import succeed
 
-EXPERIMENTS = '[experiments."route.*"]\narms = ["a", "b"]'
+EXPERIMENTS = '[experiments."route.*"]\narms = ["a", "b"]\npolicy = "remix-auto"'
 
 
 def setting(app, role, key):

@@ -5,15 +5,19 @@ ROUTES = [f"route.{n}" for n in range(4)]
 OLD = """
 [experiments."route.*"]
 arms = ["dropped", "b", "c"]
+policy = "remix-auto"
 [experiments.legacy]
 arms = ["a", "b"]
+policy = "remix-auto"
 """
 NEW = """
 [experiments."route.*"]
 arms = ["b", "c", "added"]
+policy = "remix-auto"
 step = { rewards = 2 }
 [experiments."visit.*"]
 arms = ["a", "b"]
+policy = "remix-auto"
 idle_seconds = 0.5
 """
 

@@ -19,6 +19,7 @@ from tests.support.program import fail, succeed
 EXPERIMENTS = """
 [experiments."route.*"]
 arms = ["fast", "slow"]
+policy = "remix-auto"
 reward = { min = 0, max = 1000, goal = "minimize" }
 [experiments.price]
 parameters = { price = { min = 1, max = 20 } }

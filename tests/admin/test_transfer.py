@@ -24,10 +24,12 @@ from tests.support.program import fail, succeed
 EXPERIMENTS = """
 [experiments.gateway]
 arms = ["a", "b", "c"]
+policy = "remix-auto"
 [experiments."price.*"]
 parameters = { price = { min = 1, max = 20 } }
 [experiments.asked]
 arms = ["a", "b"]
+policy = "remix-auto"
 step = { on_request = true, grace_seconds = 3600 }
 """
 PRICES = [f"price.{n}" for n in range(5)]
@@ -166,8 +168,10 @@ def test_an_import_follows_the_targets_file_and_says_what_that_costs(app, foreig
     tables = """
     [experiments.gateway]
     arms = ["d"]
+    policy = "remix-auto"
     [experiments.asked]
     arms = ["a", "b"]
+    policy = "remix-auto"
     revision = 2
     """
     app.configure(tables, partitions=1)

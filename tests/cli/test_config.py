@@ -8,8 +8,34 @@ from tests.support.driver import arms, box
 def test_the_defaults_need_only_arms_or_parameters():
     text = '[experiments.a]\narms = ["x"]\n[experiments.b]\nparameters.p = { min = 1, max = 2 }'
     config = parse_config(text, {})
-    assert [spec.policy_name for spec in config.experiments.values()] == ["remix-auto", "hct-auto"]
+    assert [spec.policy_name for spec in config.experiments.values()] == ["split", "hct-auto"]
+    assert config.experiments["a"].step.seconds == 1
     assert (config.kafka.servers, config.http.port) == (["localhost:9092"], 6066)
+
+
+def test_a_table_that_holds_each_arm_for_a_while_gets_a_policy_of_one_arm():
+    config = parse_config('[experiments.a]\narms = ["x", "y"]\nguard.min_seconds = 60', {})
+    assert config.experiments["a"].policy_name == "tracker"
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "\U0001f469\u200d\U0001f4bb",
+        "\u0645\u06cc\u200c\u062e\u0648\u0627\u0647\u0645",
+        "\U0001f3f4\U000e0067\U000e0062\U000e0073\U000e0063\U000e0074\U000e007f",
+        "\U0001fae9",
+    ],
+)
+def test_a_name_may_hold_joiners_and_any_emoji(name):
+    config = parse_config(f'[experiments."{name}"]\narms = ["{name}", "b"]', {})
+    assert config.experiments[name].arms == (name, "b")
+
+
+@pytest.mark.parametrize("name", ["\\u200d", "a\\u202eb", "a\\u200d\\n", "a\\u2028b", "\\u001b[0m"])
+def test_a_name_must_show_and_cannot_disturb_the_text_around_it(name):
+    with pytest.raises(ConfigError, match="cannot be printed"):
+        parse_config(f'[experiments.e]\narms = ["{name}", "b"]', {})
 
 
 @pytest.mark.parametrize(

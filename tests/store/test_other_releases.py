@@ -6,8 +6,8 @@ import msgspec
 import pytest
 
 from stream_agent.engine.events import Outcome
-from stream_agent.engine.spec import Spec, StepSpec
-from stream_agent.errors import StateError
+from stream_agent.engine.spec import StepSpec
+from stream_agent.errors import ConfigError, StateError
 from stream_agent.policies.registry import policy_class
 from stream_agent.store import stored_spec, values
 from tests.support.driver import ARM_POLICIES, BOX_POLICIES, Driver, any_policy, arms
@@ -120,25 +120,29 @@ def test_a_value_from_a_newer_release_is_not_called_damage(monkeypatch):
         Driver(arms()).crash()
 
 
-def test_an_experiment_keeps_its_policy_when_the_default_changes(monkeypatch):
-    table = '[experiments."*"]\narms = ["a", "b"]\n'
-    driver = Driver(table)
+@pytest.mark.parametrize("steps", ["", "step = { seconds = 5, grace_seconds = 5 }\n"])
+def test_a_table_with_no_policy_keeps_the_stored_one_and_its_kind_of_step(steps):
+    table = f'[experiments."*"]\narms = ["a", "b"]\n{steps}'
+    driver = Driver(table + 'policy = "remix-auto"')
     driver.reward(1, step=1)
     driver.play(20, lambda _: 1)
-    before = driver.summary()
+    before, spec = driver.summary(), driver.ledger.roster.active["e"].spec
 
-    monkeypatch.setattr(Spec.policy_name, "func", lambda spec: spec.policy or "tracker")
-    stored_spec._opened.cache_clear()
     driver.crash(table + "remember_ids = 500")
     driver.reward(1, experiment="new")
     driver.crash()
-    stored_spec._opened.cache_clear()
 
-    assert (driver.summary()["policy"], driver.summary("new")["policy"]) == (
-        "remix-auto",
-        "tracker",
-    )
+    assert (driver.summary()["policy"], driver.summary("new")["policy"]) == ("remix-auto", "split")
     assert pulls(driver.summary()) == pulls(before)
+    assert driver.ledger.roster.active["e"].spec.step == spec.step
+    driver.crash(table + "revision = 2")
+    assert driver.summary()["policy"] == "split"
+
+
+def test_a_stored_policy_that_cannot_honour_its_table_is_refused():
+    driver = Driver(arms())
+    with pytest.raises(ConfigError, match=r"keeps the policy remix-auto.*`rollout`.*revision = 2"):
+        driver.crash('[experiments.e]\narms = ["a", "b", "c"]\nrollout = 0')
 
 
 def test_a_policys_state_from_a_newer_release_is_kept_for_it(monkeypatch):

@@ -14,6 +14,7 @@ parameters = { x = { min = 0, max = 1 } }
 policy = "hct"
 [experiments."route.*"]
 arms = ["a", "b", "c"]
+policy = "remix-auto"
 [experiments."price.*"]
 parameters = { price = { min = 1, max = 20 } }
 """

@@ -23,9 +23,11 @@ from tests.support.programs import program
 EXPERIMENTS = """
 [experiments."timed.*"]
 arms = ["a", "b"]
+policy = "remix-auto"
 step = { seconds = 3600 }
 [experiments."brief.*"]
 arms = ["a", "b"]
+policy = "remix-auto"
 step = { rewards = 1, grace_seconds = 0.1 }
 """
 LENIENT_TOPIC = {

@@ -14,9 +14,11 @@ from tests.support import topics
 from tests.support.deployment import wait_until
 from tests.support.patched import patched
 
-GATEWAY = '[experiments.gateway]\narms = ["a", "b"]\n'
+GATEWAY = '[experiments.gateway]\narms = ["a", "b"]\npolicy = "remix-auto"\n'
 COUNTING = f"{GATEWAY}step = {{ rewards = 100_000 }}\n"
-BYSTANDER = '[experiments.bystander]\narms = ["a", "b"]\nstep = { seconds = 0.1 }\n'
+BYSTANDER = (
+    '[experiments.bystander]\narms = ["a", "b"]\npolicy = "remix-auto"\nstep = { seconds = 0.1 }\n'
+)
 
 COSTLY_REWARDS = """
     import time
