@@ -73,6 +73,11 @@ class Experiment(ABC):
         return self.learner.policy
 
     @property
+    def id_digests(self) -> bytes:
+        """Of the rewards' ids that it remembers, one after another."""
+        return b"".join(self._ids.buckets)
+
+    @property
     def footprint(self) -> int:
         """About how many bytes of memory it takes, before any ids and requests."""
         return 4096 + 512 * len(self.spec.arm_names)

@@ -14,6 +14,7 @@ from stream_agent.engine.spec import RewardSpec
 from stream_agent.policies.rng import Rng
 from stream_agent.policies.spaces import Context
 from stream_agent.policies.weights import Trials
+from stream_agent.protocol.history import Outline
 
 _SLACK = 1e-6
 """A sender's sums may have been kept in 32-bit floats."""
@@ -101,6 +102,7 @@ class LearnedLog(Struct, array_like=True, gc=False):
     parts: int
     done: int = 0
     trials: int = 0
+    outline: Outline | None = None
 
     @property
     def is_whole(self) -> bool:

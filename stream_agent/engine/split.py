@@ -56,8 +56,8 @@ class SplitExperiment(SplitIntake):
         if command.action != "learn":
             super().command(command, now, out, since)
             return
-        self._has_taught = True
-        if trials := take_part(self.spec, self.split.logs, command.history):
+        self._has_new_logs = True
+        if trials := take_part(self.spec, self.split.logs, self.state.tally, command.history):
             self._give(Observed(trials))
             self.state.active_at = now
             self._interrupt(now, out)

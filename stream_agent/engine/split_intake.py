@@ -52,7 +52,7 @@ class SplitIntake(Experiment):
         self._cells: dict[Hashable, Cell] | None = None
         """The pending cells by what their trials share, once a reward has needed that."""
         self._models = RecentModels()
-        self._has_taught = False
+        self._has_taught = self._has_new_logs = False
         self._attach()
 
     def _attach(self) -> None:
@@ -90,6 +90,7 @@ class SplitIntake(Experiment):
         if sums.total != reward.value:
             state.tally.clipped += sums.trials
             out.counts[Outcome.CLIPPED] += sums.trials
+        state.tally.note_time(reward.time)
         state.tally.rewards += sums.trials
         state.tally.total += sums.total
         out.counts[_ACCEPTED] += sums.trials
@@ -125,6 +126,9 @@ class SplitIntake(Experiment):
             return False
         if is_new := self._new_in(run, now, out):
             alike, by_arm = grouped(compress(run, is_new), compress(numbers, is_new))
+            times = list(compress(times, is_new))
+        if times:
+            self.state.tally.note_time(min(times))
         self._count_run(self.current, by_arm, out)
         for key, values in alike.items():
             self._gather(cells[key], summed(values, self.spec.reward))
@@ -338,14 +342,19 @@ class SplitIntake(Experiment):
         self._attach()
 
     def merge(self, change: Change) -> None:
-        change.state.split = change.state.split or self.split
+        split = change.state.split = change.state.split or self.split
+        split.logs = split.logs or self.split.logs
         super().merge(change)
         self._attach()
 
     def take_change(self) -> Change | None:
         change, has_taught, self._has_taught = super().take_change(), self._has_taught, False
-        if change is not None and not has_taught and change.state.newest is None:
-            change.state = replace(change.state, split=None)
+        has_new_logs, self._has_new_logs = self._has_new_logs, False
+        if change is not None and not has_new_logs:
+            if not has_taught and change.state.newest is None:
+                change.state = replace(change.state, split=None)
+            elif self.split.logs:
+                change.state = replace(change.state, split=replace(self.split, logs={}))
         return change
 
 

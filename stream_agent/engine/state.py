@@ -63,6 +63,13 @@ class Tally(Struct, array_like=True):
     reasons: dict[str, int] = {}
     discarded: int = 0
     unplayed: int = 0
+    since: int | None = None
+    """With split steps, the earliest reward's time. None if `rewards` came at unknown times."""
+
+    def note_time(self, time: int) -> None:
+        """Call it before the reward of that time is counted."""
+        if not self.rewards if self.since is None else time < self.since:
+            self.since = time
 
 
 class ExperimentState(Struct, array_like=True):
@@ -103,7 +110,7 @@ class Change(Struct, array_like=True):
     """
 
     state: ExperimentState
-    """Without `newest` and `split`, unless they have changed."""
+    """Without `newest`, `split` and its `logs`, unless they have changed."""
     policy: PolicyState
     arms: dict[str, ArmTally]
     steps: StepsChange

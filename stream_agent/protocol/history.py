@@ -6,6 +6,10 @@ from msgspec import Meta, Struct
 
 from stream_agent.protocol import limits
 
+SKETCH_SHAPE = 3, 64
+"""So many tables of so many sums, each of eight bytes."""
+_SKETCH_BYTES = SKETCH_SHAPE[0] * SKETCH_SHAPE[1] * 8
+_Hash = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 _Count = Annotated[int, Meta(ge=1, le=limits.TRIALS)]
 
 
@@ -20,7 +24,30 @@ class PastTally(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=T
     context: dict[str, Any] | None = None
 
 
-class History(Struct, frozen=True, forbid_unknown_fields=True):
+class Outline(Struct, frozen=True, forbid_unknown_fields=True):
+    """Enough of a log with times to find its rows again in another file.
+
+    `samples` has some of its times, from the first to the last, each with a hash of the rows of
+    that second. The last second has `at_end` rows. `sketch` has sums of the hashes of all rows.
+    """
+
+    is_dated: bool
+    samples: Annotated[list[tuple[float, _Hash]], Meta(min_length=1, max_length=32)]
+    at_end: _Count
+    sketch: Annotated[bytes, Meta(min_length=_SKETCH_BYTES, max_length=_SKETCH_BYTES)]
+
+
+class Seen(Struct, frozen=True, forbid_unknown_fields=True):
+    """What the experiment had when the sender left out the trials that it had already.
+
+    That is so many `logs`, and live rewards since a Unix time in milliseconds, if any.
+    """
+
+    logs: Annotated[int, Meta(ge=0, le=limits.LOGS)]
+    live_since: int | None = None
+
+
+class History(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     """One of the `parts` of a log with so many `rows`, counted from 1. `log` identifies it."""
 
     log: Annotated[str, Meta(min_length=1, max_length=32)]
@@ -28,3 +55,5 @@ class History(Struct, frozen=True, forbid_unknown_fields=True):
     part: _Count
     parts: _Count
     tallies: Annotated[list[PastTally], Meta(max_length=limits.PAST_TALLIES)]
+    outline: Outline | None = None
+    seen: Seen | None = None

@@ -1,7 +1,10 @@
 """A log teaches a split experiment once, and does not blind it to what happens now."""
 
+from base64 import b64encode
+
 import pytest
 
+from stream_agent.engine.state import Tally
 from tests.support.driver import Driver, arms
 
 SPLIT = arms(names=("a", "b"), policy="split")
@@ -68,7 +71,7 @@ def test_a_million_good_trials_do_not_hide_an_outage_today():
         (SPLIT, {"history": part(arm="c")}, "there is no arm 'c'"),
         (SPLIT, {"history": part(sum=2e6)}, "cannot have a `sum` of 2000000"),
         (SPLIT, {"history": part(), "experiment": "*"}, "for one experiment"),
-        (arms(), {"history": part()}, 'with policy = "split"'),
+        (arms(policy="remix-auto"), {"history": part()}, 'with policy = "split"'),
     ],
 )
 def test_a_refused_part_teaches_nothing(toml, fields, refusal):
@@ -82,3 +85,38 @@ def test_the_logs_that_are_remembered_have_a_limit():
     assert not any(driver.command("learn", history=part(log=str(n))) for n in range(64))
     assert "64 logs, which is the limit" in driver.command("learn", history=part())
     assert driver.command("learn", history=part(log="0")) is None
+
+
+def outline(last):
+    sketch = b64encode(bytes(1536)).decode()
+    return {"is_dated": True, "samples": [[0, 1], [last, 2]], "at_end": 1, "sketch": sketch}
+
+
+def test_of_two_senders_that_saw_the_same_logs_only_the_first_is_learned():
+    driver, seen = Driver(SPLIT), {"seen": {"logs": 0}}
+    assert driver.command("learn", history=part(1, parts=2) | seen) is None
+    assert "run it again" in driver.command("learn", history=part(log="grown") | seen)
+    assert driver.command("learn", history=part(2, parts=2) | seen) is None
+    assert driver.pulls()["b"] == 2_000_000
+
+
+def test_live_rewards_that_the_sender_did_not_see_refuse_only_a_log_that_may_hold_them():
+    driver, unaware = Driver(SPLIT), part() | {"seen": {"logs": 0}}
+    driver.send("reward", {"arm": "a", "reward": 1})
+    driver.crash()
+    for history in unaware, unaware | {"outline": outline(4e9)}:
+        assert "live rewards" in driver.command("learn", history=history)
+    assert driver.command("learn", history=unaware | {"outline": outline(1)}) is None
+    driver.send("reward", {"arm": "a", "reward": 1})
+    driver.wait(1)
+    driver.crash()
+    [log] = driver.ledger.roster.active["e"].split.logs.values()
+    assert log.outline.samples == [(0, 1), (1, 2)]
+
+
+@pytest.mark.parametrize(("stored", "since"), [(Tally(), 5), (Tally(rewards=3), None)])
+def test_rewards_that_were_stored_without_a_time_keep_the_earliest_unknown(stored, since):
+    for time in 7, 5, 9:
+        stored.note_time(time)
+        stored.rewards += 1
+    assert stored.since == since
