@@ -11,8 +11,6 @@ split      Single rewards and tallies for any arm, many of them for steps that a
 client     Played by the Python client, with far more rewards under way than ids are remembered.
 brittle    A chain whose plug-in policy is broken at times.
 costly     A chain that gets bursts of rewards, each of which its plug-in policy is slow to learn.
-
-The last four start only once no worker runs the earlier release.
 """
 
 ARMS = ["a", "b", "c"]
@@ -21,11 +19,17 @@ GRACE_SECONDS = 2
 COST_SECONDS = 0.01
 COSTLY_BURST = 400
 
-RELEASED = f"""
+
+def tables(broken_by):
+    """The brittle policy raises while the file `broken_by` exists."""
+    return f"""
 [limits]
 metric_series = 0
+[experiments."chain.unnamed.*"]
+arms = {ARMS}
 [experiments."chain.auto.*"]
 arms = {ARMS}
+policy = "remix-auto"
 [experiments."chain.tracker.*"]
 arms = {ARMS}
 policy = "tracker"
@@ -39,24 +43,22 @@ parameters = {{ x = {{ min = 0, max = 1 }} }}
 policy = "hct"
 [experiments."counted.*"]
 arms = {ARMS}
+policy = "remix-auto"
 step = {{ rewards = {QUOTA} }}
 [experiments."requested.*"]
 arms = {ARMS}
+policy = "remix-auto"
 step = {{ on_request = true, grace_seconds = {GRACE_SECONDS} }}
 [experiments.steered]
 arms = {ARMS}
+policy = "remix-auto"
 [experiments."timed.0"]
 arms = {ARMS}
+policy = "remix-auto"
 step = {{ seconds = 1, grace_seconds = {GRACE_SECONDS} }}
 [experiments."timed.1"]
 parameters = {{ price = {{ min = 1, max = 20 }} }}
 step = {{ seconds = 1, rewards = 100, grace_seconds = {GRACE_SECONDS} }}
-"""
-
-
-def present(broken_by):
-    """The whole configuration. The brittle policy raises while the file `broken_by` exists."""
-    return f"""{RELEASED}
 [experiments."split.timed"]
 arms = {ARMS}
 policy = "split"
@@ -70,6 +72,7 @@ policy = "split"
 remember_ids = 100
 [experiments."client.single"]
 arms = {ARMS}
+policy = "remix-auto"
 step = {{ seconds = 86400, rewards = 500, grace_seconds = 86400 }}
 remember_ids = 100
 [experiments.brittle]
@@ -87,15 +90,16 @@ options = {{ seconds = {COST_SECONDS} }}
 CHAINS = [
     f"chain.{kind}.{n}" for n in (0, 1) for kind in ("auto", "tracker", "paper", "price", "tree")
 ]
-# The policies of the others may have improved since the release, and would choose differently.
-RELEASED_CHAINS = CHAINS[:5]
+BRITTLE = "brittle"
+RELEASED_CHAINS = [*CHAINS[:5], BRITTLE, "chain.unnamed.0"]
+"""These start on the earlier release, which gives the last of them remix-auto for good."""
 IMPROVING_CHAINS = ["chain.auto.0", "chain.tracker.0", "chain.price.0"]
+"""Their policies may have improved since the release, and would choose differently."""
 COUNTED = [f"counted.{n}" for n in range(24)]
 REQUESTED = ["requested.0", "requested.1"]
 TIMED = ["timed.0", "timed.1"]
 SPLIT = ["split.timed", "split.counted"]
 CLIENT = ["client.split", "client.single"]
-BRITTLE = "brittle"
 # It shares its home partition with timed.0.
 COSTLY = "costly.1"
 BAD = b"not a reward"

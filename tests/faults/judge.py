@@ -237,6 +237,8 @@ class Judge:
         self._check_rewards(name, summary)
         self._check_steps(name, summary, len(self.rewards[name]) + 1)
         self._expect_equal(summary["late"], 0, f"{name}: late rewards")
+        if name.startswith("chain.unnamed"):
+            self._expect_equal(summary["policy"], "remix-auto", f"{name}: the policy")
         steps = self.steps[name]
         if "arms" in summary:
             earned = Counter(steps.get(each["step"], {}).get("arm") for each in self.rewards[name])

@@ -5,8 +5,7 @@ from pathlib import Path
 
 from msgspec import Struct, msgpack
 
-from stream_agent.policies.base import ArmEstimate, ArmsReport, Choice, Policy
-from stream_agent.policies.spaces import Arms
+from stream_agent.policies import ArmEstimate, Arms, ArmsReport, Choice, Policy
 
 
 class Options(Struct, frozen=True):

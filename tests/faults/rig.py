@@ -14,7 +14,7 @@ from confluent_kafka import Consumer, KafkaException, TopicPartition
 from stream_agent.local.broker import Broker, Listener
 from stream_agent.local.processes import free_port
 from tests.faults import experiments, wrapper
-from tests.faults.experiments import CHAINS, IMPROVING_CHAINS
+from tests.faults.experiments import BRITTLE, CHAINS, IMPROVING_CHAINS, RELEASED_CHAINS
 from tests.faults.judge import OUTPUTS, Evidence, Record
 from tests.faults.proxy import Proxy
 from tests.faults.server import Server
@@ -48,8 +48,8 @@ _EAGER_COMPACTION = {
 }
 _OWN_TOPICS = {"clicks": 3, "sales": 7, RENEWED: 2}
 _RELEASE_IN_A_HURRY = """
-    import stream_agent.wire.ledger
-    stream_agent.wire.ledger._SNAPSHOT_AGE_MILLIS = 1500
+    import stream_agent.store.ledger
+    stream_agent.store.ledger._SNAPSHOT_AGE_MILLIS = 1500
 """
 
 
@@ -94,52 +94,46 @@ class Rig(ExitStack):
         self._traps = app.directory / "traps"
         self._deleted = []
         self._wrong_clocks = []
-        self._old, self._new = release.unpack(app.directory / "release")
+        self._old, self._new = release.unpack(app.directory / "release", release.LATEST)
         shutil.copy(Path(__file__).with_name("plugin.py"), self._new.plugins / "troubled.py")
         release.install(self._new.plugins, "troubled", "troubled:Troubled")
         self._wrapped = [*self._new.python, wrapper.__file__, str(self._traps), order]
+        self._program = self._old.program(_RELEASE_IN_A_HURRY) if released else self._wrapped
 
     def __enter__(self):
         app = self.app
         self._traps.mkdir()
         for role, count in _OWN_TOPICS.items():
             topics.create(self.admin, app.topic(role), count)
-        self._deploy(self._released)
+        app.configure(
+            experiments.tables(self.broken_by),
+            bootstrap_servers=self._servers,
+            partitions=HOMES,
+            reward_topics=[app.topic(role) for role in _OWN_TOPICS],
+            session_timeout_seconds=SESSION_SECONDS,
+        )
         self.replenish()
         self.wait_for_group()
         topics.alter(self.admin, app.topic("state"), _EAGER_COMPACTION)
         partitions = dict.fromkeys(["rewards", "requests", "control"], HOMES) | _OWN_TOPICS
-        self.traffic = self.enter_context(Traffic(app, partitions, self._rate, self._seed))
-        if not self._released:
-            self._start_the_rest()
+        server = Server(self._servers, app.app_id, self._seed)
+        self.enter_context(server.client)
+        chains = RELEASED_CHAINS if self._released else [*CHAINS, BRITTLE]
+        traffic = Traffic(app, partitions, self._rate, self._seed, server, chains)
+        self.traffic = self.enter_context(traffic)
+        self.wait(lambda: all(server.book.values()), "the Python client to play")
         self.wait_for_progress()
         return self
 
     def upgrade(self, signals):
         """A rolling restart, which ends each worker of the earlier release with the next signal."""
-        self._deploy(released=False)
+        self._program = self._wrapped
         for worker, how in zip(list(self.workers), signals, strict=False):
             self.end(worker, how)
             self.add_worker()
             self.wait_for_group()
             self.wait_for_progress()
-        self._start_the_rest()
-
-    def _deploy(self, released):
-        self._program = self._old.program(_RELEASE_IN_A_HURRY) if released else self._wrapped
-        self.app.configure(
-            experiments.RELEASED if released else experiments.present(self.broken_by),
-            bootstrap_servers=self._servers,
-            partitions=HOMES,
-            reward_topics=[self.app.topic(role) for role in _OWN_TOPICS],
-            session_timeout_seconds=SESSION_SECONDS,
-        )
-
-    def _start_the_rest(self):
-        server = Server(self._servers, self.app.app_id, self._seed)
-        self.enter_context(server.client)
-        self.traffic.start_the_rest(server)
-        self.wait(lambda: all(server.book.values()), "the Python client to play")
+        self.traffic.chains = sorted({*CHAINS, *RELEASED_CHAINS})
 
     def add_worker(self):
         self.workers.append(self.app.spawn(self._program))

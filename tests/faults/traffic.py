@@ -15,7 +15,6 @@ from threading import Event, Lock
 from tests.faults.experiments import (
     ARMS,
     BAD,
-    BRITTLE,
     CHAINS,
     COSTLY,
     COSTLY_BURST,
@@ -41,13 +40,13 @@ class Traffic:
     `partitions` has the count of each input topic by its role, and may grow meanwhile.
     """
 
-    def __init__(self, app, partitions, rate, seed):
+    def __init__(self, app, partitions, rate, seed, server, chains):
         self.partitions = partitions
         self.rewards = 0
         self.records = 0
-        self.chains = RELEASED_CHAINS
+        self.chains = chains
         self.chain_rewards = Counter()
-        self.server = None
+        self.server = server
         self.newest = {}
         self.acknowledged = defaultdict(list)
         """For rewards that could be late: their step, and a time by which Kafka had them."""
@@ -64,7 +63,9 @@ class Traffic:
         self._failures = []
         self._stopping = Event()
         self._pool = ThreadPoolExecutor(1)
-        self._chain_places = {name: self._anywhere() for name in [*CHAINS, BRITTLE, COSTLY]}
+        self._chain_places = {
+            name: self._anywhere() for name in [*CHAINS, *RELEASED_CHAINS, COSTLY]
+        }
 
     def __enter__(self):
         self._running = self._pool.submit(self._run)
@@ -73,11 +74,6 @@ class Traffic:
     def __exit__(self, *_):
         self._stopping.set()
         self._pool.shutdown()
-
-    def start_the_rest(self, server):
-        """Add what the earlier release does not know."""
-        with self._lock:
-            self.chains, self.server = [*CHAINS, BRITTLE], server
 
     def check(self):
         """Raise what has stopped the thread, if anything has."""
@@ -146,8 +142,7 @@ class Traffic:
         for command in itertools.islice(self._commands, 2):
             self._send("control", 0, command)
         self._send(*self._anywhere(), BAD)
-        if self.server:
-            self.server.tick()
+        self.server.tick()
         if self._side_producer is not None:
             self._side_producer.poll(0)
 
@@ -170,7 +165,7 @@ class Traffic:
             self._request(choose(REQUESTED))
         elif draw < 0.3 and (decision := self.newest.get(choose(TIMED))):
             self._answer(decision, step=decision["step"])
-        elif draw < 0.4 and self.server and (decision := self.newest.get(choose(SPLIT))):
+        elif draw < 0.4 and (decision := self.newest.get(choose(SPLIT))):
             self._report_split(decision)
         elif draw < 0.42 and self._side_producer is not None:
             self._count((RENEWED, self._random.randrange(self.partitions[RENEWED])))

@@ -1,9 +1,9 @@
-"""The released code and the present code, each as a program that a test can run.
+"""The releases and the present code, each as a program that a test can run.
 
-The release's package and its example plug-in are kept as an archive, so that a clone with no
-history can test against them:
+A release's package and its example plug-in are kept as an archive, so that a clone with no history
+can test against them:
 
-    git archive 863608e stream_agent examples/plugin | xz -9 > tests/upgrade/releases/863608e.tar.xz
+    git archive COMMIT stream_agent examples/plugin | xz -9 > tests/upgrade/releases/COMMIT.tar.xz
 """
 
 import os
@@ -15,13 +15,18 @@ from pathlib import Path
 
 from tests.support.programs import run
 
-COMMIT = "863608e"
-ARCHIVE = Path(__file__).with_name("releases") / f"{COMMIT}.tar.xz"
 TREES = {
-    "stream_agent": "cda2b611f897be56f8118b80b68543a862d0b67e",
-    "examples/plugin": "9788e2ad15816ddd0a8745f103e0ca3fe16d54ad",
+    "863608e": {
+        "stream_agent": "cda2b611f897be56f8118b80b68543a862d0b67e",
+        "examples/plugin": "9788e2ad15816ddd0a8745f103e0ca3fe16d54ad",
+    },
+    "445fde1": {
+        "stream_agent": "0f13d08e4099110834cbffd3dfbda9528e2d7b77",
+        "examples/plugin": "2a78e6393c3ec26a29be3835027a75e793832176",
+    },
 }
-"""What `git rev-parse COMMIT:FOLDER` prints."""
+"""What `git rev-parse COMMIT:FOLDER` prints, for each release from the oldest on."""
+FIRST, *_, LATEST = TREES
 ROOT = Path(__file__).parents[2]
 
 
@@ -39,7 +44,7 @@ class Code:
 
     def program(self, *snippets):
         """`stream-agent`, after these snippets of Python."""
-        start = "from stream_agent.cli.main import main; main()"
+        start = "import stream_agent.__main__"
         return [*self.python, "-c", "\n".join([*map(textwrap.dedent, snippets), start])]
 
     def command(self, *words):
@@ -47,9 +52,13 @@ class Code:
         return run(*self.program(), *map(str, words))
 
 
-def unpack(directory):
-    """The released code and the present code. Both have the released example plug-in."""
-    with tarfile.open(ARCHIVE) as archive:
+def archive_of(commit):
+    return Path(__file__).with_name("releases") / f"{commit}.tar.xz"
+
+
+def unpack(directory, commit=FIRST):
+    """That release and the present code. Both have that release's example plug-in."""
+    with tarfile.open(archive_of(commit)) as archive:
         for member in archive:
             if member.isfile():
                 path = directory / member.name

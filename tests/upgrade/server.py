@@ -1,6 +1,6 @@
-"""A user's server, which needs only what the released client has. It runs under either version.
+"""A user's server, which runs under any version.
 
-    python server.py BOOTSTRAP_SERVERS APP_ID [TOKEN ...]
+    HAS_SPLIT=[yes] python server.py BOOTSTRAP_SERVERS APP_ID [TOKEN ...]
 
 It rewards each token, plays ROUNDS steps of each experiment, and prints the arms that it played,
 and the tokens of decisions that it has left for a later process to reward.
@@ -8,6 +8,7 @@ and the tokens of decisions that it has left for a later process to reward.
 
 import asyncio
 import json
+import os
 import sys
 
 from stream_agent.client import AsyncClient, Client
@@ -50,12 +51,15 @@ def main(servers, app_id, *tokens):
     with Client(servers, app_id=app_id) as agent:
         left = [unanswered, agent.next_decision("hourly", "a", timeout=PATIENCE)]
         left.append(agent.next_decision("hourly-price", {"price": 5}, timeout=PATIENCE))
+        if os.environ["HAS_SPLIT"]:
+            agent.next_decision("split", "a", timeout=PATIENCE)
+            left.append(agent.decision("split", "b", eligible=["b", "c"], context={"device": "tv"}))
         played += play(agent, tokens)
         assert agent.flush(PATIENCE)
         assert agent.health().rewards_dropped == 0
     assert not any(decision.is_default for decision in played + left)
     arms = [[decision.experiment, decision.arm] for decision in played]
-    print(json.dumps({"played": arms, "tokens": [decision.token for decision in left]}))
+    print(json.dumps({"played": arms, "tokens": {each.experiment: each.token for each in left}}))
 
 
 if __name__ == "__main__":

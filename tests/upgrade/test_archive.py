@@ -1,14 +1,12 @@
-"""The archive is the release, and the upgrade tests really run it."""
+"""The archives are the releases, and the upgrade tests really run them."""
 
 import hashlib
 import shutil
 import subprocess
 import tarfile
 
-import pytest
-
 from tests.support.programs import run
-from tests.upgrade.release import ARCHIVE, COMMIT, ROOT, TREES
+from tests.upgrade.release import ROOT, TREES, archive_of
 
 
 def git_hash(kind, content):
@@ -28,19 +26,19 @@ def tree_hash(archive, folder):
     return git_hash("tree", b"".join(entries[name] for name in sorted(entries)))
 
 
-def in_history(folder):
+def in_history(commit, folder):
     """The folder's id at the release, or None in a shallow clone or an export."""
     if shutil.which("git") is None:
         return None
-    command = ["git", "rev-parse", "--verify", "--quiet", f"{COMMIT}:{folder}"]
+    command = ["git", "rev-parse", "--verify", "--quiet", f"{commit}:{folder}"]
     return subprocess.run(command, cwd=ROOT, capture_output=True, text=True).stdout.strip() or None
 
 
-@pytest.mark.parametrize("folder", TREES)
-def test_the_archive_holds_exactly_the_released_files(folder):
-    with tarfile.open(ARCHIVE) as archive:
-        assert tree_hash(archive, folder).hex() == TREES[folder]
-    assert in_history(folder) in (TREES[folder], None)
+def test_the_archive_holds_exactly_the_released_files(commit):
+    for folder, tree in TREES[commit].items():
+        with tarfile.open(archive_of(commit)) as archive:
+            assert tree_hash(archive, folder).hex() == tree
+        assert in_history(commit, folder) in (tree, None)
 
 
 def test_each_version_runs_its_own_code(old, new):

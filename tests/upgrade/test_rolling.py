@@ -1,4 +1,4 @@
-"""Workers of the release and of the present code share a group for a while, under traffic."""
+"""Workers of the latest release and of the present code share a group, under traffic."""
 
 import signal
 

@@ -12,6 +12,7 @@ from tests.support.patched import QUICK_TIMERS, patched
 EXPERIMENTS = """
 [experiments."route.*"]
 arms = ["a", "b"]
+policy = "remix-auto"
 """
 NAMES = [f"route.{n}" for n in range(8)]
 

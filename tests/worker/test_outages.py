@@ -11,6 +11,7 @@ from tests.support.patched import patched
 GATEWAY = """
 [experiments.gateway]
 arms = ["a", "b"]
+policy = "remix-auto"
 """
 AN_HOUR_AGO = """
     import time
