@@ -10,6 +10,7 @@ from aiokafka.abc import AbstractTokenProvider
 
 from stream_agent.config.kafka import KafkaConfig
 from stream_agent.errors import ConfigError, UserError
+from stream_agent.kafka.tls import trusting
 from stream_agent.kafka.tokens import TokenError, token_source
 
 KAFKA_FAULTS = (errors.KafkaError, TimeoutError, ConnectionError)
@@ -97,11 +98,9 @@ def causes(error: BaseException | None) -> Iterator[BaseException]:
 
 def _ssl_context(config: KafkaConfig) -> ssl.SSLContext:
     try:
-        context = ssl.create_default_context(cafile=config.ssl_ca_file)
+        context = trusting(config.ssl_ca_file)
     except OSError as error:
         raise _unreadable(f"ssl_ca_file ({config.ssl_ca_file})", error, "is not PEM") from None
-    # From Python 3.13 on this is set, and refuses certificates that Strimzi and others issue.
-    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
     if config.ssl_cert_file:
         try:
             # An empty password keeps OpenSSL from asking for one on the terminal.

@@ -16,6 +16,7 @@ from aiokafka.protocol.admin import SaslHandShakeRequest
 from stream_agent.errors import UserError
 from stream_agent.kafka.channel import connect
 from stream_agent.kafka.connection import KAFKA_FAULTS, causes
+from stream_agent.kafka.tls import trusting
 from stream_agent.kafka.tokens import TokenError
 
 _PATIENCE_MILLIS = 5000
@@ -116,7 +117,7 @@ def _tls_refusal(error: BaseException) -> str | None:
 
 async def _other_transport(host: str, port: int, options: Mapping[str, Any]) -> str | None:
     """Try without TLS a listener that hung up on TLS, and the other way round."""
-    tls = None if options["ssl_context"] else ssl.create_default_context()
+    tls = None if options["ssl_context"] else trusting(None)
     try:
         sasl = bool(await _sasl_mechanisms(host, port, tls))
     except _FAULTS as error:

@@ -5,6 +5,7 @@ import pkgutil
 import ssl
 import threading
 import time
+import traceback
 import urllib.error
 import urllib.parse
 import urllib.request
@@ -18,6 +19,7 @@ import msgspec
 
 from stream_agent.config.kafka import KafkaConfig
 from stream_agent.errors import ConfigError
+from stream_agent.kafka.tls import trusting
 
 _PATIENCE_SECONDS = 10
 _PAUSE_SECONDS = 1.0
@@ -47,7 +49,7 @@ def token_source(config: KafkaConfig) -> Callable[[], Token]:
     if config.oauth_provider:
         return _Cache(_users_provider(config.oauth_provider))
     try:
-        tls = ssl.create_default_context(cafile=config.oauth_ca_file)
+        tls = trusting(config.oauth_ca_file)
     except OSError as error:
         cause = "it is not PEM" if isinstance(error, ssl.SSLError) else error.strerror
         raise ConfigError(f"cannot load kafka.oauth_ca_file: {cause}") from None
@@ -103,7 +105,8 @@ def _ask_oidc_server(config: KafkaConfig, tls: ssl.SSLContext) -> Token:
     request.add_unredirected_header(
         "Authorization", f"Basic {base64.b64encode(login.encode()).decode()}"
     )
-    asked_at, server = time.time(), f"the token server {config.oauth_token_url}"
+    # Some servers take a key in the query.
+    asked_at, server = time.time(), f"the token server {request.full_url.partition('?')[0]}"
     try:
         with urllib.request.urlopen(request, timeout=_PATIENCE_SECONDS, context=tls) as answer:
             grant = msgspec.json.decode(answer.read(_ANSWER_BYTES), type=_Grant, strict=False)
@@ -123,6 +126,8 @@ def _ask_oidc_server(config: KafkaConfig, tls: ssl.SSLContext) -> Token:
                 f"{server} shows a certificate that is not trusted; check kafka.oauth_ca_file"
             )
             raise TokenError(distrust, lasting=True) from None
+        # An HTTPException quotes the URL or the answer, which may be a token.
+        cause = cause if isinstance(cause, OSError) else type(error).__name__
         raise TokenError(f"{server} cannot be reached: {cause}") from None
     except msgspec.DecodeError:
         mistake = f"{server} answers with no access_token; check kafka.oauth_token_url"
@@ -159,7 +164,10 @@ def _users_provider(path: str) -> Callable[[], Token]:
         try:
             given = provide()
         except Exception as error:
-            raise TokenError(f"the token provider {path} raised {error!r}") from error
+            # Its text could quote a token or a login.
+            place = traceback.extract_tb(error.__traceback__)[-1]
+            fault = f"{type(error).__name__} at {place.filename}:{place.lineno}"
+            raise TokenError(f"the token provider {path} raised {fault}") from None
         try:
             return Token(*msgspec.convert(given, tuple[str, float]))
         except msgspec.ValidationError:

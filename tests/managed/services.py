@@ -71,11 +71,13 @@ class _Grants(BaseHTTPRequestHandler):
 class TokenServer(ThreadingHTTPServer):
     """Grants a token for the audience that the scope names."""
 
-    def __init__(self):
+    def __init__(self, tls=None):
         super().__init__((LOOPBACK, 0), _Grants)
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, server_side=True)
         self.issued, self.is_down = [], False
         self.keys = {
-            "oauth_token_url": f"http://{LOOPBACK}:{self.server_port}/token",
+            "oauth_token_url": f"http{'s' if tls else ''}://{LOOPBACK}:{self.server_port}/token",
             "oauth_client_id": CLIENT_ID,
             "oauth_client_secret": CLIENT_SECRET,
             "oauth_scope": "kafka",

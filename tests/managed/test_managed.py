@@ -29,7 +29,7 @@ from tests.support.program import fail, succeed
 
 pytestmark = pytest.mark.broker
 
-GATEWAY = '[experiments.gateway]\narms = ["a", "b"]'
+GATEWAY = '[experiments.gateway]\narms = ["a", "b"]\npolicy = "remix-auto"'
 KEEP_ALIVE_OFTEN = """
     from unittest.mock import patch
     patch("stream_agent.worker.partition._KEEP_ALIVE_SECONDS", 0.5).start()

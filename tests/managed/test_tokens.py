@@ -2,7 +2,10 @@
 
 import datetime
 import ssl
+import threading
 import time
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from ipaddress import ip_address
 
 import pytest
 from cryptography import x509
@@ -13,6 +16,7 @@ from stream_agent.config.kafka import kafka_config
 from stream_agent.errors import ConfigError
 from stream_agent.kafka import tokens
 from stream_agent.kafka.connection import connection_options
+from stream_agent.local.processes import LOOPBACK
 from tests.managed.services import CLIENT_SECRET, TOKEN_SECONDS, TokenServer
 
 OAUTH = {"security_protocol": "SASL_SSL", "sasl_mechanism": "OAUTHBEARER"}
@@ -79,6 +83,31 @@ def test_the_client_secret_is_not_shown():
     assert CLIENT_SECRET not in repr(config)
 
 
+def test_no_failure_to_get_a_token_quotes_a_secret(monkeypatch):
+    class NotHttp(BaseHTTPRequestHandler):
+        def do_POST(self):
+            self.rfile.read(int(self.headers["Content-Length"]))
+            self.wfile.write(b"sesame\r\n")
+
+    def failure(**keys):
+        with pytest.raises(tokens.TokenError) as raised:
+            source(**keys)()
+        assert raised.value.__cause__ is None
+        return str(raised.value)
+
+    with HTTPServer((LOOPBACK, 0), NotHttp) as server:
+        threading.Thread(target=server.handle_request, daemon=True).start()
+        url = f"http://{LOOPBACK}:{server.server_port}/token"
+        login = {"oauth_client_id": "a", "oauth_client_secret": "sesame"}
+        said = failure(oauth_token_url=f"{url}?key=sesame", **login)
+    assert said == f"the token server {url} cannot be reached: BadStatusLine"
+
+    monkeypatch.setattr(tokens, "provide", lambda: int("sesame"), raising=False)
+    said = failure(oauth_provider=f"{tokens.__name__}:provide")
+    assert f"raised ValueError at {__file__}:" in said
+    assert "sesame" not in said
+
+
 def certificate(subject, key, issuer_key, extension):
     """Like Strimzi's, it has no Authority Key Identifier."""
     now, day = datetime.datetime.now(datetime.UTC), datetime.timedelta(days=1)
@@ -106,7 +135,9 @@ def test_a_certificate_that_python_3_13_finds_too_lax_is_trusted(tmp_path, monke
     ca_key, key = (ec.generate_private_key(ec.SECP256R1()) for _ in range(2))
     ca, own = tmp_path / "ca.pem", tmp_path / "broker.pem"
     ca.write_bytes(certificate("ca", ca_key, ca_key, x509.BasicConstraints(True, None)))
-    names = x509.SubjectAlternativeName([x509.DNSName("broker.test")])
+    names = x509.SubjectAlternativeName(
+        [x509.DNSName("broker.test"), x509.IPAddress(ip_address(LOOPBACK))]
+    )
     plain = serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
     secret = key.private_bytes(serialization.Encoding.PEM, *plain)
     own.write_bytes(secret + certificate("broker", key, ca_key, names))
@@ -116,6 +147,10 @@ def test_a_certificate_that_python_3_13_finds_too_lax_is_trusted(tmp_path, monke
     config = kafka_config({"security_protocol": "SSL", "ssl_ca_file": str(ca)}, {})
 
     shake_hands(connection_options(config)["ssl_context"], server)
+    with TokenServer(server) as oidc:
+        assert source(**oidc.keys, oauth_ca_file=str(ca))().value == oidc.issued[0]
+        with pytest.raises(tokens.TokenError, match="not trusted"):
+            source(**oidc.keys)()
 
     with pytest.raises(ssl.SSLCertVerificationError, match="Authority Key Identifier"):
         shake_hands(as_in_python_3_13(ca), server)
