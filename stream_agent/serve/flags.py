@@ -7,15 +7,18 @@ import msgspec
 
 from stream_agent.errors import UserError
 from stream_agent.serve.bodies import Flag, FlagProblem, FlagQuestion, Flags, Question
-from stream_agent.serve.sidecar import Refusal, Sidecar
+from stream_agent.serve.refusal import Refusal
+from stream_agent.serve.sidecar import Sidecar
 
+STATUSES = (400, 401, 403, 404)
+"""The refusals that the protocol has for us. Any other is sent as 400, which providers can read."""
 _BOOLEANS = {"true": True, "false": False}
 
 
 async def evaluate(sidecar: Sidecar, name: str, asked: FlagQuestion) -> Flag:
     """Raises UserError. With no decision it does too, as the SDK's caller has its own default."""
     spec, context = sidecar.spec(name), asked.context or {}
-    fields = {"key": context.get("targetingKey") or None, "context": context}
+    fields = {"key": context.get("targetingKey"), "context": context}
     if spec.arms and isinstance(eligible := context.get("eligible"), list):
         fields["eligible"] = eligible
     try:

@@ -8,13 +8,13 @@ import time
 from contextlib import closing, suppress
 
 from stream_agent.errors import UserError
-from stream_agent.protocol.names import quoted
+from stream_agent.protocol.names import name_fault, quoted
 from stream_agent.serve.sidecar import Sidecar
 from stream_agent.serve.web import is_same
 
 log = logging.getLogger(__name__)
 
-LINE_BYTES = 4096
+_LINE_BYTES = 4096
 _LINE_SECONDS = 2
 _WARNING_SECONDS = 60
 _USAGE = r'set agent-send to "EXPERIMENT ARM\n", with serve.bearer_token as a third word if set'
@@ -25,7 +25,10 @@ class AgentCheck:
         self._sidecar, self._bearer_token = sidecar, bearer_token
         self._warned_at = -math.inf
 
-    async def answer(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    def protocol(self) -> asyncio.Protocol:
+        return asyncio.StreamReaderProtocol(asyncio.StreamReader(_LINE_BYTES), self._answer)
+
+    async def _answer(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         """An answer with no weight leaves the server as it is, so a fault takes none down."""
         with closing(writer), suppress(ConnectionError):
             try:
@@ -44,9 +47,12 @@ class AgentCheck:
         if len(words) != (3 if secret else 2) or (secret and not is_same(words[2], secret)):
             raise UserError(_USAGE)
         experiment, arm = words[:2]
+        # A word that is no name may be a secret in the wrong place, so the log does not quote it.
+        if self._sidecar.catalog.spec_for(experiment) is None or name_fault(experiment):
+            raise UserError("its first word is no experiment of the configuration")
         weights = self._sidecar.weights(experiment).weights
         if arm not in weights:
-            raise UserError(f"{quoted(arm)} is not an arm of {quoted(experiment)}")
+            raise UserError(f"its second word is no arm of {quoted(experiment)}")
         # A probe must not round to nothing, or its arm's recovery would never be seen.
         return max(1, round(100 * weights[arm] / max(weights.values()))) if weights[arm] else 0
 

@@ -4,8 +4,7 @@ import asyncio
 import ipaddress
 import logging
 import signal
-from collections.abc import Iterator
-from contextlib import AsyncExitStack, contextmanager
+from contextlib import AsyncExitStack
 
 import msgspec
 import uvloop
@@ -14,14 +13,19 @@ from aiohttp import web
 from stream_agent.client import AsyncClient
 from stream_agent.config.file import Config
 from stream_agent.engine.catalog import Catalog
-from stream_agent.errors import ConfigError, UserError
-from stream_agent.serve.haproxy import LINE_BYTES, AgentCheck
+from stream_agent.errors import ConfigError
+from stream_agent.kafka.connection import drop_echoes
+from stream_agent.serve.haproxy import AgentCheck
+from stream_agent.serve.shared_key import SharedKey
 from stream_agent.serve.sidecar import Sidecar
 from stream_agent.serve.web import Server
+from stream_agent.worker.listener import Listener
 
 log = logging.getLogger(__name__)
 
+_START_SECONDS = 5
 _FLUSH_SECONDS = 10
+_SHARE_OF_DESCRIPTORS = 0.75
 
 
 def run_sidecar(config: Config) -> None:
@@ -32,13 +36,12 @@ def run_sidecar(config: Config) -> None:
             f"other machines can reach {settings.bind!r}, so serve.bearer_token must be set; "
             "give it in STREAM_AGENT_SERVE__BEARER_TOKEN"
         )
-    if settings.signing_key is None:
-        log.warning("serve.signing_key is not set, so tokens are good in this process only")
     uvloop.run(_serve(config))
 
 
 async def _serve(config: Config) -> None:
     settings, stopped = config.serve, asyncio.Event()
+    asyncio.get_running_loop().set_exception_handler(drop_echoes)
     for number in signal.SIGTERM, signal.SIGINT:
         asyncio.get_running_loop().add_signal_handler(number, stopped.set)
     fixed = Catalog(config.experiments).fixed
@@ -49,9 +52,14 @@ async def _serve(config: Config) -> None:
     )
     sidecar = Sidecar(config, client)
     async with AsyncExitStack() as stack:
-        stack.push_async_callback(client.close, _FLUSH_SECONDS)
-        # Before it listens, so that the first callers do not get defaults.
-        await client.start()
+        # Before it listens, so that the first callers get no defaults, and tokens that last.
+        starting = [client.start(_START_SECONDS)]
+        if settings.signing_key is None:
+            key = SharedKey(config.kafka, sidecar.rewards.use_shared_key)
+            stack.callback(asyncio.create_task(key.follow()).cancel)
+            starting.append(key.first_try(_START_SECONDS))
+        stack.push_async_callback(sidecar.rewards.close, _FLUSH_SECONDS)
+        await asyncio.gather(*starting)
         runner = web.AppRunner(
             Server(sidecar, settings.bearer_token).application(),
             access_log=None,
@@ -60,23 +68,15 @@ async def _serve(config: Config) -> None:
         )
         await runner.setup()
         stack.push_async_callback(runner.cleanup)
+        listener = Listener("serve", _SHARE_OF_DESCRIPTORS)
         if (port := settings.agent_check_port) is not None:
-            check = AgentCheck(sidecar, settings.bearer_token).answer
-            with _listening(settings.bind, port):
-                checks = await asyncio.start_server(check, settings.bind, port, limit=LINE_BYTES)
-            stack.callback(checks.close)
-        with _listening(settings.bind, settings.port):
-            await web.TCPSite(runner, settings.bind, settings.port, backlog=1024).start()
-        log.info("Serving %s on %s:%d", config.kafka.app_id, *runner.addresses[0][:2])
+            check = AgentCheck(sidecar, settings.bearer_token)
+            stack.callback((await listener.listen(check.protocol, settings.bind, port)).close)
+        assert runner.server is not None
+        server = await listener.listen(runner.server, settings.bind, settings.port)
+        stack.callback(server.close)
+        log.info("Serving %s on %s:%d", config.kafka.app_id, *server.sockets[0].getsockname()[:2])
         await stopped.wait()
-
-
-@contextmanager
-def _listening(host: str, port: int) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise UserError(f"cannot listen on {host}:{port}: {error.strerror}; see [serve]") from None
 
 
 def _is_loopback(host: str) -> bool:

@@ -48,7 +48,7 @@ class Metrics(Collector):
             yield GaugeMetricFamily(f"{_PREFIX}_{name}", meaning, value)
         counters = (
             ("rewards_sent", "Rewards that Kafka has taken.", health.rewards_sent),
-            ("rewards_dropped", "Rewards lost to a full buffer.", health.rewards_dropped),
+            ("rewards_dropped", "Rewards that were queued, and then lost.", health.rewards_dropped),
         )
         for name, meaning, value in counters:
             yield CounterMetricFamily(f"{_PREFIX}_{name}", meaning, value)

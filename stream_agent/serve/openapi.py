@@ -4,6 +4,7 @@ from typing import Any
 
 import msgspec
 
+from stream_agent.serve import flags
 from stream_agent.serve.bodies import FlagProblem, Problem
 from stream_agent.serve.routes import ROUTES, Route
 
@@ -15,13 +16,14 @@ _PLAIN = {
 }
 _MEANINGS = {
     200: "Done.",
-    400: "The request is mistaken.",
+    304: "The answer still has the ETag in If-None-Match.",
+    400: "The request is mistaken, or a flag has no value.",
     401: "The bearer token is missing or wrong.",
     403: "The decision's token is not ours, or a web page has sent the request.",
     404: "No such experiment is configured.",
     408: "The body did not arrive in time.",
     413: "The body is too large.",
-    503: "No decision is known yet.",
+    503: "No decision is known yet, or too many rewards wait.",
 }
 PROBES = ("/healthz", "/readyz")
 """They need no bearer token."""
@@ -52,6 +54,8 @@ def document() -> dict[str, Any]:
 def _operation(route: Route) -> dict[str, Any]:
     problem = FlagProblem if route.is_flag else Problem
     refusals = sorted({*route.refuses, 401, 403, *((408, 413) if route.takes else ())})
+    if route.is_flag:
+        refusals = [status for status in refusals if status in flags.STATUSES]
     answers = {200: route.gives} | dict.fromkeys(refusals, problem)
     operation: dict[str, Any] = {"operationId": route.id, "summary": route.summary}
     if "{name}" in route.path:
@@ -64,6 +68,11 @@ def _operation(route: Route) -> dict[str, Any]:
         str(status): {"description": _MEANINGS[status]} | _content(kind)
         for status, kind in answers.items()
     }
+    if route.has_etag:
+        text = {"schema": {"type": "string"}}
+        operation["parameters"] = [{"name": "If-None-Match", "in": "header"} | text]
+        operation["responses"]["200"]["headers"] = {"ETag": text}
+        operation["responses"]["304"] = {"description": _MEANINGS[304]}
     return operation
 
 

@@ -19,6 +19,7 @@ class Route(NamedTuple):
     serve: Callable[[Sidecar, str, Any], Awaitable[Struct]]
     """Of the sidecar, the name in the path, and the body."""
     refuses: tuple[int, ...] = (400, 404)
+    has_etag: bool = False
 
     @property
     def is_flag(self) -> bool:
@@ -30,7 +31,7 @@ async def _played(sidecar: Sidecar, name: str, own: bodies.OwnChoice) -> bodies.
 
 
 async def _reward(sidecar: Sidecar, _: str, result: bodies.Result) -> bodies.Queued:
-    sidecar.reward(result)
+    sidecar.rewards.take(result)
     return bodies.Queued("queued")
 
 
@@ -57,6 +58,7 @@ ROUTES = [
         bodies.Result,
         bodies.Queued,
         _reward,
+        refuses=(400, 503),
     ),
     Route(
         "played",
@@ -85,7 +87,6 @@ ROUTES = [
         bodies.FlagQuestion,
         bodies.Flag,
         flags.evaluate,
-        refuses=(400, 404, 503),
     ),
     Route(
         "flags",
@@ -96,5 +97,6 @@ ROUTES = [
         bodies.Flags,
         lambda sidecar, _, asked: flags.evaluate_all(sidecar, asked),
         refuses=(400,),
+        has_etag=True,
     ),
 ]

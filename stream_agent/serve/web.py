@@ -1,6 +1,7 @@
 """HTTP: who may ask, how large a body may be, and how a refusal is spelled."""
 
 import asyncio
+import hashlib
 import hmac
 import time
 from codecs import BOM_UTF8
@@ -18,8 +19,9 @@ from stream_agent.protocol import limits
 from stream_agent.protocol.names import quoted
 from stream_agent.serve import flags, openapi
 from stream_agent.serve.bodies import Problem
+from stream_agent.serve.refusal import Refusal
 from stream_agent.serve.routes import ROUTES, Route
-from stream_agent.serve.sidecar import Refusal, Sidecar
+from stream_agent.serve.sidecar import Sidecar
 
 _BODY_SECONDS = 10
 _TOO_LARGE = f"the body is larger than the limit of {limits.RECORD_BYTES} bytes"
@@ -53,9 +55,13 @@ class Server:
                 self._admit(request)
                 body = await _read(request, decoder) if decoder else None
                 response = _json(await route.serve(sidecar, name, body))
+                if route.has_etag:
+                    response = _unless_unchanged(request, response)
             except UserError as error:
                 problem = flags.problem(name, error) if route.is_flag else Problem(str(error))
                 response = _refused(error, problem)
+                if route.is_flag and response.status not in flags.STATUSES:
+                    response.set_status(HTTPStatus.BAD_REQUEST)
             timer(response.status).observe(time.perf_counter() - began)
             return response
 
@@ -120,6 +126,16 @@ async def _read(request: web.Request, decoder: "msgspec.json.Decoder[Any]") -> A
         raise Refusal(HTTPStatus.BAD_REQUEST, "the body is nested too deeply") from None
     except (msgspec.DecodeError, UnicodeError, web.RequestPayloadError):
         raise Refusal(HTTPStatus.BAD_REQUEST, "the body is not JSON in UTF-8") from None
+
+
+def _unless_unchanged(request: web.Request, response: web.Response) -> web.Response:
+    """The tag is of the whole answer, so a provider never keeps an old token or another's flags."""
+    assert isinstance(response.body, bytes)
+    tag = hashlib.blake2b(response.body, digest_size=16).hexdigest()
+    if any(known.value == tag for known in request.if_none_match or ()):
+        response = web.Response(status=304)
+    response.etag = tag
+    return response
 
 
 def _refused(error: UserError, problem: object) -> web.Response:

@@ -10,15 +10,17 @@ from prometheus_client import CollectorRegistry, Gauge
 
 from stream_agent.config.file import HttpConfig
 from stream_agent.engine.experiment import Experiment
-from stream_agent.errors import UserError
 from stream_agent.wire.summary import summarize
 from stream_agent.worker.assignment import Assignment
 from stream_agent.worker.health import Health
+from stream_agent.worker.listener import Listener
 from stream_agent.worker.metrics.pipeline import PREFIX
 from stream_agent.worker.metrics.scrape import CONTENT_TYPE, Courtesy, Scraper
 
 _JSON = {"Content-Type": "application/json", "X-Content-Type-Options": "nosniff"}
 _PIECE_BYTES = 64 * 1024
+# Each partition has connections of its own to Kafka, which need most of them.
+_SHARE_OF_DESCRIPTORS = 0.125
 
 
 class Views:
@@ -46,12 +48,11 @@ class Views:
         runner = web.AppRunner(self.application(), access_log=None, shutdown_timeout=1)
         await runner.setup()
         try:
-            try:
-                await web.TCPSite(runner, config.bind, config.port).start()
-            except OSError as error:
-                where = f"{config.bind}:{config.port}"
-                raise UserError(f"cannot listen on {where}: {error.strerror}; see [http]") from None
-            yield runner.addresses[0][1]
+            assert runner.server is not None
+            listener = Listener("http", _SHARE_OF_DESCRIPTORS)
+            server = await listener.listen(runner.server, config.bind, config.port)
+            with contextlib.closing(server):
+                yield server.sockets[0].getsockname()[1]
         finally:
             await runner.cleanup()
 

@@ -6,6 +6,7 @@ from stream_agent.client import Client
 from tests.admin.support import wait_for
 from tests.security.acls import Right, grant, rights_of
 from tests.security.secured import new_user
+from tests.serve.support import Served
 from tests.support import topics
 from tests.support.deployment import Deployment, wait_until
 from tests.support.program import fail, run, succeed
@@ -13,8 +14,10 @@ from tests.support.program import fail, run, succeed
 EXPERIMENTS = """
 [experiments.gateway]
 arms = ["a", "b"]
+policy = "remix-auto"
 [experiments.asked]
 arms = ["a", "b"]
+policy = "remix-auto"
 step = { on_request = true }
 """
 # A worker takes seconds to start, so it goes without one right of each row.
@@ -86,6 +89,19 @@ def test_the_clients_rights_are_enough(live, secured):
 
     log_in(live, secured, rights_of("viewer"))
     wait_for(live, "asked", rewards=1)
+
+
+def test_the_clients_rights_are_enough_for_sidecars_to_share_a_key(live, secured):
+    log_in(live, secured, rights_of("client"))
+    one, other = (each.wait_ready() for each in [Served(live), Served(live)])
+
+    def is_taken():
+        reward = {"token": one.ok("/decide/gateway")["token"], "discard": True}
+        return other.call("/reward", reward)[0] == 200
+
+    wait_until(is_taken, "a token that both know")
+    wait_until(lambda: other.metric("serve_rewards_sent_total"), "its reward")
+    assert [one.stop(), other.stop()] == [0, 0]
 
 
 @pytest.mark.parametrize("missing", rights_of("client"), ids=str)

@@ -24,6 +24,7 @@ EXPERIMENTS = """
 level = "debug"
 [experiments.gateway]
 arms = ["a", "b"]
+policy = "remix-auto"
 """
 WRONG_PASSWORD = "not-the-right-horse"
 SECRETS = [PASSWORD, KEY_PASSWORD, WRONG_PASSWORD]

@@ -17,14 +17,14 @@ DOCUMENT = document()
 
 
 class Served(Worker):
-    def __init__(self, app, **settings):
+    def __init__(self, app, program=PROGRAM, **settings):
         port, self.check_port = free_port(), free_port()
         log = app.directory / f"serve-{port}.log"
         named = {f"STREAM_AGENT_SERVE__{key.upper()}": value for key, value in settings.items()}
         flags = "--port", str(port), "--agent-check-port", str(self.check_port)
         with log.open("wb") as output:
             options = {"env": os.environ | named, "stdout": output, "stderr": output}
-            command = [*PROGRAM, "serve", str(app.config_path), *flags]
+            command = [*program, "serve", str(app.config_path), *flags]
             super().__init__(app.enter_context(tethered(command, **options)), port, log)
 
     def wait_listening(self):
@@ -35,13 +35,17 @@ class Served(Worker):
         wait_until(is_listening, "the sidecar to listen")
         return self
 
+    def exchange(self, method, path, body, headers):
+        with closing(http.client.HTTPConnection(LOOPBACK, self.port, timeout=60)) as connection:
+            connection.request(method, path, body, headers)
+            response = connection.getresponse()
+            return response, response.read()
+
     def call(self, path, body=None, method="POST", **headers):
         """The status and the JSON of the answer. A dict is sent as JSON, and the rest as it is."""
-        with closing(http.client.HTTPConnection(LOOPBACK, self.port, timeout=60)) as connection:
-            sent = json.dumps(body) if isinstance(body, dict) else body
-            connection.request(method, path, sent, headers)
-            response = connection.getresponse()
-            status, answer = response.status, json.loads(response.read())
+        sent = json.dumps(body) if isinstance(body, dict) else body
+        response, text = self.exchange(method, path, sent, headers)
+        status, answer = response.status, json.loads(text)
         (template,) = (
             p for p in DOCUMENT["paths"] if re.fullmatch(p.replace("{name}", ".+"), path)
         )

@@ -1,3 +1,4 @@
+import json
 from collections import Counter
 
 import pytest
@@ -26,6 +27,7 @@ step = { seconds = 3600 }
 
 [experiments.asked]
 arms = ["a", "b", "c"]
+policy = "remix-auto"
 step = { on_request = true }
 """
 KEY = "a key of sixteen characters or more"
@@ -101,6 +103,48 @@ def test_flags_have_the_type_of_their_experiment(served):
     assert banner["variant"] == served.ok("/decide/banner", {"key": "user-1"})["arm"]
     assert (banner["reason"], list(price["value"])) == ("SPLIT", ["price"])
     served.ok("/reward", {"token": banner["metadata"]["token"], "reward": 1})
+
+
+@pytest.mark.parametrize("key", [0, ""])
+def test_a_flag_draws_for_an_empty_key_as_decide_does(served, key):
+    asked = {"context": {"targetingKey": key}}
+
+    variants = {served.ok("/ofrep/v1/evaluate/flags/banner", asked)["variant"] for _ in range(30)}
+
+    assert variants == {served.ok("/decide/banner", {"key": key})["arm"]}
+
+
+def test_all_flags_are_sent_again_only_if_they_differ(served):
+    def ask(key, **headers):
+        body = json.dumps({"context": {"targetingKey": key}})
+        return served.exchange("POST", "/ofrep/v1/evaluate/flags", body, headers)
+
+    first, body = ask(0)
+    known = {"If-None-Match": f'"other", {first.headers["ETag"]}'}
+    other_key = next(key for key in range(1, 60) if ask(key)[1] != body)
+
+    again, nothing = ask(0, **known)
+    assert (again.status, again.headers["ETag"], nothing) == (304, first.headers["ETag"], b"")
+    assert ask(other_key, **known)[0].status == 200
+
+
+def test_a_sidecar_with_an_older_file_takes_new_arms_and_new_experiments_rewards(live, served):
+    start(live, served, "gateway.new-arm")
+    newer = live.config_path.read_text()
+    older = newer.replace(', "world pay"]', "]").replace('0.2, "world pay" = 0.001', "0.201")
+    live.config_path.write_text(older.replace("experiments.banner", "experiments.other"))
+    old = Served(live, signing_key=KEY).wait_ready()
+    live.config_path.write_text(newer)
+    wait_until(lambda: old.ok("/decide/gateway.new-arm")["step"], "its decision")
+
+    own = old.ok("/played/gateway.new-arm", {"arm": "world pay"})
+    old.ok("/reward", {"token": own["token"], "reward": 1})
+
+    assert wait_for_rewards(live, "gateway.new-arm", 2)["arms"]["world pay"]["rewards"] >= 1
+    for name in "gateway.new-arm", "gateway.unstarted":
+        assert old.ok(f"/decide/{name}", {"eligible": ["world pay"]})["arm"] == "world pay"
+    assert old.call("/played/gateway.new-arm", {"arm": "paypal"})[0] == 400
+    old.ok("/reward", {"token": served.ok("/decide/banner")["token"], "discard": True})
 
 
 def test_the_agent_check_gives_shares_against_the_leader_and_obeys_a_pause(live, served):

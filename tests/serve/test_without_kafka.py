@@ -27,6 +27,7 @@ context = { amount = "number" }
 
 [experiments."route.*"]
 arms = ["north", "south"]
+policy = "remix-auto"
 
 [experiments.price]
 parameters = { price = { min = 1, max = 20 } }
@@ -87,7 +88,8 @@ def test_it_gives_the_callers_default_or_else_what_was_played_before_the_agent(s
         (f"{FLAG}/gatway", {}, 404, "FLAG_NOT_FOUND"),
         (f"{FLAG}/gateway", b"{", 400, "PARSE_ERROR"),
         (f"{FLAG}/gateway", {"context": {"targetingKey": [1]}}, 400, "INVALID_CONTEXT"),
-        (f"{FLAG}/gateway", {}, 503, "GENERAL"),
+        (f"{FLAG}/gateway", {}, 400, "GENERAL"),
+        (f"{FLAG}/gateway", b" " * (2**18 + 1), 400, "262144 bytes"),
     ],
     ids=lambda value: str(value)[:30],
 )
@@ -127,6 +129,13 @@ def test_only_its_own_apps_token_as_it_was_given_can_carry_a_reward(down, served
 
     served.ok("/reward", {"token": token, "reward": 1})
     assert served.metric("serve_rewards_buffered") == buffered + 1
+
+
+def test_a_token_that_the_last_release_signed_is_good():
+    signer = Signer(ServeConfig(signing_key=KEY), "shop")
+    signed = "WyJnYXRld2F5Iiw3LCJhZHllbiIsbnVsbF0.bzlmLK9kgTL_lKuoRcSMbyul"
+
+    assert signer.verify(signed) == '["gateway",7,"adyen",null]'
 
 
 def test_with_a_bearer_token_only_the_probes_answer_without_it(down):

@@ -1,0 +1,89 @@
+"""Rewards on their way from callers to the client: only a token of ours gets one through."""
+
+import asyncio
+import logging
+from contextlib import suppress
+from http import HTTPStatus
+from typing import Any
+
+from stream_agent.client import AsyncClient, Decision
+from stream_agent.client.decision import from_token
+from stream_agent.engine.catalog import Catalog
+from stream_agent.errors import UserError
+from stream_agent.serve.bodies import Result
+from stream_agent.serve.refusal import Refusal
+from stream_agent.serve.signing import Signer
+
+log = logging.getLogger(__name__)
+
+_MOST_HELD_BYTES = 64 * 2**20
+_NOT_OURS = "the token was altered, or is from another app or another serve.signing_key"
+
+
+class Rewards:
+    """Those that come before the shared key does are held, and checked when it has come."""
+
+    def __init__(self, client: AsyncClient, signer: Signer, catalog: Catalog, most: int) -> None:
+        self._client, self._signer, self._catalog, self._most = client, signer, catalog, most
+        self.held: list[Result] = []
+        self.dropped = 0
+        self._held_bytes = 0
+        self._has_key = asyncio.Event()
+
+    def take(self, result: Result) -> None:
+        """Raises UserError."""
+        if (token := self._signer.verify(result.token)) is not None:
+            decision = self._checked(token, result)
+            if result.reward is None:
+                self._client.discard(decision)
+            else:
+                self._client.reward(decision, result.reward, id=result.id)
+        elif (token := self._signer.unverified(result.token)) is not None:
+            self._checked(token, result)
+            if len(self.held) >= self._most or self._held_bytes >= _MOST_HELD_BYTES:
+                raise Refusal(HTTPStatus.SERVICE_UNAVAILABLE, "too many rewards wait for Kafka")
+            self.held.append(result)
+            self._held_bytes += len(result.token)
+        else:
+            raise Refusal(HTTPStatus.FORBIDDEN, _NOT_OURS)
+
+    def use_shared_key(self, secret: bytes) -> None:
+        self._signer.share(secret)
+        self._has_key.set()
+        held, self.held, refused = self.held, [], 0
+        for result in held:
+            try:
+                self.take(result)
+            except UserError:
+                refused += 1
+        self._drop(refused, _NOT_OURS)
+
+    async def close(self, timeout: float) -> None:
+        """Wait up to `timeout` in all for the key, and for Kafka to take every reward."""
+        loop = asyncio.get_running_loop()
+        deadline = loop.time() + timeout
+        if self.held:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._has_key.wait(), timeout)
+        self._drop(len(self.held), "Kafka was not reached in time")
+        self.held = []
+        await self._client.close(max(0, deadline - loop.time()))
+
+    def _checked(self, token: str, result: Result) -> Decision[Any]:
+        """The worker would reject a reward that is out of range too, but unseen by the caller."""
+        try:
+            decision = from_token(token)
+        except UserError:
+            raise Refusal(HTTPStatus.FORBIDDEN, _NOT_OURS) from None
+        # A sidecar with a newer file may have given a token for an experiment that is not in ours.
+        spec, reward = self._catalog.spec_for(decision.experiment), result.reward
+        if spec and reward is not None and spec.reward.out_of_range == "reject":
+            low, high = spec.reward.min, spec.reward.max
+            if not low <= reward <= high:
+                raise UserError(f"the reward {reward:g} is outside {low:g} to {high:g}")
+        return decision
+
+    def _drop(self, count: int, why: str) -> None:
+        if count:
+            self.dropped += count
+            log.warning("Dropped %d of the rewards that waited for the key: %s", count, why)
