@@ -1,4 +1,4 @@
-"""Sends a log's tallies to a running experiment, in parts that each fit one record."""
+"""Asks what a running experiment has learned from, and sends it the parts of a log."""
 
 from collections.abc import Sequence
 
@@ -7,34 +7,20 @@ import msgspec
 from stream_agent.admin.commands import new_command, send_command
 from stream_agent.admin.committed import committed_ledger
 from stream_agent.admin.session import home_of
-from stream_agent.engine.results import LearnedLog
+from stream_agent.engine.history import Experience
 from stream_agent.errors import UserError
 from stream_agent.kafka.cluster import Cluster
-from stream_agent.protocol import limits
-from stream_agent.protocol.history import History, PastTally
-
-_PART_BYTES = limits.RECORD_BYTES * 3 // 4
+from stream_agent.protocol.history import History
 
 
-async def learned_logs(cluster: Cluster, name: str, capacity: int) -> dict[str, LearnedLog]:
-    """By their fingerprints, the logs that the experiment has learned or begun to."""
+async def experience_of(cluster: Cluster, name: str, capacity: int) -> Experience:
     home = await home_of(cluster, name)
     experiment = (await committed_ledger(cluster, home, capacity)).roster.find(name)
-    return experiment.state.split.logs if experiment and experiment.state.split else {}
-
-
-def in_parts(log: str, rows: int, tallies: Sequence[PastTally]) -> list[History]:
-    """The same tallies are always cut alike, so that a later run can finish an earlier one."""
-    pieces: list[list[PastTally]] = []
-    room = 0
-    for tally in tallies:
-        size = len(msgspec.json.encode(tally)) + 1
-        if size > room or len(pieces[-1]) == limits.PAST_TALLIES:
-            pieces.append([])
-            room = _PART_BYTES
-        pieces[-1].append(tally)
-        room -= size
-    return [History(log, rows, number, len(pieces), each) for number, each in enumerate(pieces, 1)]
+    if experiment is None or experiment.state.split is None:
+        return Experience()
+    state, logs = experiment.state, experiment.state.split.logs
+    live = state.tally
+    return Experience(logs, live.rewards, live.since, state.rewarded_at or 0, experiment.id_digests)
 
 
 async def send_parts(

@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Iterator, Mapping, Sequence
+from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -37,8 +38,12 @@ from stream_agent.protocol.history import PastTally
 from stream_agent.protocol.names import counted, quoted
 
 if TYPE_CHECKING:
-    from stream_agent.engine.results import LearnedLog
-    from stream_agent.offline.log.rows import Log
+    from stream_agent.offline.log.plan import Plan
+
+
+class Overlap(StrEnum):
+    SKIP = "skip"
+    LEARN = "learn"
 
 
 def learn(
@@ -55,18 +60,21 @@ def learn(
         str | None,
         typer.Option(metavar="NAME", help="Its name in JSON Lines, if that was another."),
     ] = None,
+    overlap: Annotated[
+        Overlap | None,
+        typer.Option(help="What to do with rows that it may or may not have had already."),
+    ] = None,
     decimal: Decimal = None,
     encoding: Encoding = "utf-8-sig",
     by: By = None,
     wait: Wait = WAIT_SECONDS,
 ) -> None:
     """Teach a running split experiment from a log. Running it again does no harm."""
-    from stream_agent.admin.learning import in_parts, learned_logs, send_parts
+    from stream_agent.admin.learning import experience_of, send_parts
     from stream_agent.admin.session import visit
     from stream_agent.offline.log.layout import Layout
+    from stream_agent.offline.log.plan import plan_for
     from stream_agent.offline.log.reading import read_log
-    from stream_agent.offline.log.summary import fingerprint, summarize, within_range
-    from stream_agent.offline.log.weighting import weigh
 
     context = context_columns(call, context)
     loaded = load_config(config, os.environ)
@@ -87,29 +95,19 @@ def learn(
         encoding=encoding,
     )
     with progress_bar("Reading") as progress:
-        whole = read_log(file, layout, progress)
+        whole = read_log(file, layout, progress, traced=True)
     if not spec.arm_names.intersection(whole.arms):
         raise UserError(
             f"the log has none of the experiment's arms: it has {quoted(list(whole.arms))}, and "
             f"{experiment} has {quoted(sorted(spec.arm_names))}"
         )
 
-    capacity, name = loaded.limits.experiments, fingerprint(whole)
-    known = visit(loaded.kafka, lambda cluster: learned_logs(cluster, experiment, capacity))
-    if name in known and known[name].is_whole:
-        typer.echo(f"{experiment} has learned this log already. Nothing was sent.")
-        return
-    old = _rows_learned(whole, known)
-    log = within_range(whole.part(slice(old, None)), spec.reward)
-    weighting = weigh(log)
-    tallies = summarize(log, weighting, spec.reward, spec.arm_names)
-    if not tallies:
-        raise UserError("the log has no new trial of the experiment's arms")
-    parts = in_parts(name, len(whole), tallies)
-    if name in known and known[name].parts == len(parts):
-        del parts[: known[name].done]
+    capacity = loaded.limits.experiments
+    had = visit(loaded.kafka, lambda cluster: experience_of(cluster, experiment, capacity))
+    plan = plan_for(whole, spec, had, overlap.value if overlap else None)
+    parts = plan.unsent + plan.parts
     sender = by or login()
-    if not visit(
+    if parts and not visit(
         loaded.kafka, lambda cluster: send_parts(cluster, experiment, parts, sender, wait)
     ):
         typer.echo(
@@ -118,12 +116,8 @@ def learn(
             err=True,
         )
         sys.exit(UNANSWERED)
-    notes = [*whole.notes, *(f"Warning: {warning}" for warning in weighting.warnings)]
-    if old:
-        notes.insert(
-            0, f"Its first {counted(old, 'row')} had been learned before, so were left out."
-        )
-    typer.echo("\n".join([*_outcome(experiment, spec, log, tallies), *notes]))
+    warnings = (f"Warning: {warning}" for warning in plan.warnings)
+    typer.echo("\n".join([*_outcome(experiment, spec, plan), *whole.notes, *warnings]))
 
 
 def _with_kind(name: str, spec: Spec) -> str:
@@ -141,21 +135,32 @@ def _with_kind(name: str, spec: Spec) -> str:
     return f"{name}:{spec.context[name]}"
 
 
-def _rows_learned(log: "Log", known: Mapping[str, "LearnedLog"]) -> int:
-    """How many rows at its start were learned before the file grew."""
-    from stream_agent.offline.log.summary import fingerprint
-
-    earlier = ((each.rows, name) for name, each in known.items() if each.is_whole)
-    for rows, name in sorted(earlier, reverse=True):
-        if rows < len(log) and fingerprint(log.part(slice(rows))) == name:
-            return rows
-    return 0
-
-
-def _outcome(name: str, spec: Spec, log: "Log", tallies: Sequence[PastTally]) -> Iterator[str]:
+def _outcome(name: str, spec: Spec, plan: "Plan") -> Iterator[str]:
     from stream_agent.offline.comparison import listed
+    from stream_agent.offline.log.overlap import LEARNED_BEFORE
 
+    log = plan.new
     pulls = dict(zip(log.arms, map(round, log.tabulate(None, log.counts)[0]), strict=True))
+    if plan.unsent:
+        yield "The run that was cut short is now finished."
+    if plan.parts:
+        learned = sum(pulls[arm] for arm in pulls if arm in spec.arm_names)
+        yield f"{name} has learned from {counted(learned, 'trial')}.\n"
+        yield from _table(pulls, [tally for part in plan.parts for tally in part.tallies])
+    elif not plan.unsent:
+        is_known = not len(log) and plan.left_out.keys() == {LEARNED_BEFORE}
+        finding = "has learned this log already" if is_known else "finds no new trial in this log"
+        yield f"{name} {finding}. Nothing was sent."
+    for cause, count in plan.left_out.items():
+        yield f"Left out: {counted(count, 'row')} ({cause})."
+    if others := {arm: n for arm, n in pulls.items() if n and arm not in spec.arm_names}:
+        yield (
+            f"Left out: {counted(sum(others.values()), 'trial')}, as {name} has no such arms: "
+            f"{listed(list(map(describe_arm, others)))}."
+        )
+
+
+def _table(pulls: Mapping[str, int], tallies: Sequence[PastTally]) -> Iterator[str]:
     counts, totals = dict.fromkeys(pulls, 0), dict.fromkeys(pulls, 0.0)
     for tally in tallies:
         counts[tally.arm] += tally.count
@@ -165,8 +170,4 @@ def _outcome(name: str, spec: Spec, log: "Log", tallies: Sequence[PastTally]) ->
         for arm, count in counts.items()
         if count
     ]
-    learned = sum(pulls[arm] for arm in pulls if arm in spec.arm_names)
-    yield f"{name} has learned from {counted(learned, 'trial')}.\n"
     yield from table(["arm", "trials", "counted as", "mean"], rows)
-    if others := [arm for arm in pulls if pulls[arm] and arm not in spec.arm_names]:
-        yield f"Left out, as {name} has no such arms: {listed(list(map(describe_arm, others)))}."

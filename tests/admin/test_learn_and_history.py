@@ -10,6 +10,7 @@ from stream_agent.admin import learning
 from stream_agent.cli.main import app as program
 from stream_agent.clock import wall_clock
 from stream_agent.errors import UserError
+from stream_agent.offline.log import plan
 from stream_agent.protocol.messages import iso_time
 from tests.admin.support import messages
 from tests.offline.support import command, figures
@@ -27,6 +28,7 @@ context = { size = "number" }
 step = { seconds = 3600 }
 [experiments.plain]
 arms = ["a", "b"]
+policy = "remix-auto"
 """
 
 
@@ -74,6 +76,21 @@ def test_a_log_is_learned_once_and_of_a_grown_one_only_the_new_rows(live, tmp_pa
     assert 0 < summary(live, "pay.eu")["history_trials"] - first["history_trials"] <= 1000
 
 
+def test_rewards_that_came_live_are_left_out_of_a_log_or_else_named(live, tmp_path):
+    learn(live, "pay.live", write_log(tmp_path / "old.csv", 100))
+    for number in range(3):
+        reward = {"experiment": "pay.live", "arm": "a", "reward": 1, "id": number}
+        live.send("rewards", reward, key=b"pay.live")
+    wait_until(lambda: summary(live, "pay.live")["rewards"] == 3, "the rewards")
+    with pytest.raises(UserError, match="100 may be among the 3 rewards that came live from 2"):
+        learn(live, "pay.live", write_log(tmp_path / "old.csv", 200))
+
+    lines = (f'{{"arm": "a", "reward": 1, "id": {number}}}\n' for number in range(10))
+    (path := tmp_path / "log.jsonl").write_text("".join(lines))
+    text = command("learn", live.config_path, "pay.live", path, "--overlap", "learn")
+    assert "learned from 7 trials" in text and "3 rows (came live, by their ids)" in text
+
+
 def test_a_run_that_was_cut_short_is_finished_by_the_next(live, tmp_path, monkeypatch):
     path, send, sent = write_log(tmp_path / "log.csv", 8000), learning.send_command, []
 
@@ -83,7 +100,7 @@ def test_a_run_that_was_cut_short_is_finished_by_the_next(live, tmp_path, monkey
         return None if len(sent) == 2 else receipt
 
     monkeypatch.setattr(learning, "send_command", lose_the_second_receipt)
-    monkeypatch.setattr(learning, "_PART_BYTES", 100_000)
+    monkeypatch.setattr(plan, "_PART_BYTES", 100_000)
     flags = ["--arm", "psp", "--reward", "ok", "--context", "size"]
     cut = CliRunner().invoke(program, ["learn", str(live.config_path), "sized", str(path), *flags])
     assert (cut.exit_code, "Run this again" in cut.stderr) == (3, True)

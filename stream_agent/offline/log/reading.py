@@ -25,9 +25,13 @@ _MOST_CATEGORIES = 30_000
 
 
 def read_log(
-    path: Path, layout: Layout, progress: Callable[[float], None] = lambda share: None
+    path: Path,
+    layout: Layout,
+    progress: Callable[[float], None] = lambda share: None,
+    *,
+    traced: bool = False,
 ) -> Log:
-    """Raises UserError, which names the file and the line."""
+    """`traced` keeps the rows' ids and places. Raises UserError, which names the file and line."""
     named = [name for name in (layout.arm, layout.reward, layout.time) if name]
     try:
         with open_source(path, layout.encoding, named) as (source, share_read):
@@ -36,7 +40,7 @@ def read_log(
             for batch in source.batches(roles.columns, roles.numeric):
                 reader.take(batch)
                 progress(share_read())
-        return reader.finish()
+        return reader.finish(traced)
     except UserError as error:
         raise UserError(f"{path}: {error}") from None
 
@@ -161,10 +165,10 @@ class _Reader:
         self._skipped[cause] += int((kept & rows).sum())
         kept &= ~rows
 
-    def finish(self) -> Log:
+    def finish(self, traced: bool) -> Log:
         columns = {name: gathered.release() for name, gathered in self._gathered.items()}
         if "ids" in columns:
-            firsts = first_of_each(columns.pop("ids"))
+            firsts = first_of_each(columns["ids"] if traced else columns.pop("ids"))
             self._skipped["a repeated id"] = int((~firsts).sum())
             _select(columns, firsts)
         skipped = ", ".join(f"{count:,} ({cause})" for cause, count in (+self._skipped).items())
@@ -187,6 +191,8 @@ class _Reader:
         order, remark = time_order(columns.get("times"), columns["picks"])
         if order is not None:
             _select(columns, order)
+            if traced:
+                columns["places"] = order
         is_dated = "times" in columns and (as_seconds(columns["times"]) or self._clock.has_dates)
         return self._log(tuple(ordered), columns, is_dated, notes + remark)
 
@@ -214,6 +220,8 @@ class _Reader:
             is_dated=is_dated,
             features=features,
             eligible=eligible,
+            places=columns.get("places"),
+            ids=columns.get("ids"),
             notes=notes,
         )
 

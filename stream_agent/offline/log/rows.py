@@ -67,6 +67,10 @@ class Log(Struct, frozen=True, kw_only=True):
     features: list[Feature] = []
     eligible: Feature | None = None
     """Its labels are the eligible arms, one a line."""
+    places: Codes | None = None
+    """Where each row was in the file, if that was asked for and they have been rearranged."""
+    ids: NDArray[np.uint64] | None = None
+    """The hash of each row's id or 0, if that was asked for."""
     notes: list[str] = []
     """What was left out or rearranged."""
 
@@ -77,16 +81,17 @@ class Log(Struct, frozen=True, kw_only=True):
     def trials(self) -> int:
         return round(float(self.counts.sum(dtype=np.float64)))
 
-    def part(self, rows: slice) -> "Log":
+    def part(self, rows: slice | NDArray[np.bool_]) -> "Log":
         def cut(column: Any) -> Any:
             return None if column is None else column[rows]
 
         def cut_feature(feature: Feature) -> Feature:
             return replace(feature, values=feature.values[rows])
 
-        columns = ("picks", "totals", "counts", "squares", "chances", "times")
+        columns = ("picks", "totals", "counts", "squares", "chances", "times", "ids")
         return replace(
             self,
+            places=None if self.places is None else self.places[rows].argsort().argsort(),
             features=list(map(cut_feature, self.features)),
             eligible=self.eligible and cut_feature(self.eligible),
             **{name: cut(getattr(self, name)) for name in columns},

@@ -4,7 +4,6 @@ A policy takes history as if its trials had been drawn evenly and independently.
 the corrected means, and count only as many trials as the log is really worth.
 """
 
-import hashlib
 from collections.abc import Set
 from typing import Any
 
@@ -25,14 +24,6 @@ from stream_agent.protocol.names import quoted
 _MOST_TALLIES = 40_000
 _USUAL_WIDTH = 5
 """In standard errors. Independent trials seldom give a wider interval."""
-
-
-def fingerprint(log: Log) -> str:
-    """The same whatever the file's format and order, and whichever other columns were read."""
-    counts, totals = (log.tabulate(None, values)[0] for values in (log.counts, log.totals))
-    sums = zip(log.arms, counts.tolist(), totals.tolist(), strict=True)
-    text = "\n".join(f"{arm} {count:.0f} {total + 0.0:.9g}" for arm, count, total in sums if count)
-    return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
 def within_range(log: Log, reward: RewardSpec) -> Log:
