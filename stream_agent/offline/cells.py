@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 Mark: TypeAlias = Literal[".", ","]
 
-_LOST = {"", "-", "–", "—", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "\\n"}
+_LOST = {"", "-", "–", "—", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "\\n", "\\\\n"}
 _TRUTHS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
 # PostgreSQL's booleans. They are read where a number must be, but are no sign of one: `t` is as
 # likely to name a column, and `f` to be a category.
@@ -30,6 +30,8 @@ _WELL_FORMED = {
     ".": re.compile(r"(\d*|[1-9]\d{0,2}(,\d{2,3})*,\d{3})(\.\d*)?"),
     ",": re.compile(r"(\d*|[1-9]\d{0,2}(\.\d{3})+)(,\d*)?"),
 }
+# BigQuery and Snowflake set the zone apart from the time.
+_SPACED_ZONE = re.compile(r" (?:UTC|Z|([-+]\d\d(?::?\d\d)?))$")
 _EPOCH, _NAIVE_EPOCH = datetime(1970, 1, 1, tzinfo=UTC), datetime(1970, 1, 1)
 
 
@@ -105,9 +107,10 @@ def to_moments(column: Sequence[str]) -> list[float]:
     """
     with suppress(ValueError):
         return [float(cell.replace(",", ".")) for cell in column]
-    with suppress(ValueError):
-        times = map(datetime.fromisoformat, column)
-        return [(t - (_EPOCH if t.tzinfo else _NAIVE_EPOCH)).total_seconds() for t in times]
+    for cells in column, (_SPACED_ZONE.sub(r"\1", cell) for cell in column):
+        with suppress(ValueError):
+            times = map(datetime.fromisoformat, cells)
+            return [(t - (_EPOCH if t.tzinfo else _NAIVE_EPOCH)).total_seconds() for t in times]
     return []
 
 

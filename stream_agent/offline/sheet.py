@@ -28,6 +28,10 @@ _LINE_END = re.compile(r"\r\n?|\n")
 _TOTAL = re.compile(r"(grand )?(totals?|sum|average|avg|mean):?", re.IGNORECASE)
 
 
+class NoRows(UserError):
+    """The file is empty, or has only a header."""
+
+
 class Row(Struct, gc=False):
     """A row's cells, trimmed, and without the empty ones at its end."""
 
@@ -117,7 +121,7 @@ class SheetReader:
                 break
             held += [row for row in _trimmed(block) if row.cells != self._top.cells]
         if not given:
-            raise UserError("it has a header but no rows")
+            raise NoRows("it has a header but no rows")
 
     def _read(self) -> Block:
         reader, done = self._reader, self._reader.line_num
@@ -188,7 +192,7 @@ def _separator(opening: list[str]) -> str:
 def _header_place(rows: list[Row], names: set[str]) -> int:
     """The first row that is about as full as the rows of data, unless another of names follows."""
     if not rows:
-        raise UserError("it is empty")
+        raise NoRows("it is empty")
     for place, row in enumerate(rows[:_SAMPLE_ROWS]):
         if len(names.intersection(map(str.casefold, row.cells))) > 1:
             return place

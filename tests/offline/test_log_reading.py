@@ -2,7 +2,7 @@
 
 import gzip
 import json
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta, timezone
 
 import numpy as np
 import pyarrow as pa
@@ -36,6 +36,12 @@ def csv(lines=LINES):
     return "\n".join([HEADER, *lines, ""])
 
 
+def with_times(spelling, hours=0):
+    zone = timezone(timedelta(hours=hours))
+    rows = ((f"{datetime.fromtimestamp(when, zone):{spelling}}", *rest) for when, *rest in ROWS)
+    return csv([",".join(map(str, row)) for row in rows])
+
+
 def parquet():
     table = pa.table(dict(zip(NAMES, zip(*ROWS, strict=True), strict=True)))
     times = table["when"].cast(pa.timestamp("s", "UTC"))
@@ -62,6 +68,9 @@ SAME = {
     "sorted by arm": csv(sorted(LINES, key=lambda line: line.split(",")[1])),
     "percentages": csv().replace("0.25", "25%").replace("0.75", "75%"),
     "Unix milliseconds": csv([",".join(map(str, [1000 * t, *others])) for t, *others in ROWS]),
+    "BigQuery's times": with_times("%Y-%m-%d %H:%M:%S.%f UTC"),
+    "Snowflake's times": with_times("%Y-%m-%d %H:%M:%S.000 %z", -8),
+    "Snowflake's times in UTC": with_times("%Y-%m-%d %H:%M:%S.000 Z"),
     "parquet": parquet(),
     "json lines": json_lines(dict(zip(NAMES, row, strict=True)) for row in ROWS),
 }
@@ -97,6 +106,60 @@ def test_a_packed_file_is_read_and_a_cut_one_is_refused(read):
     assert rows_of(read(packed, "log.csv.gz", context=["country"], **COLUMNS)) == ROWS
     with pytest.raises(UserError, match="ended before"):
         read(packed[:-30], "log.csv.gz", **COLUMNS)
+
+
+def write_part(path, rows):
+    """As Spark does: JSON has no field for a null, and only CSV has no structs."""
+    nested = [
+        {"when": iso(t), "psp": a, "pay": {"net": {"paid": r}}, "p": p} for t, a, r, p in rows
+    ]
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.with_name(f".{path.name}.crc").write_bytes(b"crc\0\xff")
+    if path.suffix == ".parquet":
+        pq.write_table(pa.Table.from_pylist(nested), path)
+    elif path.suffix == ".json":
+        path.write_text(json_lines({k: v for k, v in each.items() if v} for each in nested))
+    else:
+        lines = ["when,psp,pay.net.paid,p", *(",".join(map(str, row)) for row in rows)]
+        path.write_bytes(gzip.compress("\n".join(lines).replace("None", "").encode()))
+
+
+@pytest.mark.parametrize("suffix", ["csv.gz", "json", "snappy.parquet"])
+def test_a_folder_of_parts_is_one_log(tmp_path, suffix):
+    for country in "DE", "FR":
+        rows = [row[:4] for row in ROWS if row[4] == country]
+        for number, some in enumerate([[(START, "NaN", 1.0, None)], rows[50:], rows[:50]]):
+            write_part(tmp_path / f"country={country}" / f"part-{number}.{suffix}", some)
+    if "parquet" not in suffix:
+        write_part(tmp_path / "country=DE" / f"part-9.{suffix}", [])
+    write_part(tmp_path / "_temporary" / f"part-0.{suffix}", [ROWS[0][:4]])
+    (tmp_path / "_SUCCESS").touch()
+    layout = Layout(**COLUMNS | {"reward": "pay.net.paid"}, context=["country"])
+    log = read_log(tmp_path, layout)
+    assert (rows_of(log), log.notes) == (ROWS, ["Rows left out: 2 (no arm)."])
+
+    write_part(tmp_path / "country=FR" / f"part-7.{suffix}", [(START, "a", 1.0, 7.0)])
+    with pytest.raises(UserError, match=r"country=FR.part-7.*, column 'p': '?7.* no probability"):
+        read_log(tmp_path, layout)
+
+
+def test_a_folder_that_is_no_export_is_refused(tmp_path):
+    with pytest.raises(UserError, match="no file with rows"):
+        read_log(tmp_path, Layout(**COLUMNS))
+    (tmp_path / "a.csv").write_text(csv())
+    (tmp_path / "b.csv").write_text("psp,fee\na,1\n")
+    with pytest.raises(UserError, match=r"b\.csv: it has no column 'p'"):
+        read_log(tmp_path, Layout(**COLUMNS))
+    (tmp_path / "_delta_log").mkdir()
+    with pytest.raises(UserError, match="Delta table"):
+        read_log(tmp_path, Layout(**COLUMNS))
+
+
+def test_nan_in_a_column_of_numbers_is_no_arm_and_no_category(tmp_path):
+    columns = {"psp": [1, np.nan, 2], "paid": [1, 1, 0], "tier": [np.nan, 1, 3]}
+    pq.write_table(pa.table(columns), tmp_path / "log")
+    log = read_log(tmp_path / "log", Layout(arm="psp", reward="paid", context=["tier:category"]))
+    assert (log.arms, log.context(0), log.context(1)) == (("1", "2"), {}, {"tier": "3"})
 
 
 def late(line):

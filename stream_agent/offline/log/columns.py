@@ -12,6 +12,9 @@ from stream_agent.offline import cells
 from stream_agent.offline.estimates import Floats
 from stream_agent.offline.log.formats import Cells
 
+_NO_LABELS = {"NaN", "nan", "NAN", "\\N", "\\\\N"}
+"""How exports spell a missing value. Others, such as `none` and `NA`, may be real names."""
+
 
 class Gathered:
     """An array that grows in place, so that a large one is never held twice."""
@@ -29,7 +32,7 @@ class Gathered:
 
 
 class Labels:
-    """Gives each text a number. The empty text is 0, and so is any that finds no room."""
+    """Gives each text a number. A missing one is 0, and so is any that finds no room."""
 
     def __init__(self, room: int) -> None:
         self._room, self._codes = room, {"": 0}
@@ -41,7 +44,7 @@ class Labels:
 
     def read(self, column: Cells) -> NDArray[np.int32]:
         codes: dict[Any, int] = dict.fromkeys(column, 0)
-        for text in codes:
+        for text in [text for text in codes if text not in _NO_LABELS]:
             if text in self._codes or len(self._codes) <= self._room:
                 codes[text] = self._codes.setdefault(text, len(self._codes))
             else:

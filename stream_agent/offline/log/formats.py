@@ -38,23 +38,24 @@ class Source(Protocol):
     names: list[str]
     separator: str
     line_word: str
+    is_json: bool
+
+    def share_read(self) -> float: ...
 
     def batches(self, names: Collection[str], numeric: Collection[str]) -> Iterator[Batch]:
         """The columns with these `names`. Only the `numeric` ones may come as numbers."""
 
 
 @contextmanager
-def open_source(
-    path: Path, encoding: str, names: Collection[str]
-) -> Iterator[tuple[Source, Callable[[], float]]]:
-    """The file in the format that its first bytes show, and a way to ask how much has been read."""
+def open_file(path: Path, encoding: str, names: Collection[str]) -> Iterator[Source]:
+    """The file in the format that its first bytes show."""
     try:
         with path.open("rb") as raw:
             size = path.stat().st_size if raw.seekable() else 0
             file: Any = gzip.GzipFile(fileobj=raw) if path.suffix == ".gz" else raw
             start = file.peek(64)
             text = start.removeprefix(codecs.BOM_UTF8).lstrip()
-            source: Source
+            source: Parquet | JsonLines | Csv
             if start.startswith(b"PAR1"):
                 source = Parquet(file)
             elif text.startswith(b"{"):
@@ -65,15 +66,19 @@ def open_source(
                 )
             else:
                 source = Csv(file, encoding, names)
-            yield source, lambda: raw.tell() / size if size and not raw.closed else 0.0
+            source.share_read = lambda: raw.tell() / size if size and not raw.closed else 0.0
+            yield source
     except (OSError, EOFError, zlib.error) as error:
         raise UserError(getattr(error, "strerror", None) or str(error)) from None
 
 
-class Csv:
-    """A file as people and spreadsheets save it."""
+class _File:
+    separator, line_word, is_json = ",", "line", False
+    share_read: Callable[[], float]
 
-    line_word = "line"
+
+class Csv(_File):
+    """A file as people and spreadsheets save it."""
 
     def __init__(self, file: IO[bytes], encoding: str, names: Collection[str]) -> None:
         self._reader = SheetReader(file, encoding, names)
@@ -94,10 +99,10 @@ class Csv:
             yield Batch(lines, columns)
 
 
-class Parquet:
-    """A file of typed columns. Times become seconds since 1970."""
+class Parquet(_File):
+    """A file of typed columns. Times become seconds since 1970, and `a.b` is a struct's field."""
 
-    separator, line_word = ",", "row"
+    line_word = "row"
 
     def __init__(self, file: IO[bytes]) -> None:
         try:
@@ -108,7 +113,7 @@ class Parquet:
             self._file = pyarrow.parquet.ParquetFile(file, pre_buffer=False, buffer_size=2**20)
         except pyarrow.ArrowException as error:
             raise UserError(f"it is not a whole Parquet file: {error}") from None
-        self.names = list(self._file.schema_arrow.names)
+        self.names = _flat(self._file.schema_arrow.empty_table()).column_names
 
     def batches(self, names: Collection[str], numeric: Collection[str]) -> Iterator[Batch]:
         import pyarrow
@@ -116,7 +121,8 @@ class Parquet:
         done = 0
         try:
             for batch in self._file.iter_batches(10 * _BATCH_ROWS, columns=list(names)):
-                columns = {name: self._cells(batch[name], name in numeric) for name in names}
+                table = _flat(pyarrow.Table.from_batches([batch]))
+                columns = {name: self._cells(table[name], name in numeric) for name in names}
                 yield Batch(range(done + 1, done + len(batch) + 1), columns)
                 done += len(batch)
         except pyarrow.ArrowException as error:
@@ -136,10 +142,10 @@ class Parquet:
         return cells
 
 
-class JsonLines:
+class JsonLines(_File):
     """An object a line, such as our own rewards and tallies. `a.b` names a field within a field."""
 
-    separator, line_word = ",", "line"
+    is_json = True
 
     def __init__(self, file: IO[bytes]) -> None:
         self._file, self._done = file, 0
@@ -180,17 +186,26 @@ class JsonLines:
         return lines, messages
 
 
-def _paths(message: dict[str, Any]) -> Iterator[str]:
+def _flat(table: Any) -> Any:
+    while (flatter := table.flatten()).column_names != table.column_names:
+        table = flatter
+    return table
+
+
+def _paths(message: dict[str, Any], depth: int = limits.NESTING) -> Iterator[str]:
     for key, value in message.items():
-        yield from (f"{key}.{inner}" for inner in value) if type(value) is dict else [key]
+        if type(value) is dict and depth:
+            yield from (f"{key}.{inner}" for inner in _paths(value, depth - 1))
+        else:
+            yield key
 
 
 def _field(messages: list[dict[str, Any]], name: str, present: set[str]) -> list[Any]:
-    if name in present:
-        return [message.get(name) for message in messages]
     outer, _, inner = name.partition(".")
-    objects = (message.get(outer) for message in messages)
-    return [each.get(inner) if type(each) is dict else None for each in objects]
+    if name in present or outer not in present:
+        return [message.get(name) for message in messages]
+    objects = [each if type(each := message.get(outer)) is dict else {} for message in messages]
+    return _field(objects, inner, set().union(*objects))
 
 
 def _typed(values: list[Any], is_numeric: bool) -> Cells:

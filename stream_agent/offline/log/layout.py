@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from stream_agent.errors import UserError
 from stream_agent.offline.cells import Mark
-from stream_agent.offline.log.formats import JsonLines, Source
+from stream_agent.offline.log.formats import Source
 from stream_agent.policies.spaces import FeatureKind
 from stream_agent.protocol.names import quoted
 
@@ -33,7 +33,7 @@ class Roles:
 
     def __init__(self, source: Source, layout: Layout) -> None:
         self._offered = source.names
-        arm, reward, is_json = layout.arm, layout.reward, isinstance(source, JsonLines)
+        arm, reward, is_json = layout.arm, layout.reward, source.is_json
         if is_json:
             arm, reward = arm or "arm", reward or "reward"
         self.is_ours = is_json and arm == "arm" and reward in ("reward", "sum")

@@ -13,7 +13,8 @@ from stream_agent.errors import UserError
 from stream_agent.offline import cells
 from stream_agent.offline.estimates import Floats
 from stream_agent.offline.log.columns import Clock, Gathered, Labels, fingerprints, numbers
-from stream_agent.offline.log.formats import Batch, Cells, Source, open_source
+from stream_agent.offline.log.folder import open_source
+from stream_agent.offline.log.formats import Batch, Cells, Source
 from stream_agent.offline.log.layout import TALLY, Layout, Roles
 from stream_agent.offline.log.ordering import as_seconds, first_of_each, time_order
 from stream_agent.offline.log.rows import Feature, Log
@@ -34,12 +35,12 @@ def read_log(
     """`traced` keeps the rows' ids and places. Raises UserError, which names the file and line."""
     named = [name for name in (layout.arm, layout.reward, layout.time) if name]
     try:
-        with open_source(path, layout.encoding, named) as (source, share_read):
+        with open_source(path, layout.encoding, named) as source:
             roles = Roles(source, layout)
             reader = _Reader(source, layout, roles)
             for batch in source.batches(roles.columns, roles.numeric):
                 reader.take(batch)
-                progress(share_read())
+                progress(source.share_read())
         return reader.finish(traced)
     except UserError as error:
         raise UserError(f"{path}: {error}") from None
