@@ -17,7 +17,6 @@ from stream_agent.protocol.messages import iso_time
 from stream_agent.protocol.records import PlainRecord
 from stream_agent.sources.feed import Feed, build_feeds, sources_of
 from stream_agent.sources.formats import SchemaNeeded, Schemas
-from stream_agent.sources.registry import open_registry
 from stream_agent.wire.output import Output
 from stream_agent.wire.processor import Processor
 
@@ -98,9 +97,11 @@ class Samples:
         try:
             rewards = feed.map(record, out)
         except SchemaNeeded as needed:
-            registry = open_registry(self._config)
+            from stream_agent.worker.sources import registry_of
+
+            registry = registry_of(self._config)
             assert registry is not None
-            self._schemas.add(needed.schema, registry.look_up(needed.schema))
+            self._schemas.add(needed.schema, registry.look_up(needed.schema, record.topic))
             rewards = feed.map(record, out)
         for reward in rewards:
             when = "" if reward.timestamp == out.now else f" at {iso_time(reward.timestamp)}"

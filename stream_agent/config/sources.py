@@ -17,6 +17,7 @@ class RegistryConfig(Struct, frozen=True, forbid_unknown_fields=True):
     url: str
     username: str | None = None
     password: str | None = None
+    oauth_provider: Annotated[str, Meta(pattern=r"^\w+(\.\w+)*:\w+(\.\w+)*\Z")] | None = None
     ssl_ca_file: str | None = None
     ssl_cert_file: str | None = None
     ssl_key_file: str | None = None
@@ -26,6 +27,12 @@ class RegistryConfig(Struct, frozen=True, forbid_unknown_fields=True):
             raise ValueError("`url` must start with http:// or https://, and hold no password")
         if (self.username is None) != (self.password is None):
             raise ValueError("`username` and `password` go together")
+        if self.username is not None and self.oauth_provider:
+            raise ValueError("give either `username` or `oauth_provider`")
+
+    @property
+    def urls(self) -> list[str]:
+        return [each.strip().rstrip("/") for each in self.url.split(",")]
 
     def __repr__(self) -> str:
         return f"RegistryConfig(url={self.url!r})"

@@ -36,6 +36,9 @@ class Feed:
             source.config.where is None for source in sources
         )
 
+    def may_feed(self, experiment: str) -> bool:
+        return any(source.may_feed(experiment) for source in self.sources)
+
     def process(
         self,
         processor: Processor,

@@ -26,8 +26,14 @@ _decode_json = msgspec.json.Decoder().decode
 class SchemaNeeded(Exception):
     """The record cannot be read until this schema is in the cache."""
 
-    def __init__(self, schema: SchemaId) -> None:
-        self.schema = schema
+    def __init__(self, schema: SchemaId, record: Record) -> None:
+        self.schema, self.record = schema, record
+
+
+def named(schema: SchemaId) -> str:
+    """For a message. What passes for a long id may be the start of a payload."""
+    is_short = isinstance(schema, int) and schema < 2**24
+    return f"schema {schema}" if is_short else "schema (id withheld)"
 
 
 class Schemas:
@@ -51,11 +57,12 @@ class Schemas:
                 value = frame + value
                 break
         length = _FRAME_BYTES.get(value[0]) if value else None
-        if length is None or len(value) < length:
+        # A schema's number is a signed one, and never negative.
+        if length is None or len(value) < length or (length == 5 and value[1] >= 0x80):
             raise Rejected(Cause.MALFORMED, "the value does not start with a schema's id")
         schema = int.from_bytes(value[1:5]) if length == 5 else str(UUID(bytes=value[1:17]))
         if (reader := self._known.get(schema)) is None:
-            raise SchemaNeeded(schema)
+            raise SchemaNeeded(schema, record)
         if isinstance(reader, str):
             raise Rejected(Cause.MALFORMED, reader)
         try:
@@ -63,7 +70,7 @@ class Schemas:
         except Exception as error:
             # Its text could quote the payload.
             raise Rejected(
-                Cause.MALFORMED, f"the value does not fit schema {schema} ({type(error).__name__})"
+                Cause.MALFORMED, f"the value does not fit {named(schema)} ({type(error).__name__})"
             ) from None
 
 

@@ -18,6 +18,8 @@ from stream_agent.wire.encode import Rejection
 
 _RESULTS = ("reward", "count", "sum", "sum_of_squares")
 _NEVER_NULL = ("experiment_from", "reward", "count", "sum")
+_FIXED_START = re.compile(r"""\s*(['"])([^'"\\]*)\1\s*(?:\+[^?]*)?""")
+"""Text, with perhaps more added to it, and no condition that could give something else."""
 _encode = msgspec.json.Encoder().encode
 
 
@@ -31,6 +33,12 @@ class Source:
         self._where = None if config.where is None else self._compile("where", config.where)
         self._fields = list(self._compile_fields())
         self._constants = {"source": name, "experiment": config.experiment}
+
+    def may_feed(self, experiment: str) -> bool:
+        if self.config.experiment_from is None:
+            return experiment == self.config.experiment
+        start = _FIXED_START.fullmatch(self.config.experiment_from.replace(".?", "."))
+        return start is None or experiment.startswith(start[2])
 
     def map(self, event: Event, record: Record) -> PlainRecord | Rejection | None:
         """The reward, in a record with the event's origin. None if `where` does not take it."""

@@ -17,6 +17,7 @@ from stream_agent.worker.consumer import Batch
 from stream_agent.worker.context import Context
 from stream_agent.worker.inputs import Input
 from stream_agent.worker.positions import place_inputs
+from stream_agent.worker.unfed import settle_unfed
 
 log = logging.getLogger(__name__)
 
@@ -46,6 +47,7 @@ class Partition:
         self._work = asyncio.Event()
         self._closing = False
         self._commit_took = 0.0
+        self._lags_seen: object = None
 
     async def run(self, parked: Ledger | None) -> Ledger:
         """Work until `close`, and return the ledger as committed. `parked` is one from before."""
@@ -161,6 +163,9 @@ class Partition:
     async def _take_turns(self, ledger: Ledger, processor: Processor) -> Output:
         """Inputs and then timers. Each gets several turns if it is behind, to spare commits."""
         out, room = self._open_batch(ledger), _TRANSACTION_BYTES
+        if (lags := self._context.watermark.lags) and lags is not self._lags_seen:
+            self._lags_seen = lags
+            await in_turns(settle_unfed(ledger.roster, self._context, out))
         phase = min(max(_PHASE_SECONDS, 2 * self._commit_took), _LONGEST_PHASE_SECONDS)
         may_go_on = time_limit(phase)
         while self._busy_inputs() and room > 0 and may_go_on():

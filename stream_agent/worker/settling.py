@@ -9,6 +9,7 @@ from stream_agent.worker.assignment import Assignment
 log = logging.getLogger(__name__)
 
 _POLL_SECONDS = 0.1
+_LAGGING_SECONDS = 0.4
 _RETRY_SECONDS = 1.0
 _WARN_SECONDS = 60
 
@@ -27,13 +28,16 @@ async def keep_settling(assignment: Assignment) -> None:
         if settle_delay(assignment) is None:
             continue
         try:
-            await watermark.advance()
+            await watermark.advance(assignment.context.sources.feeds)
         except KAFKA_FAULTS as error:
             raise_if_denied(error)
             watermark.obstacle = f"Kafka does not answer ({error})"
             await asyncio.sleep(_RETRY_SECONDS)
         for partition in assignment.partitions.values():
             partition.wake()
+        if watermark.lags:
+            # The steps of what they feed stay due, and would keep this loop busy.
+            await asyncio.sleep(_LAGGING_SECONDS)
 
 
 def warn_if_unsettled(assignment: Assignment) -> None:

@@ -8,11 +8,15 @@ from stream_agent.config.file import parse_config
 from stream_agent.protocol.records import PlainRecord
 from stream_agent.sources.feed import build_feeds
 from stream_agent.sources.formats import SchemaNeeded, Schemas
-from stream_agent.sources.registry import open_registry
 from stream_agent.wire.output import Output
+from stream_agent.worker.sources import registry_of
 
 NOW = 1_767_607_200_000
-EXPERIMENT = '[experiments.gateway]\narms = ["adyen", "stripe"]\nstep = { seconds = 3600 }\n'
+EXPERIMENT = """[experiments.gateway]
+arms = ["adyen", "stripe"]
+policy = "remix-auto"
+step = { seconds = 3600 }
+"""
 PAYMENTS = {
     "where": "value.kind == 'payment.settled'",
     "arm": "value.data.psp",
@@ -49,7 +53,7 @@ class Mapper:
 
     def __init__(self, *tables):
         config = parse_config("\n".join([EXPERIMENT, *tables]), {})
-        self.schemas, self.registry = Schemas(), open_registry(config)
+        self.schemas, self.registry = Schemas(), registry_of(config)
         self.feed = build_feeds(config.sources, self.schemas)["events"]
 
     def __call__(self, value, **parts):
@@ -57,7 +61,7 @@ class Mapper:
         try:
             self.records = self.feed.map(record(value, **parts), self.out)
         except SchemaNeeded as needed:
-            self.schemas.add(needed.schema, self.registry.look_up(needed.schema))
+            self.schemas.add(needed.schema, self.registry.look_up(needed.schema, "events"))
             return self(value, **parts)
         return [json.loads(each.value) for each in self.records]
 

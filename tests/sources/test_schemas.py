@@ -13,7 +13,6 @@ from confluent_kafka.serialization import SerializationContext
 from google.protobuf import descriptor_pool, message_factory, text_format, timestamp_pb2
 from google.protobuf.descriptor_pb2 import FileDescriptorProto
 
-from stream_agent.sources.registry import RegistryDown
 from tests.sources.support import NOW, Mapper, source
 from tests.support.registry import Registry
 
@@ -93,15 +92,6 @@ def test_a_value_that_cannot_be_read_is_rejected_with_the_reason(registry):
     ):
         assert complaint in mapper.rejection(value).message
     assert "is avro" in mapper_for(registry, "protobuf").rejection(good).message
-
-
-@pytest.mark.parametrize("fault", [503, 404, "password"])
-def test_only_the_registrys_own_word_makes_a_schema_unknown(registry, fault):
-    value = avro(registry, avro_schema(psp="string", ok="int"), {"psp": "adyen", "ok": 1})
-    mapper = mapper_for(registry, "avro", "lapsed" if fault == "password" else "secret")
-    registry.fault = None if fault == "password" else fault
-    with pytest.raises(RegistryDown, match="did not give schema 1"):
-        mapper(value)
 
 
 COMMON = """

@@ -14,6 +14,11 @@ from tests.support.deployment import wait_until
 from tests.support.registry import Registry
 
 SPLIT = '[experiments."*"]\narms = ["adyen", "stripe"]\npolicy = "split"\n'
+TIMED = """[experiments.{}]
+arms = ["adyen", "stripe"]
+policy = "remix-auto"
+step = {{ seconds = 0.25, grace_seconds = 0.5 }}
+"""
 
 
 def rewards(worker):
@@ -67,7 +72,7 @@ def test_each_source_starts_where_it_is_told_and_counts_once_through_a_crash(app
         assert "SECRET" not in repr([(r.key(), r.value(), r.headers()) for r in written])
 
 
-def test_a_registry_that_is_down_delays_one_input_and_loses_nothing(app):
+def test_a_registry_that_is_unwell_delays_only_what_its_source_feeds_and_loses_nothing(app):
     def written(*extra, count):
         names = "psp", *extra
         fields = [{"name": name, "type": "string"} for name in names]
@@ -81,19 +86,31 @@ def test_a_registry_that_is_down_delays_one_input_and_loses_nothing(app):
         topic = create_topic(app, "events", 1)
         keys = {"format": "avro", "where": None, "id": None, "arm": "value.psp", "reward": 1}
         tables = f'{SPLIT}[schema_registry]\nurl = "{registry.url}"\n{source(topic=topic, **keys)}'
-        app.configure(tables, partitions=1)
+        fed = source("second", topic=topic, **keys | {"experiment": "fed", "arm": None})
+        app.configure(tables + fed + TIMED.format("fed") + TIMED.format("unfed"), partitions=1)
         old, new = written(count=5), written("country", count=7)
         worker = app.start()
         app.send("events", *old)
         wait_for_rewards(worker, gateway=5)
 
-        registry.fault = 503
+        registry.fault = 200, {"status": "starting"}
         app.send("events", *old, *new, *old)
         wait_until(lambda: registry.refusals >= 2, "the worker to ask again")
         app.send("rewards", {"experiment": "other", "arm": "stripe", "reward": 1})
         wait_for_rewards(worker, gateway=10, other=1)
         assert worker.metric("schemas_awaited") == 1
 
+        def open_steps(name):
+            return worker.metric("experiment_open_steps", experiment=name)
+
+        wait_until(lambda: open_steps("fed") >= open_steps("unfed") + 8, "one to settle alone")
+
         registry.fault = None
-        wait_for_rewards(worker, gateway=22)
+        wait_for_rewards(worker, gateway=22, fed=22)
         assert worker.metric("schemas_awaited") == worker.metric("rejections_total") == 0
+        assert worker.metric("rewards_total", outcome="late") == 0
+        wait_until(lambda: open_steps("fed") < 8, "the other to catch up")
+
+        app.send("events", b"\0\xf0\x9f\x98\x80", b"\0\0\0\0\x63", *old)
+        wait_for_rewards(worker, gateway=27)
+        assert worker.metric("rejections_total", cause="malformed") == 2

@@ -12,13 +12,20 @@ from confluent_kafka.schema_registry import SchemaRegistryClient
 
 
 class Registry(ThreadingHTTPServer):
-    """A context manager. While `fault` is an HTTP status, it is the answer to every request."""
+    """A context manager. While `fault` is set, it is the answer to every request.
+
+    That is an HTTP status, or a status and a body. `login` is "name:password" or "Bearer TOKEN".
+    The subjects in `hidden` seem not to exist, as in Karapace for a login that may not read them.
+    `formatted(version, path)` gives the status and the body that answer `?format=serialized`.
+    """
 
     def __init__(self, login=None, port=0):
         super().__init__(("127.0.0.1", port), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.login = login
         self.fault = None
+        self.hidden = set()
+        self.formatted = lambda version, path: (200, version)
         self.refusals = 0
         self.versions = []
 
@@ -45,8 +52,11 @@ class Registry(ThreadingHTTPServer):
         return self.versions[-1]
 
     def find(self, **wanted):
-        for each in self.versions:
-            if all(str(each[key]) == value for key, value in wanted.items()):
+        wanted = {key: value for key, value in wanted.items() if value != "latest"}
+        for each in reversed(self.versions):
+            if each["subject"] not in self.hidden and all(
+                str(each[key]) == value for key, value in wanted.items()
+            ):
                 return each
         return None
 
@@ -60,9 +70,12 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _serve(self, body):
         registry = self.server
-        login = registry.login and f"Basic {base64.b64encode(registry.login.encode()).decode()}"
+        if (login := registry.login) and not login.startswith("Bearer "):
+            login = f"Basic {base64.b64encode(login.encode()).decode()}"
         if fault := registry.fault or (login and self.headers["Authorization"] != login and 401):
             registry.refusals += 1
+            if isinstance(fault, tuple):
+                return self._answer(*fault)
             return self._answer(fault, {"error_code": fault, "message": "not now"})
         found, code = None, 404
         match [unquote(part) for part in urlsplit(self.path).path.strip("/").split("/")]:
@@ -74,6 +87,8 @@ class _Handler(BaseHTTPRequestHandler):
                 found, code = registry.find(id=number), 40403
             case ["schemas", "guids", guid]:
                 found, code = registry.find(guid=guid), 40403
+        if found and not body and "format=serialized" in self.path:
+            return self._answer(*registry.formatted(found, self.path))
         return self._answer(200 if found else 404, found or {"error_code": code, "message": "none"})
 
     def _answer(self, status, body):
