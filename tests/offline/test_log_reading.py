@@ -175,6 +175,7 @@ def late(line):
         (csv(), {"context": ["paid"]}, "'paid' names a column that has another use"),
         (csv(), {"reward": "country"}, "line 2, column 'country': 'FR' is not a number"),
         (late("2026-01-01,a,oops,0.5,DE"), {}, "line 402, column 'paid': 'oops' is not a number"),
+        (late("soon,a,1,0.5,DE"), {}, "line 402, column 'when': 'soon' is not a time like those"),
         (late("2026-01-01,a,1e999,0.5,DE"), {}, "line 402.*is too large"),
         (late("2026-01-01,a,1 K,0.5,DE"), {}, "line 402.*unit"),
         (late('2026-01-01,a,"1,5",0.5,DE'), {}, "line 402.*decimal mark"),

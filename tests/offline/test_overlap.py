@@ -6,6 +6,7 @@ import pytest
 from msgspec.structs import replace
 from xxhash import xxh3_64_digest
 
+from stream_agent.admin.commands import new_command
 from stream_agent.engine.history import Experience
 from stream_agent.engine.results import LearnedLog
 from stream_agent.errors import UserError
@@ -57,7 +58,8 @@ class Learner:
 
     def send(self, parts):
         for part in parts:
-            assert self.driver.command("learn", history=msgspec.to_builtins(part)) is None
+            sent = new_command(command="learn", history=msgspec.to_builtins(part)).history
+            assert self.driver.command("learn", history=msgspec.to_builtins(sent)) is None
         self.driver.crash()
 
     def __call__(self, rows, if_unsure=None, **layout):

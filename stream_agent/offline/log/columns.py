@@ -53,14 +53,14 @@ class Labels:
 
 
 class Clock:
-    """Reads times that are numbers or ISO dates. `unread` is the first that is neither."""
+    """Reads times that are numbers or ISO dates. `unread` is the first, if it is neither."""
 
     def __init__(self) -> None:
         self.unread: str | None = None
-        self.has_dates = False
+        self.has_dates = self._has_read = False
 
     def read(self, column: Cells) -> Floats:
-        """An unknown time is nan."""
+        """An unknown time is nan. Raises BadCell for one that is unlike the first."""
         if isinstance(column, np.ndarray):
             return column
         if self.unread is None:
@@ -70,11 +70,15 @@ class Clock:
                 moments = cells.to_moments(known)
             if len(moments) == len(known):
                 self.has_dates |= any(cell[4:5] == "-" for cell in known[:1])
+                self._has_read |= bool(known)
                 if known is column:
                     return np.array(moments)
                 found = dict(zip(known, moments, strict=True))
                 return np.array([found.get(cell, np.nan) for cell in column])
-            self.unread = next((cell for cell in known if not cells.to_moments([cell])), known[0])
+            if self._has_read or cells.to_moments(known[:1]):
+                odd = (cell for cell in known if not cells.to_moments([known[0], cell]))
+                raise cells.BadCell(next(odd, known[-1]), "is not a time like those before it")
+            self.unread = known[0]
         return np.full(len(column), np.nan)
 
 

@@ -2,7 +2,8 @@
 
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -91,7 +92,8 @@ class _Reader:
                 np.nan,
             )
         if self._roles.time:
-            times = self._clock.read(_only(kept, batch.columns[self._roles.time]))
+            with self._placing(batch, self._roles.time):
+                times = self._clock.read(_only(kept, batch.columns[self._roles.time]))
             found["times"] = times, "d", np.nan
         for name in self._features:
             found[f"context.{name}"] = self._feature(batch, name)
@@ -147,11 +149,17 @@ class _Reader:
         self._gathered[name].extend(values)
 
     def _numbers(self, batch: Batch, name: str, hint: str = "") -> Floats:
-        column = batch.columns[name]
+        with self._placing(batch, name, hint):
+            return numbers(self._readers[name], batch.columns[name])
+
+    @contextmanager
+    def _placing(self, batch: Batch, name: str, hint: str = "") -> Iterator[None]:
+        """Say where in the file a bad cell is."""
         try:
-            return numbers(self._readers[name], column)
+            yield
         except cells.BadCell as bad:
-            self._refuse(batch, name, np.array(column, str) == bad.cell, f"{bad}{hint}")
+            is_bad = np.array([str(cell) == bad.cell for cell in batch.columns[name]])
+            self._refuse(batch, name, is_bad, f"{bad}{hint}")
             raise
 
     def _refuse(self, batch: Batch, name: str, wrong: NDArray[np.bool_], complaint: str) -> None:
