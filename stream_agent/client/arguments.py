@@ -7,13 +7,15 @@ from typing import Any, SupportsFloat
 
 import msgspec
 
-from stream_agent.client.decision import Context
+from stream_agent.client.decision import Context, Decision, encode, from_token
 from stream_agent.errors import UserError
 from stream_agent.protocol import limits
 from stream_agent.protocol.messages import Id
 from stream_agent.protocol.names import quoted
 
 _MOST_FEATURES = 100
+# The rest of a record is room for its key, its header and the sums of a tally.
+_MESSAGE_BYTES = limits.RECORD_BYTES - 1024
 
 
 def check_default(default: object) -> None:
@@ -67,6 +69,25 @@ def finite(reward: SupportsFloat) -> float:
     if not math.isfinite(number):
         raise UserError(f"the reward {quoted(reward)} is not a finite number")
     return number
+
+
+def decision_of(given: Decision[Any] | str) -> Decision[Any]:
+    if isinstance(given, Decision):
+        return given
+    if isinstance(given, str | bytes) and len(given) > _MESSAGE_BYTES:
+        raise UserError(f"a token has {_MESSAGE_BYTES:,} characters at most, not {len(given):,}")
+    return from_token(given)
+
+
+def message_value(message: object, what: str) -> bytes:
+    """Its JSON, which the worker will not find too large."""
+    try:
+        value = encode(message)
+    except (TypeError, ValueError, OverflowError, RecursionError) as error:
+        raise UserError(f"{what} cannot be written as JSON: {error}") from None
+    if len(value) > _MESSAGE_BYTES:
+        raise UserError(f"{what} takes {len(value):,} bytes, and the limit is {_MESSAGE_BYTES:,}")
+    return value
 
 
 def id_text(given: object, what: str) -> str:

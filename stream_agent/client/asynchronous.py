@@ -4,9 +4,11 @@ import asyncio
 import copy
 import math
 import os
+import secrets
 import threading
 import time
 from collections.abc import Iterable, Mapping
+from concurrent.futures import wait
 from contextlib import suppress
 from functools import partial
 from random import Random
@@ -14,23 +16,26 @@ from typing import Annotated, Any, Self, SupportsFloat
 
 import msgspec
 
-from stream_agent.client import arguments
+from stream_agent.client import arguments, exits, loops
+from stream_agent.client.buffer import Buffer, log
 from stream_agent.client.cache import DecisionCache
-from stream_agent.client.decision import A, Context, Decision, encode, from_token
+from stream_agent.client.decision import A, Context, Decision
 from stream_agent.client.follower import Follower
-from stream_agent.client.link import Link, log
+from stream_agent.client.link import Link
 from stream_agent.client.outbox import Outbox
 from stream_agent.client.published import Published
 from stream_agent.client.requests import Requests
-from stream_agent.client.rewards import Rewards, new_id
+from stream_agent.client.rewards import Rewards
 from stream_agent.config.kafka import kafka_config
 from stream_agent.errors import UserError
 from stream_agent.kafka.connection import TokenProvider, connection_options
 from stream_agent.kafka.topics import Topics
 from stream_agent.protocol.messages import Name, RequestMessage
 
+MAX_BUFFERED = 100_000
 _MOST_UNSENT_REQUESTS = 100_000
 _WARNING_SECONDS = 60
+_EXIT_SECONDS = 6
 _Probability = Annotated[float, msgspec.Meta(gt=0, le=1)]
 
 
@@ -46,6 +51,8 @@ class Health(msgspec.Struct, frozen=True, kw_only=True):
     rewards_buffered: int
     rewards_sent: int
     rewards_dropped: int
+    rewards_left_out: int
+    """Of no use to their experiment, and so no loss. The four add up to all that were reported."""
 
 
 class AsyncClient:
@@ -64,7 +71,7 @@ class AsyncClient:
         bootstrap_servers: str | list[str] | None = None,
         *,
         experiments: Iterable[str] = (),
-        max_buffered: int = 10_000,
+        max_buffered: int = MAX_BUFFERED,
         **kafka: Any,
     ) -> None:
         if max_buffered < 1:
@@ -75,21 +82,24 @@ class AsyncClient:
         self._options = connection_options(self._config)
         self._experiments = [experiments] if isinstance(experiments, str) else list(experiments)
         self._max_buffered = max_buffered
+        self._is_hosted = False
+        """A blocking client runs it and closes it."""
         self._assemble()
 
     def _assemble(self) -> None:
         topics, link = Topics(self._config), partial(Link, self._config, self._options)
         self._cache = DecisionCache()
         self._link = link(topics.decisions)
-        self._outbox = Outbox(link(topics.rewards), self._max_buffered)
-        self._rewards = Rewards(self._outbox, self._cache, self._link, self._max_buffered)
-        self._cache.on_post = self._rewards.release
+        self._buffer = Buffer(topics.rewards, self._max_buffered)
+        self._rewards = Rewards(self._buffer, self._cache)
+        self._outbox = Outbox(link(topics.rewards), self._buffer, self._rewards.look_up)
         self._requests = Requests(
-            Outbox(link(topics.requests), _MOST_UNSENT_REQUESTS),
+            Outbox(link(topics.requests), Buffer(topics.requests, _MOST_UNSENT_REQUESTS)),
             on_unplayed=lambda late: self.discard(late.answer()),
         )
         self._follower = Follower(self._link, self._cache, self._requests.answer)
         self._tasks: list[asyncio.Task[None]] = []
+        self._process = os.getpid()
         self._is_closed = False
         self._lock = threading.Lock()
         self._random = Random()
@@ -99,14 +109,20 @@ class AsyncClient:
             self._cache.get(experiment)
 
     def _successor(self) -> Self:
-        """A client for another process, which has only these settings and these decisions."""
+        """A client for a blocking one to run in this process."""
         successor = copy.copy(self)
+        successor._is_hosted = True
+        successor._renew()
+        return successor
+
+    def _renew(self) -> None:
+        """Keep only the settings and the decisions. The rest is another process's."""
         if self._config.uses_oauth:  # Its lock may have been held at the moment of the fork.
             provider = TokenProvider(self._config)
-            successor._options = self._options | {"sasl_oauth_token_provider": provider}
-        successor._assemble()
-        successor._cache.inherit(self._cache)
-        return successor
+            self._options = self._options | {"sasl_oauth_token_provider": provider}
+        known = self._cache
+        self._assemble()
+        self._cache.inherit(known)
 
     async def __aenter__(self) -> Self:
         await self.start()
@@ -126,24 +142,30 @@ class AsyncClient:
         """Wait up to `timeout` for buffered rewards to be sent, drop the rest, and disconnect."""
         if self._is_closed:
             return
+        self._leave_parent()
         try:
             # Other tasks and threads may still be reporting their last rewards.
             deadline = time.monotonic() + timeout
-            while len(self._outbox) and (left := deadline - time.monotonic()) > 0:
+            while len(self._buffer) and (left := deadline - time.monotonic()) > 0:
                 await self.flush(left)
         finally:
             self._is_closed = True
             self._requests.give_up()
             self._cache.wake_all()
             self._follower.settled.set()
-            for task in self._tasks:
-                task.cancel()
-            await asyncio.gather(*self._tasks, return_exceptions=True)
-            self._outbox.close()
+            try:
+                if self._is_running():
+                    for task in self._tasks:
+                        task.cancel()
+                    await asyncio.gather(*self._tasks, return_exceptions=True)
+            finally:
+                self._outbox.close()
+                exits.forget(self._close_at_exit)
 
     async def flush(self, timeout: float = 5.0) -> bool:
         """Wait until Kafka has the rewards reported so far. False if the timeout came first."""
-        if len(self._outbox):
+        self._leave_parent()
+        if len(self._buffer):
             self._run()
             try:
                 async with asyncio.timeout(timeout):
@@ -210,11 +232,16 @@ class AsyncClient:
         """
         arguments.check_default(default)
         arguments.checked(experiment, Name, "experiment")
-        name = new_id() if request_id is None else arguments.id_text(request_id, "request_id")
+        name = (
+            secrets.token_hex(12)
+            if request_id is None
+            else arguments.id_text(request_id, "request_id")
+        )
         arms = None if eligible is None else arguments.eligible_arms(eligible, default)
         values = None if context is None else arguments.context_values(context)
-        value = encode(
-            RequestMessage(name, experiment, list(arms) if arms else None, values or None)
+        value = arguments.message_value(
+            RequestMessage(name, experiment, list(arms) if arms else None, values or None),
+            "the request",
         )
         self._run()
         is_down = self._is_closed or self._link.fault
@@ -260,34 +287,68 @@ class AsyncClient:
         self, decision: Decision[Any] | str, reward: SupportsFloat, *, id: object = None
     ) -> None:
         """Report what came of a decision, or of its `token`. It is sent in the background."""
-        played = decision if isinstance(decision, Decision) else from_token(decision)
         name = None if id is None else arguments.id_text(id, "the reward's id")
-        self._rewards.report(played, arguments.finite(reward), name)
+        self._report(decision, arguments.finite(reward), name)
 
     def discard(self, decision: Decision[Any] | str) -> None:
         """Report that a decision was not played, or failed through the caller's own fault."""
-        played = decision if isinstance(decision, Decision) else from_token(decision)
-        self._rewards.report(played, None, None)
+        self._report(decision, None, None)
 
     def health(self) -> Health:
         links = self._link, self._outbox.link, self._requests.outbox.link
         fault = next((link.fault for link in links if link.fault), self._requests.fault)
         if fault is None and (overdue := self._cache.overdue()):
             fault = _overdue(overdue[0])
+        counts = self._buffer.counts()
         return Health(
             connected=self._link.is_up and not self._is_closed,
             fault="the client is closed" if self._is_closed else fault,
             defaults=self._defaults,
-            rewards_buffered=len(self._outbox),
-            rewards_sent=self._outbox.sent,
-            rewards_dropped=self._outbox.dropped,
+            rewards_buffered=counts.buffered,
+            rewards_sent=counts.sent,
+            rewards_dropped=counts.dropped,
+            rewards_left_out=counts.left_out,
         )
 
+    def _report(self, given: Decision[Any] | str, reward: float | None, name: str | None) -> None:
+        decision = arguments.decision_of(given)
+        if not self._is_hosted:
+            self._leave_parent()
+            if not (self._is_running() or self._is_closed):
+                exits.close_at_exit(self._close_at_exit)
+                with suppress(RuntimeError):  # No loop runs here. It waits for one, or the exit.
+                    self._run()
+        self._rewards.report(decision, reward, name)
+
+    def _leave_parent(self) -> None:
+        """After a fork, or parent and child would both send what was buffered."""
+        if self._process != os.getpid() and not self._is_closed:
+            self._renew()
+
+    def _is_running(self) -> bool:
+        tasks = self._tasks
+        return bool(tasks) and not tasks[0].done() and tasks[0].get_loop().is_running()
+
     def _run(self) -> None:
-        if not self._tasks and not self._is_closed:
-            self._random.seed()  # It may have been made before a fork.
+        """Work on this loop, unless the one that it has worked on is still running."""
+        self._leave_parent()
+        if not (self._is_running() or self._is_closed):
+            loop = asyncio.get_running_loop()
+            for task in self._tasks:
+                with suppress(RuntimeError):  # Its loop has closed.
+                    task.cancel()
+            self._follower.settled = asyncio.Event()
             parts = self._follower, self._outbox, self._requests.outbox
-            self._tasks = [asyncio.create_task(part.run()) for part in parts]
+            self._tasks = [loop.create_task(part.run()) for part in parts]
+            if not self._is_hosted:
+                exits.close_at_exit(self._close_at_exit)
+
+    def _close_at_exit(self) -> None:
+        if self._is_running():  # On a daemon thread, which may be stuck.
+            closing = asyncio.run_coroutine_threadsafe(self.close(), self._tasks[0].get_loop())
+            wait([closing], _EXIT_SECONDS)
+        elif len(self._buffer):
+            loops.run(self.close())
 
     def _shared(self, experiment: str) -> Published | None:
         """The newest decision, unless it is one request's own."""

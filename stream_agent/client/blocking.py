@@ -1,38 +1,17 @@
 """The client for programs that use threads, or that fork."""
 
 import asyncio
-import atexit
 import os
 import threading
-from collections.abc import Callable, Coroutine, Iterable, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from collections.abc import Coroutine, Iterable, Mapping
+from concurrent.futures import Future, wait
 from typing import Any, Self, SupportsFloat, TypeVar
 
-from stream_agent.client.asynchronous import AsyncClient, Health
+from stream_agent.client import exits, loops
+from stream_agent.client.asynchronous import MAX_BUFFERED, AsyncClient, Health
 from stream_agent.client.decision import A, Decision
 
 T = TypeVar("T")
-
-
-class _Errands(ThreadPoolExecutor):
-    """Runs the loop's look-ups of host names and its SASL steps, each on a daemon thread.
-
-    A real pool takes no work once the main thread has ended, which is before the last rewards are
-    sent, and closing the loop would wait for a look-up that hangs.
-    """
-
-    def submit(self, job: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
-        outcome: Future[T] = Future()
-        outcome.set_running_or_notify_cancel()
-
-        def run() -> None:
-            try:
-                outcome.set_result(job(*args, **kwargs))
-            except Exception as error:
-                outcome.set_exception(error)
-
-        threading.Thread(target=run, name="stream-agent-errand", daemon=True).start()
-        return outcome
 
 
 class _Background:
@@ -41,7 +20,7 @@ class _Background:
     def __init__(self, client: AsyncClient) -> None:
         self.client = client
         self.thread = threading.Thread(
-            target=lambda: asyncio.run(self._serve()), name="stream-agent-client", daemon=True
+            target=lambda: loops.run(self._serve()), name="stream-agent-client", daemon=True
         )
         self._loop: Future[asyncio.AbstractEventLoop] = Future()
         self._stop = asyncio.Event()
@@ -70,9 +49,7 @@ class _Background:
         self.thread.join()
 
     async def _serve(self) -> None:
-        loop = asyncio.get_running_loop()
-        loop.set_default_executor(_Errands())
-        self._loop.set_result(loop)
+        self._loop.set_result(asyncio.get_running_loop())
         await self.client.start(timeout=0)
         await self._stop.wait()
 
@@ -91,7 +68,7 @@ class Client:
     """AsyncClient's arguments and methods, blocking and safe to share between threads.
 
     It connects on its first use in each process, so it may be made before a fork. It closes when
-    the program exits, if not before.
+    the process ends, if not before.
     """
 
     def __init__(
@@ -99,7 +76,7 @@ class Client:
         bootstrap_servers: str | list[str] | None = None,
         *,
         experiments: Iterable[str] = (),
-        max_buffered: int = 10_000,
+        max_buffered: int = MAX_BUFFERED,
         **kafka: Any,
     ) -> None:
         self._latest = AsyncClient(
@@ -123,7 +100,7 @@ class Client:
         """Wait up to `timeout` for buffered rewards to be sent, drop the rest, and disconnect."""
         if here := self._by_process.get(os.getpid()):
             here.close(timeout)
-            atexit.unregister(self.close)
+            exits.forget(self.close)
 
     def flush(self, timeout: float = 5.0) -> bool:
         """Wait until Kafka has the rewards reported so far. False if the timeout came first."""
@@ -213,5 +190,5 @@ class Client:
         if here is made:
             self._latest = here.client
             here.thread.start()
-            atexit.register(self.close)
+            exits.close_at_exit(self.close)
         return here

@@ -7,7 +7,8 @@ unless they are patched. librdkafka's threads and locks do not survive a fork.
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Container, Iterable, Mapping, Sequence
+from enum import IntEnum
 from typing import Any, NamedTuple, Self
 
 from aiokafka import TopicPartition, errors
@@ -30,9 +31,18 @@ PATIENCE_SECONDS = 5.0
 FIRST, END = -2, -1
 
 _READ_COMMITTED, _ALL_REPLICAS, _NOT_A_REPLICA = 1, -1, -1
-_PARTITION_BYTES, _FETCH_BYTES = 2**20, 4 * 2**20
+_PARTITION_BYTES, _FETCH_BYTES, _LEAST_FETCH_BYTES = 2**20, 4 * 2**20, 2**14
 
 Address = tuple[str, int]
+
+
+class Refusal(IntEnum):
+    """Kafka's codes for records that it will refuse however often they are sent."""
+
+    MESSAGE_TOO_LARGE = 10
+    RECORD_LIST_TOO_LARGE = 18
+    INVALID_TIMESTAMP = 32
+    INVALID_RECORD = 87
 
 
 class Outgoing(NamedTuple):
@@ -61,6 +71,8 @@ class Topic:
         self.partitions = range(len(leaders))
         self._leaders, self._login = leaders, login
         self._channels: dict[Address, Channel] = {}
+        self._throttled_until: dict[Address, float] = {}
+        self._fetch_bytes = _FETCH_BYTES
 
     def __enter__(self) -> Self:
         return self
@@ -94,9 +106,19 @@ class Topic:
         """What follows these offsets, in partitions of one leader. It waits if there is nothing."""
         (leader,) = self.by_leader(starts)
         wanted = [(self.name, [(*start, _PARTITION_BYTES) for start in starts.items()])]
-        request = FetchRequest(round(wait * 1000), 1, _FETCH_BYTES, _READ_COMMITTED, wanted)
+        while True:
+            size = self._fetch_bytes
+            request = FetchRequest(round(wait * 1000), 1, size, _READ_COMMITTED, wanted)
+            answer = await self._ask(leader, request, wait)
+            parts = self._parts(answer)
+            if not answer.throttle_time_ms or any(part[-1] for part in parts):
+                break
+            # A broker withholds the whole of an answer that would exceed the quota, so a large
+            # one may never fit beside what the quota's other users read.
+            self._fetch_bytes = max(_LEAST_FETCH_BYTES, size // 4)
+        self._fetch_bytes = min(_FETCH_BYTES, 2 * size)
         fetched = {}
-        for part in self._parts(await self._ask(leader, request, wait)):
+        for part in parts:
             partition, aborted, batches = part[0], part[5], part[-1]
             source = TopicPartition(self.name, partition)
             fetch = Fetch(source, batches or b"", starts[partition], aborted or ())
@@ -116,32 +138,46 @@ class Topic:
                     starts[partition] = next_offset
                     yield [record for record in records if record.offset in offsets[partition]]
 
-    async def produce(self, batches: Mapping[int, Sequence[Outgoing]]) -> None:
-        """Write a batch to each of these partitions. If it raises, any of them may have landed."""
+    async def produce(self, batches: Mapping[int, Sequence[Outgoing]]) -> dict[int, Refusal]:
+        """Write a batch to each of these partitions, and return those that refuse theirs.
+
+        If it raises, any of them may have landed.
+        """
+        refusals: dict[int, Refusal] = {}
+
+        async def write(leader: Address, partitions: list[int]) -> None:
+            packed = [(self.name, [(n, _pack(batches[n])) for n in partitions])]
+            request = ProduceRequest(None, _ALL_REPLICAS, round(PATIENCE_SECONDS * 1000), packed)
+            answer = await self._ask(leader, request, PATIENCE_SECONDS)
+            for partition, code, *_ in self._parts(answer, expected=set(Refusal)):
+                if code:
+                    refusals[partition] = Refusal(code)
+
         async with asyncio.TaskGroup() as tasks:
             for leader, partitions in self.by_leader(batches).items():
-                packed = [(partition, _pack(batches[partition])) for partition in partitions]
-                tasks.create_task(self._produce(leader, packed))
-
-    async def _produce(self, leader: Address, batches: list[tuple[int, bytes]]) -> None:
-        wait = PATIENCE_SECONDS
-        request = ProduceRequest(None, _ALL_REPLICAS, round(wait * 1000), [(self.name, batches)])
-        self._parts(await self._ask(leader, request, wait))
+                tasks.create_task(write(leader, partitions))
+        return refusals
 
     async def _ask(self, leader: Address, request: object, wait: float = 0.0) -> Any:
+        # A broker that throttles a connection does not read from it, which would look like a fault.
+        if (pause := self._throttled_until.get(leader, 0) - time.monotonic()) > 0:
+            await asyncio.sleep(pause)
         channel = self._channels.get(leader)
         if channel is not None and channel.renew_at < time.monotonic():
             self._channels.pop(leader).close()  # Its SASL session is about to end.
         if leader not in self._channels:
             self._channels[leader] = await _connect(leader, self._login)
         async with asyncio.timeout(wait + PATIENCE_SECONDS):
-            return await self._channels[leader].send(request)
+            answer = await self._channels[leader].send(request)
+        if answer.throttle_time_ms:
+            self._throttled_until[leader] = time.monotonic() + answer.throttle_time_ms / 1000
+        return answer
 
-    def _parts(self, answer: Any) -> list[tuple[Any, ...]]:
+    def _parts(self, answer: Any, expected: Container[int] = ()) -> list[tuple[Any, ...]]:
         """The answer for each partition, which begins with its number and its error code."""
         parts = [part for _, parts in answer.topics for part in parts]
         for code in getattr(answer, "error_code", 0), *(part[1] for part in parts):
-            if code:
+            if code and code not in expected:
                 raise errors.for_code(code)(self.name)
         return parts
 

@@ -4,7 +4,6 @@ import asyncio
 import math
 import time
 from collections import OrderedDict
-from collections.abc import Callable
 from typing import Self
 from weakref import WeakValueDictionary
 
@@ -42,7 +41,6 @@ class DecisionCache:
         self.wants = Wakeup()
         self.is_whole = True
         """It holds every experiment of the offsets that have been read."""
-        self.on_post: Callable[[str], None] = lambda _: None
         self._entries: OrderedDict[str, Entry] = OrderedDict()
         self._used: set[str] = set()
         self._bytes = 0
@@ -90,7 +88,6 @@ class DecisionCache:
             self._used.add(experiment)
         while self._bytes > _MOST_BYTES:
             self._forget_one()
-        self.on_post(experiment)
         if change := self._changes.pop(experiment, None):
             change.set()
 

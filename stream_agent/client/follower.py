@@ -1,4 +1,4 @@
-"""Reads the decisions topic: forwards from near its end, and backwards only for what is missing."""
+"""Reads the decisions topic: forwards from its end, and backwards for what came before."""
 
 import asyncio
 from collections.abc import Callable, Iterable, Iterator
@@ -12,7 +12,7 @@ from stream_agent.client.published import Published, from_record
 from stream_agent.kafka.connection import KAFKA_FAULTS
 from stream_agent.protocol.records import Record
 
-_TAIL_OFFSETS = 1000
+_TAIL_OFFSETS, _FIRST_WINDOW_OFFSETS = 1000, 16
 _LONGEST_RESUME_OFFSETS = 100_000
 _WINDOW_RECORDS = 50_000
 # A broker answers a fetch after this long even with nothing, which tells a quiet one from a dead.
@@ -21,7 +21,7 @@ _FETCH_SECONDS = 1
 
 @dataclass
 class _Span:
-    """The offsets of a partition that have been read, without a gap."""
+    """The offsets of a partition that have been read or are being caught up on."""
 
     low: int
     high: int
@@ -43,6 +43,7 @@ class _News(NamedTuple):
     published: Published | None
     """None is a tombstone."""
     size: int
+    offset: int
 
 
 class Follower:
@@ -55,45 +56,69 @@ class Follower:
         """The first attempt is over: what was wanted has been looked for, or there is a fault."""
         self._link, self._cache, self._on_answer = link, cache, on_answer
         self._spans: dict[int, _Span] = {}
+        self._unread: dict[int, list[range]] = {}
+        """What is left to catch up on in each partition, oldest first. It outlasts a session."""
+        self._posted_from: dict[str, int] = {}
+        """While catching up: the offset of each experiment's newest record so far."""
 
     async def run(self) -> None:
         await self._link.keep(self._session, on_fault=self.settled.set)
 
     async def _session(self, topic: Topic) -> None:
-        await self._catch_up(topic)
+        self._find_unread(await topic.offsets(FIRST), await topic.offsets(END))
+        await self._catch_up(topic, _FIRST_WINDOW_OFFSETS)
         self._link.working()
         async with asyncio.TaskGroup() as tasks:
             for partitions in topic.by_leader(topic.partitions).values():
                 tasks.create_task(self._follow(topic, partitions))
             tasks.create_task(self._search(topic))
 
-    async def _catch_up(self, topic: Topic) -> None:
-        """Post only what is newest at the end, so that nobody plays a decision that is over."""
-        firsts, ends = await topic.offsets(FIRST), await topic.offsets(END)
+    def _find_unread(self, firsts: dict[int, int], ends: dict[int, int]) -> None:
         resumes = self._spans.keys() == ends.keys() and all(
             max(firsts[n], ends[n] - _LONGEST_RESUME_OFFSETS) <= span.high <= ends[n]
             for n, span in self._spans.items()
         )
-        spans: dict[int, _Span] = {}
-        unread: dict[int, range] = {}
-        for partition, end in ends.items():
-            tail = max(firsts[partition], end - _TAIL_OFFSETS)
-            read = self._spans[partition] if resumes else _Span(tail, tail, tail)
-            # The tail is always read, in case the topic has been made anew meanwhile.
-            unread[partition] = range(min(read.high, tail), end)
-            spans[partition] = _Span(read.low, end, firsts[partition])
-        newest: dict[str, _News] = {}
-        async for records in topic.read(unread):
-            newest |= self._newest(records)
         if not resumes:
             self._cache.doubt_all()
-        for news in newest.values():
-            if not self._cache.knows(news.experiment) or self._is_new(news):
-                self._cache.post(*news)
-        self._spans = spans
+            self._spans, self._unread, self._posted_from = {}, {}, {}
+        is_under_way = bool(self._unread)
+        for partition, end in ends.items():
+            first = firsts[partition]
+            tail = max(first, end - _TAIL_OFFSETS)
+            span = self._spans.get(partition) or _Span(tail, tail, tail)
+            # A new catch-up always takes in the tail, in case the topic has been made anew.
+            gap = range(span.high if is_under_way else min(span.high, tail), end)
+            stretches = *self._unread.pop(partition, ()), gap
+            if kept := [rest for s in stretches if (rest := range(max(first, s.start), s.stop))]:
+                self._unread[partition] = kept
+            self._spans[partition] = _Span(span.low, end, first)
 
-    def _is_new(self, news: _News) -> bool:
-        return news.published != self._cache.peek(news.experiment)
+    async def _catch_up(self, topic: Topic, window: int) -> None:
+        """Read the newest offsets that are unread, since a quota may leave the rest for later."""
+        offsets = {partition: unread[-1][-window:] for partition, unread in self._unread.items()}
+        # Only the newest is posted, so that nobody plays a decision that is over.
+        newest: dict[str, _News] = {}
+        async for records in topic.read(offsets):
+            newest |= self._newest(records)
+        for news in newest.values():
+            self._post(news, is_fresh=False)
+        for partition in offsets:
+            unread = self._unread[partition]
+            if rest := unread.pop()[:-window]:
+                unread.append(rest)
+            elif not unread:
+                del self._unread[partition]
+        if not self._unread:
+            self._posted_from = {}
+
+    def _post(self, news: _News, *, is_fresh: bool) -> None:
+        cache, experiment = self._cache, news.experiment
+        if self._unread:
+            if news.offset <= self._posted_from.get(experiment, -1):
+                return
+            self._posted_from[experiment] = news.offset
+        if is_fresh or not cache.knows(experiment) or news.published != cache.peek(experiment):
+            cache.post(experiment, news.published, news.size, is_fresh=is_fresh)
 
     async def _follow(self, topic: Topic, partitions: list[int]) -> None:
         try:
@@ -111,7 +136,7 @@ class Follower:
             starts = {partition: self._spans[partition].high for partition in partitions}
             for partition, fetched in (await topic.fetch(starts, _FETCH_SECONDS)).items():
                 for news in self._newest(fetched.records).values():
-                    self._cache.post(*news, is_fresh=True)
+                    self._post(news, is_fresh=True)
                 self._spans[partition].high = fetched.next_offset
 
     def _newest(self, records: Iterable[Record]) -> dict[str, _News]:
@@ -124,8 +149,12 @@ class Follower:
 
     async def _search(self, followed: Topic) -> None:
         searches: dict[int, _Search] = {}
+        window = _FIRST_WINDOW_OFFSETS
         while True:
             with followed.apart() as topic:
+                while self._unread:
+                    window = min(4 * window, _WINDOW_RECORDS)
+                    await self._catch_up(topic, window)
                 while searches := self._plan(searches):
                     for partition, search in searches.items():
                         await self._read_further_back(topic, partition, search)
@@ -161,7 +190,7 @@ class Follower:
             # Once the cache has forgotten any, what it lacks may have a newer decision than this.
             is_newest = cache.is_whole or news.experiment in search.experiments
             if is_newest and not cache.knows(news.experiment):
-                cache.post(*news)
+                cache.post(news.experiment, news.published, news.size)
         search.low, span.low = start, min(span.low, start)
         # By records and not by offsets, because compaction leaves long stretches nearly empty.
         if count < _WINDOW_RECORDS:
@@ -176,6 +205,6 @@ def _decode(records: Iterable[Record]) -> Iterator[_News]:
     for record in records:
         if record.value is None:
             if record.key:
-                yield _News(record.key.decode(errors="replace"), None, 0)
+                yield _News(record.key.decode(errors="replace"), None, 0, record.offset)
         elif published := from_record(record.value):
-            yield _News(published.experiment, published, len(record.value))
+            yield _News(published.experiment, published, len(record.value), record.offset)

@@ -1,7 +1,6 @@
 """The client's tie to one topic: it finds the topic, connects again by itself, and names faults."""
 
 import asyncio
-import logging
 import math
 import time
 from collections.abc import Awaitable, Callable
@@ -12,12 +11,11 @@ import msgspec
 from aiokafka import errors
 
 from stream_agent.client.brokers import END, Address, Topic, addresses, cause, describe
+from stream_agent.client.buffer import log
 from stream_agent.config.kafka import KafkaConfig
 from stream_agent.errors import UserError
 from stream_agent.kafka.connection import KAFKA_FAULTS, denial
 from stream_agent.kafka.topics import Layout, Topics, home_finder
-
-log = logging.getLogger("stream_agent.client")
 
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.1, 2.0
 _HICCUP_GAP_SECONDS = 0.5

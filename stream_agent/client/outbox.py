@@ -1,199 +1,111 @@
-"""Messages on their way to one topic: a bounded queue, and the task that empties it.
+"""Empties a buffer into a Kafka topic.
 
-A message counts once however often it is sent. Each carries this sender's name and a number, and
+A message counts once however often it is sent. Each carries this sender's name and its number, and
 the worker skips a number that is not above the last from its partition. That is safe because a
-batch keeps its numbers and partitions, and the next batch waits until Kafka has all of this one.
+message keeps its number and partition, and none is written before Kafka has settled the earlier
+ones of that partition.
 """
 
 import asyncio
-import math
 import secrets
-import threading
 import time
-from collections import deque
-from collections.abc import Callable, Hashable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
-from aiokafka.errors import InvalidTimestampError
-from msgspec import Struct
-
-from stream_agent.client.brokers import Outgoing, Topic
-from stream_agent.client.link import Link, log
-from stream_agent.client.wakeup import Wakeup
+from stream_agent.client.brokers import Outgoing, Refusal, Topic
+from stream_agent.client.buffer import Buffer, Message
+from stream_agent.client.link import Link
 from stream_agent.protocol.records import SENDER_HEADER
 
-# Well below the ids that an experiment remembers, for workers that know no sender's number.
-_BATCH_MESSAGES = 1000
-_BATCH_BYTES = 256 * 1024
 _LINGER_SECONDS = 0.05
-_WARNING_SECONDS = 60
-
-
-class Message(Struct):
-    experiment: str
-    value: bytes | Callable[[int], bytes]
-    """For one that can be folded, a function of how many it stands for."""
-    is_moot: Callable[[], bool] | None = None
-    """Asked when its turn comes. A moot message is not sent."""
-    timestamp: int | None = None
-    likeness: Hashable = None
-    """While it waits, later ones with the same likeness are folded into it."""
-    count: int = 1
-
-    @property
-    def matters(self) -> bool:
-        return self.is_moot is None or not self.is_moot()
-
-
-class _Numbered(Struct):
-    message: Message
-    partition: int
-    record: Outgoing
 
 
 class Outbox:
-    """Any thread may `put` and `fold`. When it is full, the oldest that waits makes room."""
+    """`before_sending` is awaited with each batch, and the seconds since the topic was found."""
 
-    def __init__(self, link: Link, capacity: int) -> None:
-        self.link = link
-        self.sent = self.dropped = 0
-        self._capacity = capacity
-        self._linger_below = min(capacity, _BATCH_MESSAGES) / 2
-        self._lock = threading.Lock()
-        self._waiting: deque[Message] = deque()
-        self._foldable: dict[Hashable, Message] = {}
-        self._batch: list[_Numbered] = []
-        """Taken for sending, and kept until Kafka has acknowledged all of it."""
-        self._unsent = 0
-        self._put_count = self._put_before_batch = 0
-        self._sender, self._number = b"", 0
-        self._is_closed = False
-        self._warned_at = -math.inf
-        self._filled, self._hurried = Wakeup(), Wakeup()
-        self._progress = asyncio.Event()
-
-    def __len__(self) -> int:
-        """How many were put or folded, and are neither sent nor dropped."""
-        return self._unsent
-
-    def fold(self, likeness: Hashable) -> bool:
-        """Add one to the waiting message of this likeness, if there is one."""
-        with self._lock:
-            if (message := self._foldable.get(likeness)) is not None:
-                message.count += 1
-                self._unsent += 1
-        return message is not None
-
-    def put(self, message: Message) -> None:
-        with self._lock:
-            self._waiting.append(message)
-            self._put_count += 1
-            self._unsent += 1
-            if message.likeness is not None:
-                self._foldable[message.likeness] = message
-            drops = self._is_closed or len(self._waiting) + len(self._batch) > self._capacity
-            if drops:
-                count = self._pop().count
-                self._unsent -= count
-                self.dropped += count
-        self._filled.set()
-        if message.likeness is None:
-            self._hurried.set()
-        if drops and time.monotonic() > self._warned_at + _WARNING_SECONDS:
-            self._warn("the client is closed" if self._is_closed else "the buffer is full")
+    def __init__(
+        self,
+        link: Link,
+        buffer: Buffer,
+        before_sending: Callable[[list[Message], float], Awaitable[None]] | None = None,
+    ) -> None:
+        self.link, self.buffer = link, buffer
+        self._before_sending = before_sending
+        self._sender = secrets.token_urlsafe(12).encode()
+        self._partitions: dict[int, int] = {}
+        """Where each message of the batch goes, by its number."""
+        self._flushes: set[asyncio.Event] = set()
 
     async def run(self) -> None:
-        # Named only now, because the client may have been made before a fork.
-        self._sender = secrets.token_urlsafe(12).encode()
         # A client that never writes to the topic needs no connection for it, and no right to it.
-        await self._filled.wait()
+        while not len(self.buffer):
+            await self.buffer.filled.wait()
         await self.link.keep(self._session)
 
     async def flush(self) -> None:
-        """Wait for the messages put so far. Under steady traffic the queue is never empty."""
-        count = self._put_count
-        self._hurried.set()
-        while self._put_before_oldest() < count:
-            self._progress.clear()
-            await self._progress.wait()
+        """Wait for the messages put so far. Under steady traffic the buffer is never empty."""
+        newest, progress = self.buffer.newest, asyncio.Event()
+        self.buffer.hurried.set()
+        self._flushes.add(progress)
+        try:
+            while self.buffer.holds_up_to(newest):
+                await progress.wait()
+                progress.clear()
+        finally:
+            self._flushes.remove(progress)
 
     def close(self) -> None:
-        with self._lock:
-            self._is_closed = True
-            unsent = *(each.message for each in self._batch), *self._waiting
-            left = sum(message.count for message in unsent if message.matters)
-            self._waiting, self._foldable, self._batch, self._unsent = deque(), {}, [], 0
-            self.dropped += left
-        self._progress.set()
-        if left:
-            self._warn("the client closed before Kafka took them")
+        self.buffer.close()
+        self._tell_flushes()
 
     async def _session(self, topic: Topic) -> None:
+        buffer, began = self.buffer, time.monotonic()
         while True:
-            if batch := self._take(len(topic.partitions)):
-                await _send(topic, batch)
-                count = sum(each.message.count for each in batch)
-                with self._lock:
-                    self._batch = []
-                    self._unsent -= count
-                    self.sent += count
+            if self._before_sending:
+                await self._before_sending(buffer.take(), time.monotonic() - began)
+            if batch := buffer.take():
+                await self._send(topic, self._by_partition(batch, len(topic.partitions)))
             self.link.working()
-            self._progress.set()
-            if not self._waiting:
-                await self._filled.wait()
+            self._tell_flushes()
+            while not len(buffer):
+                await buffer.filled.wait()
             # Tallies wait a moment to grow. Anything else goes at once, and takes them along.
-            if 0 < len(self._foldable) == len(self._waiting) < self._linger_below:
+            if buffer.has_only_a_few_tallies:
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(self._hurried.wait(), _LINGER_SECONDS)
+                    async with asyncio.timeout(_LINGER_SECONDS):
+                        await buffer.hurried.wait()
 
-    def _put_before_oldest(self) -> int:
-        with self._lock:
-            return self._put_before_batch if self._batch else self._put_count - len(self._waiting)
+    def _by_partition(self, batch: list[Message], partitions: int) -> dict[int, list[Message]]:
+        tried, self._partitions = self._partitions, {}
+        groups: dict[int, list[Message]] = {}
+        for message in batch:
+            # From any partition but its home, the worker has to forward it.
+            wanted = tried.get(message.number, self.link.home_of(message.experiment))
+            partition = self._partitions[message.number] = wanted % partitions
+            groups.setdefault(partition, []).append(message)
+        return groups
 
-    def _take(self, partitions: int) -> list[_Numbered]:
-        """The batch that failed, less what is moot by now, or else a new one."""
-        with self._lock:
-            kept = [each for each in self._batch if each.message.matters]
-            self._unsent -= len(self._batch) - len(kept)
-            self._batch, size = kept, 0
-            if not kept:
-                self._put_before_batch = self._put_count - len(self._waiting)
-                while self._waiting and len(kept) < _BATCH_MESSAGES and size < _BATCH_BYTES:
-                    if (message := self._pop()).matters:
-                        kept.append(self._numbered(message, partitions))
-                        size += len(kept[-1].record.value)
-                    else:
-                        self._unsent -= 1
-            return kept
+    async def _send(self, topic: Topic, groups: dict[int, list[Message]]) -> None:
+        """Kafka refuses a partition's records as one, so they are halved to find those at fault."""
+        refusals = await topic.produce({n: [*map(self._record, groups[n])] for n in groups})
+        for partition in groups.keys() - refusals.keys():
+            self.buffer.sent(groups[partition])
+        for partition, refusal in refusals.items():
+            messages = groups[partition]
+            if refusal is Refusal.INVALID_TIMESTAMP and any(each.timestamp for each in messages):
+                for message in messages:
+                    message.timestamp = None  # The topic takes only recent times.
+                await self._send(topic, {partition: messages})
+            elif half := len(messages) // 2:
+                await self._send(topic, {partition: messages[:half]})
+                await self._send(topic, {partition: messages[half:]})
+            else:
+                self.buffer.refused(messages[0], f"Kafka refuses one with {refusal.name}")
 
-    def _pop(self) -> Message:
-        message = self._waiting.popleft()
-        if message.likeness is not None:
-            self._foldable.pop(message.likeness, None)
-        return message
+    def _record(self, message: Message) -> Outgoing:
+        headers = [(SENDER_HEADER, b"%s %d" % (self._sender, message.number))]
+        return Outgoing(message.timestamp, message.experiment.encode(), message.value, headers)
 
-    def _numbered(self, message: Message, partitions: int) -> _Numbered:
-        self._number += 1
-        value = message.value if isinstance(message.value, bytes) else message.value(message.count)
-        headers = [(SENDER_HEADER, b"%s %d" % (self._sender, self._number))]
-        record = Outgoing(message.timestamp, message.experiment.encode(), value, headers)
-        # From any partition but its home, the worker has to forward it.
-        return _Numbered(message, self.link.home_of(message.experiment) % partitions, record)
-
-    def _warn(self, why: str) -> None:
-        self._warned_at = time.monotonic()
-        log.warning("Dropped messages for %s (%d so far): %s", self.link.topic, self.dropped, why)
-
-
-async def _send(topic: Topic, batch: list[_Numbered]) -> None:
-    records: dict[int, list[Outgoing]] = {}
-    for each in batch:
-        # The topic may have been made anew with fewer partitions.
-        records.setdefault(each.partition % len(topic.partitions), []).append(each.record)
-    try:
-        await topic.produce(records)
-    except* InvalidTimestampError:
-        # A topic may take only recent times, and these would hold up all that follows for ever.
-        for each in batch:
-            each.record = each.record._replace(timestamp=None)
-        raise
+    def _tell_flushes(self) -> None:
+        for progress in self._flushes:
+            progress.set()

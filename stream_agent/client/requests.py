@@ -5,8 +5,8 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from stream_agent.client.link import log
-from stream_agent.client.outbox import Message, Outbox
+from stream_agent.client.buffer import Message, log
+from stream_agent.client.outbox import Outbox
 from stream_agent.client.published import Published
 
 _SILENCE_SECONDS = 2
@@ -52,7 +52,7 @@ class Requests:
         answer: asyncio.Future[Published | None] = asyncio.get_running_loop().create_future()
         self._waiting.setdefault(key, set()).add(answer)
         # Sent late, it would open a step that nobody plays.
-        self.outbox.put(Message(experiment, value, is_moot=answer.done))
+        self.outbox.buffer.put(Message(experiment, value, is_moot=answer.done))
         try:
             async with asyncio.timeout(timeout):
                 return await answer

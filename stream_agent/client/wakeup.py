@@ -21,7 +21,9 @@ class Wakeup:
                     self._loop.call_soon_threadsafe(self._event.set)
 
     async def wait(self) -> None:
-        self._loop = asyncio.get_running_loop()
+        if (loop := asyncio.get_running_loop()) is not self._loop:
+            self._event = asyncio.Event()  # One serves only the loop that first waits for it.
+            self._loop = loop
         while not self._is_set:
             await self._event.wait()
             self._event.clear()

@@ -5,13 +5,16 @@ from tests.support.deployment import Deployment
 EXPERIMENTS = """
 [experiments.gateway]
 arms = ["adyen", "stripe", "worldpay"]
+policy = "remix-auto"
 step = { seconds = 0.2, grace_seconds = 60 }
 
 [experiments."loop.*"]
 arms = ["a", "b", "c"]
+policy = "remix-auto"
 
 [experiments."hour.*"]
 arms = ["a", "b", "c"]
+policy = "remix-auto"
 step = { seconds = 3600 }
 
 [experiments."split.*"]
@@ -30,6 +33,7 @@ guard.probe_share = 0.2
 
 [experiments."ask.*"]
 arms = ["a", "b", "c"]
+policy = "remix-auto"
 step = { on_request = true }
 """
 

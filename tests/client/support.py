@@ -48,9 +48,10 @@ def lose_every_other_answer(monkeypatch):
     produce, calls = Topic.produce, itertools.count()
 
     async def produce_and_lose(topic, batches):
-        await produce(topic, batches)
+        refusals = await produce(topic, batches)
         if next(calls) % 2 == 0:
             raise TimeoutError
+        return refusals
 
     monkeypatch.setattr(Topic, "produce", produce_and_lose)
 

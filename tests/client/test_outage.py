@@ -52,7 +52,7 @@ def test_through_an_outage_it_plays_the_last_decision_and_keeps_the_newest_rewar
 ):
     create_topics(app, decisions=1, rewards=1, requests=1)
     app.send("decisions", decision("e", 1, "a"))
-    app.configure('[experiments.e]\narms = ["x", "a", "b"]')
+    app.configure('[experiments.e]\narms = ["x", "a", "b"]\npolicy = "remix-auto"')
     sidecar = Served(app).wait_ready()
     with closing(connect(app, max_buffered=100)) as client:
         last = client.decision("e", "x")
@@ -78,6 +78,10 @@ def test_through_an_outage_it_plays_the_last_decision_and_keeps_the_newest_rewar
         with closing(connect(app)) as newcomer:
             assert newcomer.decision("e", "x").is_default
             assert "cannot connect to Kafka" in newcomer.health().fault
+        newcomer = connect(app)
+        for _ in range(12_000):
+            newcomer.reward(newcomer.played("cold", "a"), 1)
+        assert (newcomer.flush(0.1), newcomer.health().rewards_buffered) == (False, 12_000)
 
         kafka.start()
         app.send("decisions", decision("e", 2, "b"))
@@ -86,7 +90,9 @@ def test_through_an_outage_it_plays_the_last_decision_and_keeps_the_newest_rewar
         assert client.flush(LONG)
         wait_until(lambda: client.health().fault is None, "the faults to clear")
 
+    newcomer.close(LONG)
+    assert newcomer.health().rewards_sent == 12_000
     rewards = app.read("rewards")
-    rewards.wait_for(101)
-    ids = dict.fromkeys(reward["id"] for reward in rewards.values())
+    rewards.wait_for(12_101)
+    ids = dict.fromkeys(each["id"] for each in rewards.values() if each["experiment"] == "e")
     assert list(ids) == ["before", "under way", *map(str, range(151, 250))]

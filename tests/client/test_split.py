@@ -1,6 +1,7 @@
 """Real Kafka and no worker: what the client draws from published weights, and reports of it."""
 
 import json
+import time
 import uuid
 from collections import Counter
 from contextlib import closing
@@ -13,9 +14,9 @@ import numpy as np
 import pytest
 from confluent_kafka.admin import NewTopic
 
-from stream_agent.client import published, rewards
+from stream_agent.client import Client, Decision, published, rewards
 from stream_agent.protocol.draw import draw_for_key
-from tests.client.support import LONG, connect, create_topics, decision
+from tests.client.support import LONG, connect, create_topics, decision, settings
 from tests.support.deployment import wait_until
 
 WEIGHTS = {"a": 0.625, "b": 0.25, "c": 0.125, "paused": 0.0}
@@ -131,22 +132,19 @@ def test_the_callers_own_choice_is_reported_without_a_probability_that_it_never_
     ]
 
 
-def test_rewards_for_defaults_wait_to_see_whether_their_experiment_is_split(app, client):
-    for name in "split", "single":
-        for _ in range(50):
-            client.reward(client.decision(name, "x"), 1)
-    publish(app, client, decision("single", 1, "a"))
-    publish(app, client, decision("split", 1, "a", weights=WEIGHTS))
+def test_a_cold_client_leaves_out_only_the_defaults_of_a_one_arm_experiment(app, client, caplog):
+    with closing(Client(**settings(app))) as cold:
+        for name in ["e", "one", "unborn"] * 50:
+            cold.reward(Decision(name, "a"), 1)
 
-    values = sent(app, client)
+        values, health = sent(app, cold), cold.health()
 
-    counts = Counter(value["experiment"] for value in values)
-    assert counts["split"] == 50
-    assert counts["single"] < 10
-    assert all(value["arm"] == "x" and "step" not in value for value in values)
+    assert Counter(value["experiment"] for value in values) == {"e": 50, "unborn": 50}
+    assert all(value["arm"] == "a" and "step" not in value for value in values)
+    assert (health.rewards_left_out, health.rewards_dropped, caplog.text) == (50, 0, "")
 
 
-def test_a_held_reward_that_has_grown_too_old_for_its_topic_is_still_sent(app):
+def test_a_reward_that_has_grown_too_old_for_its_topic_is_still_sent(app):
     topic = NewTopic(app.topic("rewards"), 1, config={"message.timestamp.before.max.ms": "60000"})
     admin = app.admin()
     admin.create_topics([topic])[topic.topic].result(LONG)
@@ -154,7 +152,7 @@ def test_a_held_reward_that_has_grown_too_old_for_its_topic_is_still_sent(app):
     app.send("decisions", decision("e", 1, "a", weights=WEIGHTS))
 
     with closing(connect(app)) as client:
-        with patch.object(rewards, "time", SimpleNamespace(time_ns=lambda: 10**18)):
+        with patch.object(rewards, "time", SimpleNamespace(time_ns=lambda: 10**18, time=time.time)):
             client.reward('["e", null, "a", null]', 1)
 
         assert sent(app, client) == [{"experiment": "e", "arm": "a", "reward": 1}]

@@ -9,7 +9,7 @@ import threading
 from contextlib import closing
 
 import pytest
-from confluent_kafka.admin import NewPartitions
+from confluent_kafka.admin import NewPartitions, NewTopic
 
 from stream_agent.client import Client, UserError, brokers, cache
 from stream_agent.client.brokers import Topic
@@ -25,6 +25,8 @@ from tests.client.support import (
 )
 from tests.support.deployment import wait_until
 
+HUGE = {"context": {"note": "x" * 2**21}}
+
 
 @pytest.fixture
 def searched(monkeypatch):
@@ -32,7 +34,7 @@ def searched(monkeypatch):
     lengths, read = [], Topic.read
 
     def spy(topic, offsets):
-        lengths.append(len(offsets[0]))
+        lengths.extend(map(len, offsets.values()))
         return read(topic, offsets)
 
     monkeypatch.setattr(Topic, "read", spy)
@@ -51,7 +53,7 @@ def test_a_long_topic_is_read_only_as_far_back_as_the_wanted_decisions(app, sear
     app.send("decisions", decision("ancient", 7, "z"), *busy[:37_000], *quiet, *busy[37_000:])
 
     with closing(connect(app, experiments=["busy"])) as client:
-        assert (client.decision("busy", "x").step, searched) == (40_000, [1000])
+        assert (client.decision("busy", "x").step, sum(searched)) == (40_000, 1000)
 
     with closing(connect(app, experiments=["quiet"])) as client:
         assert client.decision("quiet", "x").arm == "new"
@@ -117,12 +119,13 @@ def test_a_batch_keeps_its_partitions_though_the_topic_grows_between_two_tries(a
     produce, tries, admin = Topic.produce, [], app.admin()
 
     async def lose_answers_until_it_has_grown(topic, batches):
-        await produce(topic, batches)
+        refusals = await produce(topic, batches)
         tries.append(set(batches))
         if len(tries) == 1:
             admin.create_partitions([NewPartitions(topic.name, 3)])[topic.name].result(LONG)
         if len(topic.partitions) == 1:
             raise TimeoutError
+        return refusals
 
     monkeypatch.setattr(Topic, "produce", lose_answers_until_it_has_grown)
     with closing(connect(app)) as client:
@@ -130,6 +133,26 @@ def test_a_batch_keeps_its_partitions_though_the_topic_grows_between_two_tries(a
         assert client.flush(LONG)
 
     assert set().union(*tries) == {0}
+
+
+def test_records_that_the_topic_refuses_are_dropped_and_hold_up_no_others(app, caplog):
+    create_topics(app, decisions=1)
+    topic, admin = (
+        NewTopic(app.topic("rewards"), 1, config={"max.message.bytes": "2000"}),
+        app.admin(),
+    )
+    admin.create_topics([topic])[topic.topic].result(LONG)
+    large = json.dumps(["e", 1, "a", None, {"context": {"note": "x" * 3000}}])
+
+    with closing(connect(app)) as client:
+        for number in range(102):
+            client.reward(large if number in (0, 50) else '["e", 1, "a", null]', number)
+        assert client.flush(LONG)
+        assert (client.health().rewards_sent, client.health().rewards_dropped) == (100, 2)
+
+    arrived = [json.loads(record.value())["reward"] for record in app.read("rewards").wait_for(100)]
+    assert arrived == [*range(1, 50), *range(51, 102)]
+    assert "Kafka refuses one with MESSAGE_TOO_LARGE" in caplog.text
 
 
 def test_while_one_leader_is_down_the_other_partitions_are_still_followed(app, monkeypatch):
@@ -230,8 +253,8 @@ def test_a_client_that_starts_before_the_agent_creates_no_topic_and_joins_in_lat
 
         create_topics(app, decisions=1, rewards=1)
 
-        (starter,) = app.read("rewards").wait_for(1)
-        assert json.loads(starter.value()).keys() == {"experiment", "arm", "reward", "id"}
+        (first,) = app.read("rewards").wait_for(1)
+        assert json.loads(first.value()) == {"experiment": "e", "arm": "x", "reward": 1}
         app.send("decisions", decision("e", 1, "a"))
         assert client.next_decision("e", "x", timeout=LONG).arm == "a"
         wait_until(lambda: client.health().fault is None, "the faults to clear")
@@ -268,7 +291,8 @@ def test_requests_stop_waiting_for_a_silent_agent_and_wait_again_once_it_answers
             return client.health().fault
 
         assert "get no answer" in wait_until(is_given_up, "the silence to be noticed")
-        assert client.health().rewards_buffered == client.health().rewards_sent == 0
+        # Each names its request, and so can count for no other's step.
+        assert json.loads(app.read("rewards").wait_for(1)[0].value())["request_id"]
         asked = app.read("requests")
         before = len(asked.wait_for(1))
         for _ in range(30):
@@ -289,6 +313,9 @@ def test_requests_stop_waiting_for_a_silent_agent_and_wait_again_once_it_answers
         (lambda c: c.reward(c.decision("e", "a"), None), "None is not a finite number"),
         (lambda c: c.reward(c.decision("e", "a"), 1, id="x" * 257), "the reward's id"),
         (lambda c: c.reward("gateway", 1), "neither a decision nor a decision's token"),
+        (lambda c: c.reward(json.dumps(["e", 1, "a", None, HUGE]), 1), "a token has 261,120"),
+        (lambda c: c.reward(c.decision("e", "a" * 2**21), 1), "the reward takes 2,097,"),
+        (lambda c: c.reward(c.decision("e", {"n": [object()]}), 1), "cannot be written as JSON"),
         (lambda c: c.request("e", "a", eligible=["b"]), "not among the eligible arms"),
         (lambda c: c.request("e", "a", request_id=""), "request_id"),
         (lambda c: c.decision("e", "a", eligible="ab"), "must be a list"),

@@ -83,7 +83,21 @@ def test_a_default_starts_a_pattern_experiment_and_counts_for_no_other_arm(live,
         arms = summary(live, name)["arms"]
         credited = {arm for arm in arms if arms[arm]["rewards"]}
         assert credited == ({default} if decided[name] == default else set())
-    assert client.health().rewards_sent < 5 * len(defaults)
+    assert client.flush(LONG)
+    health = client.health()
+    assert health.rewards_sent + health.rewards_left_out == 50 * len(defaults)
+
+
+def test_one_arm_rewards_count_once_though_each_batch_is_sent_twice(live, client, monkeypatch):
+    decision = started(client, "hour.twice", "a")
+    credited = summary(live, "hour.twice")["rewards"]
+    lose_every_other_answer(monkeypatch)
+
+    for _ in range(2500):
+        client.reward(decision, 1)
+
+    wait_until(lambda: summary(live, "hour.twice")["duplicates"] == 2500, "the copies")
+    wait_for_rewards(live, "hour.twice", credited + 2500)
 
 
 def test_threads_share_a_client_and_every_reward_counts_once(live, client):
