@@ -45,7 +45,7 @@ class SourceConfig(Struct, forbid_unknown_fields=True):
     format: Literal["json", "avro", "protobuf", "text"] = "json"
     start: Any = "end"
     """A word or a datetime, which msgspec cannot have in one union."""
-    rejected_payloads: bool = True
+    rejected_payloads: bool = False
     experiment: str | None = None
     experiment_from: Cel | None = None
     where: Cel | None = None

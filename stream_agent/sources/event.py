@@ -29,4 +29,8 @@ def kind_of(value: object) -> str:
     """A value's type in words, for a message that must not quote the value."""
     words = {str: "text", bool: "true or false", int: "a number", float: "a number"}
     words |= {dict: "a map", list: "a list", bytes: "bytes", type(None): "null"}
-    return words.get(type(value), f"a {type(value).__name__.lower()}")
+    return (
+        "a number"
+        if isinstance(value, float)
+        else words.get(type(value), f"a {type(value).__name__.lower()}")
+    )

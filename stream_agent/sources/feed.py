@@ -16,7 +16,8 @@ from stream_agent.sources.formats import (
     read_json,
     read_text,
 )
-from stream_agent.sources.source import Source, without_payload
+from stream_agent.sources.source import Source
+from stream_agent.sources.withholding import source_of, withholding, without_payload
 from stream_agent.wire.encode import Rejection
 from stream_agent.wire.output import Output
 from stream_agent.wire.processor import Processor
@@ -38,6 +39,13 @@ class Feed:
 
     def may_feed(self, experiment: str) -> bool:
         return any(source.may_feed(experiment) for source in self.sources)
+
+    def may_copy(self, reward: Record) -> bool:
+        """Whether a reward that was mapped here may be shown when it is rejected."""
+        name = source_of(reward)
+        return self._copies_unread or any(
+            source.name == name and source.config.rejected_payloads for source in self.sources
+        )
 
     def process(
         self,
@@ -67,7 +75,8 @@ class Feed:
                     return
 
         # An event's rewards must share a commit, so only here is the time looked at.
-        processor.process("reward", rewards(), out)
+        with withholding(out, self.may_copy):
+            processor.process("reward", rewards(), out)
         return taken
 
     def map(self, record: Record, out: Output) -> list[PlainRecord]:

@@ -2,15 +2,18 @@
 
 import contextlib
 import math
+import reprlib
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
 
 from stream_agent.sources.event import Unfit, kind_of
+from stream_agent.sources.values import LongDecimal
 
 _LATEST_SECONDS = 1e11
-"""The year 5138 in seconds, and 1973 in milliseconds, so no real time is ambiguous."""
-_LATEST_MILLIS = 253_402_300_800_000
+"""The year 5138, and 1973 in the next smaller unit, so no real time is ambiguous."""
+_EXACT = 2**53
+"""From here on, a float stands for several whole numbers."""
 
 
 class Field(NamedTuple):
@@ -21,12 +24,14 @@ class Field(NamedTuple):
 
 
 def _refuse(value: object, wanted: str) -> Unfit:
-    return Unfit(f"it must be {wanted}, but is {kind_of(value)}", repr(value)[:200])
+    return Unfit(f"it must be {wanted}, but is {kind_of(value)}", reprlib.repr(value))
 
 
 def _number(value: Any) -> float:
     if type(value) is timedelta:
         return value.total_seconds()
+    if type(value) is bytes:
+        raise _refuse(value, "a number")
     try:
         # Python alone would read "1_0" as ten.
         number = float(value.replace("_", "?") if type(value) is str else value)
@@ -41,13 +46,17 @@ def _number(value: Any) -> float:
 
 def _whole(value: Any) -> int:
     if not (number := _number(value)).is_integer():
-        raise Unfit("it must be a whole number", repr(value))
+        raise Unfit("it must be a whole number", reprlib.repr(value))
     return int(number)
 
 
 def _text(value: Any) -> str:
     if type(value) is str:
         return value
+    if type(value) is LongDecimal:
+        return value.text
+    if type(value) is float and abs(value) >= _EXACT:
+        raise Unfit("it is a floating-point number too large to be exact", repr(value))
     if type(value) is int or (type(value) is float and value.is_integer()):
         return str(int(value))
     raise _refuse(value, "text or a whole number")
@@ -92,10 +101,11 @@ def _millis(value: Any) -> int:
     if type(value) is datetime:
         millis = value.replace(tzinfo=value.tzinfo or UTC).timestamp() * 1000
     else:
-        millis = _number(value)
-        millis *= 1000 if millis < _LATEST_SECONDS else 1
-    if not 0 <= millis < _LATEST_MILLIS:
-        raise Unfit("it is no time in seconds or milliseconds since 1970", repr(value))
+        number = _number(value)
+        per_second = next((n for n in (1, 1e3, 1e6) if number < n * _LATEST_SECONDS), 1e9)
+        millis = number * 1000 / per_second
+    if not 0 <= millis < 1000 * _LATEST_SECONDS:
+        raise Unfit("it is no time between the years 1970 and 5000", reprlib.repr(value))
     return round(millis)
 
 

@@ -11,6 +11,8 @@ from stream_agent.engine.events import Cause, Rejected
 from stream_agent.protocol.records import Record
 
 EVENT_BYTES = 2**20
+DECODED_VALUES = 200_000
+"""The most in one event, where its schema lets values take next to no bytes."""
 _SCHEMAS = 10_000
 _ID_HEADER = "__value_schema_id"
 _FRAME_BYTES = {0: 5, 1: 17}
@@ -21,6 +23,10 @@ Reader: TypeAlias = Callable[[bytes], Any]
 """Decodes what follows the schema's id."""
 
 _decode_json = msgspec.json.Decoder().decode
+
+
+class TooLarge(Exception):
+    """A reader has passed DECODED_VALUES."""
 
 
 class SchemaNeeded(Exception):
@@ -67,6 +73,8 @@ class Schemas:
             raise Rejected(Cause.MALFORMED, reader)
         try:
             return reader(value[length:])
+        except TooLarge:
+            raise Rejected(Cause.TOO_LARGE, f"the event has over {DECODED_VALUES} values") from None
         except Exception as error:
             # Its text could quote the payload.
             raise Rejected(

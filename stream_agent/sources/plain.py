@@ -9,6 +9,7 @@ import re
 from typing import Any
 
 from stream_agent.sources.event import VARIABLES, Event, Expression, Missing, Unfit, kind_of
+from stream_agent.sources.values import LongDecimal
 
 _RESERVED = (
     "true|false|null|in|as|break|const|continue|else|for|function|if|import|let|loop|package"
@@ -84,7 +85,7 @@ def _ordering(found: re.Match[str]) -> Expression:
     read, holds, bound = _reader(found["path"]), _ORDERS[found["order"]], float(found["bound"])
 
     def test(event: Event) -> Any:
-        if type(value := read(event)) not in (int, float):
+        if type(value := read(event)) not in (int, float, LongDecimal):
             raise Unfit(f"{found['path']} must be a number, but is {kind_of(value)}")
         return holds(value, bound)
 

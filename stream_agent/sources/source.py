@@ -14,6 +14,7 @@ from stream_agent.sources.event import Event, Expression, Missing, Unfit
 from stream_agent.sources.extras import needing
 from stream_agent.sources.fields import ENTRIES, FIELDS, WHERE, Field
 from stream_agent.sources.plain import compile_plain
+from stream_agent.sources.withholding import without_payload
 from stream_agent.wire.encode import Rejection
 
 _RESULTS = ("reward", "count", "sum", "sum_of_squares")
@@ -32,6 +33,7 @@ class Source:
         """Whether an expression may read `key` or `headers`."""
         self._where = None if config.where is None else self._compile("where", config.where)
         self._fields = list(self._compile_fields())
+        self._is_tally = config.count is not None
         self._constants = {"source": name, "experiment": config.experiment}
 
     def may_feed(self, experiment: str) -> bool:
@@ -74,6 +76,9 @@ class Source:
                 (reward if table is None else reward.setdefault(table, {}))[name] = value
         except Unfit as error:
             return self._reject(record, key, error, with_payload=self.config.rejected_payloads)
+        if self._is_tally and reward.get("count") == 0 and "id" in reward:
+            # It adds to a trial, as a click does to an impression, and may well have its id.
+            reward["id"] = f"{self.name}:{reward['id']}"
         time = reward.pop("time", record.timestamp)
         return PlainRecord(
             record.topic, record.partition, record.offset, time, None, _encode(reward)
@@ -111,12 +116,7 @@ class Source:
         with needing("sources", f"the expression of sources.{self.name}.{key}"):
             from stream_agent.sources.cel import Program
         try:
-            return Program(given)
+            return Program(given, as_id=key in ("id", "request_id"))
         except ValueError as error:
             hint = f"; for the text itself, write \"'{given}'\"" if given.isidentifier() else ""
             raise ConfigError(f"sources.{self.name}.{key}: {error}{hint}") from None
-
-
-def without_payload(record: Record) -> PlainRecord:
-    """Only where the record came from."""
-    return PlainRecord(record.topic, record.partition, record.offset, record.timestamp, None, None)

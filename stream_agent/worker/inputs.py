@@ -9,6 +9,7 @@ from aiokafka import TopicPartition
 from stream_agent.engine.events import HasTime
 from stream_agent.errors import StateError
 from stream_agent.protocol.records import Record
+from stream_agent.sources.withholding import source_of, withholding
 from stream_agent.store.values import Position
 from stream_agent.wire.bundles import unpack
 from stream_agent.wire.output import Output
@@ -109,11 +110,18 @@ class Input:
         """A bundle holds thousands of records, so a commit can fall in the middle of one."""
         record, taken = self._records[0], self.position.taken
         bundle = unpack(record)
-        taken += processor.process(bundle.kind, bundle.records[taken:], out, has_time)
+        with withholding(out, self._may_copy):
+            taken += processor.process(bundle.kind, bundle.records[taken:], out, has_time)
         if taken < len(bundle.records):
             self._move(record.offset, taken)
         else:
             self._pass(1)
+
+    def _may_copy(self, record: Record) -> bool:
+        if feed := self._context.sources.feeds.get(record.topic):
+            return feed.may_copy(record)
+        # In a rolling restart, the worker that forwarded it may have a source that this one lacks.
+        return record.topic in self._context.cluster.topics.kinds or source_of(record) is None
 
     def _pass(self, count: int) -> None:
         if count:

@@ -70,6 +70,18 @@ def test_the_fast_path_leaves_the_rest_to_the_library(text):
         ("value.ms / 1000.0", {"ms": 250}, 0.25),
         ("value.ms / 1000.0", {"ms": 250.5}, 0.2505),
         ("value.status / 100 == 2", {"status": 204}, True),
+        ("value.ms / 1000", {"ms": 250}, 0.25),
+        ("1 - value.a / value.b * 2 > 0.5 ? -value.a % 5 : 0", {"a": 12, "b": 50}, -2),
+        ("10 - 4 - (1 + 1) * -2 / 8e-1", {}, 11),
+        ("math.round(value.a * 10)", {"a": 2}, 20),
+        ("value.a + value.b + '-' + value.a", {"a": "x", "b": "y"}, "xy-x"),
+        ("(value.a + value.a).size()", {"a": [1, {"b": None}]}, 4),
+        ("(timestamp(value.a) + duration('1h') - timestamp(0)).getHours()", {"a": 3600}, 2),
+        ("value.?a.orValue(5)", {"a": None}, 5),
+        ("value[?'a-b'].orValue(5)", {"a-b": None}, 5),
+        ("!has(value.error) && value.a == null", {"error": None, "a": None}, True),
+        ("value.a == null ? 1 : value.?a.orValue(2)", {"a": None}, 1),
+        ("value.filter(t, has(t.error)).size()", [{"error": None}, {"error": "x"}], 1),
         ("value.a + 1", {"a": 1, "huge": 10**400, "long": "x" * 10**6}, 2),
         ("value.?a", {"long": "x" * 10**6}, None),
         ("value.a.?b", {"a": None}, None),
@@ -96,6 +108,9 @@ def test_an_expression_gives_what_its_writer_expects(text, value, result):
         ("value.a.startswith('x')", "startswith"),
         ("value.a.matches('(')", "regular expression"),
         ("value.replace('', value)", "`replace` is not offered"),
+        ("value.a.matches(value.b)", "a pattern in quotes"),
+        ("value.a.matches(r'\\pL{400}')", "too much work"),
+        ("[value]" + "".join(f".map({v}, [{','.join(v * 99)}])" for v in "abc"), "too much work"),
         ("[value]" + ".map(a, a + a)" * 4, "3 loops"),
     ],
 )
@@ -107,12 +122,44 @@ def test_a_bad_expression_is_refused_before_any_event(text, complaint):
 def test_no_event_can_make_an_expression_run_long():
     program = Program("value.all(a, value.all(b, a + b >= 0))")
     assert program({"value": list(range(50))}) is True
-    with pytest.raises(Unfit) as spent:
+    with pytest.raises(Unfit, match="too much work"):
         program({"value": list(range(200))})
-    assert "Iteration budget" in spent.value.detail
     deep = []
     for _ in range(100):
         deep = [deep]
     for value in list(range(6000)), ["x" * 100_000], deep:
         with pytest.raises(Unfit, match="reads more than"):
             program({"value": value})
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        ("value.split('').all(a, value.split('').size() > 0)", "a" * 28_000),
+        ("value.split('').exists(a, value.matches('(a|b)*a.{900}c'))", "a" * 28_000),
+        ("value.split('').map(a, a)", "a" * 5000),
+        ("value.matches('(a|b)*a.{900}c')", "a" * 10**6),
+        ("value.contains(value.substring(500000) + 'b')", "a" * 10**6),
+        (f"({'+'.join(['value'] * 20)}).split('').size()", "a" * 10**6),
+        ("value.all(a, value.all(b, value == value))", list(range(1900))),
+    ],
+    ids=lambda given: str(given)[:30],
+)
+def test_work_that_grows_faster_than_the_event_is_refused(text, value):
+    with pytest.raises(Unfit, match="too much work"):
+        Program(text)({"value": value})
+
+
+def test_ordinary_work_on_a_large_event_is_done():
+    items = [{"sku": f"sku-{n}", "n": n} for n in range(600)]
+    assert Program("value.exists(i, i.sku.matches('^sku-59[0-9]$') && i.n + 1 == 600)")(
+        {"value": items}
+    )
+    assert Program("value.split(' ')[1].matches('^b+$')")({"value": "a bb " + "c" * 500_000})
+
+
+@pytest.mark.parametrize("a", [12, 12.0])
+@pytest.mark.parametrize("b", [50, 50.0])
+def test_arithmetic_does_not_depend_on_how_a_number_is_spelt(a, b):
+    program = Program("[value.a / value.b, value.b % value.a, value.a + 0.5, value.b / 12 == 4]")
+    assert program({"value": {"a": a, "b": b}}) == [0.24, 2, 12.5, True]

@@ -1,4 +1,5 @@
 import json
+import re
 from itertools import count
 
 import pytest
@@ -67,12 +68,56 @@ def test_every_field_of_a_reward_can_be_mapped():
 
 
 @pytest.mark.parametrize(
-    "at", [NOW + 500, NOW / 1000 + 0.5, str(NOW + 500), "2026-01-05 10:00:00.5"]
+    "at",
+    [
+        *((NOW + 500) * unit for unit in (1, 10**3, 10**6)),
+        NOW / 1000 + 0.5,
+        str(NOW + 500),
+        "2026-01-05 10:00:00.5",
+    ],
 )
-def test_a_time_is_read_in_seconds_milliseconds_or_text(at):
+def test_a_time_is_read_in_any_unit_or_as_text(at):
     mapper = Mapper(source(time="value.data.at"))
     mapper.one(payment(at=at))
     assert mapper.records[0].timestamp == NOW + 500
+
+
+def test_a_click_with_the_id_of_its_impression_is_no_duplicate():
+    tables = [source(name, reward=None, count=n, sum=1 - n) for name, n in (("a", 1), ("b", 0))]
+    assert [each["id"] for each in Mapper(*tables)(payment())] == ["p1", "b:p1"]
+
+
+@pytest.mark.parametrize(
+    ("keys", "cause"),
+    [
+        ({"arm": "value.data.card"}, "unknown_arm"),
+        ({"arm": "{value.data.card: 1}"}, "unknown_arm"),
+        ({"experiment": None, "experiment_from": "value.data.card"}, "unknown_experiment"),
+        ({"reward": "value.data.number"}, "out_of_range"),
+        ({"step": "-value.data.number"}, "invalid"),
+    ],
+)
+def test_a_mapped_reward_that_is_rejected_is_shown_only_if_asked_for(keys, cause):
+    def rejected(**more):
+        roster, out = Roster(Catalog(parse_config(EXPERIMENT, {}).experiments), 1), Output(NOW)
+        feed = Mapper(source(**keys | more)).feed
+        feed.process(Processor(roster), [record(payment(number=41111111))], out)
+        (rejection,) = out.rejections
+        assert (rejection.cause, rejection.record.offset) == (cause, 7)
+        assert more or rejection.message.startswith("sources.payments")
+        return re.search("SECRET|41111111", published(rejection))
+
+    assert rejected(rejected_payloads=True)
+    assert not rejected()
+
+
+def test_a_source_holds_up_only_the_experiments_that_it_may_name():
+    def feeds(text):
+        feed = Mapper(source(experiment=None, experiment_from=text)).feed
+        return [name for name in ("gateway.de", "banner") if feed.may_feed(name)]
+
+    assert feeds("'gateway.' + value.?country.orValue('de')") == ["gateway.de"]
+    assert feeds("'x' + key == 'xy' ? 'banner' : key") == feeds("key") == ["gateway.de", "banner"]
 
 
 def test_a_discarded_event_needs_no_result():
@@ -126,8 +171,8 @@ def test_a_record_that_where_cannot_judge_is_rejected_without_its_payload(value)
 )
 def test_an_event_that_cannot_be_mapped_is_rejected_by_field(keys, data, complaint):
     event, parts = payment(**data), {"key": b"SECRET", "headers": [("h", b"SECRET")]}
-    whole = Mapper(source(**keys)).rejection(event, **parts)
-    bare = Mapper(source(rejected_payloads=False, **keys)).rejection(event, **parts)
+    whole = Mapper(source(rejected_payloads=True, **keys)).rejection(event, **parts)
+    bare = Mapper(source(**keys)).rejection(event, **parts)
     for rejection in whole, bare:
         assert rejection.cause == "unmappable"
         assert rejection.message.startswith(f"sources.payments.{complaint}")

@@ -1,10 +1,13 @@
 """Avro and Protobuf, as confluent-kafka's serializers write them."""
 
+import base64
+import io
 import json
 import uuid
 from datetime import UTC, datetime
 from decimal import Decimal
 
+import fastavro
 import pytest
 from confluent_kafka.schema_registry import Schema, SchemaReference, header_schema_id_serializer
 from confluent_kafka.schema_registry.avro import AvroSerializer
@@ -27,9 +30,9 @@ def registry():
         yield running
 
 
-def mapper_for(registry, form, password="secret", **keys):
+def mapper_for(registry, form, password="secret", more="", **keys):
     table = f'[schema_registry]\nurl = "{registry.url}"\nusername = "me"\npassword = "{password}"'
-    return Mapper(source(format=form, **FLAT | keys), table)
+    return Mapper(source(format=form, **FLAT | keys), table, more)
 
 
 def avro_schema(name="Payment", **fields):
@@ -94,6 +97,87 @@ def test_a_value_that_cannot_be_read_is_rejected_with_the_reason(registry):
     assert "is avro" in mapper_for(registry, "protobuf").rejection(good).message
 
 
+def registered(registry, schema, references=(), kind="AVRO", subject="events-value"):
+    """The start of a value, for a schema that no client has checked."""
+    listed = [{"name": name, "subject": name, "version": 1} for name in references]
+    body = {"schema": schema, "schemaType": kind, "references": listed}
+    return b"\0" + registry.register(subject, body)["id"].to_bytes(4)
+
+
+def encoded(**fields):
+    """Each field is a type and a value."""
+    schema = json.loads(avro_schema(**{name: kind for name, (kind, _) in fields.items()}))
+    value = {name: each for name, (_, each) in fields.items()}
+    fastavro.schemaless_writer(body := io.BytesIO(), schema, value)
+    return body.getvalue()
+
+
+def decimal(scale):
+    return {"type": "bytes", "logicalType": "decimal", "precision": 38, "scale": scale}
+
+
+def test_an_avro_union_of_references(registry):
+    # As Apicurio does for Avro, in a worker that also reads Protobuf.
+    registry.formatted = lambda *_: (400, {})
+    registered(registry, avro_schema("Fee", amount="int"), subject="Fee")
+    registered(registry, avro_schema("Refund", fee="Fee"), ["Fee"], subject="Refund")
+    registered(registry, avro_schema(psp="string", fee="Fee"), ["Fee"], subject="Payment")
+    start = registered(registry, '["Refund", "Payment"]', ["Refund", "Payment"])
+    other = source("other", topic="other", format="protobuf")
+    keys = {"where": "has(value.psp)", "reward": "value.fee.amount"}
+    mapper = mapper_for(registry, "avro", more=other, **keys)
+    assert mapper.one(start + b"\2\x0aadyen\2")["reward"] == 1
+    assert (mapper(start + b"\0\2"), mapper.out.rejections) == ([], [])
+
+
+@pytest.mark.parametrize("expression", ["value.id", "string(value.id)"])
+@pytest.mark.parametrize("scale", [0, 2])
+def test_avro_decimals_are_exact(registry, expression, scale):
+    start = registered(registry, avro_schema(psp="string", id=decimal(scale)))
+    mapper = mapper_for(registry, "avro", id=expression, reward="value.id > 5 && value.id * 2 > 9")
+    for number in 2**53 + 1, 10**30 + 1, 10**30 + 2:
+        reward = mapper.one(start + encoded(psp=("string", "a"), id=("bytes", number.to_bytes(16))))
+        assert (reward["id"], reward["reward"]) == (str(Decimal(f"{number}e-{scale}")), True)
+
+
+def test_what_no_expression_reads_rejects_nothing(registry):
+    odd = {
+        "never": ({"type": "long", "logicalType": "timestamp-millis"}, "long", 2**63 - 1),
+        "day": ({"type": "int", "logicalType": "date"}, "int", 2**31 - 1),
+        "uuid": ({"type": "string", "logicalType": "uuid"}, "string", ""),
+        "text": ("string", "bytes", b"\xff"),
+        "amount": (decimal(2), "bytes", b"1" * 900_000),
+    }
+    schema = json.loads(avro_schema(psp="string", **{k: v[0] for k, v in odd.items()}))
+    schema["fields"][0]["default"] = None
+    value = registered(registry, json.dumps(schema))
+    value += encoded(psp=("string", "adyen"), **{k: v[1:] for k, v in odd.items()})
+    keys = {"reward": "value.never > timestamp(0)"}
+    assert mapper_for(registry, "avro", **keys).one(value)["reward"] is True
+    rejection = mapper_for(registry, "avro", reward="value.amount").rejection(value)
+    assert "must be a number" in rejection.message
+
+
+@pytest.mark.parametrize(
+    "item",
+    [
+        "null",
+        {"type": "record", "name": "Empty", "fields": []},
+        {"type": "fixed", "name": "Nothing", "size": 0},
+    ],
+    ids=str,
+)
+def test_a_count_of_items_that_take_no_bytes_is_bounded(registry, item):
+    start = registered(registry, avro_schema(psp="string", all={"type": "array", "items": item}))
+    mapper = mapper_for(registry, "avro", reward="size(value.all)")
+
+    def value(count):
+        return start + encoded(psp=("string", "adyen"), count=("long", count), end=("long", 0))
+
+    assert mapper.one(value(3))["reward"] == 3
+    assert mapper.rejection(value(2**60)).cause == "too_large"
+
+
 COMMON = """
 name: "common.proto" package: "shop" syntax: "proto3"
 enum_type { name: "Psp" value { name: "adyen" number: 0 } value { name: "stripe" number: 1 } }
@@ -141,3 +225,40 @@ def test_protobuf_with_imports_nested_messages_and_defaults(registry):
     empty = mapper.one(written("shop.Outer.Payment"))
     assert (empty["arm"], empty["reward"], mapper.records[0].timestamp) == ("adyen", 0, NOW)
     assert (mapper(written("shop.Other")), mapper.out.rejections) == ([], [])
+
+
+PSP = 'syntax = "proto3"; package shop; enum Psp { adyen = 0; stripe = 1; }'
+PAYMENT = """syntax = "proto3"; package shop;
+import "shop/psp.proto"; import "google/protobuf/timestamp.proto";
+message Other {}
+message Payment {
+  Psp psp = 1; optional bool ok = 2; map<string, string> tags = 3;
+  google.protobuf.Timestamp never = 4; repeated Payment parts = 5;
+}"""
+PAID = b"\x08\1\x10\1\x1a\6\x0a\1a\x12\1b\x22\x0a\x08" + b"\xff" * 8 + b"\x7f"
+INVALID = """syntax: "proto3" message_type { name: "Other" } message_type { name: "Payment"
+  field { name: "tags" number: 3 type_name: "map<string, string>" } }"""
+
+
+def as_karapace(version, path):
+    if "/subjects/" in path:
+        return 200, version
+    descriptor = text_format.Parse(INVALID, FileDescriptorProto()).SerializeToString()
+    return 200, version | {"schema": base64.b64encode(descriptor).decode()}
+
+
+def as_apicurio(version, _):
+    return 200, version | {"schema": "\n\x0cschema.proto\x12\4shop\ufffd"}
+
+
+@pytest.mark.parametrize("formatted", [as_karapace, as_apicurio])
+def test_protobuf_from_a_registry_whose_descriptors_are_of_no_use(registry, formatted):
+    registry.formatted = formatted
+    registered(registry, PSP, kind="PROTOBUF", subject="shop/psp.proto")
+    start = registered(registry, PAYMENT, ["shop/psp.proto"], "PROTOBUF")
+    mapper = mapper_for(registry, "protobuf", context="value.tags")
+    indexes, name = b"\2\2", b"\x09\x0a\7Payment"
+    for which in indexes, name, name + indexes:
+        reward = mapper.one(start + which + PAID)
+        assert (reward["arm"], reward["reward"], reward["context"]) == ("stripe", 1, {"a": "b"})
+    assert mapper.rejection(start + indexes + b"\x2a\0" * 50_000).cause == "too_large"

@@ -41,23 +41,25 @@ def test_each_source_starts_where_it_is_told_and_counts_once_through_a_crash(app
     for name, start in starts.items():
         topic, start = create_topic(app, name, 3), start and str(start)
         # With no id, only the commit can keep an event from counting twice.
-        keys = {"experiment": name, "start": start, "id": None, "rejected_payloads": False}
+        keys = {"experiment": name, "start": start, "id": None}
         tables.append(source(name, topic=topic, **keys))
         send(name, 4, timestamp=round(since - 60) * 1000)
         send(name, 2)
     app.configure("".join(tables), partitions=2)
 
     worker = app.start()
-    app.send("end", {"kind": "refund", "card": "SECRET"}, payment(psp=...), payment(psp="paypal"))
+    app.send("end", {"kind": "refund", "card": "SECRET"}, payment(psp=...))
+    for partition in 0, 1:  # One of them is forwarded.
+        app.send("end", payment(psp="SECRET"), partition=partition)
     send("end", 3)
     wait_for_rewards(worker, end=3, beginning=6, time=2)
-    rejected = app.read("rejected").wait_for(2)
+    rejected = app.read("rejected").wait_for(3)
     assert {dict(each.headers())["stream-agent.cause"] for each in rejected} == {
         b"unmappable",
         b"unknown_arm",
     }
     assert worker.metric("source_events_total", outcome="ignored") == 1
-    assert worker.metric("source_events_total", source="end", outcome="mapped") == 4
+    assert worker.metric("source_events_total", source="end", outcome="mapped") == 5
 
     app.send("end", *[payment()] * 3000)
     worker.stop(signal.SIGKILL)
@@ -113,4 +115,4 @@ def test_a_registry_that_is_unwell_delays_only_what_its_source_feeds_and_loses_n
 
         app.send("events", b"\0\xf0\x9f\x98\x80", b"\0\0\0\0\x63", *old)
         wait_for_rewards(worker, gateway=27)
-        assert worker.metric("rejections_total", cause="malformed") == 2
+        wait_until(lambda: worker.metric("rejections_total", cause="malformed") == 2, "the commit")
