@@ -19,6 +19,8 @@ from confluent_kafka import OFFSET_BEGINNING, OFFSET_END, Consumer, TopicPartiti
 
 from stream_agent.client import Client, Decision
 from stream_agent.local.broker import Broker
+from tests.client.support import create_topics, decision
+from tests.support.cluster import set_quotas
 from tests.support.deployment import Deployment
 
 CALLS, ROUND_TRIPS, HISTORY = 50_000, 50, 500_000
@@ -45,8 +47,10 @@ def seconds(work: Callable[[], object], clock: Callable[[], float] = time.perf_c
     return clock() - start
 
 
-def consumer(app: Deployment, offset: int) -> Consumer:
-    made = Consumer(app.settings | {"group.id": "peer", "enable.auto.commit": False})
+def consumer(app: Deployment, offset: int, name: str = "peer") -> Consumer:
+    made = Consumer(
+        app.settings | {"group.id": "peer", "client.id": name, "enable.auto.commit": False}
+    )
     made.assign([TopicPartition(app.topic("decisions"), 0, offset)])
     return made
 
@@ -68,8 +72,8 @@ def calls(app: Deployment, client: Client) -> None:
         return lambda: deque(map(call, keys), maxlen=0).clear()
 
     def reward(results: list[tuple[Decision[str], bool]]) -> None:
-        for decision, value in results:
-            client.reward(decision, value)
+        for played, value in results:
+            client.reward(played, value)
         assert client.flush(600)
 
     def reward_by_hand() -> None:
@@ -139,6 +143,25 @@ def starts(app: Deployment) -> None:
     print(f"start, peer reading the whole topic: {took:.2f} s")
 
 
+def throttled_start(app: Deployment) -> None:
+    """A tail of 5 MB, under a quota of 256 KiB/s for the client and another for its peer."""
+    peer = f"{app.app_id}-peer"
+    for name in app.app_id, peer:
+        set_quotas(app.bootstrap_servers, name, consumer_byte_rate=256 * 1024)
+    create_topics(app, decisions=1)
+    large = [decision("busy", step, "a", note="x" * 5000) for step in range(2, 1001)]
+    app.send("decisions", decision("quiet", 1, "a"), *large, producer=app.producer(batch_size=1))
+
+    with closing(Client(app.bootstrap_servers, app_id=app.app_id)) as client:
+        began = time.perf_counter()
+        for name, where in ("busy", "newest"), ("quiet", "oldest"):
+            assert not client.next_decision(name, "a", timeout=600).is_default
+            print(f"throttled start, the {where} decision: {time.perf_counter() - began:.2f} s")
+    with closing(consumer(app, OFFSET_BEGINNING, peer)) as reader:
+        took = seconds(lambda: read_until(reader, '"step": 1000'))
+    print(f"throttled start, peer reading the tail: {took:.2f} s")
+
+
 def main() -> None:
     with ExitStack() as stack:
         directory = Path(stack.enter_context(tempfile.TemporaryDirectory()))
@@ -153,6 +176,7 @@ def main() -> None:
         pins(app)
         worker.stop()
         starts(app)
+        throttled_start(stack.enter_context(Deployment(servers, directory)))
 
 
 if __name__ == "__main__":
