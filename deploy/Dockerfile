@@ -7,7 +7,7 @@ COPY pyproject.toml constraints.txt README.md LICENSE ./
 COPY stream_agent stream_agent
 RUN python -m venv --without-pip /opt/stream-agent \
     && python -m pip --python /opt/stream-agent/bin/python install --no-cache-dir \
-        --constraint constraints.txt ".[avro,protobuf]"
+        --constraint constraints.txt ".[avro,msk,protobuf]"
 
 FROM python:3.11-slim-bookworm
 COPY --from=build /opt/stream-agent /opt/stream-agent

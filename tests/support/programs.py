@@ -143,6 +143,9 @@ SOURCES = {
     # It has a package of its own in newer releases of Debian only.
     "promtool": [partial(_debian, "prometheus"), partial(_debian, "promtool"), _installed],
     "kustomize": [partial(_conda_forge, "kustomize"), _installed],
+    "etcd": [partial(_conda_forge, "etcd"), _installed],
+    "kube-apiserver": [partial(_conda_forge, "kubernetes-server"), _installed],
+    "kubectl": [partial(_conda_forge, "kubernetes-client"), _installed],
     "docker-compose": [partial(_conda_forge, "docker-compose"), _installed],
 }
 

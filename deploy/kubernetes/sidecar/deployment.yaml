@@ -26,6 +26,10 @@ spec:
                 secretKeyRef:
                   name: stream-agent-serve
                   key: STREAM_AGENT_SERVE__BEARER_TOKEN
+          securityContext:
+            allowPrivilegeEscalation: false
+            capabilities:
+              drop: [ALL]
       initContainers:
         # With this restart policy it starts before your container, and stops after it.
         - name: stream-agent
@@ -64,18 +68,19 @@ spec:
             requests: { cpu: 100m, memory: 96Mi }
             limits: { memory: 512Mi }
           securityContext:
-            runAsNonRoot: true
             runAsUser: 10001
             runAsGroup: 10001
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             capabilities:
               drop: [ALL]
-            seccompProfile:
-              type: RuntimeDefault
           terminationMessagePolicy: FallbackToLogsOnError
+      # With each container's own, these meet the `restricted` Pod Security level.
       securityContext:
+        runAsNonRoot: true
         fsGroup: 10001
+        seccompProfile:
+          type: RuntimeDefault
       volumes:
         - name: agent-config
           configMap:

@@ -1,8 +1,7 @@
 # A service with `stream-agent serve` beside it. Copy the sidecar's parts into your own Deployment.
 #
 #   kubectl create secret generic stream-agent-serve \
-#     --from-literal=STREAM_AGENT_SERVE__BEARER_TOKEN=$(openssl rand -hex 32) \
-#     --from-literal=STREAM_AGENT_SERVE__SIGNING_KEY=$(openssl rand -hex 32)
+#     --from-literal=STREAM_AGENT_SERVE__BEARER_TOKEN=$(openssl rand -hex 32)
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
