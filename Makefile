@@ -1,19 +1,20 @@
 # Every target sets up what it needs in .venv. Choose the interpreter with `make PYTHON=python3.12`.
 PYTHON ?= python3
 BIN := .venv/bin
-PIP_INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+PIP_INSTALL = $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
 # The tests mostly wait, so more processes than cores pay off. JOBS=0 runs them in one.
 JOBS ?= 3
-PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses $(JOBS) --dist loadfile --no-loadscope-reorder
+PYTEST = OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses $(JOBS) --dist loadfile --no-loadscope-reorder
 
-.PHONY: help demo test quick faults lint programs constraints
+.PHONY: help demo test quick faults floors lint programs constraints
 
 help:
 	@echo "make demo         watch the worker learn, on a local Apache Kafka"
 	@echo "make test         run the tests; ARGS='tests/local -x' goes to pytest"
 	@echo "make quick        run the tests that need no broker"
 	@echo "make faults       strike every kind of fault twice, under traffic; about 15 minutes"
+	@echo "make floors       run the tests that need no broker on the oldest versions that are allowed"
 	@echo "make lint         check style, formatting, types and the layers of imports"
 	@echo "make constraints  lock the dependencies again; ARGS=--upgrade takes newer versions"
 
@@ -28,6 +29,17 @@ quick: programs
 
 faults: programs
 	$(BIN)/python -m tests.faults.run $(ARGS)
+
+# In an environment of its own. Only what pyproject.toml names for users is held at its floor.
+floors: BIN := .venv/floors/bin
+floors:
+	$(PYTHON) -m venv --clear .venv/floors
+	$(PIP_INSTALL) uv
+	$(BIN)/python -m tests.support.floors > .venv/floors/floors.txt
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --constraint .venv/floors/floors.txt \
+		--editable ".[test]"
+	@$(BIN)/python -m tests.support.programs
+	$(PYTEST) -m "not broker" $(ARGS)
 
 lint: .venv/dev.installed
 	$(BIN)/ruff check .
