@@ -29,6 +29,9 @@ async def provision(cluster: Cluster) -> int:
             raise ConfigError(
                 f"kafka.reward_topics or a source: {topic} does not exist, or may not be described"
             )
+    if not await cluster.partitions_of(topics.layout):
+        # A new cluster has no coordinator until enough brokers have joined to replicate its own.
+        await cluster.workers()
     await _ensure(cluster, {topics.layout: 1, topics.audit: 1})
     homes = await cluster.home_partitions() or await _fix_layout(cluster)
     if homes != config.partitions:
@@ -83,9 +86,20 @@ async def _grow(cluster: Cluster, topic: str, partitions: int) -> None:
         log.debug("Another worker has grown %s", topic)
 
 
+async def _replicas(cluster: Cluster) -> int:
+    """Three, unless the cluster is smaller. A broker that is down just now must not decide that."""
+    running = len((await cluster.admin.describe_cluster())["brokers"])
+    for replicas in range(3, running, -1):
+        # Unlike the list of brokers, a trial counts those that are registered and down.
+        trial = NewTopic(f"{cluster.config.app_id}.trial", 1, replicas)
+        response = await cluster.admin.create_topics([trial], validate_only=True)
+        if errors.for_code(response.topic_errors[0][1]) is errors.NoError:
+            return replicas
+    return min(3, running)
+
+
 async def _create(cluster: Cluster, partitions: dict[str, int]) -> None:
-    brokers = len((await cluster.admin.describe_cluster())["brokers"])
-    replicas = cluster.config.replication_factor or min(3, brokers)
+    replicas = cluster.config.replication_factor or await _replicas(cluster)
     settings = await allowed_settings(cluster, partitions, replicas)
     response = await cluster.admin.create_topics(
         [NewTopic(t, n, replicas, topic_configs=settings[t]) for t, n in partitions.items()]
