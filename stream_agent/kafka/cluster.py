@@ -13,6 +13,7 @@ from stream_agent.config.kafka import KafkaConfig
 from stream_agent.errors import UserError
 from stream_agent.kafka.connection import KAFKA_FAULTS, connection_options
 from stream_agent.kafka.internals import Admin, Reader, TopicInfo, drop_producer, new_producer
+from stream_agent.kafka.quota import patience
 from stream_agent.kafka.refusal import raise_if_refused
 from stream_agent.kafka.topics import Layout, Topics
 from stream_agent.protocol.records import Record
@@ -21,6 +22,8 @@ from stream_agent.store.envelope import damaged
 T = TypeVar("T")
 
 _STALL_SECONDS = 30
+MOST_STRETCH = 16
+"""It keeps a transaction within the 15 minutes that Kafka allows by default."""
 
 
 class Cluster:
@@ -29,8 +32,10 @@ class Cluster:
     Entering it raises UserError if Kafka is up, but refuses the protocol or the credentials.
     """
 
-    def __init__(self, config: KafkaConfig) -> None:
+    def __init__(self, config: KafkaConfig, commit_stretch: int = MOST_STRETCH) -> None:
         self.config = config
+        self.commit_stretch = commit_stretch
+        """How many times its usual limit a commit may take while Kafka throttles it."""
         self.topics = Topics(config)
         self.options = connection_options(config)
         self.admin = Admin(self.options, trimmed=[self.topics.journal, self.topics.forwarded])
@@ -124,7 +129,7 @@ class Cluster:
         """Write one record, once, outside any transaction, and return its offset."""
         producer = new_producer(self.options, enable_idempotence=True)
         try:
-            async with asyncio.timeout(_STALL_SECONDS):
+            async with patience(_STALL_SECONDS):
                 await producer.start()
                 sent = await producer.send_and_wait(
                     partition.topic, value, key, partition.partition
@@ -156,7 +161,7 @@ class Cluster:
             if not wait_for_open:
                 end = (await reader.end_offsets([partition]))[partition]
             while start < end:
-                async with asyncio.timeout(_STALL_SECONDS):
+                async with patience(_STALL_SECONDS):
                     while not (fetches := await reader.fetches(1)):
                         pass
                 for records in fetches[0].chunks():
@@ -176,7 +181,7 @@ class Cluster:
 
 async def _patiently(ask: Callable[[], Awaitable[T]]) -> T:
     """A broker may be down, and a coordinator moving, loading or not yet made."""
-    async with asyncio.timeout(_STALL_SECONDS):
+    async with patience(_STALL_SECONDS):
         while True:
             try:
                 return await ask()

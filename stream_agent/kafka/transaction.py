@@ -7,15 +7,17 @@ import time
 from collections.abc import AsyncIterator, Iterable, Iterator
 from typing import Self, TypeAlias
 
-from aiokafka import TopicPartition
+from aiokafka import TopicPartition, errors
 
-from stream_agent.kafka.cluster import Cluster
+from stream_agent.kafka.cluster import MOST_STRETCH, Cluster
+from stream_agent.kafka.connection import causes
 from stream_agent.kafka.internals import (
     drop_producer,
     naming_the_failure,
     never_repeat_a_commit,
     new_producer,
 )
+from stream_agent.kafka.quota import OverQuota, patience
 from stream_agent.kafka.turns import in_turns
 from stream_agent.protocol.records import Headers
 from stream_agent.store.ledger import Ledger, Writes
@@ -45,17 +47,10 @@ class Writer:
     """
 
     def __init__(self, cluster: Cluster, partition: int) -> None:
+        self._cluster = cluster
         self._topics = cluster.topics
         self._group = cluster.config.app_id
         self._partition = partition
-        self._producer = new_producer(
-            cluster.options,
-            transactional_id=f"{self._group}.{partition}",
-            transaction_timeout_ms=(_COMMIT_SECONDS + 15) * 1000,
-            max_batch_size=_BATCH_BYTES,
-            retry_backoff_ms=50,
-        )
-        never_repeat_a_commit(self._producer)
         self._rested_at = 0.0
         self._sent: dict[TopicPartition, int] = {}
         self._next_offsets_at = 0.0
@@ -65,12 +60,26 @@ class Writer:
         """When the newest transaction began, by the monotonic clock."""
 
     async def __aenter__(self) -> Self:
+        cluster = self._cluster
+        self._longest_seconds = _COMMIT_SECONDS * cluster.commit_stretch
+        self._producer = new_producer(
+            cluster.options,
+            transactional_id=f"{self._group}.{self._partition}",
+            transaction_timeout_ms=(self._longest_seconds + 15) * 1000,
+            max_batch_size=_BATCH_BYTES,
+            retry_backoff_ms=50,
+        )
+        never_repeat_a_commit(self._producer)
         try:
-            async with asyncio.timeout(_COMMIT_SECONDS):
+            async with patience(_COMMIT_SECONDS):
                 await self._producer.start()
-        except BaseException:
+        except BaseException as error:
             await self.__aexit__()
-            raise
+            too_long = any(isinstance(e, errors.InvalidTransactionTimeout) for e in causes(error))
+            if not too_long or self._longest_seconds == _COMMIT_SECONDS:
+                raise
+            cluster.commit_stretch = max(1, cluster.commit_stretch // 2)
+            return await self.__aenter__()
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -131,10 +140,15 @@ class Writer:
     async def _transaction(self) -> AsyncIterator[None]:
         """Begin one, which the caller must end in time."""
         self.is_open, self.began_at = True, time.monotonic()
-        with naming_the_failure(self._producer):
-            async with asyncio.timeout(_COMMIT_SECONDS):
-                await self._producer.begin_transaction()
-                yield
+        try:
+            with naming_the_failure(self._producer):
+                async with patience(_COMMIT_SECONDS, at_most=self._longest_seconds):
+                    await self._producer.begin_transaction()
+                    yield
+        except OverQuota:
+            # After the recovery the same commit may come again, and would never fit.
+            self._cluster.commit_stretch = min(MOST_STRETCH, 4 * self._cluster.commit_stretch)
+            raise
         self.is_open = False
 
     def _outputs(self, out: Output) -> dict[TopicPartition, Iterable[Outgoing]]:

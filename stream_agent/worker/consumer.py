@@ -14,6 +14,7 @@ from stream_agent.kafka.cluster import Cluster
 from stream_agent.kafka.connection import KAFKA_FAULTS, raise_if_denied
 from stream_agent.kafka.fetch import Fetch
 from stream_agent.kafka.internals import Reader, TopicInfo
+from stream_agent.kafka.quota import throttling
 from stream_agent.store.values import Position
 from stream_agent.worker.assignor import HomeAssignor
 
@@ -24,6 +25,7 @@ _QUEUED_BYTES = 32 * 2**20
 _QUEUED_BYTES_EACH = 4 * 2**20
 """Fetched input that may wait, still packed: in all, and of one input partition."""
 _ROLL_CALL_SECONDS = 2.0
+_METADATA_MILLIS = 10_000
 
 
 @dataclass(slots=True)
@@ -70,7 +72,7 @@ class GroupConsumer:
             session_timeout_ms=session,
             heartbeat_interval_ms=min(1000, session // 3),
             rebalance_timeout_ms=60_000,
-            metadata_max_age_ms=10_000,
+            metadata_max_age_ms=_METADATA_MILLIS,
             # A partition that has just been resumed waits for the fetch in flight to return.
             fetch_max_wait_ms=200,
             fetch_max_bytes=_QUEUED_BYTES // 4,
@@ -112,6 +114,9 @@ class GroupConsumer:
             if self._cursors.pop(source, None):
                 self._reader.pause(source)
 
+    def follows(self, source: TopicPartition) -> bool:
+        return source in self._cursors
+
     def is_current(self, batch: Batch) -> bool:
         return self._cursors.get(batch.source) is batch.cursor
 
@@ -131,6 +136,7 @@ class GroupConsumer:
     async def look_at_ends(self, topics: Mapping[str, TopicInfo]) -> None:
         """Note how far each partition reaches, and whether its topic is still the same one."""
         self._drop_replaced(topics)
+        self._reader.catch_up_with(topics)
         cursors = {
             source: cursor
             for source, cursor in self._cursors.items()
@@ -195,7 +201,7 @@ class GroupConsumer:
         return Batch(fetch.source, cursor, fetch.start, fetch.end, fetch)
 
     def _room(self) -> int:
-        return min(_QUEUED_BYTES_EACH, _QUEUED_BYTES // len(self._cursors))
+        return throttling.allowance(min(_QUEUED_BYTES_EACH, _QUEUED_BYTES // len(self._cursors)))
 
     def _drop_replaced(self, topics: Mapping[str, TopicInfo]) -> None:
         """Stop reading a topic that was made anew. The recovery after a rebalance starts on it."""

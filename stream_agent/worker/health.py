@@ -2,11 +2,15 @@
 
 import asyncio
 import logging
+import math
 import time
 from collections.abc import Iterator
 
+from aiokafka import TopicPartition
+
 from stream_agent.kafka.connection import KAFKA_FAULTS, raise_if_denied
 from stream_agent.kafka.internals import TopicInfo
+from stream_agent.kafka.quota import patience, throttling
 from stream_agent.kafka.refusal import raise_if_refused
 from stream_agent.worker.assignment import Assignment
 from stream_agent.worker.partition import Partition
@@ -17,6 +21,7 @@ _LOOK_SECONDS = 1.0
 _SILENCE_SECONDS = 6.0
 _STUCK_SECONDS = 10.0
 _LOGIN_CHECK_SECONDS = 5.0
+_THROTTLE_LOG_SECONDS = 60.0
 
 
 class Health:
@@ -25,20 +30,22 @@ class Health:
         self._context = assignment.context
         self._answered_at = time.monotonic()
         self._topic_fault: str | None = None
+        self._topics: dict[str, TopicInfo] = {}
+        self._throttle_logged_at = -math.inf
         self._state_ids: dict[str, bytes | None] = {}
 
     @property
     def hears_kafka(self) -> bool:
-        return time.monotonic() - self._answered_at < _SILENCE_SECONDS
+        return time.monotonic() - max(self._answered_at, throttling.until) < _SILENCE_SECONDS
 
     def is_working(self, partition: Partition) -> bool:
-        return not (self._kafka_fault() or _fault_of(partition))
+        return not (self._kafka_fault() or self._fault_of(partition))
 
     def fault(self) -> str | None:
         """Why the worker is not ready, if it is not."""
         if not self._assignment.in_group:
             return "waiting for Kafka and the consumer group"
-        faults = map(_fault_of, self._assignment.partitions.values())
+        faults = map(self._fault_of, self._assignment.partitions.values())
         return self._kafka_fault() or next(filter(None, faults), None)
 
     async def watch(self) -> None:
@@ -46,6 +53,7 @@ class Health:
         logged, logged_in_at = None, time.monotonic()
         while True:
             await self._look()
+            self._warn_if_throttled()
             if (fault := self._kafka_fault() if self._assignment.in_group else logged) != logged:
                 log.warning("%s", f"Not ready: {fault}" if fault else "Kafka is in order again")
                 logged = fault
@@ -66,12 +74,33 @@ class Health:
             return "the consumer cannot fetch, or cannot reach its group"
         return None
 
+    def _fault_of(self, partition: Partition) -> str | None:
+        if partition.ledger is None:
+            return "recovering"
+        if partition.commit_seconds() > _STUCK_SECONDS:
+            how = "throttled" if throttling.is_recent else "stuck"
+            return f"partition {partition.number} is {how} in a commit"
+        context = self._context
+        for name in self._topics.keys() & context.cluster.topics.inputs:
+            count = self._topics[name].partitions
+            for number in range(partition.number, count, context.partitions):
+                if not context.consumer.follows(TopicPartition(name, number)):
+                    return f"{name}[{number}] is not being read yet"
+        return None
+
+    def _warn_if_throttled(self) -> None:
+        now = time.monotonic()
+        if throttling.is_recent and now - self._throttle_logged_at > _THROTTLE_LOG_SECONDS:
+            self._throttle_logged_at = now
+            client = self._context.cluster.options["client_id"]
+            log.warning("Kafka throttles this worker: the client %s is over its quota", client)
+
     async def _look(self) -> None:
         cluster = self._context.cluster
         needed = sorted({*cluster.topics.inputs, *cluster.topics.settings()})
         try:
-            async with asyncio.timeout(_SILENCE_SECONDS / 2):
-                topics = await cluster.describe(needed)
+            async with patience(_SILENCE_SECONDS / 2, at_most=2 * _SILENCE_SECONDS):
+                topics = self._topics = await cluster.describe(needed)
                 self._topic_fault = next(self._topic_faults(needed, topics), None)
                 await self._context.consumer.look_at_ends(topics)
             self._answered_at = time.monotonic()
@@ -93,11 +122,3 @@ class Health:
             await raise_if_refused(self._context.cluster.options)
         except KAFKA_FAULTS as error:
             log.warning("Cannot log in to Kafka: %s", error)
-
-
-def _fault_of(partition: Partition) -> str | None:
-    if partition.ledger is None:
-        return "recovering"
-    if partition.commit_seconds() > _STUCK_SECONDS:
-        return f"partition {partition.number} is stuck in a commit"
-    return None

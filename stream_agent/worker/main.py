@@ -113,7 +113,9 @@ class _Worker:
         while True:
             try:
                 async with AsyncExitStack() as attempt:
-                    cluster = await attempt.enter_async_context(Cluster(config.kafka))
+                    # An open transaction holds up readers, so it gets longer only when it must.
+                    cluster = Cluster(config.kafka, commit_stretch=1)
+                    await attempt.enter_async_context(cluster)
                     partitions = await provision(cluster)
                     self._sources.starts = await fix_starts(cluster, config.sources.values())
                     assignor = HomeAssignor(partitions, await announce(cluster, config.experiments))

@@ -21,6 +21,10 @@ SOON_UNREADY = """
     from unittest.mock import patch
     patch("stream_agent.worker.health._SILENCE_SECONDS", 3.0).start()
 """
+NO_TIMED_METADATA = """
+    from unittest.mock import patch
+    patch("stream_agent.worker.consumer._METADATA_MILLIS", 10**7).start()
+"""
 DROP_THE_SECOND_BATCH = """
     from stream_agent.worker.assignment import Assignment
 
@@ -155,6 +159,24 @@ def test_input_deleted_before_it_was_read_is_reported_and_the_rest_counts(app):
     assert worker.metric("rewards_total") == 3
     assert worker.metric("input_lost_total") == 7
     assert f"ERROR INPUT LOST: offsets 0 to 6 of {app.topic('rewards')}[0]" in worker.log
+
+
+def test_a_worker_is_not_ready_until_it_reads_an_input_that_was_made_anew(app):
+    app.configure(GATEWAY, partitions=1)
+    worker = app.spawn(patched(NO_TIMED_METADATA)).wait_ready()
+    admin, topic = app.admin(), app.topic("rewards")
+    admin.delete_topics([topic])[topic].result(60)
+    wait_until(lambda: f"{topic} does not exist" in worker.get("/readyz")[1], "unreadiness")
+    wait_until(
+        lambda: worker.metric("recovery_duration_seconds_count") > 1, "a recovery without it"
+    )
+
+    topics.create(admin, topic, 1)
+    worker.wait_ready()
+
+    assert worker.metric("inputs_replaced_total") == 1
+    app.send("rewards", *rewards(1))
+    app.read("decisions").wait_for(2)
 
 
 def test_forwarded_records_deleted_before_they_were_read_stop_the_worker(app):

@@ -11,13 +11,18 @@ from typing import Any
 import aiokafka.client
 from aiokafka import AIOKafkaClient
 from aiokafka.conn import CloseReason
+from aiokafka.protocol.fetch import FetchRequest
+from aiokafka.protocol.group import HeartbeatRequest, JoinGroupRequest, SyncGroupRequest
 from aiokafka.protocol.metadata import MetadataRequest
+from aiokafka.protocol.produce import ProduceRequest
 
 from stream_agent.kafka.channel import Channel, connect
 from stream_agent.kafka.connection import KAFKA_FAULTS
+from stream_agent.kafka.quota import patience, throttling
 
 _PATIENCE_SECONDS = 10
 _FAULTS = (OSError, *KAFKA_FAULTS)
+_KEEPING_THE_SESSION = (HeartbeatRequest, JoinGroupRequest, SyncGroupRequest)
 
 
 async def _connect(host: str, port: int, **options: Any) -> Channel:
@@ -33,10 +38,22 @@ class _Client(AIOKafkaClient):  # type: ignore[misc]
     login: dict[str, Any]
     answered_at: dict[int, float]
     """When a request last got an answer, by its API key."""
+    muted_until: dict[tuple[int, Any], float]
+    """When the broker will read again from a connection that it has throttled."""
 
-    async def send(self, node: int, request: Any, **options: Any) -> Any:
-        answer = await super().send(node, request, **options)
-        self.answered_at[request.API_KEY] = time.monotonic()
+    async def send(self, node: int, request: Any, *, group: Any = 0) -> Any:
+        """Wait out a throttle first, or the request's own time limit would run meanwhile."""
+        if (muted := self.muted_until.get((node, group), 0) - time.monotonic()) > 0:
+            await asyncio.sleep(muted)
+        if not isinstance(request, _KEEPING_THE_SESSION):
+            await throttling.wait_for_turn()
+        if isinstance(request, FetchRequest):
+            request._max_bytes = throttling.allowance(request._max_bytes)
+        answer = await super().send(node, request, group=group)
+        now = self.answered_at[request.API_KEY] = time.monotonic()
+        if seconds := getattr(answer, "throttle_time_ms", 0) / 1000:
+            self.muted_until[node, group] = now + seconds
+        throttling.note(seconds, carries_records=isinstance(request, FetchRequest | ProduceRequest))
         return answer
 
     async def _get_conn(self, node: int, *, group: Any = 0, **options: Any) -> Any:
@@ -59,7 +76,7 @@ class _Client(AIOKafkaClient):  # type: ignore[misc]
         listed = [partial(self._ask_once, host, port) for host, port, _ in self.hosts]
         for ask in known + listed:
             with contextlib.suppress(*_FAULTS):
-                async with asyncio.timeout(_PATIENCE_SECONDS):
+                async with patience(_PATIENCE_SECONDS, at_most=3 * _PATIENCE_SECONDS):
                     metadata = await ask(request)
                 if metadata.brokers:
                     cluster.update_metadata(metadata)
@@ -85,4 +102,4 @@ def mend(client: AIOKafkaClient, options: Mapping[str, Any]) -> None:
     """Make a new client one of ours. aiokafka's classes build their own, and take no other."""
     client.__class__ = _Client
     client.login = {key: value for key, value in options.items() if key != "bootstrap_servers"}
-    client.answered_at = {}
+    client.answered_at, client.muted_until = {}, {}

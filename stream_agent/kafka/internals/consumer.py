@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from aiokafka import AIOKafkaConsumer, TopicPartition
@@ -72,6 +72,13 @@ class Reader(AIOKafkaConsumer):  # type: ignore[misc]
         known = (node for node in leaders if node is not None and node >= 0)
         node = next(known, self._client.get_random_node())
         return await describe(self._client, node, {partition.topic for partition in partitions})
+
+    def catch_up_with(self, topics: Mapping[str, TopicInfo]) -> None:
+        """If its metadata has other partitions, renew that now, which has the group rebalance."""
+        known = self._client.cluster.partitions_for_topic
+        for name in self.subscription() & topics.keys():
+            if len(known(name) or ()) != topics[name].partitions:
+                self._client.force_metadata_update()
 
     def rejoin(self) -> None:
         """Have the group rebalance, which settles who owns each partition."""
