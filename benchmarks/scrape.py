@@ -38,7 +38,7 @@ CONFIG = """
 kafka = {{ bootstrap_servers = "{servers}", app_id = "scrape", session_timeout_seconds = 30 }}
 http = {{ port = {port} }}
 log = {{ level = "warning" }}
-experiments."e.*" = {{ arms = {arms} }}
+experiments."e.*" = {{ arms = {arms}, policy = "remix-auto" }}
 """
 MODES = NO_SCRAPE, IN_TURNS, ONE_PASS = "no scrape", "scrape", "scrape in one pass"
 PATIENCE_SECONDS = 300

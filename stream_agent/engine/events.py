@@ -39,7 +39,6 @@ class Reward(Event, frozen=True, tag=0):
     probability: float | None = None
     eligible: list[str] | None = None
     context: dict[str, Any] | None = None
-    flaw: str | None = None
 
 
 class Request(Event, frozen=True, tag=1):

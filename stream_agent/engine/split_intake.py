@@ -63,8 +63,6 @@ class SplitIntake(Experiment):
 
     def reward(self, reward: Reward, now: int, out: Effects) -> None:
         spec, state = self.spec, self.state
-        if reward.flaw is not None:
-            raise Rejected(Cause.INVALID, reward.flaw)
         if reward.arm is not None:
             check_arm(spec, reward.arm)
         step = self._step_of(reward)

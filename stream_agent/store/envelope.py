@@ -9,8 +9,11 @@ import msgspec
 
 from stream_agent.errors import StateError
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 """Raise it when an older release would misread what this one stores."""
+BETWEEN_WORKERS = 2
+"""The format of what workers send each other, which has not changed since. In a rolling restart,
+the old workers read it too."""
 
 _MAGIC = b"SAGT"
 _HEADER = struct.Struct(">4sHII")
@@ -27,10 +30,10 @@ class Unreadable(StateError):
         self.fault = fault
 
 
-def seal(content: object) -> bytes:
+def seal(content: object, version: int = FORMAT_VERSION) -> bytes:
     """MessagePack behind the header."""
     body = encode(content)
-    return _HEADER.pack(_MAGIC, FORMAT_VERSION, len(body), zlib.crc32(body)) + body
+    return _HEADER.pack(_MAGIC, version, len(body), zlib.crc32(body)) + body
 
 
 def is_sealed(start: bytes) -> bool:

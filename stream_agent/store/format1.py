@@ -1,4 +1,4 @@
-"""Reads what the first release stored. The first commit after that writes it all in format 2.
+"""Reads what the first release stored. The first commit after that writes it all anew.
 
 Its journal holds events and the arms that were published, so its tail has to be applied again.
 Where a policy now chooses otherwise, the published arm is imposed on it.

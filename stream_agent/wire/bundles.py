@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from msgspec import Struct
 
 from stream_agent.protocol.records import Kind, PlainRecord, Record, record_size
-from stream_agent.store.envelope import seal, unseal
+from stream_agent.store.envelope import BETWEEN_WORKERS, seal, unseal
 
 _BUNDLE_BYTES = 256 * 1024
 _RECORD_OVERHEAD = 32
@@ -28,10 +28,10 @@ def pack(kind: Kind, records: Sequence[Record]) -> Iterator[bytes]:
         )
         size += record_size(r) + len(r.topic) + _RECORD_OVERHEAD
         if size >= _BUNDLE_BYTES:
-            yield seal(Bundle(kind, bundle))
+            yield seal(Bundle(kind, bundle), BETWEEN_WORKERS)
             bundle, size = [], 0
     if bundle:
-        yield seal(Bundle(kind, bundle))
+        yield seal(Bundle(kind, bundle), BETWEEN_WORKERS)
 
 
 def unpack(record: Record) -> Bundle:

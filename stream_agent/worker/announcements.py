@@ -15,7 +15,7 @@ from stream_agent.engine.catalog import Catalog
 from stream_agent.engine.spec import Spec
 from stream_agent.errors import StateError
 from stream_agent.kafka.cluster import Cluster
-from stream_agent.store.envelope import seal, unseal
+from stream_agent.store.envelope import BETWEEN_WORKERS, seal, unseal
 from stream_agent.store.stored_spec import StoredSpec, open_spec, store_spec
 from stream_agent.worker.assignor import HomeAssignor
 
@@ -27,7 +27,7 @@ _KEY = b"tables"
 async def announce(cluster: Cluster, specs: Mapping[str, Spec]) -> int | None:
     """The offset of these tables in the layout topic, or None if Kafka will not take them."""
     layout = TopicPartition(cluster.topics.layout, 0)
-    sealed = seal({name: store_spec(spec, None) for name, spec in specs.items()})
+    sealed = seal({name: store_spec(spec, None) for name, spec in specs.items()}, BETWEEN_WORKERS)
     async with aclosing(cluster.read(layout)) as chunks:
         async for records in chunks:
             for record in records:

@@ -35,7 +35,7 @@ class HomeAssignor:
     """aiokafka's assignor protocol.
 
     A member's user data is one JSON list of numbers: the homes that it holds, and minus the offset
-    of its announcement. Earlier releases, which may share the group, take that for a lost home.
+    of its announcement.
     """
 
     name = "stream-agent"

@@ -4,6 +4,7 @@ import logging
 from collections import Counter
 
 from stream_agent.engine.events import UNPLAYED_ADVICE, Cause, Outcome
+from stream_agent.protocol.names import counted
 from stream_agent.wire.output import Output
 from stream_agent.worker.best_arms import BestArms
 
@@ -62,9 +63,11 @@ class Notices:
         if unplayed >= max(_LATE_COUNT, _LATE_SHARE * (unplayed + accepted)):
             log.warning("%d of %d rewards %s", unplayed, unplayed + accepted, UNPLAYED_ADVICE)
         if self._incidents > _INCIDENT_LINES:
-            log.warning("%d more such lines were left out", self._incidents - _INCIDENT_LINES)
+            log.warning("Left out %s", counted(self._incidents - _INCIDENT_LINES, "more such line"))
         if evicted := self._counts[Outcome.EVICTED]:
-            log.warning("%d steps settled early because step.max_open was reached", evicted)
+            log.warning(
+                "%s settled early because step.max_open was reached", counted(evicted, "step")
+            )
         self._counts.clear()
         self._rejected.clear()
         self._examples.clear()

@@ -10,6 +10,7 @@ from stream_agent.errors import StateError
 from stream_agent.kafka.recovery import is_current, read_ledger
 from stream_agent.kafka.transaction import Writer
 from stream_agent.kafka.turns import in_turns, time_limit, turn
+from stream_agent.protocol.names import counted
 from stream_agent.store.ledger import Ledger
 from stream_agent.wire.output import Output
 from stream_agent.wire.processor import Processor
@@ -117,8 +118,8 @@ class Partition:
     def _begin(self, ledger: Ledger, seconds: float) -> None:
         self.ledger = ledger
         self._context.metrics.recovery_seconds.observe(seconds)
-        experiments = len(ledger.roster.active)
-        log.info("Partition %d is ready: %d experiments, %.2f s", self.number, experiments, seconds)
+        experiments = counted(len(ledger.roster.active), "experiment")
+        log.info("Partition %d is ready: %s, %.2f s", self.number, experiments, seconds)
         if not self._closing:
             self._inputs = {
                 s: Input(s, ledger.positions[s], self._context, self.wake) for s in self.sources
