@@ -1,7 +1,9 @@
-"""Sidecars with no `signing_key` take each other's tokens, and nobody else's."""
+"""No reward is lost to a sidecar's start or restart, though it has no `signing_key`."""
 
 import base64
+import json
 import signal
+import socket
 
 import pytest
 
@@ -70,3 +72,30 @@ def test_rewards_count_after_a_restart_even_one_while_kafka_is_down(app, kafka, 
     assert "Dropped 2 of the rewards" in second.log
     assert "Traceback" not in first.log + second.log
     assert wait_for_rewards(app, "gateway", 2)["arms"]["stripe"]["rewards"] == 2
+
+
+def test_rewards_that_are_queued_before_kafka_is_up_are_shown_and_sent_later(app, kafka):
+    app.configure(EXPERIMENTS, partitions=1)
+    app.start()
+    door = free_port()
+    app.configure(EXPERIMENTS, bootstrap_servers=f"{LOOPBACK}:{door}")
+    served = Served(app).wait_listening()
+    reward = json.dumps({"token": served.ok("/decide/gateway")["token"], "reward": 1})
+
+    def counts():
+        names = "buffered", "sent_total", "dropped_total"
+        return [served.metric(f"serve_rewards_{name}") for name in names]
+
+    request = f"POST /reward HTTP/1.1\r\nHost: a\r\nContent-Length: {len(reward)}\r\n\r\n{reward}"
+    with socket.create_connection((LOOPBACK, served.port), timeout=60) as connection:
+        for _ in range(60):  # Many at once, as 12,000 round trips are slow on a busy machine.
+            connection.sendall(request.encode() * 200)
+            answers = b""
+            while answers.count(b"}") < 200:
+                answers += connection.recv(2**16) or pytest.fail("it hung up")
+            assert answers.count(b'{"status":"queued"}') == 200
+    assert counts() == [12_000, 0, 0]
+
+    with Proxy({door: kafka.port}):
+        wait_until(lambda: counts() == [0, 12_000, 0], "all to be sent")
+    wait_for_rewards(app, "gateway", 12_000)
