@@ -13,9 +13,9 @@ import numpy as np
 from benchmarks.context.cases import zipf
 from benchmarks.regret import split_worlds as worlds
 from benchmarks.regret.harness import average
-from stream_agent.policies.context.bulk import Scores
 from stream_agent.policies.registry import build_policy, policy_class
 from stream_agent.policies.spaces import Arms
+from stream_agent.policies.split.context.bulk import Scores
 from stream_agent.policies.weights import Trials
 
 _VALUES = {"flag": 2, "card": 6, "country": 30, "merchant": 300}

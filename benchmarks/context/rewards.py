@@ -13,7 +13,7 @@ import numpy as np
 from benchmarks.context.cases import Case, build
 from benchmarks.context.wabbit import SETTINGS, play_wabbit
 from benchmarks.regret.harness import average
-from stream_agent.offline.context_play import play_requests
+from stream_agent.offline.simulate.context_play import play_requests
 from stream_agent.policies.registry import build_policy, policy_class
 from stream_agent.policies.spaces import Arms
 

@@ -17,17 +17,17 @@ from msgspec import structs
 
 from benchmarks.regret.harness import table
 from stream_agent.engine.spec import RewardSpec
-from stream_agent.offline.estimates import Floats, Interval, arm_intervals
-from stream_agent.offline.log.rows import Log
-from stream_agent.offline.log.scoring import Scorer
-from stream_agent.offline.log.shadow import play_split
-from stream_agent.offline.log.weighting import weigh
-from stream_agent.offline.scenarios.arms import swinging
-from stream_agent.offline.table import read_table
-from stream_agent.offline.verdict import judge
+from stream_agent.offline.evaluate.scoring import Scorer
+from stream_agent.offline.evaluate.shadow import play_split
+from stream_agent.offline.evaluate.verdict import judge
+from stream_agent.offline.evaluate.weighting import weigh
+from stream_agent.offline.read.rows import Log
+from stream_agent.offline.read.table import read_table
+from stream_agent.offline.simulate.scenarios.arms import swinging
 from stream_agent.policies.registry import build_policy, policy_class
 from stream_agent.policies.spaces import Arms
 from stream_agent.policies.weights import Trials
+from stream_agent.stats.estimates import Floats, Interval, arm_intervals
 
 FIRST_SEED = 1000
 """The method was tuned on seeds below this one."""

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from stream_agent.offline.scenarios.arms import DrawnArms, Series
+from stream_agent.offline.simulate.scenarios.arms import DrawnArms, Series
 
 
 def _gaps(world: DrawnArms) -> Series:

@@ -15,9 +15,15 @@ from benchmarks.regret import harness
 from benchmarks.regret.arm_yardsticks import all_seeing_regret, thompson_regrets
 from benchmarks.regret.harness import Outcome, average, ratio, table
 from benchmarks.regret.peers import RIVER
-from stream_agent.offline.scenarios import arms
-from stream_agent.offline.scenarios.arms import DrawnArms, alike, independent, sticky, swinging
-from stream_agent.offline.scenarios.base import Scenario
+from stream_agent.offline.simulate.scenarios import arms
+from stream_agent.offline.simulate.scenarios.arms import (
+    DrawnArms,
+    alike,
+    independent,
+    sticky,
+    swinging,
+)
+from stream_agent.offline.simulate.scenarios.base import Scenario
 from stream_agent.policies.base import NoOptions
 from stream_agent.policies.remix_auto import RemixAuto
 

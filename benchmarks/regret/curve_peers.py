@@ -9,7 +9,7 @@ import numpy as np
 from PyXAB.algos.HCT import HCT
 from PyXAB.algos.VHCT import VHCT
 
-from stream_agent.offline.scenarios.base import Environment
+from stream_agent.offline.simulate.scenarios.base import Environment
 from stream_agent.policies.base import Choice, NoOptions, Policy, TreeReport
 from stream_agent.policies.spaces import Box, Setting
 

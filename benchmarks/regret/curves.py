@@ -9,8 +9,8 @@ from typing import Any
 
 from benchmarks.regret.curve_peers import GridThompson, PyXabHct, PyXabVhct
 from benchmarks.regret.harness import average, play, ratio, table
-from stream_agent.offline.scenarios.base import Environment
-from stream_agent.offline.scenarios.curves import SCENARIOS
+from stream_agent.offline.simulate.scenarios.base import Environment
+from stream_agent.offline.simulate.scenarios.curves import SCENARIOS
 from stream_agent.policies.base import Policy
 from stream_agent.policies.hct_auto import HctAuto
 from stream_agent.policies.registry import build_policy

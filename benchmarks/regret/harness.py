@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from stream_agent.offline.scenarios.base import Environment, Scenario
+from stream_agent.offline.simulate.scenarios.base import Environment, Scenario
 from stream_agent.policies.base import Choice, Policy
 from stream_agent.policies.registry import build_policy
 

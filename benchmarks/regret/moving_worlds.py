@@ -7,7 +7,7 @@ from typing import TypeAlias
 import numpy as np
 from msgspec import Struct
 
-from stream_agent.offline.scenarios.curves import JITTER, timeout
+from stream_agent.offline.simulate.scenarios.curves import JITTER, timeout
 from stream_agent.policies.spaces import Box, Parameter
 
 TUNED_ON = {"hill-jumps", "capacity-falls", "hill-sways", "thrashing"}

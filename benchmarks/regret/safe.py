@@ -8,7 +8,7 @@ import argparse
 from msgspec.structs import replace
 
 from benchmarks.regret.harness import average, table
-from stream_agent.offline.scenarios.curves import SCENARIOS
+from stream_agent.offline.simulate.scenarios.curves import SCENARIOS
 from stream_agent.policies.base import NoOptions
 from stream_agent.policies.hct_auto import HctAuto
 from stream_agent.policies.spaces import Box

@@ -16,8 +16,8 @@ from typing import Any, TypeAlias
 from benchmarks.regret.curve_peers import PyXabHct
 from benchmarks.regret.harness import table
 from benchmarks.regret.peers import RIVER
-from stream_agent.offline.scenarios import arms, curves
-from stream_agent.offline.scenarios.base import Environment, Scenario
+from stream_agent.offline.simulate.scenarios import arms, curves
+from stream_agent.offline.simulate.scenarios.base import Environment, Scenario
 from stream_agent.policies.base import Choice, Policy
 from stream_agent.policies.registry import build_policy, policy_class
 

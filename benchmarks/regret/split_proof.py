@@ -15,7 +15,7 @@ from benchmarks.regret.harness import table
 from benchmarks.regret.split import FIRST_SEED
 from benchmarks.regret.split_players import SplitPlayer, draw
 from benchmarks.regret.split_worlds import Cells
-from stream_agent.engine.gain import Gain
+from stream_agent.engine.split.gain import Gain
 
 World = Callable[[np.random.Generator, int], tuple[Cells, list[float]]]
 """Gives the cells for a number of steps, and each arm's long-run mean."""

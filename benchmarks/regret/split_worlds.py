@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_agent.offline.table import read_table
+from stream_agent.offline.read.table import read_table
 
 Cells = NDArray[np.float64]
 

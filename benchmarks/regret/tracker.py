@@ -17,9 +17,9 @@ from msgspec import Struct
 
 from benchmarks.regret.harness import average, play, table
 from benchmarks.regret.peers import RIVER
-from stream_agent.offline.scenarios import arms, incidents
-from stream_agent.offline.scenarios.base import Environment, Scenario
-from stream_agent.offline.table import Table, read_table
+from stream_agent.offline.read.table import Table, read_table
+from stream_agent.offline.simulate.scenarios import arms, incidents
+from stream_agent.offline.simulate.scenarios.base import Environment, Scenario
 from stream_agent.policies.base import ArmEstimate, NoOptions, Policy
 from stream_agent.policies.spaces import Arm, Arms
 from stream_agent.policies.tracker import Tracker

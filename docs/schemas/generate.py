@@ -9,10 +9,10 @@ import yaml
 
 from stream_agent.config.kafka import KafkaConfig
 from stream_agent.engine.events import Cause
+from stream_agent.ingest.wire.encode import HEADER_PREFIX
 from stream_agent.kafka.topics import Topics
 from stream_agent.protocol import messages
 from stream_agent.serve import openapi
-from stream_agent.wire.encode import HEADER_PREFIX
 
 TOPICS = Topics(KafkaConfig(app_id="{app}"))
 TIME = "2026-01-05T10:00:00.120Z"

@@ -7,7 +7,7 @@ import msgspec
 from stream_agent.admin.commands import new_command, send_command
 from stream_agent.admin.committed import committed_ledger
 from stream_agent.admin.session import home_of
-from stream_agent.engine.history import Experience
+from stream_agent.engine.split.history import Experience
 from stream_agent.errors import UserError
 from stream_agent.kafka.cluster import Cluster
 from stream_agent.protocol.history import History

@@ -11,7 +11,7 @@ from stream_agent.errors import UserError
 from stream_agent.kafka.cluster import Cluster
 from stream_agent.kafka.topics import home_finder
 from stream_agent.protocol.names import quoted
-from stream_agent.wire.summary import summarize
+from stream_agent.summary import summarize
 
 
 @dataclass(frozen=True)

@@ -14,9 +14,9 @@ import typer
 from stream_agent.cli.arguments import (
     ConfigFile,
 )
+from stream_agent.cli.explain import explain
 from stream_agent.config.file import load_config
 from stream_agent.engine.catalog import Catalog
-from stream_agent.engine.explain import explain
 from stream_agent.errors import UserError
 
 
@@ -41,8 +41,8 @@ def check(
 ) -> None:
     """Validate a configuration, and say what each experiment and each source will do."""
     from stream_agent.cli.source_view import Samples, describe, mismatches
-    from stream_agent.sources.feed import build_feeds
-    from stream_agent.sources.registry import open_registry
+    from stream_agent.ingest.sources.feed import build_feeds
+    from stream_agent.ingest.sources.registry import open_registry
 
     loaded = load_config(config, os.environ)
     build_feeds(loaded.sources, None)
@@ -78,7 +78,7 @@ def pipe(
     ] = None,
 ) -> None:
     """Run without a broker: JSON Lines in, decisions on stdout, rejections on stderr."""
-    from stream_agent.offline.pipe import Pipe
+    from stream_agent.embedded.pipe import Pipe
 
     loaded = load_config(config, os.environ)
     with contextlib.ExitStack() as files:

@@ -51,9 +51,9 @@ def evaluate(
     plots: Plots = None,
 ) -> None:
     """Say from your own log which arm wins, and what split would have earned."""
-    from stream_agent.offline.log.evaluation import evaluate
-    from stream_agent.offline.log.layout import Layout
-    from stream_agent.offline.log.reading import read_log
+    from stream_agent.offline.evaluate.evaluation import evaluate
+    from stream_agent.offline.read.layout import Layout
+    from stream_agent.offline.read.log import read_log
 
     check_outputs(report, plots, file)
     layout = Layout(

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from stream_agent.admin.history import MOST_DECISIONS, Past, time_of
+from stream_agent.cli.explain import duration
 from stream_agent.cli.text import describe_arm, number, percent, shares, table
-from stream_agent.engine.explain import duration
 from stream_agent.engine.spec import Spec
 from stream_agent.protocol.messages import DecisionMessage, ReceiptMessage, iso_time
 from stream_agent.protocol.names import counted, printable

@@ -38,7 +38,7 @@ from stream_agent.protocol.history import PastTally
 from stream_agent.protocol.names import counted, quoted
 
 if TYPE_CHECKING:
-    from stream_agent.offline.log.plan import Plan
+    from stream_agent.offline.learn.plan import Plan
 
 
 class Overlap(StrEnum):
@@ -72,9 +72,9 @@ def learn(
     """Teach a running split experiment from a log. Running it again does no harm."""
     from stream_agent.admin.learning import experience_of, send_parts
     from stream_agent.admin.session import visit
-    from stream_agent.offline.log.layout import Layout
-    from stream_agent.offline.log.plan import plan_for
-    from stream_agent.offline.log.reading import read_log
+    from stream_agent.offline.learn.plan import plan_for
+    from stream_agent.offline.read.layout import Layout
+    from stream_agent.offline.read.log import read_log
 
     context = context_columns(call, context)
     loaded = load_config(config, os.environ)
@@ -136,8 +136,8 @@ def _with_kind(name: str, spec: Spec) -> str:
 
 
 def _outcome(name: str, spec: Spec, plan: "Plan") -> Iterator[str]:
-    from stream_agent.offline.comparison import listed
-    from stream_agent.offline.log.overlap import LEARNED_BEFORE
+    from stream_agent.offline.learn.overlap import LEARNED_BEFORE
+    from stream_agent.offline.simulate.comparison import listed
 
     log = plan.new
     pulls = dict(zip(log.arms, map(round, log.tabulate(None, log.counts)[0]), strict=True))

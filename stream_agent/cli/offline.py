@@ -49,7 +49,7 @@ def simulate(
     plots: Plots = None,
 ) -> None:
     """Compare policies in a built-in scenario, where the best choice is known."""
-    from stream_agent.offline.simulate import simulate
+    from stream_agent.offline.simulate.simulation import simulate
 
     if scenario is None:
         _list_scenarios(as_json)
@@ -106,10 +106,10 @@ def replay(
 
     A policy sees only the cell that it picks in each row. An empty cell is a lost reward.
     """
-    from stream_agent.offline.context_replay import replay_requests
-    from stream_agent.offline.context_table import read_requests
-    from stream_agent.offline.replay import replay, reward_spec
-    from stream_agent.offline.table import read_table
+    from stream_agent.offline.read.context_table import read_requests
+    from stream_agent.offline.read.table import read_table
+    from stream_agent.offline.simulate.context_replay import replay_requests
+    from stream_agent.offline.simulate.replay import replay, reward_spec
 
     context = context_columns(call, context)
     check_outputs(report, plots, file)
@@ -148,7 +148,7 @@ def replay(
 
 
 def _list_scenarios(as_json: bool) -> None:
-    from stream_agent.offline.scenarios.catalog import SCENARIOS
+    from stream_agent.offline.simulate.scenarios.catalog import SCENARIOS
 
     descriptions = {name: scenario.description for name, scenario in SCENARIOS.items()}
     if as_json:

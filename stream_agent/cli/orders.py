@@ -19,10 +19,10 @@ from stream_agent.cli.arguments import (
     check_name,
     login,
 )
+from stream_agent.cli.explain import duration
 from stream_agent.cli.text import describe_arm
 from stream_agent.config.file import Config, load_config
 from stream_agent.engine.catalog import Catalog
-from stream_agent.engine.explain import duration
 from stream_agent.errors import UserError
 from stream_agent.policies.spaces import Arm
 from stream_agent.protocol.messages import Action

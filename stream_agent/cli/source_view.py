@@ -13,12 +13,12 @@ from stream_agent.engine.catalog import Catalog
 from stream_agent.engine.events import Cause
 from stream_agent.engine.roster import Roster
 from stream_agent.errors import UserError
+from stream_agent.ingest.sources.feed import Feed, build_feeds, sources_of
+from stream_agent.ingest.sources.formats import SchemaNeeded, Schemas
+from stream_agent.ingest.wire.output import Output
+from stream_agent.ingest.wire.processor import Processor
 from stream_agent.protocol.messages import iso_time
 from stream_agent.protocol.records import PlainRecord
-from stream_agent.sources.feed import Feed, build_feeds, sources_of
-from stream_agent.sources.formats import SchemaNeeded, Schemas
-from stream_agent.wire.output import Output
-from stream_agent.wire.processor import Processor
 
 _ABOUT_THE_MOMENT = (Cause.FUTURE_STEP, Cause.WRONG_ARM)
 """A sample is tried on an experiment that has just begun, of which these say nothing."""

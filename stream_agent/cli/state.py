@@ -24,8 +24,8 @@ ExportFile = Annotated[Path, typer.Argument(metavar="FILE", help="The export fil
 def export(config: ConfigFile, file: ExportFile) -> None:
     """Write every experiment to a file. Workers may be running."""
     from stream_agent.admin.session import visit
-    from stream_agent.admin.transfer.export_file import check_target, write_backup
     from stream_agent.admin.transfer.exporting import export_state
+    from stream_agent.store.export_file import check_target, write_backup
 
     loaded = load_config(config, os.environ)
     check_target(file)
@@ -53,8 +53,8 @@ def import_(
 ) -> None:
     """Put a file's experiments into the configured app. Its workers must be stopped."""
     from stream_agent.admin.session import visit
-    from stream_agent.admin.transfer.export_file import read_backup
     from stream_agent.admin.transfer.importing import import_state
+    from stream_agent.store.export_file import read_backup
     from stream_agent.store.stored_spec import open_spec
 
     loaded, backup = load_config(config, os.environ), read_backup(file)

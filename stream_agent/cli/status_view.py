@@ -5,8 +5,8 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from stream_agent.cli.context_view import context_detail, context_troubles
+from stream_agent.cli.explain import duration
 from stream_agent.cli.text import describe_arm, number, percent, shares, table
-from stream_agent.engine.explain import duration
 from stream_agent.protocol.names import counted, printable
 
 if TYPE_CHECKING:

@@ -16,7 +16,6 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from stream_agent.engine.controls import can_play, check_arm
 from stream_agent.engine.events import (
     Cause,
     Command,
@@ -28,10 +27,11 @@ from stream_agent.engine.events import (
     Reward,
     always,
 )
-from stream_agent.engine.learner import Learner, PolicyState
+from stream_agent.engine.host.learner import Learner, PolicyState
+from stream_agent.engine.one_arm.shares import Shares
+from stream_agent.engine.orders.controls import can_play, check_arm
 from stream_agent.engine.recent_ids import digest_of
 from stream_agent.engine.runs import LONGEST, Single
-from stream_agent.engine.shares import Shares
 from stream_agent.engine.spec import Spec, millis
 from stream_agent.engine.state import ArmTally, Change, Image, Tally
 from stream_agent.engine.steps import OpenSteps, Step

@@ -3,10 +3,10 @@
 from typing import Any
 
 from stream_agent.engine.experiment import Experiment
-from stream_agent.engine.numeric import NumericExperiment
-from stream_agent.engine.one_arm import OneArmExperiment
+from stream_agent.engine.one_arm.experiment import OneArmExperiment
+from stream_agent.engine.one_arm.numeric import NumericExperiment
 from stream_agent.engine.spec import Spec
-from stream_agent.engine.split import SplitExperiment
+from stream_agent.engine.split.experiment import SplitExperiment
 from stream_agent.engine.state import ExperimentState, Image
 from stream_agent.policies.base import BasePolicy
 from stream_agent.policies.weights import SplitPolicy

@@ -19,10 +19,10 @@ from stream_agent.engine.events import (
 )
 from stream_agent.engine.experiment import Experiment
 from stream_agent.engine.kinds import new_experiment, renewed
+from stream_agent.engine.orders.standing import StandingOrders
 from stream_agent.engine.runs import Single
 from stream_agent.engine.senders import Senders
 from stream_agent.engine.spec import Spec
-from stream_agent.engine.standing import StandingOrders
 from stream_agent.engine.timers import Timers
 from stream_agent.errors import ConfigError
 from stream_agent.protocol.names import counted, name_fault, quoted

@@ -6,13 +6,13 @@ lies beside it in an `Image`, and a `Change` holds only the parts of that which 
 
 from msgspec import Struct, field
 
-from stream_agent.engine.controls import Controls
 from stream_agent.engine.events import Decision
-from stream_agent.engine.learner import PolicyState
+from stream_agent.engine.host.learner import PolicyState
+from stream_agent.engine.one_arm.shares import Shares
+from stream_agent.engine.orders.controls import Controls
 from stream_agent.engine.recent_ids import RecentIds
-from stream_agent.engine.results import News, SplitState
-from stream_agent.engine.shares import Shares
 from stream_agent.engine.silence import Silence
+from stream_agent.engine.split.results import News, SplitState
 from stream_agent.engine.steps import Step, StepsChange
 from stream_agent.policies.spaces import Arm
 

@@ -9,6 +9,9 @@ from typing import Self, TypeAlias
 
 from aiokafka import TopicPartition, errors
 
+from stream_agent.ingest.wire.bundles import pack
+from stream_agent.ingest.wire.encode import decision_value, receipt_value, rejected_record
+from stream_agent.ingest.wire.output import Output
 from stream_agent.kafka.cluster import MOST_STRETCH, Cluster
 from stream_agent.kafka.connection import causes
 from stream_agent.kafka.internals import (
@@ -22,9 +25,6 @@ from stream_agent.kafka.turns import in_turns
 from stream_agent.protocol.records import Headers
 from stream_agent.store.ledger import Ledger, Writes
 from stream_agent.store.parts import KeyValue
-from stream_agent.wire.bundles import pack
-from stream_agent.wire.encode import decision_value, receipt_value, rejected_record
-from stream_agent.wire.output import Output
 
 Outgoing: TypeAlias = tuple[bytes | None, bytes | None, Headers, int]
 """A key, a value, headers and a timestamp."""

@@ -15,10 +15,10 @@ GROUP = "stream_agent.policies"
 BUILT_IN = {
     "remix-auto": "stream_agent.policies.remix_auto:RemixAuto",
     "tracker": "stream_agent.policies.tracker:Tracker",
-    "split": "stream_agent.policies.context.policy:ContextSplit",
-    "remix-ucb": "stream_agent.policies.remix_ucb:RemixUcb",
+    "split": "stream_agent.policies.split.context.policy:ContextSplit",
+    "remix-ucb": "stream_agent.policies.papers.remix_ucb:RemixUcb",
     "hct-auto": "stream_agent.policies.hct_auto:HctAuto",
-    "hct": "stream_agent.policies.hct:Hct",
+    "hct": "stream_agent.policies.papers.hct:Hct",
 }
 
 PolicyT = TypeVar("PolicyT", bound=BasePolicy[Any, Any])

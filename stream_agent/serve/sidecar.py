@@ -10,8 +10,8 @@ from stream_agent.client import AsyncClient, Decision, Health
 from stream_agent.config.file import Config
 from stream_agent.engine.catalog import Catalog
 from stream_agent.engine.events import Rejected
-from stream_agent.engine.features import checked_context
 from stream_agent.engine.spec import Spec
+from stream_agent.engine.split.features import checked_context
 from stream_agent.errors import UserError
 from stream_agent.protocol.draw import among, draw, draw_for_key
 from stream_agent.protocol.messages import iso_time

@@ -10,13 +10,13 @@ from typing import Any
 from msgspec import Raw
 
 from stream_agent.engine.catalog import Catalog
+from stream_agent.engine.orders.standing import StandingOrder, StandingOrders
 from stream_agent.engine.roster import Roster
-from stream_agent.engine.standing import StandingOrder, StandingOrders
 from stream_agent.engine.state import Change
 from stream_agent.store import parts
 from stream_agent.store.envelope import damaged, decode, sealed_size, too_new, unseal, version_of
-from stream_agent.store.format1 import Format1
 from stream_agent.store.ledger import Ledger, Source
+from stream_agent.store.migrations.format1 import Format1
 from stream_agent.store.snapshots import Mark, Snapshots, patch_name
 from stream_agent.store.values import (
     CHECKPOINT,

@@ -8,12 +8,12 @@ from aiokafka import TopicPartition
 
 from stream_agent.engine.events import HasTime
 from stream_agent.errors import StateError
+from stream_agent.ingest.sources.withholding import source_of, withholding
+from stream_agent.ingest.wire.bundles import unpack
+from stream_agent.ingest.wire.output import Output
+from stream_agent.ingest.wire.processor import Processor
 from stream_agent.protocol.records import Record
-from stream_agent.sources.withholding import source_of, withholding
 from stream_agent.store.values import Position
-from stream_agent.wire.bundles import unpack
-from stream_agent.wire.output import Output
-from stream_agent.wire.processor import Processor
 from stream_agent.worker.consumer import Batch
 from stream_agent.worker.context import Context
 

@@ -4,8 +4,8 @@ import logging
 from collections import Counter
 
 from stream_agent.engine.events import UNPLAYED_ADVICE, Cause, Outcome
+from stream_agent.ingest.wire.output import Output
 from stream_agent.protocol.names import counted
-from stream_agent.wire.output import Output
 from stream_agent.worker.best_arms import BestArms
 
 log = logging.getLogger(__name__)

@@ -7,13 +7,13 @@ import time
 from aiokafka import TopicPartition
 
 from stream_agent.errors import StateError
+from stream_agent.ingest.wire.output import Output
+from stream_agent.ingest.wire.processor import Processor
 from stream_agent.kafka.recovery import is_current, read_ledger
 from stream_agent.kafka.transaction import Writer
 from stream_agent.kafka.turns import in_turns, time_limit, turn
 from stream_agent.protocol.names import counted
 from stream_agent.store.ledger import Ledger
-from stream_agent.wire.output import Output
-from stream_agent.wire.processor import Processor
 from stream_agent.worker.consumer import Batch
 from stream_agent.worker.context import Context
 from stream_agent.worker.inputs import Input

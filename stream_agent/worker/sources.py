@@ -11,13 +11,13 @@ from stream_agent.config.file import Config
 from stream_agent.config.kafka import KafkaConfig
 from stream_agent.engine.events import HasTime
 from stream_agent.errors import ConfigError
+from stream_agent.ingest.sources.feed import build_feeds
+from stream_agent.ingest.sources.formats import Reader, SchemaId, SchemaNeeded, Schemas
+from stream_agent.ingest.sources.registry import Registry, RegistryDown, open_registry
+from stream_agent.ingest.wire.output import Output
+from stream_agent.ingest.wire.processor import Processor
 from stream_agent.kafka.tokens import TokenError, token_source
 from stream_agent.protocol.records import Record
-from stream_agent.sources.feed import build_feeds
-from stream_agent.sources.formats import Reader, SchemaId, SchemaNeeded, Schemas
-from stream_agent.sources.registry import Registry, RegistryDown, open_registry
-from stream_agent.wire.output import Output
-from stream_agent.wire.processor import Processor
 
 log = logging.getLogger(__name__)
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from stream_agent.engine.events import Incident
 from stream_agent.engine.roster import Roster
-from stream_agent.wire.output import Output
+from stream_agent.ingest.wire.output import Output
 from stream_agent.worker.context import Context
 
 

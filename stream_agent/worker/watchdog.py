@@ -9,7 +9,7 @@ import signal
 from collections.abc import Iterator
 from types import CodeType, FrameType
 
-from stream_agent.engine import learner
+from stream_agent.engine.host import learner
 
 _TICK_SECONDS = 0.25
 _LEAST_SECONDS = 2.0

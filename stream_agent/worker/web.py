@@ -10,7 +10,7 @@ from prometheus_client import CollectorRegistry, Gauge
 
 from stream_agent.config.file import HttpConfig
 from stream_agent.engine.experiment import Experiment
-from stream_agent.wire.summary import summarize
+from stream_agent.summary import summarize
 from stream_agent.worker.assignment import Assignment
 from stream_agent.worker.health import Health
 from stream_agent.worker.listener import Listener

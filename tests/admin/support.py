@@ -1,11 +1,11 @@
 import json
 import signal
 
-from stream_agent.admin.transfer.export_file import Backup, write_backup
 from stream_agent.config.file import parse_config
 from stream_agent.engine.catalog import Catalog
 from stream_agent.engine.events import Effects
 from stream_agent.engine.roster import Roster
+from stream_agent.store.export_file import Backup, write_backup
 from stream_agent.store.values import StoredExperiment
 from tests.support import topics
 from tests.support.deployment import wait_until

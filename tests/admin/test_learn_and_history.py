@@ -10,7 +10,7 @@ from stream_agent.admin import learning
 from stream_agent.cli.main import app as program
 from stream_agent.clock import wall_clock
 from stream_agent.errors import UserError
-from stream_agent.offline.log import plan
+from stream_agent.offline.learn import plan
 from stream_agent.protocol.messages import iso_time
 from tests.admin.support import messages
 from tests.offline.support import command, figures

@@ -68,7 +68,7 @@ def test_an_experiment_that_is_set_aside_says_why(monkeypatch):
 def test_a_policy_that_fails_only_where_status_runs_is_not_called_set_aside(monkeypatch):
     driver = Driver(arms(policy="split"))
     play(driver, 2, a=1, b=1, c=1)
-    monkeypatch.setattr("stream_agent.engine.learner.build_policy", lambda *_, **__: 1 / 0)
+    monkeypatch.setattr("stream_agent.engine.host.learner.build_policy", lambda *_, **__: 1 / 0)
     text = shown(driver)
     assert "e: no estimates, as its policy raised" in text
     assert "SET ASIDE" not in text

@@ -8,10 +8,10 @@ from stream_agent.cli.status_view import status_lines
 from stream_agent.config.file import load_config
 from stream_agent.engine.events import Command, Effects, Reward
 from stream_agent.errors import StateError
+from stream_agent.ingest.wire.output import Output
 from stream_agent.kafka.provision import provision
 from stream_agent.kafka.recovery import read_ledger
 from stream_agent.kafka.transaction import Writer
-from stream_agent.wire.output import Output
 from tests.admin.support import roster_after, status
 from tests.support.deployment import wait_until
 from tests.support.program import fail, succeed

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from stream_agent.admin.transfer.export_file import read_backup
 from stream_agent.engine.events import Command, Request, Reward
+from stream_agent.store.export_file import read_backup
 from tests.admin.support import (
     assert_steps_grow,
     ends,

@@ -8,7 +8,7 @@ from jsonschema import Draft7Validator
 
 from stream_agent.client import Decision
 from stream_agent.client.rewards import one_arm_value, split_value
-from stream_agent.wire.encode import receipt_value, rejected_record
+from stream_agent.ingest.wire.encode import receipt_value, rejected_record
 from tests.support.driver import Driver
 
 SCHEMAS = Path(__file__).parents[2] / "docs" / "schemas"

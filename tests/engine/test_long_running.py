@@ -5,9 +5,9 @@ from itertools import count
 import pytest
 
 from stream_agent.engine.experiment import Experiment
+from stream_agent.ingest.wire.encode import rejected_record
+from stream_agent.ingest.wire.output import Output
 from stream_agent.protocol.records import SENDER_HEADER, PlainRecord
-from stream_agent.wire.encode import rejected_record
-from stream_agent.wire.output import Output
 from tests.support.driver import Driver, arms
 
 TIMED = arms("step = { seconds = 1 }")

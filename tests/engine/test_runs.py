@@ -8,11 +8,11 @@ import msgspec
 import pytest
 
 from stream_agent.engine.experiment import Experiment
-from stream_agent.engine.one_arm import OneArmExperiment
-from stream_agent.engine.split import SplitExperiment
+from stream_agent.engine.one_arm.experiment import OneArmExperiment
+from stream_agent.engine.split.experiment import SplitExperiment
+from stream_agent.ingest.wire.output import Output
+from stream_agent.ingest.wire.rewards import RewardBatch
 from stream_agent.protocol.records import SENDER_HEADER, PlainRecord
-from stream_agent.wire.output import Output
-from stream_agent.wire.rewards import RewardBatch
 from tests.support.driver import Driver, arms
 
 TABLES = {
@@ -131,7 +131,7 @@ def test_runs_and_single_rewards_give_the_same_state(table, seed, monkeypatch):
         return joined[-1]
 
     monkeypatch.setattr(RewardBatch, "_join_runs", noting_blocks)
-    monkeypatch.setattr("stream_agent.wire.rewards._BLOCK", 20)
+    monkeypatch.setattr("stream_agent.ingest.wire.rewards._BLOCK", 20)
     in_runs = outcome(table, seed)
     assert any(taken)
     assert any(joined)

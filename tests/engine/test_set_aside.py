@@ -4,7 +4,7 @@ import math
 
 import pytest
 
-from stream_agent.engine.one_arm import OneArmExperiment
+from stream_agent.engine.one_arm.experiment import OneArmExperiment
 from stream_agent.policies import Choice
 from stream_agent.policies.registry import policy_class
 from tests.support.driver import Driver, arms, box
@@ -51,7 +51,7 @@ def test_it_goes_on_with_its_best_arm_and_learns_everything_once_mended(method, 
     [Choice("nobody", "explore"), Choice("a", "whim"), Choice("a", "explore", math.nan), "a"],
 )
 def test_a_plug_ins_choice_that_cannot_be_published_is_a_fault(choice, monkeypatch):
-    monkeypatch.setattr("stream_agent.engine.learner.BUILT_IN", {})
+    monkeypatch.setattr("stream_agent.engine.host.learner.BUILT_IN", {})
     driver = Driver(arms())
     break_(monkeypatch, "remix-auto", "choose", choice)
     driver.play(3, lambda _: 1)
@@ -91,7 +91,7 @@ def test_split_steps_keep_their_last_weights(monkeypatch):
 
 
 def test_a_long_fault_takes_bounded_room(monkeypatch):
-    monkeypatch.setattr("stream_agent.engine.learner._MOST_QUEUED_BYTES", 500)
+    monkeypatch.setattr("stream_agent.engine.host.learner._MOST_QUEUED_BYTES", 500)
     driver = Driver(arms(policy="split"))
     with monkeypatch.context() as patch:
         break_(patch, "split", "advance")

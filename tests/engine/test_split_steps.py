@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from stream_agent.engine import allocation
 from stream_agent.engine.spec import GuardSpec
+from stream_agent.engine.split import allocation
 from stream_agent.errors import ConfigError
 from stream_agent.policies.registry import policy_class
 from stream_agent.policies.weights import Split

@@ -1,9 +1,9 @@
 """Orders that name a pattern."""
 
+from stream_agent.ingest.wire.bundles import pack, unpack
+from stream_agent.ingest.wire.output import Output
+from stream_agent.ingest.wire.processor import Processor
 from stream_agent.protocol.records import PlainRecord
-from stream_agent.wire.bundles import pack, unpack
-from stream_agent.wire.output import Output
-from stream_agent.wire.processor import Processor
 from tests.support.driver import Driver, arms
 
 TABLES = arms("idle_seconds = 60", table="llm.*", policy="split") + arms(table="other")

@@ -3,7 +3,7 @@ import logging
 import pytest
 
 from stream_agent.engine.events import Decision, Outcome
-from stream_agent.wire.output import Output
+from stream_agent.ingest.wire.output import Output
 from stream_agent.worker.best_arms import LINES
 from stream_agent.worker.notices import Notices
 

@@ -13,7 +13,7 @@ from stream_agent.config.file import LimitsConfig, parse_config
 from stream_agent.engine.catalog import Catalog
 from stream_agent.engine.events import Command, Effects, Request, Reward
 from stream_agent.engine.roster import Roster
-from stream_agent.wire.summary import summarize
+from stream_agent.summary import summarize
 from stream_agent.worker.metrics.budget import WATCHED
 from stream_agent.worker.metrics.experiments import most_series
 from stream_agent.worker.metrics.scrape import Scraper

@@ -10,7 +10,7 @@ import pytest
 
 from stream_agent.engine.spec import Spec
 from stream_agent.errors import UserError
-from stream_agent.offline.scenarios import arms, curves, incidents
+from stream_agent.offline.simulate.scenarios import arms, curves, incidents
 from tests.offline.support import command, figures, images
 
 

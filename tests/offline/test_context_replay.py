@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 
 from stream_agent.cli.main import app
 from stream_agent.errors import UserError
-from stream_agent.offline.context_table import read_requests
+from stream_agent.offline.read.context_table import read_requests
 from tests.offline.support import command
 
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from stream_agent.offline.scenarios.curves import SCENARIOS
+from stream_agent.offline.simulate.scenarios.curves import SCENARIOS
 
 
 @pytest.mark.parametrize("name", SCENARIOS)

@@ -10,10 +10,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from stream_agent.errors import UserError
-from stream_agent.offline import sheet
-from stream_agent.offline.log import formats
-from stream_agent.offline.log.layout import Layout
-from stream_agent.offline.log.reading import read_log
+from stream_agent.offline.read import formats, sheet
+from stream_agent.offline.read.layout import Layout
+from stream_agent.offline.read.log import read_log
 
 START = 1_767_225_600
 ROWS = [

@@ -7,14 +7,14 @@ from msgspec.structs import replace
 from xxhash import xxh3_64_digest
 
 from stream_agent.admin.commands import new_command
-from stream_agent.engine.history import Experience
-from stream_agent.engine.results import LearnedLog
+from stream_agent.engine.split.history import Experience
+from stream_agent.engine.split.results import LearnedLog
 from stream_agent.errors import UserError
-from stream_agent.offline.log import plan as planning
-from stream_agent.offline.log.identity import Finder
-from stream_agent.offline.log.layout import Layout
-from stream_agent.offline.log.plan import plan_for
-from stream_agent.offline.log.reading import read_log
+from stream_agent.offline.learn import plan as planning
+from stream_agent.offline.learn.identity import Finder
+from stream_agent.offline.learn.plan import plan_for
+from stream_agent.offline.read.layout import Layout
+from stream_agent.offline.read.log import read_log
 from tests.support.driver import Driver, arms
 
 START = 1_767_225_600

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 from stream_agent.engine.spec import RewardSpec
-from stream_agent.offline.baselines import Thompson, Uniform, grid
-from stream_agent.offline.contenders import Contender, line_up
-from stream_agent.offline.replay import TableWorld
-from stream_agent.offline.runner import play
-from stream_agent.offline.table import Table
+from stream_agent.offline.read.table import Table
+from stream_agent.offline.simulate.baselines import Thompson, Uniform, grid
+from stream_agent.offline.simulate.contenders import Contender, line_up
+from stream_agent.offline.simulate.replay import TableWorld
+from stream_agent.offline.simulate.runner import play
 from stream_agent.policies.conformance import checks
 from stream_agent.policies.spaces import Box, Parameter
 

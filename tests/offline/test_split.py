@@ -8,11 +8,11 @@ import pytest
 
 from stream_agent.engine.spec import RewardSpec, Spec
 from stream_agent.errors import UserError
-from stream_agent.offline.baselines import Uniform
-from stream_agent.offline.contenders import Contender
-from stream_agent.offline.replay import TableWorld
-from stream_agent.offline.runner import play
-from stream_agent.offline.table import Table
+from stream_agent.offline.read.table import Table
+from stream_agent.offline.simulate.baselines import Uniform
+from stream_agent.offline.simulate.contenders import Contender
+from stream_agent.offline.simulate.replay import TableWorld
+from stream_agent.offline.simulate.runner import play
 from stream_agent.policies.base import ArmEstimate, ArmsReport, WeighsRewards
 from stream_agent.policies.weights import Split, SplitPolicy
 from tests.offline.support import command, figures, images

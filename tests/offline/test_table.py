@@ -6,8 +6,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from stream_agent.errors import UserError
-from stream_agent.offline import sheet
-from stream_agent.offline.table import read_table
+from stream_agent.offline.read import sheet
+from stream_agent.offline.read.table import read_table
 
 CLEAN = "time,a,b\n2026-01-01,0.5,1200\n2026-01-02,,-3.25\n2026-01-03,0.125,1\n"
 REWARDS = [[0.5, 1200], [math.nan, -3.25], [0.125, 1]]

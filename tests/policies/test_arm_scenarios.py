@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 
-from stream_agent.offline.scenarios.arms import SCENARIOS
+from stream_agent.offline.simulate.scenarios.arms import SCENARIOS
 
 
 @pytest.mark.parametrize("name", SCENARIOS)

@@ -11,9 +11,9 @@ from examples.plugin.epsilon_greedy import EpsilonGreedy, Tally
 from stream_agent.policies.base import Choice
 from stream_agent.policies.conformance import ConformanceError, check_policy, checks
 from stream_agent.policies.conformance.live import live_checks
-from stream_agent.policies.hct import Hct
+from stream_agent.policies.papers.hct import Hct
+from stream_agent.policies.papers.remix_ucb import RemixUcb
 from stream_agent.policies.registry import BUILT_IN, policy_class
-from stream_agent.policies.remix_ucb import RemixUcb
 
 FAULTS = {}
 LIVE = {check.__name__.lstrip("_") for check in live_checks(Hct, advised=False)}

@@ -4,10 +4,9 @@ import numpy as np
 import pytest
 from msgspec import msgpack
 
-from stream_agent.engine.gain import Gain
+from stream_agent.engine.split.gain import Gain
 from stream_agent.policies import Trials
-from stream_agent.policies.evidence import LongRun
-from stream_agent.policies.evidence.means import LEAST_STEPS, LEAST_STEPS_WITH_STREAKS
+from stream_agent.policies.split.long_run import LEAST_STEPS, LEAST_STEPS_WITH_STREAKS, LongRun
 
 EVEN = {"a": 0.5, "b": 0.5}
 

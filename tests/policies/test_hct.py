@@ -3,7 +3,7 @@ from itertools import groupby
 
 import pytest
 
-from stream_agent.policies.hct import Hct, optimism, pulls_needed
+from stream_agent.policies.papers.hct import Hct, optimism, pulls_needed
 from stream_agent.policies.registry import build_policy
 from stream_agent.policies.rng import Rng
 from stream_agent.policies.spaces import Box, Parameter

@@ -5,7 +5,7 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
-from stream_agent.offline.scenarios.curves import SCENARIOS, parabola
+from stream_agent.offline.simulate.scenarios.curves import SCENARIOS, parabola
 from stream_agent.policies.base import NoOptions
 from stream_agent.policies.conformance import checks
 from stream_agent.policies.hct_auto import HctAuto, policy

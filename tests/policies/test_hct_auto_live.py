@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 
-from stream_agent.offline.scenarios.curves import revenue
+from stream_agent.offline.simulate.scenarios.curves import revenue
 from stream_agent.policies.base import Measured
 from stream_agent.policies.spaces import Box, Parameter
 from tests.policies.test_hct_auto import play, start

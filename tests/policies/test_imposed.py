@@ -2,11 +2,11 @@
 
 import pytest
 
-from stream_agent.policies.hct import Hct
 from stream_agent.policies.hct_auto import HctAuto
+from stream_agent.policies.papers.hct import Hct
+from stream_agent.policies.papers.remix_ucb import RemixUcb
 from stream_agent.policies.registry import build_policy
 from stream_agent.policies.remix_auto import RemixAuto
-from stream_agent.policies.remix_ucb import RemixUcb
 from stream_agent.policies.spaces import Arms, Box, Parameter
 from stream_agent.policies.tracker import Tracker
 

@@ -9,10 +9,10 @@ from msgspec.structs import replace
 from stream_agent.policies.base import NoOptions
 from stream_agent.policies.conformance.live import live_checks
 from stream_agent.policies.conformance.rig import ConformanceError, Subject
-from stream_agent.policies.hct import Hct
 from stream_agent.policies.hct_auto import HctAuto
+from stream_agent.policies.papers.hct import Hct
+from stream_agent.policies.papers.remix_ucb import RemixUcb
 from stream_agent.policies.remix_auto import RemixAuto
-from stream_agent.policies.remix_ucb import RemixUcb
 from stream_agent.policies.spaces import Arms, Box
 from stream_agent.policies.tracker import Tracker
 

@@ -8,7 +8,13 @@ from statistics import fmean
 import numpy as np
 import pytest
 
-from stream_agent.offline.scenarios.arms import DrawnArms, cycling, independent, sticky, swinging
+from stream_agent.offline.simulate.scenarios.arms import (
+    DrawnArms,
+    cycling,
+    independent,
+    sticky,
+    swinging,
+)
 from stream_agent.policies.registry import build_policy
 from stream_agent.policies.remix_auto import RemixAuto
 from stream_agent.policies.spaces import Arms

@@ -3,11 +3,11 @@ from itertools import islice
 import numpy as np
 import pytest
 
-from stream_agent.offline.scenarios.arms import DrawnArms, sticky
-from stream_agent.policies import remix_schedule as schedule
+from stream_agent.offline.simulate.scenarios.arms import DrawnArms, sticky
 from stream_agent.policies.conformance import check_policy
+from stream_agent.policies.papers import remix_schedule as schedule
+from stream_agent.policies.papers.remix_ucb import RemixUcb
 from stream_agent.policies.registry import build_policy
-from stream_agent.policies.remix_ucb import RemixUcb
 from stream_agent.policies.spaces import Arms
 
 

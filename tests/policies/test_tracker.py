@@ -6,7 +6,7 @@ import math
 import numpy as np
 import pytest
 
-from stream_agent.offline.scenarios import arms, incidents
+from stream_agent.offline.simulate.scenarios import arms, incidents
 from stream_agent.policies import tracker
 from stream_agent.policies.base import NoOptions
 from stream_agent.policies.spaces import Arms

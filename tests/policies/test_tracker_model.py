@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from stream_agent.offline.scenarios.arms import autoregression
+from stream_agent.offline.simulate.scenarios.arms import autoregression
 from stream_agent.policies.tracker.fit import Fit
 from stream_agent.policies.tracker.kalman import TIME_SCALES, Filter
 

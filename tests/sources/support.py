@@ -5,10 +5,10 @@ import json
 from confluent_kafka.admin import NewTopic
 
 from stream_agent.config.file import parse_config
+from stream_agent.ingest.sources.feed import build_feeds
+from stream_agent.ingest.sources.formats import SchemaNeeded, Schemas
+from stream_agent.ingest.wire.output import Output
 from stream_agent.protocol.records import PlainRecord
-from stream_agent.sources.feed import build_feeds
-from stream_agent.sources.formats import SchemaNeeded, Schemas
-from stream_agent.wire.output import Output
 from stream_agent.worker.sources import registry_of
 
 NOW = 1_767_607_200_000

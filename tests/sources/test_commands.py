@@ -80,7 +80,7 @@ def test_check_warns_of_a_source_that_does_not_fit_its_experiment(save, experime
 
 
 def test_a_missing_extra_is_named_and_plain_expressions_need_none(save, monkeypatch):
-    monkeypatch.delitem(sys.modules, "stream_agent.sources.cel", raising=False)
+    monkeypatch.delitem(sys.modules, "stream_agent.ingest.sources.cel", raising=False)
     monkeypatch.setitem(sys.modules, "cel_expr_python", None)
     succeed("check", save("agent.toml", SPLIT + source()))
     assert 'pip install ".[sources]"' in fail(

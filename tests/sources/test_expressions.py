@@ -2,9 +2,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from stream_agent.sources.cel import Program
-from stream_agent.sources.event import Unfit
-from stream_agent.sources.plain import compile_plain
+from stream_agent.ingest.sources.cel import Program
+from stream_agent.ingest.sources.event import Unfit
+from stream_agent.ingest.sources.plain import compile_plain
 
 PLAIN = [
     "value",

@@ -8,9 +8,9 @@ from stream_agent.config.file import parse_config
 from stream_agent.engine.catalog import Catalog
 from stream_agent.engine.roster import Roster
 from stream_agent.errors import ConfigError
-from stream_agent.wire.encode import rejected_record
-from stream_agent.wire.output import Output
-from stream_agent.wire.processor import Processor
+from stream_agent.ingest.wire.encode import rejected_record
+from stream_agent.ingest.wire.output import Output
+from stream_agent.ingest.wire.processor import Processor
 from tests.sources.support import EXPERIMENT, NOW, Mapper, payment, record, source
 
 BASE = {"source": "payments", "experiment": "gateway", "arm": "adyen", "id": "p1"}

@@ -6,7 +6,7 @@ import time
 import pytest
 
 from stream_agent.errors import ConfigError
-from stream_agent.sources.registry import RegistryDown
+from stream_agent.ingest.sources.registry import RegistryDown
 from tests.sources.support import Mapper, source
 from tests.sources.test_schemas import FLAT, avro_schema, mapper_for
 from tests.support.registry import Registry

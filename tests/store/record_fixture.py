@@ -10,9 +10,9 @@ from pathlib import Path
 
 import msgspec
 
+from stream_agent.ingest.wire.bundles import pack
 from stream_agent.protocol.records import SENDER_HEADER, PlainRecord
 from stream_agent.store.envelope import FORMAT_VERSION
-from stream_agent.wire.bundles import pack
 from tests.support.driver import ARM_POLICIES, BOX_POLICIES, Driver, any_policy, arms
 
 FIXTURES = Path(__file__).parent / "fixtures"

@@ -18,7 +18,7 @@ COUNTS = ["step", "playing", "rewards", "mean_reward", "late", "duplicates", "de
 @pytest.fixture
 def long_tail(monkeypatch):
     """No snapshot of a policy takes the place of its lessons, so a recovery teaches them all."""
-    monkeypatch.setattr("stream_agent.engine.learner._SNAPSHOT_PER_LESSON_BYTES", 0)
+    monkeypatch.setattr("stream_agent.engine.host.learner._SNAPSHOT_PER_LESSON_BYTES", 0)
 
 
 def counts(summary):

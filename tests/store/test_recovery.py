@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from stream_agent.engine.learner import PolicyState
+from stream_agent.engine.host.learner import PolicyState
 from stream_agent.errors import StateError
 from stream_agent.store.envelope import encode
 from tests.support.driver import ARM_POLICIES, BOX_POLICIES, Driver, any_policy, arms, box

@@ -3,10 +3,10 @@
 import msgspec
 import pytest
 
-from stream_agent.engine import lessons
+from stream_agent.engine.host import lessons
+from stream_agent.ingest.wire.bundles import unpack
 from stream_agent.protocol.records import PlainRecord
 from stream_agent.store.envelope import FORMAT_VERSION
-from stream_agent.wire.bundles import unpack
 from tests.store.record_fixture import FIXTURES, Fixture, summaries
 from tests.support.driver import Driver
 

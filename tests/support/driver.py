@@ -4,13 +4,13 @@ import json
 
 from stream_agent.config.file import parse_config
 from stream_agent.engine.catalog import Catalog
+from stream_agent.ingest.wire.encode import decision_value
+from stream_agent.ingest.wire.output import Output
+from stream_agent.ingest.wire.processor import Processor
 from stream_agent.protocol.records import PlainRecord
 from stream_agent.store.ledger import Writes
 from stream_agent.store.restore import Restorer
-from stream_agent.wire.encode import decision_value
-from stream_agent.wire.output import Output
-from stream_agent.wire.processor import Processor
-from stream_agent.wire.summary import summarize
+from stream_agent.summary import summarize
 
 START = 1_767_607_200_000
 ARM_POLICIES = ["remix-auto", "tracker", "remix-ucb"]

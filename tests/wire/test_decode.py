@@ -5,10 +5,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from stream_agent.engine.events import Cause
+from stream_agent.ingest.wire.bundles import pack, unpack
+from stream_agent.ingest.wire.encode import Rejection, rejected_record
 from stream_agent.protocol import limits
 from stream_agent.protocol.records import PlainRecord
-from stream_agent.wire.bundles import pack, unpack
-from stream_agent.wire.encode import Rejection, rejected_record
 from tests.support.driver import Driver, arms, box
 
 GOOD = {"reward": 1}

@@ -8,11 +8,11 @@ from aiokafka.errors import ProducerFenced
 
 from stream_agent.admin.session import visit
 from stream_agent.config.file import load_config
+from stream_agent.ingest.wire.output import Output
 from stream_agent.kafka.provision import provision
 from stream_agent.kafka.recovery import read_ledger
 from stream_agent.kafka.transaction import Writer
 from stream_agent.store.values import Position
-from stream_agent.wire.output import Output
 
 
 @pytest.mark.parametrize(

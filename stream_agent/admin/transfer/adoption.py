@@ -12,13 +12,13 @@ from dataclasses import dataclass
 from stream_agent.config.file import Config
 from stream_agent.engine.catalog import Catalog
 from stream_agent.engine.experiment import Experiment
+from stream_agent.engine.orders.standing import StandingOrder
 from stream_agent.engine.roster import Roster
-from stream_agent.engine.standing import StandingOrder
 from stream_agent.errors import UserError
+from stream_agent.ingest.wire.output import Output
 from stream_agent.protocol.names import quoted
 from stream_agent.store.ledger import Ledger
 from stream_agent.store.values import StoredExperiment
-from stream_agent.wire.output import Output
 
 
 @dataclass(frozen=True)

@@ -2,9 +2,9 @@
 
 from stream_agent.admin.committed import committed_ledger
 from stream_agent.admin.session import home_partitions
-from stream_agent.admin.transfer.export_file import Backup
 from stream_agent.clock import wall_clock
 from stream_agent.kafka.cluster import Cluster
+from stream_agent.store.export_file import Backup
 from stream_agent.store.values import StoredExperiment
 
 

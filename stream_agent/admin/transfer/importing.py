@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from aiokafka import TopicPartition
 
 from stream_agent.admin.transfer.adoption import Adoption
-from stream_agent.admin.transfer.export_file import Backup
 from stream_agent.admin.transfer.origin import Origin, find_origin, published_steps
 from stream_agent.clock import wall_clock
 from stream_agent.config.file import Config
 from stream_agent.errors import UserError
+from stream_agent.ingest.wire.output import Output
 from stream_agent.kafka.cluster import Cluster
 from stream_agent.kafka.connection import KAFKA_FAULTS, raise_if_denied
 from stream_agent.kafka.provision import provision
@@ -18,9 +18,9 @@ from stream_agent.kafka.recovery import read_ledger
 from stream_agent.kafka.topics import home_finder
 from stream_agent.kafka.transaction import Writer
 from stream_agent.protocol.names import quoted
+from stream_agent.store.export_file import Backup
 from stream_agent.store.ledger import Ledger
 from stream_agent.store.values import Position
-from stream_agent.wire.output import Output
 
 
 @dataclass(frozen=True)

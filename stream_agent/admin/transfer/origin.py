@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 import msgspec
 
 from stream_agent.admin.committed import committed_records
-from stream_agent.admin.transfer.export_file import Backup
 from stream_agent.kafka.cluster import Cluster
+from stream_agent.store.export_file import Backup
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,11 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.colors import ListedColormap
 
-from stream_agent.offline.comparison import Comparison, direction, number_format
 from stream_agent.offline.report import style
 from stream_agent.offline.report.style import Plot
-from stream_agent.offline.runner import Run, Series, checkpoints
-from stream_agent.offline.traffic import step_worth
+from stream_agent.offline.simulate.comparison import Comparison, direction, number_format
+from stream_agent.offline.simulate.runner import Run, Series, checkpoints
+from stream_agent.offline.simulate.traffic import step_worth
 from stream_agent.policies.base import ArmsReport
 
 

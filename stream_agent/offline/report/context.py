@@ -8,9 +8,9 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 from matplotlib.ticker import PercentFormatter
 
-from stream_agent.offline.context_replay import ContextReplay
 from stream_agent.offline.report.style import GREY, INK, PALETTE, Plot, panels, short, step_axis
-from stream_agent.policies.context.bins import Bins
+from stream_agent.offline.simulate.context_replay import ContextReplay
+from stream_agent.policies.split.context.bins import Bins
 
 _MOST_FEATURES, _MOST_VALUES, _BINS, _POINTS = 4, 12, 6, 600
 

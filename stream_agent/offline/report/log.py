@@ -9,10 +9,10 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.ticker import PercentFormatter, StrMethodFormatter
 from numpy.typing import NDArray
 
-from stream_agent.offline.estimates import Floats
-from stream_agent.offline.log.evaluation import Evaluation
+from stream_agent.offline.evaluate.evaluation import Evaluation
 from stream_agent.offline.report import style
 from stream_agent.offline.report.style import Plot
+from stream_agent.stats.estimates import Floats
 
 _MOST_ESTIMATES = 40
 

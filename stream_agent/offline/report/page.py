@@ -10,12 +10,12 @@ from pathlib import Path
 from matplotlib import rc_context
 
 from stream_agent.errors import UserError
-from stream_agent.offline.comparison import Comparison
-from stream_agent.offline.context_replay import ContextReplay
+from stream_agent.offline.evaluate.evaluation import Evaluation
 from stream_agent.offline.findings import Findings, Part
-from stream_agent.offline.log.evaluation import Evaluation
 from stream_agent.offline.report import arms, context, log, parameters, totals
 from stream_agent.offline.report.style import SETTINGS, Plot
+from stream_agent.offline.simulate.comparison import Comparison
+from stream_agent.offline.simulate.context_replay import ContextReplay
 from stream_agent.policies.spaces import Box
 
 _FIRST_SEED = "The plots of traffic, intervals, the measured gain and the tree show the first seed."

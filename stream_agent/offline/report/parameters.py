@@ -11,10 +11,10 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from matplotlib.ticker import NullFormatter, StrMethodFormatter
 
-from stream_agent.offline.comparison import Comparison
 from stream_agent.offline.report import style
 from stream_agent.offline.report.style import Plot
-from stream_agent.offline.runner import Run
+from stream_agent.offline.simulate.comparison import Comparison
+from stream_agent.offline.simulate.runner import Run
 from stream_agent.policies.base import Leaf, TreeReport
 from stream_agent.policies.spaces import Box, Parameter, Setting
 

@@ -7,8 +7,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import StrMethodFormatter
 from msgspec import Struct
 
-from stream_agent.offline.comparison import Comparison
-from stream_agent.offline.runner import Run
+from stream_agent.offline.simulate.comparison import Comparison
+from stream_agent.offline.simulate.runner import Run
 
 INK, GREY = "#1f2933", "#7b8794"
 BLUE = "#0b5cad"

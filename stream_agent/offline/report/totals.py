@@ -5,10 +5,10 @@ from itertools import cycle
 import numpy as np
 from matplotlib.figure import Figure
 
-from stream_agent.offline.comparison import Comparison
 from stream_agent.offline.report.style import GREY, INK, PALETTE, Plot, panels, short, step_axis
-from stream_agent.offline.runner import Series, checkpoints
-from stream_agent.offline.simulate import standard_error
+from stream_agent.offline.simulate.comparison import Comparison
+from stream_agent.offline.simulate.runner import Series, checkpoints
+from stream_agent.offline.simulate.simulation import standard_error
 
 _REFERENCES = {"uniform": GREY, "best-fixed": INK}
 

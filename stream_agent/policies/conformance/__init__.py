@@ -1,6 +1,6 @@
 """Named checks that every policy must pass, ours or another package's. They need no test runner.
 
->>> from stream_agent.policies.hct import Hct
+>>> from stream_agent.policies.papers.hct import Hct
 >>> checks(Hct)["restore_changes_no_choice"]()
 """
 

@@ -19,12 +19,11 @@ from collections.abc import Mapping, Sequence, Set
 from msgspec import Struct, field, msgpack, structs
 
 from stream_agent.policies.base import ArmsReport, NoOptions
-from stream_agent.policies.evidence import LongRun
-from stream_agent.policies.evidence.means import LEAST_STEPS
 from stream_agent.policies.spaces import Arms
 from stream_agent.policies.split.allocation import allocate
 from stream_agent.policies.split.inbox import Inbox, Reading
 from stream_agent.policies.split.kalman import MOST_JOINT_ARMS
+from stream_agent.policies.split.long_run import LEAST_STEPS, LongRun
 from stream_agent.policies.split.model import Model, ModelState
 from stream_agent.policies.split.strata import Eligible, Strata
 from stream_agent.policies.weights import Split, SplitPolicy, Trials

@@ -5,7 +5,7 @@ from collections.abc import Container, Iterable, Iterator, Mapping
 from itertools import chain
 
 from stream_agent.engine.experiment import Experiment
-from stream_agent.wire.summary import arms_down
+from stream_agent.summary import arms_down
 from stream_agent.worker.metrics.experiments import SERIES_PER_ARM, expects_rewards, most_series
 
 WATCHED = 20

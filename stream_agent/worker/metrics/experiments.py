@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from statistics import fmean
 from typing import Any, NamedTuple
 
-from stream_agent.engine.controls import Order
 from stream_agent.engine.experiment import Experiment
+from stream_agent.engine.orders.controls import Order
 from stream_agent.engine.spec import Spec
 from stream_agent.policies.spaces import Arm
-from stream_agent.wire.summary import summarize
+from stream_agent.summary import summarize
 from stream_agent.worker.metrics.pipeline import REASONS
 
 FAMILIES = {

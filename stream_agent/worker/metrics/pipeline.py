@@ -12,8 +12,8 @@ from prometheus_client.registry import Collector
 
 from stream_agent.config.sources import SourceConfig
 from stream_agent.engine.events import Cause, Outcome
+from stream_agent.ingest.wire.output import Output
 from stream_agent.protocol.messages import Action, Reason
-from stream_agent.wire.output import Output
 
 PREFIX = "stream_agent"
 REASONS: tuple[Reason, ...] = get_args(Reason)

@@ -7,10 +7,10 @@ import random
 import numpy as np
 import pytest
 
-from stream_agent.policies.context.bulk import Scores
-from stream_agent.policies.context.effects import MOST_VALUES
 from stream_agent.policies.registry import build_policy, policy_class
 from stream_agent.policies.spaces import Arms
+from stream_agent.policies.split.context.bulk import Scores
+from stream_agent.policies.split.context.effects import MOST_VALUES
 from stream_agent.policies.weights import Trials
 from stream_agent.protocol.draw import draw
 from stream_agent.protocol.rule import Model

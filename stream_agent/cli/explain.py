@@ -1,0 +1,185 @@
+"""What an experiment will do, in plain words."""
+
+from collections.abc import Mapping
+from functools import partial
+
+from stream_agent.engine.catalog import is_pattern
+from stream_agent.engine.spec import Spec, StepSpec
+from stream_agent.engine.split.allocation import scaled, within
+from stream_agent.policies.registry import build_policy, policy_class
+from stream_agent.policies.spaces import Parameter
+from stream_agent.protocol.names import counted
+
+_UNITS = (("day", 86_400), ("hour", 3600), ("minute", 60))
+
+
+def duration(seconds: float) -> str:
+    """A length of time, in the largest unit of which it is at least two.
+
+    >>> duration(9000)
+    '2.5 hours'
+    """
+    unit, size = next((each for each in _UNITS if seconds >= 2 * each[1]), ("second", 1))
+    amount = f"{seconds / size:,.0f}" if seconds >= 100 * size else f"{seconds / size:.3g}"
+    return f"{amount} {unit}{'' if amount == '1' else 's'}"
+
+
+def explain(name: str, spec: Spec) -> list[str]:
+    """Sentences for `stream-agent check`."""
+    sentences = []
+    if is_pattern(name):
+        sentences.append("Each matching name becomes an experiment on its first event.")
+    if spec.idle_seconds:
+        sentences.append(f"One that is idle for {duration(spec.idle_seconds)} is forgotten.")
+    ranges = (_range(*each) for each in (spec.parameters or {}).items())
+    choice = f"among {', '.join(spec.arms)}" if spec.arms else " and ".join(ranges)
+    reward, verb = spec.reward, "divides the traffic" if spec.splits else "chooses"
+    sentences += [
+        f"{spec.policy_name} {verb} {choice}, to {reward.goal} the reward.",
+        f"Rewards lie in [{reward.min:g}, {reward.max:g}]; one outside is "
+        f"{'clipped' if reward.out_of_range == 'clip' else 'rejected'}.",
+        *(_split_steps(spec) if spec.splits else _steps(spec.step)),
+        *_idle_steps(name, spec),
+        *_missing(spec),
+        *_guard(spec),
+    ]
+    policy = build_policy(policy_class(spec.policy_name), spec.space, spec.options, spec.seed)
+    return [*sentences, *policy.describe(), _pace(spec.step), *_advice(spec)]
+
+
+def _split_steps(spec: Spec) -> list[str]:
+    step = spec.step
+    if step.on_request:
+        pace = "Each request gets a draw of its own from the newest weights."
+    elif step.seconds is None:
+        pace = f"New weights are published after every {counted(step.rewards or 1, 'trial')}."
+    else:
+        also = f", after {counted(step.rewards, 'trial')}" if step.rewards else ""
+        length = duration(step.seconds)
+        pace = f"New weights are published after {length}{also}, or as soon as an arm jumps."
+    shares = spec.baseline_weights.items()
+    baseline = _percentages(spec.baseline_weights) if spec.baseline else "an even split"
+    baseline = f"the baseline ({baseline})"
+    if spec.rollout == 0 and (moved := _guarded_baseline(spec)):
+        shares = moved.items()
+        steering = (
+            f"Warning: shadow mode moves traffic, as {baseline} breaks the guards. "
+            f"It publishes {_percentages(moved)}."
+        )
+    elif spec.rollout == 0:
+        steering = f"In shadow mode it publishes {baseline}, and says what it would have gained."
+    elif spec.rollout < 1:
+        steering = f"It steers {100 * spec.rollout:g}% of the traffic, and {baseline} has the rest."
+    else:
+        steering = f"It steers all the traffic, and measures its gain over {baseline}."
+    sentences = [pace, "A reward for any arm teaches it, however late.", steering]
+    if spec.rollout == 0 and not all(share for _, share in shares):
+        sentences.append("An arm that gets no traffic cannot be judged: try rollout = 0.05.")
+    if spec.context:
+        features = ", ".join(f"{name} (a {kind})" for name, kind in spec.context.items())
+        sentences.append(f"It chooses by {features}.")
+    return sentences
+
+
+def _percentages(weights: Mapping[str, float]) -> str:
+    return ", ".join(f"{arm} {100 * share:.3g}%" for arm, share in weights.items() if share)
+
+
+def _guarded_baseline(spec: Spec) -> dict[str, float] | None:
+    """The baseline as the guards leave it, if they change it."""
+    baseline = spec.baseline_weights
+    guarded = within(spec.guard, partial(scaled, baseline), list(baseline))
+    return guarded if any(abs(guarded[arm] - baseline[arm]) > 1e-9 for arm in baseline) else None
+
+
+def _idle_steps(name: str, spec: Spec) -> list[str]:
+    """Timed steps publish whether or not anyone listens, which adds up over a pattern's names."""
+    if spec.step.seconds is None:
+        return []
+    if spec.step.rest_when_idle:
+        return ["A step that has had no reward rests until one comes."]
+    if not is_pattern(name):
+        return []
+    decision_bytes = 160 + (60 * len(spec.arm_names) if spec.splits else 0)
+    gigabytes = 1000 * decision_bytes * 86_400 / spec.step.seconds / 1e9
+    if gigabytes < 1:
+        return []
+    return [
+        f"Warning: every 1,000 names publish about {gigabytes:,.0f} GB of decisions a day, even "
+        "with no traffic. Set step.rest_when_idle = true, so that idle ones publish nothing."
+    ]
+
+
+def _advice(spec: Spec) -> list[str]:
+    step = spec.step
+    if spec.splits or len(spec.arm_names) < 2:
+        return []
+    if step.on_request:
+        why = "servers would draw from published weights, and wait for no answer"
+    elif step.quota > 1:
+        why = "a probe would take only a share of the traffic, and each reward would count"
+    else:
+        return []
+    return [f'If each request may take its own arm, use policy = "split": {why}.']
+
+
+def _range(name: str, parameter: Parameter) -> str:
+    scale = " on a log scale" if parameter.scale == "log" else ""
+    step = f" in steps of {parameter.step:g}" if parameter.step else ""
+    return f"{name} from {parameter.min:g} to {parameter.max:g}{scale}{step}"
+
+
+def _steps(step: StepSpec) -> list[str]:
+    rewards = f"{step.rewards or 1:,} reward{'s' if (step.rewards or 1) > 1 else ''}"
+    grace = duration(step.grace / 1000)
+    if step.on_request:
+        return [
+            f"Each request starts a step, which settles with {rewards} or after {grace}.",
+            f"Past {step.max_open:,} open steps, the oldest settles early.",
+        ]
+    ends = rewards if step.seconds is None else duration(step.seconds)
+    if step.seconds and step.rewards:
+        ends += f" or {rewards}, whichever comes first"
+    sentences = [
+        f"A step ends after {ends}, and settles {f'{grace} later' if step.grace else 'at once'}."
+    ]
+    if step.quota == 1 and not step.grace:
+        sentences.append(
+            "That suits one loop that waits for each decision. With many servers most rewards "
+            'would be late: set step.seconds, or for named arms policy = "split".'
+        )
+    return sentences
+
+
+def _missing(spec: Spec) -> list[str]:
+    if spec.reward.missing is None:
+        return []
+    if spec.splits and not spec.step.on_request:
+        return ["reward.missing has no effect: report each trial, or use requested steps."]
+    if not spec.step.grace or not (spec.step.seconds or spec.step.on_request):
+        return ["reward.missing has no effect: it needs timed or requested steps, with some grace."]
+    missing = spec.reward.missing
+    return [f"A step with no reward counts as {missing:g}, unless the other arms are silent too."]
+
+
+def _guard(spec: Spec) -> list[str]:
+    sentences = []
+    if spec.guard.bounds_shares:
+        bounds = ((arm, *spec.guard.shares(arm)) for arm in spec.arms or ())
+        listed = ", ".join(f"{arm} {100 * low:g}-{100 * high:g}%" for arm, low, high in bounds)
+        sentences.append(
+            f"Shares of the {'traffic' if spec.splits else 'steps'} stay within: {listed}."
+        )
+    if share := spec.guard.probe_share:
+        sentences.append(f"A probe gets {100 * share:g}% of the traffic, and `best` the rest.")
+    if spec.guard.min_seconds:
+        sentences.append(f"Each new choice stays for {duration(spec.guard.min_seconds)} or more.")
+    return sentences
+
+
+def _pace(step: StepSpec) -> str:
+    if step.on_request:
+        return "1,000 steps take 1,000 requests."
+    if step.seconds is None:
+        return f"1,000 steps take {1000 * (step.rewards or 1):,} rewards."
+    return f"1,000 steps take {'at most ' if step.rewards else ''}{duration(1000 * step.seconds)}."

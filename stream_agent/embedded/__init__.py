@@ -1,0 +1,1 @@
+"""The agent in one process, with no broker."""

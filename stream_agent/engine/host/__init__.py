@@ -1,0 +1,1 @@
+"""Runs a policy, so that no fault of the policy's loses anything."""

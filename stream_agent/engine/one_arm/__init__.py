@@ -1,0 +1,1 @@
+"""Steps that play one arm or setting for everyone."""

@@ -1,0 +1,216 @@
+"""Steps that play one arm or setting. Each teaches the policy once, when it settles.
+
+Every choice of the policy ends in exactly one `learn` or `abandon`.
+"""
+
+from collections.abc import Sequence, Set
+from itertools import compress
+
+from msgspec.structs import replace
+
+from stream_agent.engine.events import (
+    Cause,
+    Command,
+    Decision,
+    Effects,
+    Outcome,
+    Rejected,
+    Request,
+    Reward,
+)
+from stream_agent.engine.experiment import Experiment
+from stream_agent.engine.host.lessons import Closed, Played
+from stream_agent.engine.orders.controls import check_arm
+from stream_agent.engine.runs import Single
+from stream_agent.engine.spec import millis
+from stream_agent.engine.steps import Step, same_arm
+from stream_agent.policies.base import Choice
+from stream_agent.policies.spaces import Arm
+from stream_agent.protocol.names import quoted
+
+_STAND_IN = -(2**63)
+"""The ticket of a choice that the policy did not make, but is to learn from."""
+_ACCEPTED = Outcome.ACCEPTED
+
+
+class OneArmExperiment(Experiment):
+    def reward(self, reward: Reward, now: int, out: Effects) -> None:
+        spec, state = self.spec, self.state
+        if reward.count is not None:
+            raise Rejected(
+                Cause.INVALID, 'there is no `reward`, and a tally needs policy = "split"'
+            )
+        value = reward.value
+        if not (spec.reward.min <= value <= spec.reward.max or reward.discard):
+            value = self._clip(value)
+        step = self.current
+        if step is None or reward.step != state.step or reward.arm is not None:
+            step = self._step_played(reward)
+
+        if not self._is_new(reward, now, out):
+            return
+        if reward.discard:
+            self._discard(step, out)
+            return
+        if step is None:
+            self._count_stray(reward, out)
+            return
+        tally = state.tally
+        if value != reward.value:
+            tally.clipped += 1
+            out.counts[Outcome.CLIPPED] += 1
+        if spec.reward.missing is not None and not step.count:
+            self._hear(step, out)
+        step.count += 1
+        step.total += value
+        tally.rewards += 1
+        tally.total += value
+        out.counts[_ACCEPTED] += 1
+        if isinstance(arm := step.decision.arm, str):
+            self._arm_tally(arm).add(value)
+        if step.count >= spec.step.quota and not (
+            spec.guard.min_seconds and now < self._held_until()
+        ):
+            self._complete(step, now, out)
+        else:
+            self.steps.touch(step)
+
+    def reward_run(self, run: Sequence[Single], times: list[int], now: int, out: Effects) -> bool:
+        """Only if every reward plainly belongs to the step in force."""
+        if (step := self.current) is None or not isinstance(arm := step.decision.arm, str):
+            return False
+        number = step.decision.step
+        for each, time in zip(run, times, strict=True):
+            if each.arm is not None and each.arm != arm:
+                return False
+            if each.step != number and (each.step or not (each.arm or time >= step.decision.time)):
+                return False
+        if not self._in_range(run):
+            return False
+        is_new = self._new_in(run, now, out)
+        if values := [each.reward for each in (compress(run, is_new) if is_new else run)]:
+            self._count_run(step, {arm: values}, out)
+        return True
+
+    def overrule(self, arm: Arm) -> None:
+        """The newest step was published with this arm, and not the one that was just chosen."""
+        step = self.steps.by_number[self.state.step]
+        if isinstance(chosen := step.decision.arm, str) and isinstance(arm, str):
+            self._arm_tally(chosen).decisions -= 1
+            self._arm_tally(arm).decisions += 1
+        if step.choice is not None:
+            self._teach(step, None)
+            step.choice = Choice(arm, step.choice.reason, ticket=_STAND_IN)
+        self.state.newest = replace(step.decision, arm=arm)
+        self.steps.restate(step, self.state.newest)
+        self.learner.differed += 1
+        self._is_restated = True
+
+    def _step_played(self, reward: Reward) -> Step | None:
+        """The open step that a reward belongs to, or None if there is none."""
+        if reward.arm is None:
+            return self._step_of(reward)
+        check_arm(self.spec, reward.arm)
+        if not self._names_a_step(reward):
+            return self.steps.newest_playing(reward.arm)
+        step = self._step_of(reward)
+        if step and not same_arm(reward.arm, step.decision.arm):
+            raise Rejected(
+                Cause.WRONG_ARM,
+                f"step {step.decision.step} played {quoted(step.decision.arm)}, "
+                f"not {quoted(reward.arm)}",
+            )
+        return step
+
+    def _count_stray(self, reward: Reward, out: Effects) -> None:
+        """A reward with no open step is late, unless it is fresh and nobody chose its arm."""
+        state, oldest = self.state, self.steps.oldest()
+        if (
+            reward.arm is None
+            or self._names_a_step(reward)
+            or (oldest is not None and reward.time < oldest.decision.time)
+            or (state.previous_arm is not None and same_arm(reward.arm, state.previous_arm))
+        ):
+            state.tally.late += 1
+            out.counts[Outcome.LATE] += 1
+        else:
+            state.tally.unplayed += 1
+            out.counts[Outcome.UNPLAYED] += 1
+
+    def _is_overtaken_by(self, command: Command, step: Step) -> bool:
+        """Servers learn from the next decision which arms are paused, so it must come soon."""
+        if self.spec.step.quota == 1:  # Ending it would make its one reward late.
+            return command.action == "pause" and command.arm == step.decision.arm
+        return self.state.controls.paused.keys() != set(step.decision.paused or ())
+
+    def _ends_at(self, step: Step) -> int | None:
+        due = super()._ends_at(step)
+        return max(due, self._held_until()) if due is not None else None
+
+    def _held_until(self) -> int:
+        """The first step on a new arm lasts at least `guard.min_seconds`."""
+        newest = self.state.newest
+        if newest is None or newest.arm == self.state.previous_arm:
+            return 0
+        return newest.time + millis(self.spec.guard.min_seconds)
+
+    def _decide(self, now: int, eligible: Set[str] | None, request: Request | None) -> Step:
+        spec, state, learner = self.spec, self.state, self.learner
+        number, pin = state.step + 1, state.controls.pin
+        if pin is not None and (eligible is None or pin.arm in eligible):
+            choice, pick = None, Choice(pin.arm, "pinned")
+        elif spec.guard.bounds_shares:
+            playable = state.controls.playable(spec, eligible)
+            eligible = state.shares.narrow(spec, playable)
+            choice = learner.choose(number, eligible) or self._stand_in(eligible)
+            pick = replace(choice, probability=state.shares.charge(spec, str(choice.arm)))
+        else:
+            if state.controls.paused:
+                eligible = state.controls.playable(spec, eligible)
+            choice = pick = learner.choose(number, eligible) or self._stand_in(eligible)
+        best = learner.best() or self.best()
+        decision = Decision(
+            state.name,
+            number,
+            pick.arm,
+            pick.reason,
+            best,
+            pick.probability,
+            now,
+            request.request_id if request else None,
+            None if spec.step.seconds is None else self._seconds_until_overdue(pick, best),
+            paused=list(state.controls.paused) or None,
+        )
+        return Step(decision, choice)
+
+    def _seconds_until_overdue(self, pick: Choice, best: Arm) -> float | None:
+        """Clients play `best` once a step is well overdue. None if an order forbids that."""
+        seconds, state = self.spec.step.planned_seconds, self.state
+        is_paused = isinstance(best, str) and best in state.controls.paused
+        if seconds is None or pick.reason == "pinned" or is_paused:
+            return None
+        is_new = state.newest is None or pick.arm != state.newest.arm
+        return max(seconds, self.spec.guard.min_seconds) if is_new else seconds
+
+    def _stand_in(self, eligible: Set[str] | None) -> Choice:
+        """While the policy is set aside, its last best arm is played."""
+        arm = self.best()
+        if eligible is not None and arm not in eligible:
+            arm = max(sorted(eligible), key=self._decisions_of)
+        return Choice(arm, "exploit", ticket=_STAND_IN)
+
+    def _decisions_of(self, arm: str) -> int:
+        return self.arms[arm].decisions if arm in self.arms else 0
+
+    def _teach(self, step: Step, missing: float | None) -> None:
+        if (choice := step.choice) is None:
+            return
+        mean, count = 0.0, step.count
+        if count:
+            mean = self.spec.reward.to_unit(step.total / count)
+        elif missing is not None:
+            mean, count = self.spec.reward.to_unit(missing), 1
+        if choice.ticket != _STAND_IN:
+            self.learner.teach(Closed(step.decision.step, choice, mean, count))
+        elif count:
+            self.learner.teach(Played(choice.arm, mean, count))

@@ -1,0 +1,1 @@
+"""Steps that divide the traffic among the arms."""

@@ -1,0 +1,186 @@
+"""Steps that split traffic among the arms by weights. split_intake.py takes their results.
+
+A step stays open only so that its weights can give a reward its probability.
+"""
+
+import math
+from collections.abc import Mapping, Sequence, Set
+from typing import Any
+
+from msgspec.structs import replace
+
+from stream_agent.engine.events import (
+    Command,
+    Decision,
+    Effects,
+    Request,
+)
+from stream_agent.engine.host.lessons import Observed
+from stream_agent.engine.spec import Spec, millis
+from stream_agent.engine.split import allocation
+from stream_agent.engine.split.features import checked_context
+from stream_agent.engine.split.history import take_part
+from stream_agent.engine.split.intake import SplitIntake
+from stream_agent.engine.split.steering import Steered, Steering, check_model
+from stream_agent.engine.steps import Draw, Step
+from stream_agent.policies.weights import Split
+from stream_agent.protocol.draw import draw
+from stream_agent.protocol.messages import Reason
+from stream_agent.protocol.rule import Model
+
+_MOST_ENDED_STEPS = 100
+_SHORTEST_STEP_SHARE = 0.05
+
+
+class SplitExperiment(SplitIntake):
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._steering = Steering()
+
+    @property
+    def footprint(self) -> int:
+        rule, arms = self.spec.step, len(self.spec.arm_names)
+        # Features fill up with values, so they reserve room for a hundred or so each.
+        size = 4096 + 1024 * arms + 4096 * (arms + 8) * len(self.spec.context)
+        if rule.rest_when_idle:
+            return size
+        steps = min(_MOST_ENDED_STEPS, rule.grace // millis(rule.seconds)) if rule.seconds else 0
+        return size + 6144 * arms + steps * (400 + 150 * arms)
+
+    @property
+    def rollout(self) -> float:
+        order = self.state.controls.rollout
+        return self.spec.rollout if order is None else order.share
+
+    def command(self, command: Command, now: int, out: Effects, since: int | None = None) -> None:
+        if command.action != "learn":
+            super().command(command, now, out, since)
+            return
+        self._has_new_logs = True
+        if trials := take_part(self.spec, self.split.logs, self.state.tally, command.history):
+            self._give(Observed(trials))
+            self.state.active_at = now
+            self._interrupt(now, out)
+            self._ensure_step(now, out)
+
+    def request(self, request: Request, now: int, out: Effects) -> None:
+        context = checked_context(self.spec.context, request.context)
+        super().request(replace(request, context=context), now, out)
+
+    def _decide(self, now: int, eligible: Set[str] | None, request: Request | None) -> Step:
+        spec, state = self.spec, self.state
+        context = request.context if request else None
+        if state.newest is not None:
+            length = spec.step.seconds and millis(spec.step.seconds)
+            self._advance(max(1, now - state.newest.time) / length if length else 1.0)
+        playable = state.controls.playable(spec, eligible)
+        arms = tuple(arm for arm in spec.arms or () if playable is None or arm in playable)
+        wish = self._wish(arms)
+
+        def wished(some: Sequence[str]) -> Mapping[str, float]:
+            return (wish if some is arms else self._wish(some)).weights
+
+        weights = proposed = allocation.within(spec.guard, wished, arms)
+        pin = state.controls.pin
+        is_pinned = pin is not None and pin.arm in arms
+        if pin and is_pinned:
+            weights = {str(pin.arm): 1.0}
+        elif self.rollout < 1:
+            blended = allocation.blend(wished, spec.baseline_weights, self.rollout)
+            weights = allocation.within(spec.guard, blended, arms)
+        model = None
+        if wish.model is not None and (context or not request):
+            full, model = self._steered(arms, wish, 0.0 if is_pinned else self.rollout)
+            if context and full:
+                proposed = Model(full).probabilities(context, arms) or proposed
+                if model is full:
+                    weights = proposed
+                elif model:
+                    weights = Model(model).probabilities(context, arms) or weights
+        else:
+            full = None
+        if not request:
+            self._models.add(state.step + 1, full, model, weights)
+        behind = Draw(None if weights is proposed else proposed, self._stratum(playable), context)
+
+        arm, probability = draw(weights, self.split.rng.uniform()) or (arms[0], 1.0)
+        best = self.best()
+        reason: Reason = "pinned" if is_pinned else "waiting" if arm == best else "explore"
+        decision = Decision(
+            state.name,
+            state.step + 1,
+            arm,
+            reason,
+            best,
+            probability,
+            now,
+            request.request_id if request else None,
+            spec.step.planned_seconds,
+            {arm: weights.get(arm, 0.0) for arm in spec.arms or ()},
+            _in_users_units(spec, wish.expected),
+            None if request else model,
+            paused=list(state.controls.paused) or None,
+        )
+        return Step(decision, None, draw=behind)
+
+    def _wish(self, arms: Sequence[str]) -> Split:
+        """The policy's weights for these arms. While it is set aside, its last ones stand."""
+        eligible = None if len(arms) == len(self.spec.arm_names) else frozenset(arms)
+        if wish := self.learner.ask(lambda policy: _checked(policy.split(eligible), arms)):
+            return wish
+        return Split(allocation.scaled(self._behind(self.state.step)[1], arms))
+
+    def _steered(self, arms: Sequence[str], wish: Split, rollout: float) -> Steered:
+        """The policy's model at full rollout and at this one.
+
+        It covers every arm that may have traffic, since the rule itself narrows it to a request's.
+        """
+        spec, paused = self.spec, self.state.controls.paused
+        every = tuple(a for a in spec.arms or () if a not in paused and spec.guard.shares(a)[1])
+        if every and every != arms:
+            wish = self._wish(every)
+        return self.learner.ask(lambda _: self._steering.steer(wish, spec, rollout)) or (None, None)
+
+    def _ends_at(self, step: Step) -> int | None:
+        if self._news.has_jumped and (seconds := self.spec.step.seconds):
+            return step.decision.time + millis(seconds * _SHORTEST_STEP_SHARE)
+        return super()._ends_at(step)
+
+    def must_settle_at(self) -> int | None:
+        """An old timed step only holds weights, so it goes when a later one ends."""
+        due, seconds = self.settles_at(), self.spec.step.planned_seconds
+        return due + 2 * millis(seconds) if due is not None and seconds else due
+
+    def _end(self, step: Step, now: int, out: Effects) -> None:
+        super()._end(step, now, out)
+        # A step that is dropped loses no reward, so this is no eviction.
+        if len(self.steps) >= min(_MOST_ENDED_STEPS, self.spec.step.max_open):
+            self._settle(next(iter(self.steps)), out)
+
+    def _is_overtaken_by(self, command: Command, step: Step) -> bool:
+        return command.action in ("pause", "resume", "rollout")
+
+    def _may_stay_open(self, step: Step) -> bool:
+        return step.decision.request_id is None or super()._may_stay_open(step)
+
+    def _can_be_missing(self, step: Step) -> bool:
+        return step.decision.request_id is not None and super()._can_be_missing(step)
+
+    def _may_probe(self) -> bool:
+        return self.rollout > 0 and super()._may_probe()
+
+
+def _checked(wish: Split, arms: Sequence[str]) -> Split:
+    """With plain numbers that add up to 1. Raises ValueError, which sets the policy aside."""
+    weights = {arm: float(wish.weights.get(arm, 0.0)) for arm in arms}
+    if not (min(weights.values()) >= 0 and math.isclose(sum(weights.values()), 1, abs_tol=1e-6)):
+        raise ValueError(f"{wish.weights!r} are not shares of the eligible arms that add up to 1")
+    expected = {arm: float(value) for arm, value in wish.expected.items() if math.isfinite(value)}
+    if wish.model is not None:
+        check_model(wish.model, arms)
+    return Split(allocation.scaled(weights, arms), expected, wish.model, wish.contexts)
+
+
+def _in_users_units(spec: Spec, expected: Mapping[str, float]) -> dict[str, float] | None:
+    known = (arm for arm in spec.arms or () if arm in expected)
+    return {arm: float(f"{spec.reward.from_unit(expected[arm]):.6g}") for arm in known} or None

@@ -1,0 +1,95 @@
+"""Takes in a log of trials from before the experiment, once however often it is sent.
+
+A log comes in numbered parts. How many of them were learned is kept for as long as what they
+taught, so a part that comes again changes nothing, and a run that was cut short can go on.
+
+Only the sender has the rows, so it is the one to leave out those that the experiment has already.
+It says what it saw, and its log is refused if that is no longer all.
+"""
+
+import math
+
+from msgspec import Struct
+
+from stream_agent.engine.events import Cause, Rejected, Reward
+from stream_agent.engine.orders.controls import check_arm
+from stream_agent.engine.spec import Spec
+from stream_agent.engine.split.features import checked_context
+from stream_agent.engine.split.results import LearnedLog, tally_sums
+from stream_agent.engine.state import Tally
+from stream_agent.policies.weights import Trials
+from stream_agent.protocol import limits
+from stream_agent.protocol.history import History, PastTally
+
+
+class Experience(Struct, frozen=True):
+    """What an experiment has learned from, for a sender to compare a log with.
+
+    Its live `rewards` came from `since`, if that is known, `until` another Unix time in
+    milliseconds. `ids` has the digests of the ids that it remembers.
+    """
+
+    logs: dict[str, LearnedLog] = {}
+    rewards: int = 0
+    since: int | None = None
+    until: int = 0
+    ids: bytes = b""
+
+
+def take_part(
+    spec: Spec, learned: dict[str, LearnedLog], live: Tally, part: History | None
+) -> list[Trials]:
+    """What the policy is to observe, which is nothing if it has done so. Raises Rejected."""
+    if part is None:
+        raise _refused("learn needs a `history`")
+    known = learned.get(part.log) or LearnedLog(part.rows, part.parts, outline=part.outline)
+    if known.is_whole or (part.parts == known.parts and part.part <= known.done):
+        return []
+    if part.parts != known.parts:
+        raise _refused(
+            f"this log was begun in {known.parts} parts, not {part.parts}; "
+            "send it with the same columns as then"
+        )
+    if part.part != known.done + 1:
+        raise _refused(f"part {part.part} of this log has come before part {known.done + 1}")
+    if part.log not in learned:
+        _check_new(part, len(learned), live.since)
+    trials = [_trials(spec, tally) for tally in part.tallies]
+    known.done += 1
+    known.trials += sum(each.count for each in trials)
+    learned[part.log] = known
+    return trials
+
+
+def _check_new(part: History, logs: int, live_since: int | None) -> None:
+    if logs >= limits.LOGS:
+        raise _refused(f"it has learned {limits.LOGS} logs, which is the limit")
+    if (seen := part.seen) is None:
+        return
+    if seen.logs != logs:
+        raise _refused("its logs have changed since this one was compared with them; run it again")
+    if seen.live_since != live_since:
+        ends = part.outline.samples[-1][0] if part.outline and part.outline.is_dated else math.inf
+        if live_since is None or live_since // 1000 <= ends:
+            raise _refused("live rewards that this log may hold have just come; run it again")
+
+
+def _trials(spec: Spec, tally: PastTally) -> Trials:
+    check_arm(spec, tally.arm)
+    as_reward = Reward("", tally.sum, 0, squares=tally.sum_of_squares)
+    sums = tally_sums(as_reward, tally.count, spec.reward, 0)
+    context = checked_context(spec.context, tally.context)
+    return Trials(
+        tally.arm,
+        tally.count,
+        sums.unit_total,
+        sums.unit_squares,
+        tally.probability,
+        None,
+        None,
+        context,
+    )
+
+
+def _refused(message: str) -> Rejected:
+    return Rejected(Cause.REFUSED, message)

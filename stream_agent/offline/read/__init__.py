@@ -1,0 +1,1 @@
+"""Reads tables and logs as people, spreadsheets and warehouses write them."""

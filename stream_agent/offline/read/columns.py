@@ -1,0 +1,97 @@
+"""Gathers one column of a log from batch after batch, in a few bytes a row."""
+
+from array import array
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from xxhash import xxh3_64_intdigest
+
+from stream_agent.offline.read import cells
+from stream_agent.offline.read.formats import Cells
+from stream_agent.stats.estimates import Floats
+
+_NO_LABELS = {"NaN", "nan", "NAN", "\\N", "\\\\N"}
+"""How exports spell a missing value. Others, such as `none` and `NA`, may be real names."""
+
+
+class Gathered:
+    """An array that grows in place, so that a large one is never held twice."""
+
+    def __init__(self, typecode: str) -> None:
+        self._values: array[Any] = array(typecode)
+
+    def extend(self, values: NDArray[Any]) -> None:
+        self._values.frombytes(values.astype(self._values.typecode, copy=False).tobytes())
+
+    def release(self) -> NDArray[Any]:
+        """The values, which it no longer holds."""
+        values, self._values = self._values, array(self._values.typecode)
+        return np.frombuffer(values, values.typecode)
+
+
+class Labels:
+    """Gives each text a number. A missing one is 0, and so is any that finds no room."""
+
+    def __init__(self, room: int) -> None:
+        self._room, self._codes = room, {"": 0}
+        self.is_full = False
+
+    @property
+    def texts(self) -> list[str]:
+        return list(self._codes)
+
+    def read(self, column: Cells) -> NDArray[np.int32]:
+        codes: dict[Any, int] = dict.fromkeys(column, 0)
+        for text in [text for text in codes if text not in _NO_LABELS]:
+            if text in self._codes or len(self._codes) <= self._room:
+                codes[text] = self._codes.setdefault(text, len(self._codes))
+            else:
+                self.is_full = True
+        return np.fromiter(map(codes.__getitem__, column), np.int32, len(column))
+
+
+class Clock:
+    """Reads times that are numbers or ISO dates. `unread` is the first, if it is neither."""
+
+    def __init__(self) -> None:
+        self.unread: str | None = None
+        self.has_dates = self._has_read = False
+
+    def read(self, column: Cells) -> Floats:
+        """An unknown time is nan. Raises BadCell for one that is unlike the first."""
+        if isinstance(column, np.ndarray):
+            return column
+        if self.unread is None:
+            known, moments = column, cells.to_moments(column)
+            if not moments:
+                known = [cell for cell in dict.fromkeys(column) if not cells.is_lost(cell)]
+                moments = cells.to_moments(known)
+            if len(moments) == len(known):
+                self.has_dates |= any(cell[4:5] == "-" for cell in known[:1])
+                self._has_read |= bool(known)
+                if known is column:
+                    return np.array(moments)
+                found = dict(zip(known, moments, strict=True))
+                return np.array([found.get(cell, np.nan) for cell in column])
+            if self._has_read or cells.to_moments(known[:1]):
+                odd = (cell for cell in known if not cells.to_moments([known[0], cell]))
+                raise cells.BadCell(next(odd, known[-1]), "is not a time like those before it")
+            self.unread = known[0]
+        return np.full(len(column), np.nan)
+
+
+def numbers(reader: cells.NumberReader, column: Cells) -> Floats:
+    """Raises BadCell."""
+    if not isinstance(column, np.ndarray):
+        return reader.read(column)
+    if (large := np.abs(column) >= 1e100).any():
+        raise cells.BadCell(str(column[large][0]), "is too large")
+    return column
+
+
+def fingerprints(ids: Sequence[str]) -> NDArray[np.uint64]:
+    """0 stands for no id."""
+    hashes = (xxh3_64_intdigest(each.encode()) if each else 0 for each in ids)
+    return np.fromiter(hashes, np.uint64, len(ids))

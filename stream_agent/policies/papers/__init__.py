@@ -1,0 +1,1 @@
+"""Remix-UCB and HCT, as their papers give them."""

@@ -1,0 +1,227 @@
+"""`split` as the registry offers it: the policy without context, and what context adds to it."""
+
+from collections.abc import Sequence, Set
+from functools import cached_property
+
+import numpy as np
+from msgspec import Struct, field, structs
+
+from stream_agent.policies.base import ArmsReport, NoOptions
+from stream_agent.policies.spaces import Arms
+from stream_agent.policies.split import TrafficSplit
+from stream_agent.policies.split.context import arrays, findings
+from stream_agent.policies.split.context.arrays import Floats
+from stream_agent.policies.split.context.batch import Batch
+from stream_agent.policies.split.context.effects import Effects, Levels
+from stream_agent.policies.split.context.publish import Publisher
+from stream_agent.policies.weights import Split, SplitPolicy, Trials
+
+MOST_ARMS = 100
+
+_MARK = b"context:"
+"""Starts a snapshot with features. One without them is `TrafficSplit`'s own."""
+
+_BATCH_TRIALS, _BATCH_STEPS = 48, 20
+"""A value is judged against the rest of its batch, so a few trials wait for this many of either."""
+
+_LIVE_STEPS = 60
+_LEAST_MOVE = 0.01
+_MOST_FLOOR = 0.002
+
+
+class _State(Struct):
+    levels: bytes | None = None
+    effects: Effects = field(default_factory=Effects)
+    waiting: list[Trials] = []
+    waited: float = 0.0
+    traffic: float = 0.0
+    """The trials of a step, as of the last batch."""
+    trials: float = 0.0
+    steps: float = 0.0
+    played: dict[str, float] = {}
+    """The mean effect of the contexts that each arm has lately been given."""
+    origins: dict[str, float] = {}
+    """The effect that counts as none for each arm's level. It trails `played`."""
+
+
+class ContextSplit(SplitPolicy[NoOptions]):
+    """Earns the most for each request. Until a feature matters, it is exactly `TrafficSplit`."""
+
+    state_version = TrafficSplit.state_version
+
+    def __init__(self, space: Arms, options: NoOptions, seed: int, state: bytes | None) -> None:
+        if space.features and len(space.names) > MOST_ARMS:
+            raise ValueError(f"`context` goes with at most {MOST_ARMS} arms")
+        if state is not None and state.startswith(_MARK):
+            self._state = arrays.decode(state.removeprefix(_MARK), _State)
+        else:
+            self._state = _State(state)
+        self._features = space.features
+        self._plain = TrafficSplit(Arms(space.names), options, seed, self._state.levels)
+        if not space.features:
+            self._state = _State()
+        elif self._state.effects.fit_space(space):
+            self._state.waiting = []
+            for by_arm in self._state.played, self._state.origins:
+                for arm in by_arm.keys() - set(space.names):
+                    del by_arm[arm]
+        self._effects = self._state.effects
+
+    def observe(self, trials: Sequence[Trials]) -> None:
+        if not (self._features and trials):
+            self._plain.observe(trials)
+            return
+        # The verdict's forecasts must not have seen these trials, but the levels had better be
+        # spared an outage that they reveal. So the effects learn between the two.
+        state, batch = self._state, self._batch(trials)
+        self._record(batch)
+        state.trials += float(batch.counts.dot([each.age is not None for each in trials]))
+        state.waiting += trials
+        if len(state.waiting) >= _BATCH_TRIALS or (
+            sum(each.count for each in state.waiting) >= _BATCH_TRIALS
+        ):
+            self._learn(batch if len(state.waiting) == len(trials) else None)
+            batch.columns = batch.columns.under(self._effects.bins)
+        self._follow(batch)
+
+    def advance(self, elapsed: float) -> None:
+        state = self._state
+        state.effects.unfaded_steps += elapsed
+        state.trials *= 0.9**elapsed
+        state.steps = (state.steps + elapsed) * 0.9**elapsed
+        if state.waiting:
+            state.waited += elapsed
+            if state.waited >= _BATCH_STEPS:
+                self._learn()
+        self._plain.advance(elapsed)
+        # The policy without context knows rewards best as they come: within [0, 1], and near 0 in
+        # an outage. So its levels are kept at what the arms earn on the requests that they get.
+        changes = {arm: each - state.origins.get(arm, 0.0) for arm, each in state.played.items()}
+        if any(abs(change) > _LEAST_MOVE for change in changes.values()):
+            self._plain.move(changes)
+            state.origins = dict(state.played)
+
+    def split(self, eligible: Set[str] | None = None) -> Split:
+        plain, effects = self._plain.split(eligible), self._effects
+        if not effects.matters:
+            return plain
+        places = [at for at, name in enumerate(effects.arms) if name in plain.weights]
+        levels = self._levels()
+        floors = np.array([plain.weights.get(name, 0.0) for name in effects.arms])
+        # Its probes of an arm that is or may be down are kept. Other rivals are probed by context.
+        floors = np.where(levels.down, floors, np.minimum(floors, _MOST_FLOOR + levels.variances))
+        means = levels.means + self._lifts
+        gaps = means[places].max() - means[places]
+        odds = floors[places] + np.exp(-(gaps**2) / levels.doubts[places])
+        names = [effects.arms[place] for place in places]
+        return Split(
+            dict(zip(names, (odds / odds.sum()).tolist(), strict=True)),
+            dict(zip(effects.arms, means.clip(0, 1).tolist(), strict=True)),
+            self._publisher.model(levels, floors, places),
+            effects.sample.contexts,
+        )
+
+    def jumped(self, arm: str, count: int, total: float) -> bool:
+        return self._plain.jumped(arm, count, total)
+
+    def best(self) -> str:
+        if not self._effects.matters:
+            return self._plain.best()
+        return self._effects.arms[int((self._levels().means + self._lifts).argmax())]
+
+    def report(self) -> ArmsReport:
+        report, effects = self._plain.report(), self._effects
+        if not self._features:
+            return report
+        arms = dict(report.arms)
+        for name, lift in zip(effects.arms, (self._lifts - self._origins()).tolist(), strict=True):
+            if (current := arms[name].current) is not None:
+                arms[name] = structs.replace(arms[name], current=min(1.0, max(0.0, current + lift)))
+        found = findings.find(effects, self._levels().means, effects.arms.index(self.best()))
+        return structs.replace(report, arms=arms, context=found)
+
+    def snapshot(self) -> bytes:
+        levels = self._plain.snapshot()
+        if not self._features:
+            return levels
+        return _MARK + arrays.encode(structs.replace(self._state, levels=levels))
+
+    def describe(self) -> list[str]:
+        lines = self._plain.describe()
+        if self._features:
+            lines.append(
+                "Once a feature makes a difference, each decision also carries a model, from which "
+                "clients find the weights for a request's context."
+            )
+        return lines
+
+    @cached_property
+    def _publisher(self) -> Publisher:
+        return Publisher(self._effects, self._lifts, self._state.traffic)
+
+    @cached_property
+    def _lifts(self) -> Floats:
+        return self._effects.lifts()
+
+    def _levels(self) -> Levels:
+        outlook = self._plain.outlook()
+        means, variances, down = zip(*(outlook[name] for name in self._effects.arms), strict=True)
+        doubts = np.array([*map(self._plain.doubts().get, self._effects.arms)], np.float64)
+        return Levels(
+            np.array(means) - self._origins(),
+            np.maximum(variances, 1e-12),
+            np.array(down),
+            doubts + 1e-12,
+        )
+
+    def _origins(self) -> Floats:
+        return np.array([self._state.origins.get(name, 0.0) for name in self._effects.arms])
+
+    def _batch(self, trials: Sequence[Trials]) -> Batch:
+        return Batch(trials, self._effects.arms, self._effects.bins)
+
+    def _learn(self, whole: Batch | None = None) -> None:
+        """Teach the effects the waiting trials. `whole` is a batch of them, if one is at hand."""
+        state, levels = self._state, self._levels()
+        live = [each for each in state.waiting if each.age is not None and each.age < _LIVE_STEPS]
+        if len(live) < len(state.waiting):
+            old = [each for each in state.waiting if each.age is None or each.age >= _LIVE_STEPS]
+            unknown, whole = levels._replace(variances=np.ones(len(levels.means))), None
+            state.effects.learn(self._batch(old), unknown, live=False)
+        if live:
+            state.effects.learn(whole or self._batch(live), levels, live=True)
+        state.waiting, state.waited, state.traffic = [], 0.0, state.trials / (state.steps + 1)
+        self.__dict__.pop("_publisher", None)
+        self.__dict__.pop("_lifts", None)
+
+    def _record(self, batch: Batch) -> None:
+        """Teach the verdict what each trial would have earned with an average context."""
+        effects = self._effects
+        if not effects.matters:
+            self._plain.record(_without_context(batch))
+            return
+        table = effects.usual(batch.columns) - effects.drops(batch.columns) - self._lifts
+        lifts = dict(zip(effects.arms, (self._lifts - self._origins()).tolist(), strict=True))
+        self._plain.record(batch.pooled(batch.of_own_arm(table), batch.counts >= 0), lifts)
+
+    def _follow(self, batch: Batch) -> None:
+        """Teach the levels what the context does not explain."""
+        effects = self._effects
+        if not effects.matters:
+            self._state.played, self._state.origins = {}, {}
+            self._plain.follow(_without_context(batch))
+            return
+        usual = batch.of_own_arm(effects.usual(batch.columns))
+        is_up = batch.of_own_arm(effects.drops(batch.columns)) == 0
+        counts = batch.by_arm(batch.counts * is_up)
+        sums = batch.by_arm(batch.counts * is_up * usual)
+        for name, count, total in zip(effects.arms, counts.tolist(), sums.tolist(), strict=True):
+            before = self._state.played.get(name, 0.0)
+            self._state.played[name] = (total + _BATCH_TRIALS * before) / (count + _BATCH_TRIALS)
+        self._plain.follow(batch.pooled(usual - self._origins()[batch.arms], is_up))
+
+
+def _without_context(batch: Batch) -> Sequence[Trials]:
+    if len(batch.trials) < _BATCH_TRIALS:
+        return batch.trials
+    return batch.pooled(np.zeros(len(batch.trials)), batch.counts >= 0)

@@ -1,0 +1,1 @@
+"""The statistics that the policies, the engine and the offline commands share."""

@@ -1,0 +1,167 @@
+"""An experiment as JSON, in the user's units."""
+
+from typing import Any
+
+from msgspec import json
+from msgspec.structs import replace
+
+from stream_agent.engine.events import Probe
+from stream_agent.engine.experiment import Experiment
+from stream_agent.engine.host.learner import PolicyState
+from stream_agent.engine.orders.controls import Order
+from stream_agent.engine.spec import RewardSpec
+from stream_agent.engine.split.experiment import SplitExperiment
+from stream_agent.engine.state import ArmTally
+from stream_agent.policies.base import ArmEstimate, ArmsReport, ContextReport, Estimate, TreeReport
+from stream_agent.protocol.messages import iso_time
+from stream_agent.protocol.names import quoted
+from stream_agent.store.envelope import encode
+
+
+def summarize(experiment: Experiment) -> dict[str, Any]:
+    """The summary that `pipe`, `status` and /experiments/NAME give."""
+    with experiment.learner.glance():
+        return _summary(experiment)
+
+
+def _summary(experiment: Experiment) -> dict[str, Any]:
+    spec, state = experiment.spec, experiment.state
+    tally, controls, newest = state.tally, state.controls, state.newest
+    report, report_fault = _report(experiment)
+    return {
+        "policy": spec.policy_name,
+        "goal": spec.reward.goal,
+        "step": state.step,
+        "playing": newest and newest.arm,
+        "reason": newest and newest.reason,
+        "best": experiment.best(),
+        "rewards": tally.rewards,
+        "mean_reward": tally.total / tally.rewards if tally.rewards else None,
+        "late": tally.late,
+        "unplayed": tally.unplayed,
+        "duplicates": tally.duplicates,
+        "discarded": tally.discarded,
+        "clipped": tally.clipped,
+        "missing": tally.missing,
+        "evicted": tally.evicted,
+        "decisions": dict(tally.reasons),
+        "open_steps": len(experiment.steps),
+        "last_decision_time": _time(newest.time if newest else None),
+        "last_reward_time": _time(state.rewarded_at),
+        "pin": _order(controls.pin) if controls.pin else None,
+        "paused": {arm: _order(order) for arm, order in controls.paused.items()},
+        "state_bytes": len(encode(experiment.image(PolicyState()))) + experiment.learner.size(),
+        "set_aside": experiment.learner.fault,
+        **report_fault,
+        **(_split(experiment) if isinstance(experiment, SplitExperiment) else {}),
+        **(
+            _arms(report, spec.reward, experiment.arms)
+            if isinstance(report, ArmsReport)
+            else _tree(report, spec.reward, newest.probe if newest else None)
+        ),
+    }
+
+
+def arms_down(experiment: Experiment) -> list[str]:
+    """Those that the summary shows as `down`, at less cost."""
+    with experiment.learner.glance():
+        report = _report(experiment)[0] if experiment.spec.splits else None
+    arms = report.arms if isinstance(report, ArmsReport) else {}
+    return [name for name, estimate in arms.items() if estimate.down]
+
+
+def _report(experiment: Experiment) -> tuple[ArmsReport | TreeReport, dict[str, str]]:
+    """The policy's, or an empty one. A fault in it sets nothing aside, as no decision needs it."""
+    fault: dict[str, str] = {}
+    try:
+        if (policy := experiment.policy) is not None:
+            return policy.report(), fault
+    except Exception as error:
+        fault["report_fault"] = quoted(error)
+    if (arms := experiment.spec.arms) is None:
+        return TreeReport(nodes=0, depth=0, leaves=[]), fault
+    return ArmsReport(arms=dict.fromkeys(arms, ArmEstimate(pulls=0, mean=None))), fault
+
+
+def _split(experiment: SplitExperiment) -> dict[str, Any]:
+    spec, newest, gain = experiment.spec, experiment.state.newest, experiment.split.gain
+    return {
+        "weights": newest and newest.weights,
+        "baseline": spec.baseline_weights,
+        "rollout": experiment.rollout,
+        "gain": _gain(gain.earned(), spec.reward),
+        "projected_gain": _gain(gain.projected(), spec.reward),
+        "history_trials": sum(log.trials for log in experiment.split.logs.values()),
+    }
+
+
+def _gain(gain: tuple[float, float, float] | None, units: RewardSpec) -> dict[str, float] | None:
+    """Above 0 is better, whatever the goal."""
+    if gain is None:
+        return None
+    # Rounded, or the gain of traffic that follows the baseline would show as -9.5e-18.
+    mean, low, high = ((round(value, 7) or 0.0) * (units.max - units.min) for value in gain)
+    return {"mean": mean, "low": low, "high": high}
+
+
+def _arms(report: ArmsReport, units: RewardSpec, tallies: dict[str, ArmTally]) -> dict[str, Any]:
+    arms = {}
+    for name, estimate in report.arms.items():
+        tally = tallies.get(name) or ArmTally()
+        arms[name] = _estimate(estimate, units) | {
+            "effective_samples": estimate.effective_samples,
+            "eliminated": estimate.eliminated,
+            "current": None if estimate.current is None else units.from_unit(estimate.current),
+            "down": estimate.down,
+            "decisions": tally.decisions,
+            "rewards": tally.rewards,
+            "mean_reward": tally.total / tally.rewards if tally.rewards else None,
+            "recent_reward": tally.recent,
+        }
+    return {
+        "winner": report.winner,
+        "waiting_arm": report.waiting_arm,
+        "epoch": report.epoch,
+        "arms": arms,
+        **({"context": _context(report.context, units)} if report.context else {}),
+    }
+
+
+def _context(report: ContextReport, units: RewardSpec) -> dict[str, Any]:
+    """A lead above 0 is better, whatever the goal."""
+    best = [replace(each, lead=each.lead * (units.max - units.min)) for each in report.best]
+    down = [
+        replace(each, current=units.from_unit(each.current), usual=units.from_unit(each.usual))
+        for each in report.down
+    ]
+    summary: dict[str, Any] = json.decode(json.encode(replace(report, best=best, down=down)))
+    return summary
+
+
+def _tree(report: TreeReport, units: RewardSpec, probe: Probe | None) -> dict[str, Any]:
+    leaves = [
+        {"arm": leaf.arm, "cell": leaf.cell, "depth": leaf.depth} | _estimate(leaf, units)
+        for leaf in report.leaves
+    ]
+    return {
+        "gain": _gain(report.gain, units),
+        "probe": probe and {"arm": probe.arm, "share": probe.share, "since": probe.since},
+        "nodes": report.nodes,
+        "depth": report.depth,
+        "leaves": leaves,
+    }
+
+
+def _estimate(estimate: Estimate, units: RewardSpec) -> dict[str, Any]:
+    low, high = sorted(map(units.from_unit, (estimate.low, estimate.high)))
+    mean = None if estimate.mean is None else units.from_unit(estimate.mean)
+    return {"pulls": estimate.pulls, "mean": mean, "low": low, "high": high}
+
+
+def _order(order: Order) -> dict[str, Any]:
+    since, until = _time(order.since), _time(order.until)
+    return {"arm": order.arm, "since": since, "until": until, "by": order.by, "why": order.why}
+
+
+def _time(millis: int | None) -> str | None:
+    return None if millis is None else iso_time(millis)
