@@ -8,17 +8,14 @@ from typing import Any, BinaryIO
 
 from stream_agent.clock import wall_clock
 from stream_agent.config.file import Config
-from stream_agent.engine.catalog import Catalog
-from stream_agent.engine.events import UNPLAYED_ADVICE, Effects, Outcome
-from stream_agent.engine.roster import Roster
+from stream_agent.embedded.core import Core
+from stream_agent.engine.events import UNPLAYED_ADVICE, Outcome
 from stream_agent.ingest.sources.feed import build_feeds, sources_of
 from stream_agent.ingest.wire.decode import is_message, kind_of
 from stream_agent.ingest.wire.encode import decision_value, rejection_line, warning_line
 from stream_agent.ingest.wire.output import Output
-from stream_agent.ingest.wire.processor import Processor
 from stream_agent.protocol import limits
 from stream_agent.protocol.records import PlainRecord
-from stream_agent.summary import summarize
 
 _READ_BYTES = 64 * 1024
 
@@ -35,15 +32,11 @@ class Pipe:
         self._feeds = build_feeds(sources_of(config.sources, topic), None)
         self._only_events = topic is not None
         self._outcomes: set[str] = set()
-        self._roster = Roster(Catalog({}), config.limits.experiments)
-        self._roster.limit(config.limits.experiments, config.limits.megabytes)
-        self._processor = Processor(self._roster)
+        self._core = Core(config.limits)
         self._stdout, self._stderr = stdout, stderr
-        self._line = self._now = 0
+        self._line = 0
         self._has_warned_of_unplayed = False
-        out = self._open_batch()
-        self._roster.configure(Catalog(config.experiments), self._processor.is_home, out)
-        self._write(out)
+        self._write(self._core.start(config.experiments, wall_clock()))
 
     def run(self, stdin: BinaryIO) -> None:
         """Process an unbuffered stream to its end, and keep time while it pauses."""
@@ -59,40 +52,28 @@ class Pipe:
             if lines is None:
                 break
             self._process(lines)
-        for experiment in self._roster.active.values():
-            experiment.settle_answered(Effects())
+        self._core.end()
         if self._outcomes == {"ignored"}:
             self._stderr.write(warning_line("ignored", "No `where` took any event.") + b"\n")
 
     def summaries(self) -> dict[str, dict[str, Any]]:
-        return {name: summarize(experiment) for name, experiment in self._roster.active.items()}
-
-    def _open_batch(self) -> Output:
-        out = Output(wall_clock())
-        if out.now < self._now:
-            self._roster.rewind(out)
-        self._now = out.now
-        return out
+        return self._core.summaries()
 
     def _process(self, lines: list[bytes]) -> None:
-        out = self._open_batch()
+        core = self._core
+        out = core.begin(wall_clock())
         for line in lines:
             self._line += 1
             if value := line.removeprefix(codecs.BOM_UTF8).strip():
                 record = PlainRecord("stdin", 0, self._line, out.now, None, value)
                 if self._only_events or (self._feeds and not is_message(record)):
                     for feed in self._feeds.values():
-                        feed.process(self._processor, (record,), out)
+                        feed.process(core.processor, (record,), out)
                 else:
-                    self._processor.process(kind_of(record), (record,), out)
+                    core.processor.process(kind_of(record), (record,), out)
         self._outcomes.update(outcome for _, _, outcome in out.sourced)
-        self._processor.finish(out.now, out)
-        for experiment in filter(None, map(self._roster.find, out.changed)):
-            # Nothing is stored here, but what an experiment keeps for the store must not pile up.
-            _ = experiment.take_change() or experiment.take_image()
-        expired = self._roster.expired
-        while len(expired) > self._roster.capacity:
-            del expired[next(iter(expired))]
+        core.finish(out)
+        core.forget_changes(out)
         self._write(out)
 
     def _write(self, out: Output) -> None:
@@ -110,8 +91,7 @@ class Pipe:
             yield Outcome.UNPLAYED, f"Rewards {UNPLAYED_ADVICE}"
 
     def _seconds_to_next_timer(self) -> float | None:
-        timers = self._roster.by_clock.earliest(), self._roster.by_watermark.earliest()
-        due = min((each for each in timers if each is not None), default=None)
+        due = self._core.due_at()
         return None if due is None else max(1, due - wall_clock()) / 1000
 
 
