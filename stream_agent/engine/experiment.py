@@ -216,11 +216,12 @@ class Experiment(ABC):
     def reconfigure(self, spec: Spec, now: int, out: Effects) -> None:
         """Go on under another spec of the same revision, which does not conflict with the last."""
         earlier, self.spec = self.spec, spec
-        if spec.space != earlier.space:
+        if not spec.offers_the_same(earlier):
             for step in [step for step in self.steps if not self._may_stay_open(step)]:
                 self._close(step)
             self._judge(self.steps.take_unheard(), out, is_missing=False)
             self.arms = {arm: tally for arm, tally in self.arms.items() if arm in spec.arm_names}
+        if spec.space != earlier.space:
             self.learner.respace(spec)
         if spec.rollout != earlier.rollout:
             self.state.controls.rollout = None

@@ -214,7 +214,7 @@ class Roster:
             return
         # The lessons that wait for a policy that is set aside are about the arms that it had.
         same_revision = spec.revision == earlier.revision
-        if same_revision and spec.space != earlier.space and experiment.policy is None:
+        if same_revision and not spec.offers_the_same(earlier) and experiment.policy is None:
             return
         self._take_out(experiment.state.name)
         if same_revision:

@@ -45,6 +45,11 @@ class RewardSpec(Struct, frozen=True, forbid_unknown_fields=True):
         if self.missing is not None and not self.min <= self.missing <= self.max:
             raise ValueError("`missing` must lie between `min` and `max`")
 
+    @property
+    def zero(self) -> float:
+        """Where a reward of 0 lies on the scale of `to_unit`, even if it is out of range."""
+        return (0.0 - self.min if self.goal == "maximize" else self.max) / (self.max - self.min)
+
     def to_unit(self, reward: float) -> float:
         """A reward as a policy takes it: in [0, 1], and more is better."""
         position = (reward - self.min) / (self.max - self.min)
@@ -137,8 +142,14 @@ class Spec(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
     def space(self) -> Space:
         # Sorted, so that reordering the file cannot swap the axes under a tree.
         if self.arms:
-            return Arms(self.arms, tuple(sorted(self.context.items())))
+            features = tuple(sorted(self.context.items()))
+            return Arms(self.arms, features, self.reward.zero, self.step.seconds)
         return Box(dict(sorted((self.parameters or {}).items())))
+
+    def offers_the_same(self, other: "Spec") -> bool:
+        """Whether it has the same arms, features and ranges."""
+        mine, theirs = ((each.arms, each.context, each.parameters) for each in (self, other))
+        return mine == theirs
 
     @cached_property
     def baseline_weights(self) -> dict[str, float]:

@@ -24,6 +24,10 @@ class Arms(Struct, frozen=True):
 
     names: tuple[str, ...]
     features: tuple[tuple[str, FeatureKind], ...] = ()
+    zero: float = 0.0
+    """Where a reward of 0 in the user's units lies on the policy's scale, maybe outside [0, 1]."""
+    step_seconds: float | None = None
+    """The length of a timed step. It may have changed since a snapshot."""
 
 
 class Parameter(Struct, frozen=True, forbid_unknown_fields=True):

@@ -3,6 +3,7 @@ import random
 import pytest
 
 from stream_agent.errors import ConfigError
+from stream_agent.policies.registry import build_policy
 from tests.support.driver import ARM_POLICIES, Driver, arms, box
 
 OTHER = arms(table="other")
@@ -45,6 +46,25 @@ def test_a_new_step_length_applies_to_the_step_in_force():
     driver.wait(10)
     driver.wait(10)
     assert (driver.last["step"], sum(driver.pulls().values())) == (3, 1)
+
+
+def test_a_policy_is_told_the_zero_and_each_new_length_of_a_step(monkeypatch):
+    spaces = []
+
+    def build(kind, space, *more):
+        spaces.append(space)
+        return build_policy(kind, space, *more)
+
+    monkeypatch.setattr("stream_agent.engine.host.learner.build_policy", build)
+    costs = 'reward = { min = 2, max = 10, goal = "minimize" }\n'
+    driver = Driver(arms(costs, policy="split"))
+    for _ in range(3):
+        driver.reward(4, arm="a")
+        driver.wait(1)
+    assert (spaces[-1].zero, spaces[-1].step_seconds) == (1.25, 1)
+    driver.crash(arms(costs + "step = { seconds = 5 }", policy="split"))
+    assert spaces[-1].step_seconds == 5
+    assert (driver.summary()["open_steps"], driver.pulls()["a"]) == (5, 3)
 
 
 def test_steps_can_change_to_requests_and_back():

@@ -166,10 +166,10 @@ class Learner:
         return True
 
     def respace(self, spec: Spec) -> None:
-        """Carry what was learned over to other arms, features or ranges."""
+        """Carry what was learned over to other arms, features, ranges or lengths of a step."""
         if self.policy is not None:
             self._save()
-        self.spec, self._policy = spec, None
+        self.spec, self._policy, self._opening = spec, None, None
 
     # Sleeping: a policy that has nothing to do takes far less memory as a snapshot.
 
