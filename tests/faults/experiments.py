@@ -8,7 +8,9 @@ timed      Servers that follow the newest decision, and name its step and arm.
 requested  A decision for each request, some of which are repeated, and a reward for each decision.
 steered    Its steps change only by command.
 split      Single rewards and tallies for any arm, many of them for steps that are long past.
-client     Played by the Python client, with far more rewards under way than ids are remembered.
+client     Played by the Python client, with far more rewards under way than ids are remembered,
+           or by the short-lived programs of job.py.
+sourced    Its rewards are made of Avro events, whose registry misbehaves at times.
 brittle    A chain whose plug-in policy is broken at times.
 costly     A chain that gets bursts of rewards, each of which its plug-in policy is slow to learn.
 """
@@ -20,7 +22,7 @@ COST_SECONDS = 0.01
 COSTLY_BURST = 400
 
 
-def tables(broken_by):
+def tables(broken_by, registry_url, payments_topic):
     """The brittle policy raises while the file `broken_by` exists."""
     return f"""
 [limits]
@@ -75,6 +77,23 @@ arms = {ARMS}
 policy = "remix-auto"
 step = {{ seconds = 86400, rewards = 500, grace_seconds = 86400 }}
 remember_ids = 100
+[experiments."client.*"]
+arms = {ARMS}
+policy = "split"
+step = {{ rewards = 500 }}
+[experiments.sourced]
+arms = {ARMS}
+policy = "split"
+step = {{ rewards = {QUOTA} }}
+[sources.payments]
+topic = "{payments_topic}"
+format = "avro"
+start = "beginning"
+experiment = "sourced"
+arm = "value.psp"
+reward = "value.margin"
+[schema_registry]
+url = "{registry_url}"
 [experiments.brittle]
 arms = {ARMS}
 policy = "troubled"
@@ -103,3 +122,7 @@ CLIENT = ["client.split", "client.single"]
 # It shares its home partition with timed.0.
 COSTLY = "costly.1"
 BAD = b"not a reward"
+JOBS = ["cold", "early", "fork"]
+PAYMENTS = "payments"
+"""The role of the source's topic."""
+MALFORMED = ["\0\N{GRINNING FACE} is no id".encode(), b"\0\0\0\0\1\x7ecut short", b"no header"]

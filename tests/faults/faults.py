@@ -18,8 +18,11 @@ from tests.faults.rig import HOMES, SESSION_SECONDS, owned_by
 from tests.faults.traffic import RENEWED
 from tests.faults.wrapper import RECOVERY_POINTS, WRITE_POINTS
 from tests.support import topics
+from tests.support.cluster import set_quotas
 
 _FREEZE_SECONDS = PATIENCE_SECONDS + 3
+# For each broker, and less than the traffic needs.
+QUOTAS = {"consumer_byte_rate": 30_000, "producer_byte_rate": 30_000, "request_percentage": 1}
 
 
 class Faults:
@@ -169,6 +172,23 @@ class Faults:
         goal = rig.traffic.send_costly_burst()
         rig.wait(lambda: rig.traffic.newest[COSTLY]["step"] >= goal, "the costly rewards")
 
+    def upset_registry(self, how):
+        """Events with a new schema must wait for it, while the other experiments go on."""
+        rig, payments = self._rig, self._rig.traffic.payments
+        with payments.misbehaving(how):
+            rig.traffic.send_evolved_payments()
+            rig.wait(lambda: how == "down" or payments.asked_in_vain.is_set(), "a look-up")
+            rig.wait_for_progress()
+
+    # Clients
+
+    def run_job(self, how):
+        """Kafka is well meanwhile, so there is no excuse for losing one of its rewards."""
+        rig = self._rig
+        rig.wait_for_progress()
+        rig.wait(lambda: rig.traffic.server.client.health().fault is None, "the client to be well")
+        rig.run_job(how, self._random.random())
+
     # The network
 
     def cut_connections(self):
@@ -194,6 +214,19 @@ class Faults:
     def move_brokers(self):
         self._cluster.proxy.move()
         self._rig.wait_for_progress()
+
+    def throttle(self, quota):
+        """The workers and the Python client share it. A new worker must recover and commit."""
+        rig = self._rig
+        brokers, client_id = self._cluster.bootstrap_servers, rig.app.app_id
+        rig.wait_for_progress()
+        set_quotas(brokers, client_id, **{quota: QUOTAS[quota]})
+        rig.add_worker()
+        newcomer = rig.workers[-1]
+        rig.wait(lambda: "Kafka throttles" in newcomer.log, "the quota to be felt")
+        counted = newcomer.metric("rewards_total")
+        rig.wait(lambda: newcomer.metric("rewards_total") > counted, "a commit under the quota")
+        set_quotas(brokers, client_id, **{quota: None})
 
     def freeze_brokers(self):
         """The Python client gives up on a write, which they still take when they wake."""

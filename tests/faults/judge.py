@@ -1,8 +1,8 @@
 """The verdict on a run. It imports nothing of stream_agent, and librdkafka has read its evidence.
 
-What must have happened is worked out from the input topics, and from the book of the server that
-uses the Python client. It is held against the output topics, and against the summaries of a new
-worker that has nothing but what Kafka stored.
+What must have happened is worked out from the input topics, and from the senders' own books of
+what they gave the Python client and the Avro source. It is held against the output topics, and
+against the summaries of a new worker that has nothing but what Kafka stored.
 """
 
 import json
@@ -13,7 +13,16 @@ from datetime import datetime
 from itertools import groupby
 from typing import NamedTuple
 
-from tests.faults.experiments import ARMS, BAD, COST_SECONDS, COSTLY, GRACE_SECONDS, QUOTA
+from tests.faults.experiments import (
+    ARMS,
+    BAD,
+    COST_SECONDS,
+    COSTLY,
+    GRACE_SECONDS,
+    MALFORMED,
+    PAYMENTS,
+    QUOTA,
+)
 
 OUTPUTS = ["decisions", "rejected", "audit"]
 # Even a worker that is otherwise idle needs this long for so many, and timed steps last a second.
@@ -44,6 +53,8 @@ class Evidence:
     """When a worker's clock was set wrong, and when right again."""
     book: dict
     """The count and the sum of what the Python client was given, by experiment and arm."""
+    payments: dict
+    """The same of the Avro events, by arm."""
     calm: list
     """Decisions that a run without faults makes."""
 
@@ -53,6 +64,7 @@ class Verdict:
     rewards: int = 0
     clients_rewards: int = 0
     clients_copies: int = 0
+    source_events: int = 0
     requests: int = 0
     commands: int = 0
     bad_records: int = 0
@@ -90,14 +102,16 @@ class Judge:
             "steered": self._check_steered,
             "split": self._check_split,
             "client": self._check_client,
+            "sourced": self._check_sourced,
             "brittle": self._check_plugged_in,
             "costly": self._check_costly,
         }
-        for name in sorted({*self.rewards, *self.steps, *self._requests, *self._summaries}):
+        books = self._evidence.book
+        for name in sorted({*self.rewards, *self.steps, *self._requests, *self._summaries, *books}):
             if self._expect(name in self._summaries, f"{name} is not in the final state"):
                 checks[name.partition(".")[0]](name, self._summaries[name])
             else:
-                self._verdict.lost += len(self.rewards[name])
+                self._verdict.lost += len(self.rewards[name]) + _trials(books.get(name, {}))
         return self._verdict
 
     def _expect(self, holds, problem):
@@ -115,9 +129,12 @@ class Judge:
         verdict, records = self._verdict, 0
         for role in sorted(self._evidence.records.keys() - OUTPUTS):
             for record in self._read(role):
-                if record.value == BAD:
+                if record.value in (BAD, *MALFORMED):
                     records += 1
                     self._bad[record.topic, record.partition, record.offset] += 1
+                    continue
+                if role == PAYMENTS:
+                    records += 1
                     continue
                 message = json.loads(record.value)
                 message.pop("padding", None)
@@ -130,8 +147,8 @@ class Judge:
                 else:
                     group = self._requests if role == "requests" else self.rewards
                     group[message["experiment"]].append(message)
-        books = self._evidence.book.values()
-        verdict.clients_rewards = sum(count for book in books for count, _ in book.values())
+        verdict.clients_rewards = sum(map(_trials, self._evidence.book.values()))
+        verdict.source_events = _trials(self._evidence.payments)
         verdict.clients_copies -= verdict.clients_rewards
         verdict.rewards = sum(map(len, self.rewards.values()))
         verdict.requests = sum(map(len, self._requests.values()))
@@ -164,8 +181,9 @@ class Judge:
         rejected, causes = Counter(), Counter()
         for record in self._read("rejected"):
             notes = {k.removeprefix("stream-agent."): v.decode() for k, v in record.headers}
-            if record.value == BAD:
-                rejected[notes["topic"], int(notes["partition"]), int(notes["offset"])] += 1
+            place = notes["topic"], int(notes["partition"]), int(notes["offset"])
+            if place in self._bad:
+                rejected[place] += 1
             else:
                 causes[notes["cause"]] += 1
         self._verdict.contradicted += causes["wrong_arm"]
@@ -226,7 +244,7 @@ class Judge:
                 (count, total / count if count else None),
                 f"{name}: the count and the mean of {arm}",
             )
-        trials = sum(count for count, _ in sums.values())
+        trials = _trials(sums)
         self._expect_equal((summary["rewards"], summary["late"]), (trials, 0), f"{name}: rewards")
 
     def _check_steps(self, name, summary, count):
@@ -279,6 +297,10 @@ class Judge:
         self._check_arms(name, summary, self._evidence.book[name])
         if summary["policy"] == "split":
             self._check_weights(name, summary)
+
+    def _check_sourced(self, name, summary):
+        self._check_arms(name, summary, self._evidence.payments)
+        self._check_weights(name, summary)
 
     def _check_weights(self, name, summary):
         steps = self.steps[name]
@@ -358,6 +380,10 @@ class Judge:
 
 def _time_of(decision):
     return datetime.fromisoformat(decision["time"]).timestamp()
+
+
+def _trials(sums):
+    return sum(count for count, _ in sums.values())
 
 
 def _weight(messages):

@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import time
+from collections import defaultdict
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -14,14 +15,16 @@ from confluent_kafka import Consumer, KafkaException, TopicPartition
 from stream_agent.local.broker import Broker, Listener
 from stream_agent.local.processes import free_port
 from tests.faults import experiments, wrapper
-from tests.faults.experiments import BRITTLE, CHAINS, IMPROVING_CHAINS, RELEASED_CHAINS
+from tests.faults.experiments import BRITTLE, CHAINS, IMPROVING_CHAINS, PAYMENTS, RELEASED_CHAINS
 from tests.faults.judge import OUTPUTS, Evidence, Record
+from tests.faults.payments import Payments
 from tests.faults.proxy import Proxy
 from tests.faults.server import Server
 from tests.faults.traffic import RENEWED, Traffic
 from tests.support import topics
 from tests.support.cluster import Cluster
 from tests.support.deployment import wait_until
+from tests.support.programs import run
 from tests.upgrade import release
 
 HOMES = 4
@@ -93,6 +96,7 @@ class Rig(ExitStack):
         self._servers = servers or app.bootstrap_servers
         self._traps = app.directory / "traps"
         self._deleted = []
+        self._jobs_book = defaultdict(lambda: defaultdict(lambda: [0, 0.0]))
         self._wrong_clocks = []
         self._old, self._new = release.unpack(app.directory / "release", release.LATEST)
         shutil.copy(Path(__file__).with_name("plugin.py"), self._new.plugins / "troubled.py")
@@ -103,10 +107,12 @@ class Rig(ExitStack):
     def __enter__(self):
         app = self.app
         self._traps.mkdir()
-        for role, count in _OWN_TOPICS.items():
+        payments = self.enter_context(Payments())
+        own_topics = _OWN_TOPICS | {PAYMENTS: 2}
+        for role, count in own_topics.items():
             topics.create(self.admin, app.topic(role), count)
         app.configure(
-            experiments.tables(self.broken_by),
+            experiments.tables(self.broken_by, payments.url, app.topic(PAYMENTS)),
             bootstrap_servers=self._servers,
             partitions=HOMES,
             reward_topics=[app.topic(role) for role in _OWN_TOPICS],
@@ -115,11 +121,11 @@ class Rig(ExitStack):
         self.replenish()
         self.wait_for_group()
         topics.alter(self.admin, app.topic("state"), _EAGER_COMPACTION)
-        partitions = dict.fromkeys(["rewards", "requests", "control"], HOMES) | _OWN_TOPICS
+        partitions = dict.fromkeys(["rewards", "requests", "control"], HOMES) | own_topics
         server = Server(self._servers, app.app_id, self._seed)
         self.enter_context(server.client)
         chains = RELEASED_CHAINS if self._released else [*CHAINS, BRITTLE]
-        traffic = Traffic(app, partitions, self._rate, self._seed, server, chains)
+        traffic = Traffic(app, partitions, self._rate, self._seed, server, payments, chains)
         self.traffic = self.enter_context(traffic)
         self.wait(lambda: all(server.book.values()), "the Python client to play")
         self.wait_for_progress()
@@ -146,6 +152,15 @@ class Rig(ExitStack):
         self.workers.remove(worker)
         status = worker.stop(how)
         assert status == (0 if how == signal.SIGTERM else -how), worker.log
+
+    def run_job(self, how, seed):
+        """Run job.py to its end, and keep the books of its processes."""
+        job = Path(__file__).with_name("job.py")
+        command = [*self._new.python, job, how, self._servers, self.app.app_id, str(seed)]
+        for book in map(json.loads, run(*command).splitlines()):
+            for arm, (count, total) in book.items():
+                self._jobs_book[f"client.{how}"][arm][0] += count
+                self._jobs_book[f"client.{how}"][arm][1] += total
 
     def set_trap(self, point, how):
         self._tell_the_wrapper(point, int(how))
@@ -231,7 +246,8 @@ class Rig(ExitStack):
             seen_live=traffic.seen_live(),
             acknowledged=traffic.acknowledged,
             wrong_clocks=self._wrong_clocks,
-            book={name: dict(arms) for name, arms in traffic.server.book.items()},
+            book={n: dict(arms) for n, arms in (traffic.server.book | self._jobs_book).items()},
+            payments=dict(traffic.payments.book),
             calm=self._calm_decisions(records),
         )
 

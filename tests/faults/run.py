@@ -11,8 +11,10 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from tests.faults.faults import Faults
+from tests.faults.experiments import JOBS
+from tests.faults.faults import QUOTAS, Faults
 from tests.faults.judge import Judge
+from tests.faults.payments import MISBEHAVIOURS
 from tests.faults.rig import ProxiedCluster, Rig
 from tests.faults.wrapper import POINTS
 from tests.support.deployment import Deployment
@@ -43,6 +45,9 @@ _OTHERS = {
     "freeze_brokers": 1,
     "renew_topic watched": 1,
     "renew_topic unwatched": 1,
+    **{f"run_job {how}": 1 for how in JOBS},
+    **{f"throttle {quota}": 1 for quota in QUOTAS},
+    **{f"upset_registry {how}": 1 for how in MISBEHAVIOURS},
 }
 DECK = AT_POINTS + [tuple(name.split()) for name, count in _OTHERS.items() for _ in range(count)]
 _OVERLAP = 0.7

@@ -17,6 +17,9 @@ pytestmark = [pytest.mark.broker, pytest.mark.slow, pytest.mark.timeout(900)]
 SEED = 5
 SELECTION = [
     ("add_partitions",),
+    ("run_job", "cold"),
+    ("run_job", "fork"),
+    ("upset_registry", "nonsense"),
     ("delay_clients_write",),
     ("costly_batch",),
     ("delay_commit",),
@@ -46,7 +49,7 @@ def test_no_fault_loses_or_doubles_a_reward_or_contradicts_a_decision(evidence):
 
     assert verdict.problems == []
     assert min(verdict.rewards, verdict.requests, verdict.commands, verdict.bad_records) > 0
-    assert verdict.clients_copies > 0
+    assert min(verdict.clients_copies, verdict.source_events) > 0
 
 
 def problems_with(evidence, **changes):
@@ -60,6 +63,9 @@ def problems_with(evidence, **changes):
         ("split.counted", "mean_reward", 1e-9, "the count and the mean of a"),
         ("client.split", "rewards", 1, "the count and the mean of a"),
         ("client.single", "rewards", 1, "the count and the mean of a"),
+        ("client.cold", "rewards", -1, "the count and the mean of a"),
+        ("client.fork", "mean_reward", 1e-9, "the count and the mean of a"),
+        ("sourced", "rewards", -1, "the count and the mean of a"),
         ("brittle", "pulls", -1, "rewards learned by arm"),
         ("brittle", "mean", 1e-9, "the means that were learned"),
         ("chain.auto.0", "pulls", -1, "rewards learned by arm"),

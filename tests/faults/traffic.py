@@ -19,6 +19,8 @@ from tests.faults.experiments import (
     COSTLY,
     COSTLY_BURST,
     COUNTED,
+    MALFORMED,
+    PAYMENTS,
     RELEASED_CHAINS,
     REQUESTED,
     SPLIT,
@@ -40,13 +42,13 @@ class Traffic:
     `partitions` has the count of each input topic by its role, and may grow meanwhile.
     """
 
-    def __init__(self, app, partitions, rate, seed, server, chains):
+    def __init__(self, app, partitions, rate, seed, server, payments, chains):
         self.partitions = partitions
         self.rewards = 0
         self.records = 0
         self.chains = chains
         self.chain_rewards = Counter()
-        self.server = server
+        self.server, self.payments = server, payments
         self.newest = {}
         self.acknowledged = defaultdict(list)
         """For rewards that could be late: their step, and a time by which Kafka had them."""
@@ -111,6 +113,15 @@ class Traffic:
             for _ in range(_FAT_REWARDS):
                 self._count((RENEWED, 0), padding=" " * _FAT_BYTES)
 
+    def send_evolved_payments(self):
+        """Events with a new schema, and malformed values among them."""
+        with self._lock:
+            self.payments.evolve()
+            for value in MALFORMED * 2:
+                for _ in range(20):
+                    self._pay(self.payments.event(self._random))
+                self._pay(value)
+
     @contextmanager
     def sparing_the_renewed_topic(self):
         """Kafka has all that was sent to it, and nothing is sent to it meanwhile."""
@@ -169,8 +180,13 @@ class Traffic:
             self._report_split(decision)
         elif draw < 0.42 and self._side_producer is not None:
             self._count((RENEWED, self._random.randrange(self.partitions[RENEWED])))
+        elif 0.42 <= draw < 0.45:
+            self._pay(self.payments.event(self._random))
         else:
             self._count(self._anywhere())
+
+    def _pay(self, value):
+        self._send(PAYMENTS, self._random.randrange(self.partitions[PAYMENTS]), value)
 
     def _extend_chain(self, name):
         self.chain_rewards[name] += 1
