@@ -19,6 +19,8 @@ async def place_inputs(ledger: Ledger, sources: list[TopicPartition], context: C
     for source in sources:
         if source.topic not in topics or source.partition >= topics[source.topic].partitions:
             raise errors.UnknownTopicOrPartitionError(source)
+    if not ledger.positions:
+        await _check_is_new(sources, context)
     unread = [source for source in sources if source not in ledger.positions]
     for source, offset in (await cluster.starts(unread)).items():
         ledger.move(source, Position(context.sources.starts.get(source, offset)))
@@ -28,6 +30,23 @@ async def place_inputs(ledger: Ledger, sources: list[TopicPartition], context: C
             _report_replaced(source, context)
             position = Position(0)
         ledger.move(source, position._replace(topic_id=topic.id or position.topic_id))
+
+
+async def _check_is_new(sources: list[TopicPartition], context: Context) -> None:
+    """Starting afresh would read the inputs again, and publish other decisions for old steps.
+
+    The group's offsets are committed with the journal's entries, so they cannot come before them.
+    """
+    cluster = context.cluster
+    committed = await cluster.committed()
+    for source in sources:
+        if source.topic == cluster.topics.forwarded and source in committed:
+            journal = TopicPartition(cluster.topics.journal, source.partition)
+            if not (await cluster.ends([journal]))[journal]:
+                raise StateError(
+                    f"{journal.topic} was made anew, so all that partition {source.partition} had "
+                    "learned is lost. Take a new app_id, and import a backup if there is one"
+                )
 
 
 def _report_replaced(source: TopicPartition, context: Context) -> None:

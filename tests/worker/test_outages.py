@@ -179,6 +179,26 @@ def test_a_worker_is_not_ready_until_it_reads_an_input_that_was_made_anew(app):
     app.read("decisions").wait_for(2)
 
 
+def test_a_worker_does_not_start_afresh_when_its_state_topics_were_deleted(app):
+    def delete(*roles):
+        for topic in map(app.topic, roles):
+            admin.delete_topics([topic])[topic].result(60)
+            wait_until(lambda topic=topic: not topics.partitions_of(admin, topic), "the deletion")
+
+    admin = app.admin()
+    app.configure(GATEWAY, partitions=1)
+    assert app.start().stop() == 0
+    delete("journal", "state")
+
+    worker = app.spawn()
+
+    wait_until(lambda: worker.process.poll() or worker.get("/readyz")[0] == 200, "the outcome")
+    assert worker.process.poll() == 1
+    assert f"{app.topic('journal')} was made anew" in worker.log
+    delete("forwarded")
+    app.start()
+
+
 def test_forwarded_records_deleted_before_they_were_read_stop_the_worker(app):
     app.configure(GATEWAY, partitions=1)
     assert app.start().stop() == 0
