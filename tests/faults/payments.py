@@ -85,8 +85,8 @@ class _Handler(BaseHTTPRequestHandler):
                 return self._answer(200, {"schema": json.dumps(payments.schemas[int(number) - 1])})
             case ["schemas", "ids", number] if int(number) < 2**31:
                 return self._answer(404, {"error_code": 40403, "message": "Schema not found"})
-            case ["subjects"]:
-                return self._answer(200, ["payments-value"])
+            case ["subjects", _, "versions", "latest"]:
+                return self._answer(200, {"schema": json.dumps(payments.schemas[-1])})
         return self._answer(404, {"error_code": 404, "message": "HTTP 404 Not Found"})
 
     def _answer(self, status, body):
