@@ -4,15 +4,23 @@ import asyncio
 import threading
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
 from typing import Any, TypeVar
 
 T = TypeVar("T")
 
 
 def run(main: Coroutine[Any, Any, None]) -> None:
-    with asyncio.Runner() as runner:
-        runner.get_loop().set_default_executor(_Errands())
-        runner.run(main)
+    """Unlike `asyncio.run`, it needs no new thread to end."""
+    with closing(asyncio.new_event_loop()) as loop:
+        loop.set_default_executor(_Errands())
+        loop.run_until_complete(main)
+        # The readers of connections that have just been closed.
+        if rest := asyncio.all_tasks(loop):
+            for task in rest:
+                task.cancel()
+            loop.run_until_complete(asyncio.wait(rest))
+        loop.run_until_complete(loop.shutdown_asyncgens())
 
 
 class _Errands(ThreadPoolExecutor):
@@ -32,5 +40,8 @@ class _Errands(ThreadPoolExecutor):
             except Exception as error:
                 outcome.set_exception(error)
 
-        threading.Thread(target=run, name="stream-agent-errand", daemon=True).start()
+        try:
+            threading.Thread(target=run, name="stream-agent-errand", daemon=True).start()
+        except RuntimeError:  # The first releases of Python 3.12 start no thread at exit.
+            run()
         return outcome

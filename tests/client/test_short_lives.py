@@ -3,11 +3,12 @@
 import asyncio
 import subprocess
 import sys
+import threading
 from collections import Counter
 
 import pytest
 
-from stream_agent.client import AsyncClient, Client
+from stream_agent.client import AsyncClient, Client, loops
 from tests.client.support import LONG, create_topics, decision, environment, settings
 
 CHILDREN = """
@@ -127,3 +128,18 @@ def test_an_async_client_starts_at_its_first_reward_and_goes_on_in_a_later_loop(
     asyncio.run(client.close())
 
     assert arms(app) == {"a": 2}
+
+
+def test_a_host_is_looked_up_at_exit_though_no_thread_can_be_started(monkeypatch):
+    found = []
+
+    def refuse(_):
+        raise RuntimeError("can't create new thread at interpreter shutdown")
+
+    async def look_up():
+        found.extend(await asyncio.get_running_loop().getaddrinfo("localhost", 1))
+
+    monkeypatch.setattr(threading.Thread, "start", refuse)
+    loops.run(look_up())
+
+    assert found
