@@ -18,6 +18,12 @@ _MOST_FEATURES = 100
 _MESSAGE_BYTES = limits.RECORD_BYTES - 1024
 
 
+class Tally(msgspec.Struct, frozen=True, gc=False):
+    count: int
+    sum: float
+    squares: float | None
+
+
 def check_default(default: object) -> None:
     if not default or not isinstance(default, (str, dict)):
         raise UserError(
@@ -61,14 +67,23 @@ def context_values(context: Mapping[str, object]) -> Context:
     return values
 
 
-def finite(reward: SupportsFloat) -> float:
+def finite(reward: SupportsFloat, what: str = "the reward") -> float:
     try:
         number = float(reward)
     except (TypeError, ValueError, OverflowError):
         number = math.nan
     if not math.isfinite(number):
-        raise UserError(f"the reward {quoted(reward)} is not a finite number")
+        raise UserError(f"{what} {quoted(reward)} is not a finite number")
     return number
+
+
+def tally_of(count: object, total: SupportsFloat, squares: SupportsFloat | None) -> Tally:
+    if not (isinstance(count, (int, Integral)) and 0 <= int(count) <= limits.TRIALS):
+        raise UserError(
+            f"the count must be a whole number from 0 to {limits.TRIALS:,}, not {quoted(count)}"
+        )
+    of_squares = None if squares is None else finite(squares, "the sum of squares")
+    return Tally(int(count), finite(total, "the sum"), of_squares)
 
 
 def decision_of(given: Decision[Any] | str) -> Decision[Any]:

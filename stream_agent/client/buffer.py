@@ -86,7 +86,7 @@ class Buffer:
         with self._lock:
             message.number = self.newest = self.newest + 1
             self._waiting.append(message)
-            self._buffered += 1
+            self._buffered += message.count
             if message.likeness is not None:
                 self._foldable[message.likeness] = message
             is_over = self._is_closed or len(self._waiting) + len(self._batch) > self._capacity
@@ -105,10 +105,10 @@ class Buffer:
                 self._buffered += 1
         return message is not None
 
-    def leave_out(self) -> None:
-        """Count one that needs no message."""
+    def leave_out(self, count: int) -> None:
+        """Count some that need no message."""
         with self._lock:
-            self._left_out += 1
+            self._left_out += count
 
     def take(self) -> list[Message]:
         """What is unsettled of the last batch, less what is moot by now, or else a new batch."""

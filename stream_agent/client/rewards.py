@@ -1,100 +1,91 @@
 """What the client sends of each reward: a message of its own, a share of a tally, or nothing."""
 
-import asyncio
-import time
-from collections.abc import Hashable
-from contextlib import suppress
+from collections.abc import Callable, Hashable
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
-from stream_agent.client.arguments import message_value
+from stream_agent.client.arguments import Tally, message_value
 from stream_agent.client.buffer import Buffer, Message
-from stream_agent.client.cache import DecisionCache
 from stream_agent.client.decision import Decision, encode
+from stream_agent.client.published import Published
+from stream_agent.errors import UserError
 from stream_agent.protocol.messages import RewardMessage
 
-# Longer than the pause between two tries to read the decisions, and shorter than `close` waits.
-_LOOK_UP_SECONDS = 3
+Result: TypeAlias = float | Tally | None
+"""None is a discard."""
 
 
 class Rewards:
-    """Any thread may report. A `reward` of None is a discard."""
+    """Any thread may report. `now` gives milliseconds since 1970."""
 
-    def __init__(self, buffer: Buffer, cache: DecisionCache) -> None:
-        self._buffer, self._cache = buffer, cache
+    def __init__(
+        self, buffer: Buffer, peek: Callable[[str], Published | None], now: Callable[[], int]
+    ) -> None:
+        self._buffer, self._peek, self._now = buffer, peek, now
 
-    def report(self, decision: Decision[Any], reward: float | None, name: str | None) -> None:
+    def report(self, decision: Decision[Any], result: Result, name: str | None) -> None:
         buffer, experiment = self._buffer, decision.experiment
         if not decision.is_of_step:
-            self._report_stepless(decision, reward, name)
+            self._report_stepless(decision, result, name)
         elif decision.weights is None:
-            buffer.put(Message(experiment, one_arm_value(decision, reward, name)))
-        elif reward is None or name is not None:
-            buffer.put(Message(experiment, split_value(decision, reward, name)))
-        elif not buffer.fold(likeness := _likeness(decision, reward)):
-            tally = partial(split_value, decision, reward, None)
+            buffer.put(Message(experiment, one_arm_value(decision, result, name)))
+        elif type(result) is not float or name is not None:
+            value = split_value(decision, result, name)
+            buffer.put(Message(experiment, value, count=count_of(result)))
+        elif not buffer.fold(likeness := _likeness(decision, result)):
+            tally = partial(split_value, decision, result, None)
             buffer.put(Message(experiment, tally(1), likeness=likeness, tally=tally))
 
-    async def look_up(self, batch: list[Message], connected_for: float) -> None:
-        """Give the search for their experiments a moment to show which of these are moot.
-
-        If it finds no decision they must go: a pattern's experiment begins with its first event.
-        """
-        cache = self._cache
-        times = {each.experiment: each.timestamp for each in batch if each.timestamp}
-        if not times:
-            return
-        waited = min(connected_for, max(0, time.time() - max(times.values()) / 1000))
-        with suppress(TimeoutError):
-            async with asyncio.timeout(_LOOK_UP_SECONDS - waited):
-                for experiment in times:
-                    while not (cache.peek(experiment) or cache.knows(experiment)):
-                        await cache.change(experiment)
-
-    def _report_stepless(
-        self, decision: Decision[Any], reward: float | None, name: str | None
-    ) -> None:
+    def _report_stepless(self, decision: Decision[Any], result: Result, name: str | None) -> None:
         """Any arm teaches a split experiment. Any other takes only the arm of its step."""
-        experiment = decision.experiment
-        self._cache.get(experiment)  # A process that has only a token has yet to look for it.
+        experiment, count = decision.experiment, count_of(result)
         is_moot = partial(self._is_one_arm, experiment)
-        if reward is None or is_moot():
-            self._buffer.leave_out()
+        if result is None or is_moot():
+            self._buffer.leave_out(count)
             return
         # Should it prove to be a one-arm experiment, this keeps it from another request's step.
-        request_id = None if self._cache.peek(experiment) else decision.request_id
-        value = split_value(decision, reward, name, request_id=request_id)
+        request_id = None if self._peek(experiment) else decision.request_id
+        value = split_value(decision, result, name, request_id=request_id)
         # With no step, it is the record's time that says when the arm was played.
-        self._buffer.put(Message(experiment, value, is_moot, time.time_ns() // 1_000_000))
+        self._buffer.put(Message(experiment, value, is_moot, self._now(), count=count))
 
     def _is_one_arm(self, experiment: str) -> bool:
-        published = self._cache.peek(experiment)
+        published = self._peek(experiment)
         return published is not None and published.weights is None
 
 
-def one_arm_value(decision: Decision[Any], reward: float | None, name: str | None) -> bytes:
+def count_of(result: Result) -> int:
+    """How many rewards it is in `health`. A tally that only adds to earlier trials is one."""
+    return result.count or 1 if isinstance(result, Tally) else 1
+
+
+def one_arm_value(decision: Decision[Any], result: Result, name: str | None) -> bytes:
+    if isinstance(result, Tally):
+        raise UserError("only an experiment that splits its traffic takes a tally")
     played = decision.experiment, decision.step, decision.arm
-    return message_value(RewardMessage(reward, *played, name, discard=reward is None), "the reward")
+    return message_value(RewardMessage(result, *played, name, discard=result is None), "the reward")
 
 
 def split_value(
     decision: Decision[Any],
-    reward: float | None,
+    result: Result,
     name: str | None,
     count: int = 1,
     request_id: str | None = None,
 ) -> bytes:
-    """One reward, or a tally of `count` equal ones."""
-    value = RewardMessage(
-        reward, decision.experiment, decision.step, decision.arm, name, request_id
-    )
+    """One result, or a tally of `count` equal rewards."""
+    value = RewardMessage(None, decision.experiment, decision.step, decision.arm, name, request_id)
     value.probability, value.context = decision.probability, decision.context or None
     value.eligible = None if decision.eligible is None else sorted(set(decision.eligible))
-    if reward is None:
+    if result is None:
         value.discard = True
+    elif isinstance(result, Tally):
+        value.count, value.sum, value.sum_of_squares = result.count, result.sum, result.squares
     elif count > 1:
-        value.reward, value.count = None, count
-        value.sum, value.sum_of_squares = count * reward, count * reward * reward
+        value.count, value.sum = count, count * result
+        value.sum_of_squares = count * result * result
+    else:
+        value.reward = result
     return encode(value) if count > 1 else message_value(value, "the reward")
 
 

@@ -75,6 +75,11 @@ def parse_config(text: str, environ: Mapping[str, str]) -> Config:
         tables = tomllib.loads(text)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise ConfigError(f"not valid TOML: {error}") from None
+    return config_of(tables, environ)
+
+
+def config_of(tables: dict[str, Any], environ: Mapping[str, str]) -> Config:
+    """Validate a file's tables, which it uses up. Raises ConfigError."""
     override(tables, environ)
     experiments = convert(tables.pop("experiments", {}), dict[str, Any], "experiments")
     sources = convert(tables.pop("sources", {}), dict[str, Any], "sources")

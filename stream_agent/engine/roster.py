@@ -46,6 +46,8 @@ class Roster:
         self.retired: dict[str, Experiment] = {}
         self.expired: dict[str, int] = {}
         """The last step of each, so that one that comes back does not reuse a number."""
+        self.step_floor = 0
+        """No new experiment uses a step up to this one, which a crash may have lost unstored."""
         self.senders = Senders()
         self.standing = StandingOrders()
         self.by_clock = Timers()
@@ -342,7 +344,8 @@ class Roster:
             raise Rejected(Cause.UNKNOWN_EXPERIMENT, f"the experiment {quoted(name)} {why}")
         experiment = new_experiment(name, spec)
         state = experiment.state
-        state.step, state.obeyed = self.expired.get(name, 0), self.standing.newest
+        state.step = max(self.expired.get(name, 0), self.step_floor)
+        state.obeyed = self.standing.newest
         for order in self.standing.after(0, name):
             with suppress(Rejected):
                 state.controls.obey(spec, order.command, order.since)

@@ -85,7 +85,7 @@ class Sidecar:
         if decision.is_default and not default:
             if (arm := _default(name, spec, key, known)) is None:
                 raise self.undecided(name, "; give a `default`")
-            decision = replace(decision, arm=arm)
+            decision = replace(decision, arm=self.client.unpaused(name, arm, known))
         return self._answer(decision)
 
     def played(self, name: str, own: OwnChoice) -> Answer:

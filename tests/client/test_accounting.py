@@ -82,7 +82,9 @@ class Accounts(RuleBasedStateMachine):
         async def calls():
             for _ in range(times):
                 self.taken += 1
-                is_full = self.client.health().rewards_buffered >= 6 or self.client._is_closed
+                is_full = (
+                    self.client.health().rewards_buffered >= 6 or self.client._here()._is_closed
+                )
                 self.may_be_dropped += is_full or kind == "large"
                 self.may_be_left_out += not step and (name == "single" or kind == "discard")
                 if kind == "discard":
@@ -97,7 +99,7 @@ class Accounts(RuleBasedStateMachine):
     def look_up(self, name):
         weights = {"a": 1.0} if name == "split" else None
         found = from_record(json.dumps(decision(name, 1, "a", weights=weights)).encode())
-        self.client._cache.post(name, None if name == "unborn" else found)
+        self.client._here()._cache.post(name, None if name == "unborn" else found)
         self.run()
 
     @rule(outcome=st.sampled_from(["answered", "answered", "unanswered", "unheard"]))

@@ -90,7 +90,7 @@ def test_a_full_cache_keeps_what_is_in_use_and_finds_again_what_it_forgot(app, m
             await asyncio.to_thread(app.send, "decisions", *(decision(n, 2, "new") for n in names))
             await client.next_decision(names[-1], "x", timeout=LONG)
             assert client.decision("used", "x").arm == "a"
-        assert len(client._cache._entries) < 100
+        assert len(client._here()._cache._entries) < 100
         assert client.decision("name-3", "x").is_default
         return await client.next_decision("name-3", "x", timeout=LONG)
 

@@ -1,0 +1,281 @@
+"""The calls that users make, written once for every transport and both ways of waiting."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Coroutine, Iterable, Mapping
+from typing import Annotated, Any, Self, SupportsFloat, TypeVar
+
+import msgspec
+
+from stream_agent.client import arguments
+from stream_agent.client.decision import A, Context, Decision
+from stream_agent.client.transport import Health, Transport
+from stream_agent.protocol.messages import Name, RequestMessage
+
+T = TypeVar("T")
+_Probability = Annotated[float, msgspec.Meta(gt=0, le=1)]
+
+
+class Api(ABC):
+    """The calls that never wait, and the substance of those that do."""
+
+    @abstractmethod
+    def _here(self) -> Transport:
+        """This process's transport."""
+
+    def decision(
+        self,
+        experiment: str,
+        default: A,
+        *,
+        key: object = None,
+        eligible: Iterable[str] | None = None,
+        context: Mapping[str, object] | None = None,
+    ) -> Decision[A]:
+        """What to play now, from memory: by the newest decision that is known, or the default.
+
+        Args:
+            key: Whose request it is. A key keeps its arm for as long as the weights stay.
+            eligible: The only arms that this request can use, among them the default.
+            context: This request's value of each feature.
+        """
+        arguments.check_default(default)
+        text = None if key is None else arguments.key_text(key)
+        arms = None if eligible is None else arguments.eligible_arms(eligible, default)
+        values = None if context is None else arguments.context_values(context)
+        transport = self._here()
+        published, is_overdue = transport.newest(experiment)
+        # A request's decision is for that request alone.
+        if (
+            published
+            and published.request_id is None
+            and (decision := published.play(transport.luck, text, arms, values, is_overdue))
+        ):
+            return decision
+        return self._default(experiment, default, None, arms, values)
+
+    def played(
+        self,
+        experiment: str,
+        arm: str,
+        *,
+        probability: float | None = None,
+        eligible: Iterable[str] | None = None,
+        context: Mapping[str, object] | None = None,
+    ) -> Decision[str]:
+        """A choice of the caller's own, as a decision whose reward teaches a split experiment.
+
+        Args:
+            probability: The chance with which the caller's router chose this arm, if it knows.
+        """
+        arguments.checked(arm, Name, "the arm")
+        arguments.checked(probability, _Probability | None, "the probability")
+        arms = None if eligible is None else arguments.eligible_arms(eligible, arm)
+        values = None if context is None else arguments.context_values(context)
+        own = Decision(
+            experiment, arm, None, "own", None, probability, eligible=arms, context=values
+        )
+        split, _ = self._here().newest(experiment)
+        if split is None or split.request_id is not None or split.weights is None:
+            return own
+        return msgspec.structs.replace(
+            own,
+            step=split.step,
+            best=split.best,
+            time=split.time,
+            weights=split.weights,
+            eligible=split.known(arms),
+        )
+
+    def reward(
+        self, decision: Decision[Any] | str, reward: SupportsFloat, *, id: object = None
+    ) -> None:
+        """Report what came of a decision, or of its `token`. It waits for no broker and no disk."""
+        name = None if id is None else arguments.id_text(id, "the reward's id")
+        self._here().report(arguments.decision_of(decision), arguments.finite(reward), name)
+
+    def tally(
+        self,
+        decision: Decision[Any] | str,
+        count: int,
+        sum: SupportsFloat,
+        sum_of_squares: SupportsFloat | None = None,
+        *,
+        id: object = None,
+    ) -> None:
+        """Report at once the rewards of `count` requests that all played this decision."""
+        name = None if id is None else arguments.id_text(id, "the tally's id")
+        tally = arguments.tally_of(count, sum, sum_of_squares)
+        self._here().report(arguments.decision_of(decision), tally, name)
+
+    def discard(self, decision: Decision[Any] | str) -> None:
+        """Report that a decision was not played, or failed through the caller's own fault."""
+        self._here().report(arguments.decision_of(decision), None, None)
+
+    def health(self) -> Health:
+        return self._here().health()
+
+    def unpaused(self, experiment: str, default: A, eligible: Iterable[str] | None = None) -> A:
+        """The default or, if that is known to be paused, another arm that can be played."""
+        if (published := self._here().peek(experiment)) is None:
+            return default
+        return published.unpaused(default, None if eligible is None else tuple(eligible))
+
+    async def _next_decision(
+        self, experiment: str, default: A, after: Decision[A] | None, timeout: float
+    ) -> Decision[A]:
+        arguments.check_default(default)
+        transport = self._here()
+
+        def has_come() -> bool:
+            newest, _ = transport.newest(experiment)
+            if newest is None or newest.request_id is not None:
+                return False
+            # By its time too, because an experiment that is made anew counts from 1 again.
+            return after is None or (newest.step, newest.time) != (after.step, after.time)
+
+        await transport.wait_until(experiment, has_come, timeout)
+        return self.decision(experiment, default)
+
+    async def _request(
+        self,
+        experiment: str,
+        default: A,
+        request_id: object,
+        eligible: Iterable[str] | None,
+        context: Mapping[str, object] | None,
+        timeout: float,
+    ) -> Decision[A]:
+        transport = self._here()
+        arguments.check_default(default)
+        arguments.checked(experiment, Name, "experiment")
+        name = (
+            transport.new_request_id()
+            if request_id is None
+            else arguments.id_text(request_id, "request_id")
+        )
+        arms = None if eligible is None else arguments.eligible_arms(eligible, default)
+        values = None if context is None else arguments.context_values(context)
+        value = arguments.message_value(
+            RequestMessage(name, experiment, list(arms) if arms else None, values or None),
+            "the request",
+        )
+        if (answer := await transport.ask(experiment, name, value, timeout)) is None:
+            return self._default(experiment, default, name, arms, values)
+        return answer.answer(arms, values)
+
+    def _default(
+        self,
+        experiment: str,
+        default: A,
+        request_id: str | None,
+        eligible: tuple[str, ...] | None,
+        context: Context | None,
+    ) -> Decision[A]:
+        self._here().count_default()
+        arm = self.unpaused(experiment, default, eligible)
+        return Decision(experiment, arm, request_id=request_id, eligible=eligible, context=context)
+
+
+class AsyncApi(Api):
+    """The calls that may wait, as coroutines."""
+
+    async def __aenter__(self) -> Self:
+        await self.start()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def start(self, timeout: float = 5.0) -> None:
+        """Wait for the newest decisions, the first fault or the timeout, whichever comes first."""
+        await self._here().start(timeout)
+
+    async def close(self, timeout: float = 5.0) -> None:
+        """Wait up to `timeout` for buffered rewards to be stored, drop the rest, and stop."""
+        await self._here().close(timeout)
+
+    async def flush(self, timeout: float = 5.0) -> bool:
+        """Wait until the rewards reported so far are stored. False if the timeout came first."""
+        return await self._here().flush(timeout)
+
+    async def next_decision(
+        self, experiment: str, default: A, *, after: Decision[A] | None = None, timeout: float = 5.0
+    ) -> Decision[A]:
+        """Wait for a decision of another step than `after`. At the timeout, it is as `decision`."""
+        return await self._next_decision(experiment, default, after, timeout)
+
+    async def request(
+        self,
+        experiment: str,
+        default: A,
+        *,
+        request_id: object = None,
+        eligible: Iterable[str] | None = None,
+        context: Mapping[str, object] | None = None,
+        timeout: float = 1.0,
+    ) -> Decision[A]:
+        """Ask for a decision of one's own, from an experiment with `step.on_request`.
+
+        It is the default after `timeout`, and at once while Kafka or the agent is known to be down.
+        """
+        return await self._request(experiment, default, request_id, eligible, context, timeout)
+
+
+class BlockingApi(Api):
+    """The calls that may wait, for threads."""
+
+    @abstractmethod
+    def _wait(self, coroutine: Coroutine[Any, Any, T]) -> T: ...
+
+    def __enter__(self) -> Self:
+        self.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def start(self, timeout: float = 5.0) -> None:
+        """Wait for the newest decisions, the first fault or the timeout, whichever comes first."""
+        self._wait(self._here().start(timeout))
+
+    def close(self, timeout: float = 5.0) -> None:
+        """Wait up to `timeout` for buffered rewards to be stored, drop the rest, and stop."""
+        self._wait(self._here().close(timeout))
+
+    def flush(self, timeout: float = 5.0) -> bool:
+        """Wait until the rewards reported so far are stored. False if the timeout came first."""
+        return self._wait(self._here().flush(timeout))
+
+    def next_decision(
+        self, experiment: str, default: A, *, after: Decision[A] | None = None, timeout: float = 5.0
+    ) -> Decision[A]:
+        """Wait for a decision of another step than `after`. At the timeout, it is as `decision`."""
+        return self._wait(self._next_decision(experiment, default, after, timeout))
+
+    def request(
+        self,
+        experiment: str,
+        default: A,
+        *,
+        request_id: object = None,
+        eligible: Iterable[str] | None = None,
+        context: Mapping[str, object] | None = None,
+        timeout: float = 1.0,
+    ) -> Decision[A]:
+        """Ask for a decision of one's own, from an experiment with `step.on_request`.
+
+        It is the default after `timeout`, and at once while Kafka or the agent is known to be down.
+        """
+        return self._wait(
+            self._request(experiment, default, request_id, eligible, context, timeout)
+        )
+
+
+def at_once(coroutine: Coroutine[Any, Any, T]) -> T:
+    """Run a coroutine that never suspends, and so needs no loop."""
+    try:
+        coroutine.send(None)
+    except StopIteration as returned:
+        result: T = returned.value
+        return result
+    raise RuntimeError("a call that has no event loop has tried to wait")
