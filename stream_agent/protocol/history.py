@@ -47,8 +47,19 @@ class Seen(Struct, frozen=True, forbid_unknown_fields=True):
     live_since: int | None = None
 
 
+class Period(Struct, frozen=True, forbid_unknown_fields=True):
+    """So many `trials` of a log lie from one Unix time in milliseconds to another."""
+
+    since: int
+    until: int
+    trials: Annotated[int, Meta(ge=0, le=limits.TRIALS)]
+
+
 class History(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
-    """One of the `parts` of a log with so many `rows`, counted from 1. `log` identifies it."""
+    """One of the `parts` of a log with so many `rows`, counted from 1. `log` identifies it.
+
+    Live rewards of its `period` that are yet to be read are the log's own trials.
+    """
 
     log: Annotated[str, Meta(min_length=1, max_length=32)]
     rows: _Count
@@ -57,3 +68,4 @@ class History(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=Tru
     tallies: Annotated[list[PastTally], Meta(max_length=limits.PAST_TALLIES)]
     outline: Outline | None = None
     seen: Seen | None = None
+    period: Period | None = None

@@ -183,3 +183,40 @@ def test_live_rewards_are_told_by_their_ids_while_all_are_remembered(learn):
     assert learn.plan(log, rewards=6, ids=ids).left_out == {"came live, by their ids": 3}
     with pytest.raises(UserError, match="6 may be among the 50 rewards"):
         learn.plan(log, rewards=50, ids=ids)
+
+
+def come_live(learn, rows):
+    """As a backlog or a new source brings them. Returns the rewards and duplicates so far."""
+    for time, arm, won, _ in rows:
+        learn.driver.send("reward", {"arm": arm, "reward": won}, time=round(1000 * time))
+    learn.driver.crash()
+    summary = learn.driver.summary()
+    return summary["rewards"], summary["duplicates"]
+
+
+def test_rewards_that_are_read_after_the_log_that_holds_them_count_once(learn):
+    learn(OLD[10:50])
+    assert come_live(learn, OLD[:30]) == (10, 20)
+    assert come_live(learn, OLD[30:60]) == (20, 40)
+    # The log has accounted for all its trials, so any more of that time are others.
+    assert come_live(learn, OLD[10:15]) == (25, 40)
+
+
+def test_a_run_of_such_rewards_counts_once_too(learn):
+    learn.driver = Driver(arms(names=("a", "b"), policy="split"))
+    learn(OLD[:300])
+    learn.driver.reward(1, arm="a")
+    learn.driver.send("reward", *[{"arm": "a", "reward": 1}] * 400, time=1000 * (START + 9))
+    assert come_live(learn, []) == (101, 300)
+
+
+def test_a_log_of_other_trials_takes_the_place_of_no_live_reward(learn):
+    learn(OLD[:40], "learn")
+    assert come_live(learn, OLD[:40]) == (40, 0)
+
+
+def test_a_log_whose_times_lie_ahead_takes_the_place_of_no_later_reward(learn):
+    rows = trials(40, learn.driver.now // 1000 - 10)
+    learn(rows)
+    learn.driver.wait(60)
+    assert come_live(learn, rows[10:]) == (30, 0)

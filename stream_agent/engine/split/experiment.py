@@ -57,7 +57,7 @@ class SplitExperiment(SplitIntake):
             super().command(command, now, out, since)
             return
         self._has_new_logs = True
-        if trials := take_part(self.spec, self.split.logs, self.state.tally, command.history):
+        if trials := take_part(self.spec, self.split.logs, self.state.tally, command.history, now):
             self._give(Observed(trials))
             self.state.active_at = now
             self._interrupt(now, out)

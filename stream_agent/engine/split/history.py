@@ -4,12 +4,14 @@ A log comes in numbered parts. How many of them were learned is kept for as long
 taught, so a part that comes again changes nothing, and a run that was cut short can go on.
 
 Only the sender has the rows, so it is the one to leave out those that the experiment has already.
-It says what it saw, and its log is refused if that is no longer all.
+It says what it saw, and its log is refused if that is no longer all. Rewards that are read only
+afterwards, from a backlog or a new source, are told by their times.
 """
 
 import math
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from stream_agent.engine.events import Cause, Rejected, Reward
 from stream_agent.engine.orders.controls import check_arm
@@ -37,7 +39,7 @@ class Experience(Struct, frozen=True):
 
 
 def take_part(
-    spec: Spec, learned: dict[str, LearnedLog], live: Tally, part: History | None
+    spec: Spec, learned: dict[str, LearnedLog], live: Tally, part: History | None, now: int
 ) -> list[Trials]:
     """What the policy is to observe, which is nothing if it has done so. Raises Rejected."""
     if part is None:
@@ -55,10 +57,21 @@ def take_part(
     if part.log not in learned:
         _check_new(part, len(learned), live.since)
     trials = [_trials(spec, tally) for tally in part.tallies]
+    if not known.done and (period := part.period):
+        # Times with no zone may seem to lie ahead, but a log holds nothing that is yet to happen.
+        known.period = replace(period, until=min(period.until, now - 1))
     known.done += 1
     known.trials += sum(each.count for each in trials)
     learned[part.log] = known
     return trials
+
+
+def log_holding(learned: dict[str, LearnedLog], time: int, trials: int) -> LearnedLog | None:
+    """The log that has taught live trials of this time already, if it has enough left for them."""
+    for log in learned.values():
+        if (p := log.period) and p.since <= time <= p.until and max(1, trials) <= p.trials:
+            return log
+    return None
 
 
 def _check_new(part: History, logs: int, live_since: int | None) -> None:

@@ -26,6 +26,7 @@ from stream_agent.engine.runs import Likeness, Single, grouped
 from stream_agent.engine.spec import Spec, millis
 from stream_agent.engine.split import allocation
 from stream_agent.engine.split.features import checked_context
+from stream_agent.engine.split.history import log_holding
 from stream_agent.engine.split.models import RecentModels
 from stream_agent.engine.split.results import Cell, News, SplitState, Sums, summed, tally_sums
 from stream_agent.engine.state import Change
@@ -81,6 +82,11 @@ class SplitIntake(Experiment):
         if sums is None:
             self._discard(step, out)
             return
+        if (log := log_holding(self.split.logs, reward.time, sums.trials)) and log.period:
+            log.period = replace(log.period, trials=log.period.trials - sums.trials)
+            self._has_new_logs = True
+            self.count_duplicate(reward, out)
+            return
         if cell is None:
             state.tally.late += sums.trials
             out.counts[Outcome.LATE] += sums.trials
@@ -110,6 +116,8 @@ class SplitIntake(Experiment):
 
     def reward_run(self, run: Sequence[Single], times: list[int], now: int, out: Effects) -> bool:
         """Rewards that were drawn alike are checked once, and gathered as one sum."""
+        if (logs := self.split.logs) and any(log_holding(logs, time, 1) for time in set(times)):
+            return False
         numbers = [each.step or 0 for each in run]
         if 0 in numbers:
             number_at = {time: self._number_at(time) for time in set(times)}

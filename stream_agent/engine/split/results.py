@@ -14,7 +14,7 @@ from stream_agent.engine.split.gain import Gain
 from stream_agent.policies.rng import Rng
 from stream_agent.policies.spaces import Context
 from stream_agent.policies.weights import Trials
-from stream_agent.protocol.history import Outline
+from stream_agent.protocol.history import Outline, Period
 
 _SLACK = 1e-6
 """A sender's sums may have been kept in 32-bit floats."""
@@ -103,6 +103,8 @@ class LearnedLog(Struct, array_like=True, gc=False):
     done: int = 0
     trials: int = 0
     outline: Outline | None = None
+    period: Period | None = None
+    """Its trials that may still come live."""
 
     @property
     def is_whole(self) -> bool:

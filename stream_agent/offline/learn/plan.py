@@ -18,7 +18,7 @@ from stream_agent.offline.learn.overlap import IfUnsure, new_rows
 from stream_agent.offline.learn.tallies import summarize, within_range
 from stream_agent.offline.read.rows import Log
 from stream_agent.protocol import limits
-from stream_agent.protocol.history import History, PastTally, Seen
+from stream_agent.protocol.history import History, PastTally, Period, Seen
 
 _PART_BYTES = limits.RECORD_BYTES * 3 // 4
 
@@ -69,12 +69,20 @@ def _plan(log: Log, finder: Finder, spec: Spec, had: Experience, if_unsure: IfUn
     # Only runs that send the very same parts share a name, so none can finish another's wrongly.
     content = hashlib.sha256(msgspec.json.encode([outline, pieces])).hexdigest()[:16]
     name = fingerprint(log) + content
+    period = None if if_unsure == "learn" else _period(plan.new)
     plan.parts = [
-        History(name, len(log), number, len(pieces), piece, outline, seen)
+        History(name, len(log), number, len(pieces), piece, outline, seen, period)
         for number, piece in enumerate(pieces, 1)
     ]
     plan.warnings = list(weighting.warnings)
     return plan
+
+
+def _period(log: Log) -> Period | None:
+    if log.times is None or not log.is_dated:
+        return None
+    since, until = (round(1000 * float(time)) for time in log.times[[0, -1]].clip(0, 2**40))
+    return Period(since, until, min(limits.TRIALS, log.trials))
 
 
 def _cut(tallies: Sequence[PastTally]) -> list[list[PastTally]]:
