@@ -143,10 +143,12 @@ def _steps(step: StepSpec) -> list[str]:
     sentences = [
         f"A step ends after {ends}, and settles {f'{grace} later' if step.grace else 'at once'}."
     ]
-    if step.quota == 1 and not step.grace:
+    if step.follows_lag:
+        sentences.append("If rewards come after that, steps stay open for as long as they take.")
+    elif step.quota == 1 and not step.grace:
         sentences.append(
             "That suits one loop that waits for each decision. With many servers most rewards "
-            'would be late: set step.seconds, or for named arms policy = "split".'
+            "would be late: leave step.grace_seconds out."
         )
     return sentences
 

@@ -90,6 +90,11 @@ class StepSpec(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
         return None if self.rest_when_idle else self.seconds
 
     @cached_property
+    def follows_lag(self) -> bool:
+        """Whether its steps are counted, and stay open for as long as their rewards take."""
+        return self.seconds is None and self.grace_seconds is None and not self.on_request
+
+    @cached_property
     def grace(self) -> int:
         """Milliseconds from a step's end until it settles."""
         if self.grace_seconds is not None:

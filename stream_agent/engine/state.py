@@ -8,6 +8,7 @@ from msgspec import Struct, field
 
 from stream_agent.engine.events import Decision
 from stream_agent.engine.host.learner import PolicyState
+from stream_agent.engine.one_arm.lag import Lag
 from stream_agent.engine.one_arm.shares import Shares
 from stream_agent.engine.orders.controls import Controls
 from stream_agent.engine.recent_ids import RecentIds
@@ -89,6 +90,8 @@ class ExperimentState(Struct, array_like=True):
     """These two only with split steps."""
     obeyed: int = 0
     """The number of the last standing order that it has seen."""
+    lag: Lag | None = None
+    """From the first late reward on, with `StepSpec.follows_lag`."""
 
 
 class Image(Struct, array_like=True):

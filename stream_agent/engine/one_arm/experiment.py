@@ -20,6 +20,7 @@ from stream_agent.engine.events import (
 )
 from stream_agent.engine.experiment import Experiment
 from stream_agent.engine.host.lessons import Closed, Played
+from stream_agent.engine.one_arm.lag import Lag
 from stream_agent.engine.orders.controls import check_arm
 from stream_agent.engine.runs import Single
 from stream_agent.engine.spec import millis
@@ -133,9 +134,30 @@ class OneArmExperiment(Experiment):
         ):
             state.tally.late += 1
             out.counts[Outcome.LATE] += 1
+            if self.spec.step.follows_lag:
+                state.lag = state.lag or Lag()
+                state.lag.note_late(reward.step and state.step - reward.step)
         else:
             state.tally.unplayed += 1
             out.counts[Outcome.UNPLAYED] += 1
+
+    def _lag(self) -> int:
+        lag, rule = self.state.lag, self.spec.step
+        return min(int(lag.steps), rule.max_open - 1) if lag and rule.follows_lag else 0
+
+    def _end(self, step: Step, now: int, out: Effects) -> None:
+        if self.state.lag is None or not self.spec.step.follows_lag:
+            super()._end(step, now, out)
+            return
+        step.ended, self.current = now, None
+        self.steps.touch(step)
+        self.state.lag.end_step()
+        while len(self.steps) > self._lag():
+            self._settle(next(iter(self.steps)), out)
+
+    def settles_at(self) -> int | None:
+        is_waiting = self.state.lag and len(self.steps) - (self.current is not None) <= self._lag()
+        return None if is_waiting else super().settles_at()
 
     def _is_overtaken_by(self, command: Command, step: Step) -> bool:
         """Servers learn from the next decision which arms are paused, so it must come soon."""
