@@ -8,10 +8,10 @@ from msgspec.structs import replace
 from stream_agent.engine.events import Probe
 from stream_agent.engine.experiment import Experiment
 from stream_agent.engine.host.learner import PolicyState
-from stream_agent.engine.orders.controls import Order
+from stream_agent.engine.orders.controls import ArmOrder
 from stream_agent.engine.spec import RewardSpec
 from stream_agent.engine.split.experiment import SplitExperiment
-from stream_agent.engine.state import ArmTally
+from stream_agent.engine.state import ArmCounts
 from stream_agent.policies.base import ArmEstimate, ArmsReport, ContextReport, Estimate, TreeReport
 from stream_agent.protocol.messages import iso_time
 from stream_agent.protocol.names import quoted
@@ -26,7 +26,7 @@ def summarize(experiment: Experiment) -> dict[str, Any]:
 
 def _summary(experiment: Experiment) -> dict[str, Any]:
     spec, state = experiment.spec, experiment.state
-    tally, controls, newest = state.tally, state.controls, state.newest
+    counts, controls, newest = state.counts, state.controls, state.newest
     report, report_fault = _report(experiment)
     return {
         "policy": spec.policy_name,
@@ -35,16 +35,16 @@ def _summary(experiment: Experiment) -> dict[str, Any]:
         "playing": newest and newest.arm,
         "reason": newest and newest.reason,
         "best": experiment.best(),
-        "rewards": tally.rewards,
-        "mean_reward": tally.total / tally.rewards if tally.rewards else None,
-        "late": tally.late,
-        "unplayed": tally.unplayed,
-        "duplicates": tally.duplicates,
-        "discarded": tally.discarded,
-        "clipped": tally.clipped,
-        "missing": tally.missing,
-        "evicted": tally.evicted,
-        "decisions": dict(tally.reasons),
+        "rewards": counts.rewards,
+        "mean_reward": counts.total / counts.rewards if counts.rewards else None,
+        "late": counts.late,
+        "unplayed": counts.unplayed,
+        "duplicates": counts.duplicates,
+        "discarded": counts.discarded,
+        "clipped": counts.clipped,
+        "missing": counts.missing,
+        "evicted": counts.evicted,
+        "decisions": dict(counts.reasons),
         "open_steps": len(experiment.steps),
         "last_decision_time": _time(newest.time if newest else None),
         "last_reward_time": _time(state.rewarded_at),
@@ -104,19 +104,19 @@ def _gain(gain: tuple[float, float, float] | None, units: RewardSpec) -> dict[st
     return {"mean": mean, "low": low, "high": high}
 
 
-def _arms(report: ArmsReport, units: RewardSpec, tallies: dict[str, ArmTally]) -> dict[str, Any]:
+def _arms(report: ArmsReport, units: RewardSpec, by_arm: dict[str, ArmCounts]) -> dict[str, Any]:
     arms = {}
     for name, estimate in report.arms.items():
-        tally = tallies.get(name) or ArmTally()
+        counts = by_arm.get(name) or ArmCounts()
         arms[name] = _estimate(estimate, units) | {
             "effective_samples": estimate.effective_samples,
             "eliminated": estimate.eliminated,
             "current": None if estimate.current is None else units.from_unit(estimate.current),
             "down": estimate.down,
-            "decisions": tally.decisions,
-            "rewards": tally.rewards,
-            "mean_reward": tally.total / tally.rewards if tally.rewards else None,
-            "recent_reward": tally.recent,
+            "decisions": counts.decisions,
+            "rewards": counts.rewards,
+            "mean_reward": counts.total / counts.rewards if counts.rewards else None,
+            "recent_reward": counts.recent,
         }
     return {
         "winner": report.winner,
@@ -158,7 +158,7 @@ def _estimate(estimate: Estimate, units: RewardSpec) -> dict[str, Any]:
     return {"pulls": estimate.pulls, "mean": mean, "low": low, "high": high}
 
 
-def _order(order: Order) -> dict[str, Any]:
+def _order(order: ArmOrder) -> dict[str, Any]:
     since, until = _time(order.since), _time(order.until)
     return {"arm": order.arm, "since": since, "until": until, "by": order.by, "why": order.why}
 

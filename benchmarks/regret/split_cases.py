@@ -15,7 +15,7 @@ from benchmarks.regret.harness import table
 from benchmarks.regret.split import FIRST_SEED
 from benchmarks.regret.split_players import PLAYERS, SplitPlayer, draw
 from stream_agent.config.file import parse_config
-from stream_agent.engine.events import Decision, Effects, Reward
+from stream_agent.engine.events import Effects, Reward, StepDecision
 from stream_agent.engine.kinds import new_experiment
 from stream_agent.policies import Trials
 
@@ -24,7 +24,7 @@ BATCH_MS = 50
 
 
 def tallies(
-    rng: np.random.Generator, trials: int, decision: Decision, chances: list[float], now: int
+    rng: np.random.Generator, trials: int, decision: StepDecision, chances: list[float], now: int
 ) -> list[Reward]:
     weights = decision.weights or {}
     results = draw(rng, trials, list(weights.values()), chances)

@@ -19,7 +19,7 @@ async def experience_of(cluster: Cluster, name: str, capacity: int) -> Experienc
     if experiment is None or experiment.state.split is None:
         return Experience()
     state, logs = experiment.state, experiment.state.split.logs
-    live = state.tally
+    live = state.counts
     return Experience(logs, live.rewards, live.since, state.rewarded_at or 0, experiment.id_digests)
 
 

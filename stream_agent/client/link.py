@@ -15,7 +15,7 @@ from stream_agent.client.buffer import log
 from stream_agent.config.kafka import KafkaConfig
 from stream_agent.errors import UserError
 from stream_agent.kafka.connection import KAFKA_FAULTS, denial
-from stream_agent.kafka.topics import Layout, Topics, home_finder
+from stream_agent.kafka.topics import TopicLayout, Topics, home_finder
 
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.1, 2.0
 _HICCUP_GAP_SECONDS = 0.5
@@ -128,7 +128,7 @@ async def _read_layout(layout: Topic) -> int | None:
         try:
             async for records in layout.read({0: range(1)}):
                 for record in records:
-                    return msgspec.json.decode(record.value or b"", type=Layout).partitions
+                    return msgspec.json.decode(record.value or b"", type=TopicLayout).partitions
         except (errors.TopicAuthorizationFailedError, TimeoutError, msgspec.DecodeError):
             log.debug("Cannot read %s", layout.name, exc_info=True)
     return None

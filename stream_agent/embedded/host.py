@@ -12,7 +12,7 @@ from stream_agent.client.published import Published, from_record
 from stream_agent.config.file import Config
 from stream_agent.embedded.core import Core
 from stream_agent.embedded.storage import Storage
-from stream_agent.engine.events import UNPLAYED_ADVICE, Decision, Outcome
+from stream_agent.engine.events import UNPLAYED_ADVICE, Outcome, StepDecision
 from stream_agent.ingest.wire.encode import decision_value
 from stream_agent.ingest.wire.output import Output
 from stream_agent.protocol.records import Kind, PlainRecord
@@ -94,7 +94,7 @@ class Host:
             self._warned_at[topic] = now
             log.log(logging.ERROR if error else logging.WARNING, "%s", text, exc_info=error)
 
-    def _take(self, kind: Kind, value: bytes, now: int) -> tuple[Output, list[Decision]]:
+    def _take(self, kind: Kind, value: bytes, now: int) -> tuple[Output, list[StepDecision]]:
         out = self.core.begin(now)
         self.core.processor.process(kind, [PlainRecord(kind, 0, 0, now, None, value)], out)
         self.core.finish(out)
@@ -114,7 +114,7 @@ class Host:
                 self.published.pop(name, None)
         self._log(out)
 
-    def _publish(self, decision: Decision) -> None:
+    def _publish(self, decision: StepDecision) -> None:
         if published := from_record(decision_value(decision)):
             self.published[decision.experiment] = published
 

@@ -50,7 +50,7 @@ class Request(Event, frozen=True, tag=1):
     time: int | None = None
 
 
-class Command(Event, frozen=True, tag=2):
+class Order(Event, frozen=True, tag=2):
     """An operator overrules the policy."""
 
     action: Action
@@ -63,7 +63,7 @@ class Command(Event, frozen=True, tag=2):
     history: History | None = None
 
 
-Input: TypeAlias = Reward | Request | Command
+Input: TypeAlias = Reward | Request | Order
 HasTime: TypeAlias = Callable[[], bool]
 """Says whether the caller's turn allows more work. The engine itself reads no clock."""
 
@@ -80,7 +80,7 @@ class Probe(Struct, frozen=True, array_like=True, gc=False):
     since: int
 
 
-class Decision(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
+class StepDecision(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     """What to play in one step."""
 
     experiment: str
@@ -147,14 +147,14 @@ class Effects:
         """The experiments that have changed, as an ordered set."""
         self.expired: list[str] = []
         self.incidents: list[Incident] = []
-        self.decisions: list[Decision] = []
-        self.repeats: list[tuple[int, Decision]] = []
+        self.decisions: list[StepDecision] = []
+        self.repeats: list[tuple[int, StepDecision]] = []
         """Earlier decisions whose request came again, each with its place among `decisions`."""
         self.counts: defaultdict[Outcome, int] = defaultdict(int)
 
-    def to_publish(self) -> list[Decision]:
+    def to_publish(self) -> list[StepDecision]:
         """New and repeated decisions, in the order of the events that called for them."""
-        merged: list[Decision] = []
+        merged: list[StepDecision] = []
         taken = 0
         for place, repeat in self.repeats:
             merged += *self.decisions[taken:place], repeat

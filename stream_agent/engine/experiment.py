@@ -18,9 +18,9 @@ from msgspec.structs import replace
 
 from stream_agent.engine.events import (
     Cause,
-    Command,
     Effects,
     HasTime,
+    Order,
     Outcome,
     Rejected,
     Request,
@@ -33,7 +33,7 @@ from stream_agent.engine.orders.controls import can_play, check_arm
 from stream_agent.engine.recent_ids import digest_of
 from stream_agent.engine.runs import LONGEST, Single
 from stream_agent.engine.spec import Spec, millis
-from stream_agent.engine.state import ArmTally, Change, Image, Tally
+from stream_agent.engine.state import ArmCounts, Change, Counts, Image
 from stream_agent.engine.steps import OpenSteps, Step
 from stream_agent.policies.base import BasePolicy
 from stream_agent.policies.spaces import Arm, Arms
@@ -111,7 +111,7 @@ class Experiment(ABC):
         """A step closes with its rewards, with `missing` in their place, or with nothing."""
 
     @abstractmethod
-    def _is_overtaken_by(self, command: Command, step: Step) -> bool:
+    def _is_overtaken_by(self, order: Order, step: Step) -> bool:
         """Whether a command other than a pin or an unpin ends this step."""
 
     def end_batch(self, now: int, out: Effects) -> None:  # noqa: B027
@@ -141,26 +141,24 @@ class Experiment(ABC):
         else:
             step = self._begin(now, out, self._checked_eligible(request.eligible), request)
             step.ended = now
-            step.excused = request.time is not None and now - request.time > _PATIENCE_MILLIS
+            step.is_blameless = request.time is not None and now - request.time > _PATIENCE_MILLIS
         self.state.active_at = now
 
-    def command(self, command: Command, now: int, out: Effects, since: int | None = None) -> None:
+    def obey(self, order: Order, now: int, out: Effects, since: int | None = None) -> None:
         """`since` is when a standing order was given. Such an order is no sign of activity."""
         controls = self.state.controls
         pin = controls.pin
-        controls.obey(self.spec, command, now if since is None else since)
-        if command.action == "reset":
+        controls.obey(self.spec, order, now if since is None else since)
+        if order.action == "reset":
             self._forget()
         if since is None:
             self.state.active_at = now
-        if self.current and (
-            controls.pin is not pin or self._is_overtaken_by(command, self.current)
-        ):
+        if self.current and (controls.pin is not pin or self._is_overtaken_by(order, self.current)):
             self._interrupt(now, out)
         self._ensure_step(now, out)
 
     def count_duplicate(self, reward: Reward, out: Effects) -> None:
-        self.state.tally.duplicates += reward.count or 1
+        self.state.counts.duplicates += reward.count or 1
         out.counts[Outcome.DUPLICATE] += reward.count or 1
 
     def tick(self, now: int, watermark: int, out: Effects, has_time: HasTime = always) -> None:
@@ -240,14 +238,14 @@ class Experiment(ABC):
     def remains(self) -> Image:
         """What a new revision keeps: step numbers, remembered ids and requests, pins and pauses."""
         self._forget()
-        self.state.split = self.state.news = self.state.controls.rollout = None
+        self.state.split = self.state.pending = self.state.controls.rollout = None
         return Image(self.state, answered=self.steps.answered, ids=self._ids)
 
     def skip_past(self, number: int, now: int) -> None:
         """Go on above this step number, after a gap that is no idleness and no arm's fault."""
         self.state.step, self.state.active_at = max(self.state.step, number), now
         for step in self.steps:
-            step.excused = True
+            step.is_blameless = True
             step.ended = now if step.ended is None else step.ended
         self.current, self._is_restated = None, True
 
@@ -307,8 +305,9 @@ class Experiment(ABC):
         policy, state = self.learner.take_change(), self.state
         if self._is_restated or self.learner.version != self._stored_version:
             return None
+        is_known = state.step == self._stored_step or state.step in self.steps.by_number
         change = Change(
-            state if state.step != self._stored_step else replace(state, newest=None),
+            replace(state, newest=None if is_known else state.newest),
             policy,
             {arm: self.arms[arm] for arm in self._changed_arms},
             self.steps.take_change(),
@@ -319,12 +318,14 @@ class Experiment(ABC):
 
     def merge(self, change: Change) -> None:
         """Take in a change that was stored after the image which this was made from."""
-        change.state.newest = change.state.newest or self.state.newest
+        earlier = self.state.newest
         self.state, self._stored_step = change.state, change.state.step
         self.learner.merge(change.policy)
         self.arms |= change.arms
         self.steps.merge(change.steps, self.spec.remember_ids)
         self._ids.extend(change.ids, self.spec.remember_ids)
+        step = self.steps.by_number.get(self.state.step)
+        self.state.newest = self.state.newest or (step.decision if step else earlier)
         self.current = self._step_in_force()
 
     def _mark_stored(self) -> None:
@@ -410,7 +411,7 @@ class Experiment(ABC):
         if not (known := self._ids.add(digests, self.spec.remember_ids)):
             self._new_ids += b"".join(digests)
             return None
-        self.state.tally.duplicates += len(known)
+        self.state.counts.duplicates += len(known)
         out.counts[Outcome.DUPLICATE] += len(known)
         is_new = [True] * len(run)
         named = [place for place, each in enumerate(run) if each.id is not None]
@@ -427,28 +428,28 @@ class Experiment(ABC):
         """Count a run's new rewards, in the step in force."""
         for arm, values in by_arm.items():
             count, total = len(values), sum(values)
-            self.state.tally.rewards += count
-            self.state.tally.total += total
+            self.state.counts.rewards += count
+            self.state.counts.total += total
             out.counts[Outcome.ACCEPTED] += count
             step.count += count
             step.total += total
             self.steps.touch(step)
-            self._arm_tally(arm).add_each(values)
+            self._arm_counts(arm).add_each(values)
 
     def _discard(self, step: Step | None, out: Effects) -> None:
         """The caller's own fault: no arm is blamed for it, nor for the silence that it leaves."""
-        self.state.tally.discarded += 1
+        self.state.counts.discarded += 1
         out.counts[Outcome.DISCARDED] += 1
         if step is not None:
-            step.excused = True
+            step.is_blameless = True
             self.steps.touch(step)
             if step.decision.request_id is not None and self.spec.step.quota == 1:
                 self._settle(step, out)
 
-    def _arm_tally(self, arm: str) -> ArmTally:
+    def _arm_counts(self, arm: str) -> ArmCounts:
         """An arm's counts, for the caller to change."""
         self._changed_arms[arm] = None
-        return self.arms.get(arm) or self.arms.setdefault(arm, ArmTally())
+        return self.arms.get(arm) or self.arms.setdefault(arm, ArmCounts())
 
     def _complete(self, step: Step, now: int, out: Effects) -> None:
         """A step has its quota of rewards."""
@@ -485,10 +486,10 @@ class Experiment(ABC):
             step.decision = decision = replace(decision, model=None)
         state.previous_arm = state.newest.arm if state.newest else None
         state.step, state.newest = decision.step, decision
-        reasons = state.tally.reasons
+        reasons = state.counts.reasons
         reasons[decision.reason] = reasons.get(decision.reason, 0) + 1
         if type(decision.arm) is str:
-            self._arm_tally(decision.arm).decisions += 1
+            self._arm_counts(decision.arm).decisions += 1
         self.steps.add(step)
         return step
 
@@ -507,14 +508,14 @@ class Experiment(ABC):
 
     def _interrupt(self, now: int, out: Effects) -> None:
         if self.current is not None:
-            self.current.excused = True
+            self.current.is_blameless = True
             self._end(self.current, now, out)
 
     def _evict(self, out: Effects) -> None:
         """At the cap, the oldest step settles early with the rewards that it has."""
         step = next(iter(self.steps))
-        step.excused = True
-        self.state.tally.evicted += 1
+        step.is_blameless = True
+        self.state.counts.evicted += 1
         out.counts[Outcome.EVICTED] += 1
         self._settle(step, out)
 
@@ -526,7 +527,7 @@ class Experiment(ABC):
             return
         silence, steps = self.state.silence, self.steps
         steps.remove(step, self.spec.remember_ids)
-        if step.excused or not self._can_be_missing(step):
+        if step.is_blameless or not self._can_be_missing(step):
             self._judge([step], out, is_missing=False)
         elif silence.has_witness(step):
             self._judge([step], out, is_missing=True)
@@ -545,14 +546,14 @@ class Experiment(ABC):
         self.state.silence.hear(step.decision)
         self._judge(self.steps.take_unheard(), out, is_missing=fell_in_a_break is None)
         for other in fell_in_a_break or ():
-            other.excused = True
+            other.is_blameless = True
             self.steps.touch(other)
 
     def _judge(self, empty: list[Step], out: Effects, *, is_missing: bool) -> None:
         missing = self.spec.reward.missing if is_missing else None
         for step in empty:
             if missing is not None:
-                self.state.tally.missing += 1
+                self.state.counts.missing += 1
                 self.state.silence.missed += 1
             out.counts[Outcome.EMPTY if missing is None else Outcome.MISSING] += 1
             self._teach(step, missing)
@@ -569,5 +570,5 @@ class Experiment(ABC):
             self.steps.remove(step, self.spec.remember_ids)
         self.steps.take_unheard()
         self.learner = Learner(self.state.name, self.spec, PolicyState(), None, self._kind)
-        self.state.tally, self.state.shares = Tally(), Shares()
+        self.state.counts, self.state.shares = Counts(), Shares()
         self.arms, self.current, self._is_restated = {}, None, True

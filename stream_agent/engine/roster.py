@@ -6,11 +6,11 @@ from contextlib import suppress
 from stream_agent.engine.catalog import Catalog, is_pattern
 from stream_agent.engine.events import (
     Cause,
-    Command,
     Effects,
     HasTime,
     Incident,
     Input,
+    Order,
     Outcome,
     Rejected,
     Request,
@@ -113,9 +113,9 @@ class Roster:
         except Exception as error:
             raise self._fault(name, error, out) from error
 
-    def order_all(self, command: Command, out: Effects) -> None:
+    def order_all(self, order: Order, out: Effects) -> None:
         """Take an order for a pattern, which each match obeys in its next turn. Raises Rejected."""
-        self.standing.add(command, out.now)
+        self.standing.add(order, out.now)
         for name in self.active:
             self.by_clock.schedule(name, "order", out.now)
 
@@ -236,7 +236,7 @@ class Roster:
             elif isinstance(event, Request):
                 experiment.request(event, out.now, out)
             else:
-                experiment.command(event, out.now, out)
+                experiment.obey(event, out.now, out)
         except Rejected:
             raise
         except Exception as error:
@@ -271,12 +271,12 @@ class Roster:
         state = experiment.state
         if state.obeyed >= self.standing.newest:
             return
-        for order in self.standing.after(state.obeyed, state.name):
+        for standing in self.standing.after(state.obeyed, state.name):
             out.changed[state.name] = None
             try:
-                experiment.command(order.command, out.now, out, order.since)
+                experiment.obey(standing.order, out.now, out, standing.since)
             except Rejected as refusal:
-                text = f"refuses to {order.command.action} as {order.command.experiment!r} does"
+                text = f"refuses to {standing.order.action} as {standing.order.experiment!r} does"
                 out.incidents.append(Incident(state.name, f"{text}: {refusal}"))
         state.obeyed = self.standing.newest
 
@@ -346,9 +346,9 @@ class Roster:
         state = experiment.state
         state.step = max(self.expired.get(name, 0), self.step_floor)
         state.obeyed = self.standing.newest
-        for order in self.standing.after(0, name):
+        for standing in self.standing.after(0, name):
             with suppress(Rejected):
-                state.controls.obey(spec, order.command, order.since)
+                state.controls.obey(spec, standing.order, standing.since)
         return experiment
 
     def _accept_first(self, event: Input, out: Effects) -> None:

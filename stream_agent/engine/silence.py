@@ -11,7 +11,7 @@ from math import lgamma, log
 
 from msgspec import Struct
 
-from stream_agent.engine.events import Decision
+from stream_agent.engine.events import StepDecision
 from stream_agent.engine.steps import OpenSteps, Step
 
 _UNLIKELY = log(1e-4)
@@ -38,11 +38,13 @@ class Silence(Struct, array_like=True, omit_defaults=True, gc=False):
         if is_untested and self._is_chance(decision.step - self.heard_step - 1):
             return None
         gap = [
-            s for s in steps if self.heard_from < s.decision.time < decision.time and not s.excused
+            s
+            for s in steps
+            if self.heard_from < s.decision.time < decision.time and not s.is_blameless
         ]
         return None if is_untested and self._is_chance(len(gap) + len(steps.unheard)) else gap
 
-    def hear(self, decision: Decision) -> None:
+    def hear(self, decision: StepDecision) -> None:
         """Note a step's first reward."""
         self.heard_from = max(self.heard_from, decision.time)
         if decision.step > self.heard_step:

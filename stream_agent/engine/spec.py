@@ -57,6 +57,16 @@ class RewardSpec(Struct, frozen=True, forbid_unknown_fields=True):
         position = 0.0 if position < 0.0 else 1.0 if position > 1.0 else position
         return position if self.goal == "maximize" else 1.0 - position
 
+    @property
+    def is_unit(self) -> bool:
+        """Whether the user's units are the policy's, so that nothing need be converted."""
+        return self.min == 0 and self.max == 1 and self.goal == "maximize"
+
+    def to_units(self, rewards: dict[str, float]) -> dict[str, float]:
+        if self.is_unit and rewards and 0 <= min(rewards.values()) <= max(rewards.values()) <= 1:
+            return rewards
+        return {arm: self.to_unit(reward) for arm, reward in rewards.items()}
+
     def from_unit(self, value: float) -> float:
         """The inverse of `to_unit`."""
         position = value if self.goal == "maximize" else 1.0 - value

@@ -6,15 +6,17 @@ lies beside it in an `Image`, and a `Change` holds only the parts of that which 
 
 from msgspec import Struct, field
 
-from stream_agent.engine.events import Decision
+from stream_agent.engine.events import StepDecision
 from stream_agent.engine.host.learner import PolicyState
 from stream_agent.engine.one_arm.lag import Lag
 from stream_agent.engine.one_arm.shares import Shares
 from stream_agent.engine.orders.controls import Controls
 from stream_agent.engine.recent_ids import RecentIds
 from stream_agent.engine.silence import Silence
-from stream_agent.engine.split.results import News, SplitState
+from stream_agent.engine.split.pending import Pending
+from stream_agent.engine.split.state import SplitState
 from stream_agent.engine.steps import Step, StepsChange
+from stream_agent.policies.rng import Rng
 from stream_agent.policies.spaces import Arm
 
 _RECENT_REWARDS = 8
@@ -22,7 +24,7 @@ _TELLING_REWARDS = 300
 """Any before these weigh less in the moving average than its rounding does."""
 
 
-class ArmTally(Struct, array_like=True, gc=False):
+class ArmCounts(Struct, array_like=True, gc=False):
     """An arm's decisions, its accepted rewards, and their sum in the user's units."""
 
     decisions: int = 0
@@ -51,7 +53,7 @@ class ArmTally(Struct, array_like=True, gc=False):
         self.recent = recent
 
 
-class Tally(Struct, array_like=True):
+class Counts(Struct, array_like=True):
     """Counts since the experiment started or was reset. They include pinned steps."""
 
     rewards: int = 0
@@ -76,17 +78,17 @@ class Tally(Struct, array_like=True):
 class ExperimentState(Struct, array_like=True):
     name: str
     step: int = 0
-    newest: Decision | None = None
+    newest: StepDecision | None = None
     previous_arm: Arm | None = None
     active_at: int = 0
     rewarded_at: int | None = None
     retired: bool = False
-    tally: Tally = field(default_factory=Tally)
+    counts: Counts = field(default_factory=Counts)
     controls: Controls = field(default_factory=Controls)
     shares: Shares = field(default_factory=Shares)
     silence: Silence = field(default_factory=Silence)
     split: SplitState | None = None
-    news: News | None = None
+    pending: Pending | None = None
     """These two only with split steps."""
     obeyed: int = 0
     """The number of the last standing order that it has seen."""
@@ -99,7 +101,7 @@ class Image(Struct, array_like=True):
 
     state: ExperimentState
     policy: PolicyState = field(default_factory=PolicyState)
-    arms: dict[str, ArmTally] = {}
+    arms: dict[str, ArmCounts] = {}
     steps: list[Step] = []
     answered: dict[str, bytes] = {}
     ids: RecentIds = field(default_factory=RecentIds)
@@ -113,8 +115,10 @@ class Change(Struct, array_like=True):
     """
 
     state: ExperimentState
-    """Without `newest`, `split` and its `logs`, unless they have changed."""
+    """Without `split` and its `logs` unless they have changed, or `newest` if a step has it."""
     policy: PolicyState
-    arms: dict[str, ArmTally]
+    arms: dict[str, ArmCounts]
     steps: StepsChange
     ids: bytes
+    rng: Rng | None = None
+    """In place of `state.split`, when steps have passed without a trial."""

@@ -11,12 +11,12 @@ from itertools import islice
 from msgspec import Struct, msgpack
 from msgspec.structs import replace
 
-from stream_agent.engine.events import Decision, RequestId
+from stream_agent.engine.events import RequestId, StepDecision
 from stream_agent.policies.base import Choice
 from stream_agent.policies.spaces import Arm, Context
 
 pack_decision = msgpack.Encoder().encode
-_unpack_decision = msgpack.Decoder(Decision).decode
+_unpack_decision = msgpack.Decoder(StepDecision).decode
 
 
 class Draw(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
@@ -31,12 +31,12 @@ class Draw(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
 class Step(Struct, array_like=True, omit_defaults=True, gc=False):
     """An open step. A split step has a `draw`. Any other has a `choice`, unless it was pinned."""
 
-    decision: Decision
+    decision: StepDecision
     choice: Choice | None
     ended: int | None = None
     count: int = 0
     total: float = 0.0
-    excused: bool = False
+    is_blameless: bool = False
     """It was cut short or fell in a silence, so `reward.missing` does not apply to it."""
     draw: Draw | None = None
     probed: tuple[int, float] = (0, 0.0)
@@ -46,7 +46,7 @@ class Step(Struct, array_like=True, omit_defaults=True, gc=False):
 class StepsChange(Struct, array_like=True, omit_defaults=True):
     opened: list[Step] = []
     updated: list[tuple[int, int | None, int, float, bool]] = []
-    """An earlier step's number, and its `ended`, `count`, `total` and `excused`."""
+    """An earlier step's number, and its `ended`, `count`, `total` and `is_blameless`."""
     closed: list[int] = []
     answered: dict[str, bytes] = {}
     unheard_kept: bool = True
@@ -140,11 +140,11 @@ class OpenSteps:
         unheard, self.unheard, self._unheard_stored = self.unheard, [], None
         return unheard
 
-    def restate(self, step: Step, decision: Decision) -> None:
+    def restate(self, step: Step, decision: StepDecision) -> None:
         """Give a step another decision of the same number. No change can hold that."""
         step.decision, self._by_arm = decision, None
 
-    def keep_answers(self, wanted: Callable[[Decision], bool]) -> None:
+    def keep_answers(self, wanted: Callable[[StepDecision], bool]) -> None:
         """No change can hold this either."""
         kept = (each for each in self.answered.items() if wanted(_unpack_decision(each[1])))
         self.answered = OrderedDict(kept)
@@ -154,7 +154,7 @@ class OpenSteps:
     def oldest(self) -> Step | None:
         return next(iter(self.by_number.values()), None)
 
-    def answer_to(self, request_id: RequestId) -> Decision | None:
+    def answer_to(self, request_id: RequestId) -> StepDecision | None:
         """The decision that this request got before, if it is still remembered."""
         if step := self.by_request.get(str(request_id)):
             return step.decision
@@ -200,7 +200,7 @@ class OpenSteps:
         change.opened.reverse()
         for number in self._touched:
             if s := self.by_number.get(number):
-                change.updated.append((number, s.ended, s.count, s.total, s.excused))
+                change.updated.append((number, s.ended, s.count, s.total, s.is_blameless))
                 if s.probed[0]:
                     change.probed[number] = s.probed
             else:
@@ -214,9 +214,14 @@ class OpenSteps:
     def merge(self, change: StepsChange, remember: int) -> None:
         for number in change.closed:
             self._drop(self.by_number[number])
-        for number, ended, count, total, excused in change.updated:
+        for number, ended, count, total, is_blameless in change.updated:
             step = self.by_number[number]
-            step.ended, step.count, step.total, step.excused = ended, count, total, excused
+            step.ended, step.count, step.total, step.is_blameless = (
+                ended,
+                count,
+                total,
+                is_blameless,
+            )
         for number, probed in change.probed.items():
             self.by_number[number].probed = probed
         for step in change.opened:
@@ -226,7 +231,7 @@ class OpenSteps:
             self._remember(request_id, packed, remember)
         self.mark_stored()
 
-    def _drop(self, step: Step) -> Decision:
+    def _drop(self, step: Step) -> StepDecision:
         decision = step.decision
         del self.by_number[decision.step]
         if self._by_arm is not None:

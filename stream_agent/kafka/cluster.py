@@ -15,7 +15,7 @@ from stream_agent.kafka.connection import KAFKA_FAULTS, connection_options
 from stream_agent.kafka.internals import Admin, Reader, TopicInfo, drop_producer, new_producer
 from stream_agent.kafka.quota import patience
 from stream_agent.kafka.refusal import raise_if_refused
-from stream_agent.kafka.topics import Layout, Topics
+from stream_agent.kafka.topics import TopicLayout, Topics
 from stream_agent.protocol.records import Record
 from stream_agent.store.envelope import damaged
 
@@ -69,7 +69,7 @@ class Cluster:
         if (record := await self._layout()) is None:
             return None
         try:
-            return msgspec.json.decode(record.value or b"", type=Layout).partitions
+            return msgspec.json.decode(record.value or b"", type=TopicLayout).partitions
         except msgspec.DecodeError as error:
             raise damaged(f"the topic {self.topics.layout}", str(error)) from None
 

@@ -13,7 +13,7 @@ from stream_agent.kafka.cluster import Cluster
 from stream_agent.kafka.connection import denial
 from stream_agent.kafka.internals import Reader
 from stream_agent.kafka.settings import allowed_settings, check_settings
-from stream_agent.kafka.topics import Layout
+from stream_agent.kafka.topics import TopicLayout
 
 log = logging.getLogger(__name__)
 
@@ -56,7 +56,7 @@ async def _fix_layout(cluster: Cluster) -> int:
     journal = await cluster.partitions_of(cluster.topics.journal)
     is_used = bool(journal) and any((await cluster.ends(journal)).values())
     partitions = len(journal) if is_used else cluster.config.partitions
-    layout = msgspec.json.encode(Layout(partitions))
+    layout = msgspec.json.encode(TopicLayout(partitions))
     await cluster.append(TopicPartition(cluster.topics.layout, 0), None, layout)
     # Another worker may have been first.
     return await cluster.home_partitions() or partitions

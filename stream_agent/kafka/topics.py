@@ -31,7 +31,7 @@ _DECISIONS = {
 }
 
 
-class Layout(msgspec.Struct, frozen=True):
+class TopicLayout(msgspec.Struct, frozen=True):
     """The number of home partitions. Only the layout topic's first record counts.
 
     It never changes, so partitions that are added to a topic cannot split an experiment in two.

@@ -2,12 +2,15 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence, Set
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
 from stream_agent.policies.base import BasePolicy, OptionsT
 from stream_agent.policies.spaces import Arms, Context
+
+if TYPE_CHECKING:
+    from stream_agent.policies.split.context.bulk import Tables
 
 
 class Trials(Struct, frozen=True, array_like=True, gc=False):
@@ -28,10 +31,12 @@ class Trials(Struct, frozen=True, array_like=True, gc=False):
     eligible: tuple[str, ...] | None = None
     """The arms that they could have been given, sorted. None is all of them."""
     context: Context | None = None
+    step: int = 0
+    """The number of the step in which they were played, or 0 if the engine does not know it."""
 
 
 class Split(Struct, frozen=True):
-    """A policy's wish, before the rollout, the guards and a pin are applied to it."""
+    """What a policy proposes, before the rollout, the guards and a pin are applied to it."""
 
     weights: dict[str, float]
     """A share for each eligible arm. They add up to 1."""
@@ -41,6 +46,8 @@ class Split(Struct, frozen=True):
     """With features: what clients need to find the weights of a context."""
     contexts: Sequence[Context] = ()
     """With a model: some recent contexts, over which the engine holds the share guards."""
+    tables: "Tables | None" = None
+    """The model as arrays. Without them, the engine checks the model and reads them from it."""
 
 
 class SplitPolicy(BasePolicy[Arms, OptionsT]):

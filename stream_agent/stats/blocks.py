@@ -19,7 +19,7 @@ BLOCKS = 24
 _MOST_CORRELATION = 0.9
 
 
-class Calendar(Struct, array_like=True, gc=False):
+class BlockClock(Struct, array_like=True, gc=False):
     """Which block the steps go into. Only steps with trials are counted."""
 
     steps: int = 0

@@ -22,7 +22,7 @@ from stream_agent.store.values import (
     ORDERS,
     SENDERS,
     Checkpoint,
-    Entry,
+    JournalEntry,
     Position,
     StoredExperiment,
     Update,
@@ -123,7 +123,7 @@ class Ledger:
         for update in updates:
             self._snapshots.note(update, mark)
         positions = [(*source, position) for source, position in self._positions.items()]
-        sealed = seal(Entry(self.sequence, self.now, None if whole else updates, positions))
+        sealed = seal(JournalEntry(self.sequence, self.now, None if whole else updates, positions))
         self._journal_bytes += len(sealed)
         writes.journal += parts.split(str(self.sequence), sealed)
         if whole or ((due := self.checkpoint_due()) is not None and due <= self.now):

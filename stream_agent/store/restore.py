@@ -25,7 +25,7 @@ from stream_agent.store.values import (
     PATCH,
     SENDERS,
     Checkpoint,
-    Entry,
+    JournalEntry,
     Patch,
     Position,
     Snapshot,
@@ -89,7 +89,7 @@ class Restorer:
             return
         sealed, self._parts = b"".join(part for _, part in self._parts), []
         if version_of(sealed, what) > 1:
-            entry = unseal(sealed, Entry, what)
+            entry = unseal(sealed, JournalEntry, what)
         elif self._format1 is not None:
             entry = self._format1.replay(sealed, self._at.sequence + 1, what)
         else:

@@ -37,7 +37,7 @@ class Update(Struct, frozen=True, array_like=True, gc=False):
     body: Raw
 
 
-class Entry(Struct, frozen=True):
+class JournalEntry(Struct, frozen=True):
     """One transaction in the journal, under its sequence number as its name."""
 
     sequence: int

@@ -22,7 +22,7 @@ from mode import Service, ServiceT
 
 from stream_agent.worker import notices
 from stream_agent.worker.assignment import Assignment
-from stream_agent.worker.consumer import Batch
+from stream_agent.worker.consumer import Delivery
 from stream_agent.worker.settling import warn_if_unsettled
 from stream_agent.worker.trimming import trim
 
@@ -38,7 +38,7 @@ def build_app(assignment: Assignment, fail: Callable[[BaseException], None]) -> 
     inputs = app.topic(*context.cluster.topics.inputs, schema=_BatchSchema(), acks=False)
 
     @app.agent(inputs, name="learn")
-    async def learn(batches: StreamT[Batch]) -> None:
+    async def learn(batches: StreamT[Delivery]) -> None:
         async for batch in batches:
             with app.failing():
                 assignment.deliver(batch)
@@ -55,7 +55,7 @@ def build_app(assignment: Assignment, fail: Callable[[BaseException], None]) -> 
     return app
 
 
-class _BatchSchema(faust.Schema[None, Batch]):
+class _BatchSchema(faust.Schema[None, Delivery]):
     """A message's value is a Batch already."""
 
     def loads_value(self, app: Any, message: Message, **_: Any) -> Any:
@@ -110,7 +110,7 @@ class _BatchConsumer(Consumer):
                 message = self._wrap(batch)
                 yield message.tp, message
 
-    def _wrap(self, batch: Batch) -> Message:
+    def _wrap(self, batch: Delivery) -> Message:
         return ConsumerMessage(
             batch.source.topic,
             batch.source.partition,

@@ -11,7 +11,7 @@ from aiokafka.errors import ProducerFenced
 from stream_agent.kafka.connection import KAFKA_FAULTS, raise_if_denied
 from stream_agent.kafka.tasks import end_tasks
 from stream_agent.store.ledger import Ledger
-from stream_agent.worker.consumer import Batch
+from stream_agent.worker.consumer import Delivery
 from stream_agent.worker.context import Context
 from stream_agent.worker.partition import Partition
 
@@ -69,7 +69,7 @@ class Assignment:
         self._stopped = True
         await self.release()
 
-    def deliver(self, batch: Batch) -> None:
+    def deliver(self, batch: Delivery) -> None:
         partition = self.partitions.get(batch.source.partition % self.context.partitions)
         if partition is not None and self.context.consumer.is_current(batch):
             partition.offer(batch)

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from stream_agent.engine.events import Decision
+from stream_agent.engine.events import StepDecision
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +29,7 @@ class BestArms:
         self._named: dict[str, _Flapping] = {}
         self._unnamed = 0
 
-    def note(self, decisions: Iterable[Decision]) -> None:
+    def note(self, decisions: Iterable[StepDecision]) -> None:
         known = self._best
         for decision in decisions:
             # The best setting of a search moves all the time, and is no news.
@@ -54,7 +54,7 @@ class BestArms:
         self._named.clear()
         self._unnamed = 0
 
-    def _changed(self, decision: Decision, was: str, best: str) -> None:
+    def _changed(self, decision: StepDecision, was: str, best: str) -> None:
         name = decision.experiment
         if later := self._named.get(name):
             later.changes += 1

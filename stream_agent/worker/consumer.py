@@ -41,7 +41,7 @@ class Cursor:
 
 
 @dataclass(frozen=True, slots=True)
-class Batch:
+class Delivery:
     """All the committed records in [start, end)."""
 
     source: TopicPartition
@@ -117,10 +117,10 @@ class GroupConsumer:
     def follows(self, source: TopicPartition) -> bool:
         return source in self._cursors
 
-    def is_current(self, batch: Batch) -> bool:
+    def is_current(self, batch: Delivery) -> bool:
         return self._cursors.get(batch.source) is batch.cursor
 
-    def done(self, batch: Batch) -> None:
+    def done(self, batch: Delivery) -> None:
         """Its records are applied, which makes room for more."""
         if batch.fetch is not None and self.is_current(batch):
             batch.cursor.queued -= batch.fetch.size
@@ -145,7 +145,7 @@ class GroupConsumer:
         for source, end in (await self._cluster.ends(cursors)).items():
             cursors[source].end = end
 
-    async def fetch(self) -> list[Batch]:
+    async def fetch(self) -> list[Delivery]:
         """What has come within a moment. Raises only what must stop the worker."""
         try:
             batches = await self._poll()
@@ -166,7 +166,7 @@ class GroupConsumer:
         self._polled_at = time.monotonic()
         return batches
 
-    async def _poll(self) -> list[Batch]:
+    async def _poll(self) -> list[Delivery]:
         try:
             fetches = await self._reader.fetches(0.25)
             cursors = dict(self._cursors)
@@ -190,15 +190,15 @@ class GroupConsumer:
         # Now and then an empty batch goes out, to show if the one before it went astray.
         if time.monotonic() - self._roll_called > _ROLL_CALL_SECONDS:
             self._roll_called = time.monotonic()
-            batches += [Batch(s, at, at.offset, at.offset) for s, at in self._cursors.items()]
+            batches += [Delivery(s, at, at.offset, at.offset) for s, at in self._cursors.items()]
         return batches
 
-    def _hand_out(self, fetch: Fetch, cursor: Cursor) -> Batch:
+    def _hand_out(self, fetch: Fetch, cursor: Cursor) -> Delivery:
         cursor.offset = fetch.end
         cursor.queued += fetch.size
         if cursor.queued >= self._room():
             self._reader.pause(fetch.source)
-        return Batch(fetch.source, cursor, fetch.start, fetch.end, fetch)
+        return Delivery(fetch.source, cursor, fetch.start, fetch.end, fetch)
 
     def _room(self) -> int:
         return throttling.allowance(min(_QUEUED_BYTES_EACH, _QUEUED_BYTES // len(self._cursors)))
@@ -214,7 +214,7 @@ class GroupConsumer:
             self.drop(replaced)
             self.rejoin()
 
-    async def _skip_lost(self, source: TopicPartition) -> list[Batch]:
+    async def _skip_lost(self, source: TopicPartition) -> list[Delivery]:
         """Move to the nearest offset that the partition still has."""
         start = (await self._cluster.starts([source]))[source]
         end = (await self._cluster.ends([source]))[source]
@@ -224,4 +224,4 @@ class GroupConsumer:
             return []
         skipped, cursor.offset = cursor.offset, min(end, max(start, cursor.offset))
         self._reader.seek(source, cursor.offset)
-        return [Batch(source, cursor, skipped, cursor.offset, lost=True)]
+        return [Delivery(source, cursor, skipped, cursor.offset, lost=True)]

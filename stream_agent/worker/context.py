@@ -8,7 +8,7 @@ from stream_agent.config.file import Config
 from stream_agent.kafka.cluster import Cluster
 from stream_agent.worker.announcements import Announcements
 from stream_agent.worker.consumer import GroupConsumer
-from stream_agent.worker.metrics.pipeline import Metrics
+from stream_agent.worker.metrics.pipeline import PipelineMetrics
 from stream_agent.worker.notices import Notices
 from stream_agent.worker.sources import Sources
 from stream_agent.worker.watermark import Watermark
@@ -24,6 +24,6 @@ class Context:
     home_of: Callable[[str], int]
     consumer: GroupConsumer
     watermark: Watermark
-    metrics: Metrics
+    metrics: PipelineMetrics
     notices: Notices
     sources: Sources

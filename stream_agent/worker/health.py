@@ -24,7 +24,7 @@ _LOGIN_CHECK_SECONDS = 5.0
 _THROTTLE_LOG_SECONDS = 60.0
 
 
-class Health:
+class WorkerHealth:
     def __init__(self, assignment: Assignment) -> None:
         self._assignment = assignment
         self._context = assignment.context

@@ -14,7 +14,7 @@ from stream_agent.ingest.wire.output import Output
 from stream_agent.ingest.wire.processor import Processor
 from stream_agent.protocol.records import Record
 from stream_agent.store.values import Position
-from stream_agent.worker.consumer import Batch
+from stream_agent.worker.consumer import Delivery
 from stream_agent.worker.context import Context
 
 log = logging.getLogger(__name__)
@@ -32,7 +32,7 @@ class Input:
         """Its next record cannot be taken yet. Whoever it waits for wakes the partition."""
         self._context, self._wake = context, wake
         self._is_forwarded = source.topic == context.cluster.topics.forwarded
-        self._batches: deque[Batch] = deque()
+        self._batches: deque[Delivery] = deque()
         self._queued_to = position.offset
         self._chunks: Iterator[Sequence[Record]] | None = None
         self._records: Sequence[Record] = ()
@@ -48,7 +48,7 @@ class Input:
         """Whether it has come to offsets that Kafka no longer has. `apply` stops there."""
         return bool(self._batches) and self._batches[0].lost
 
-    def offer(self, batch: Batch) -> None:
+    def offer(self, batch: Delivery) -> None:
         if batch.start != self._queued_to:
             log.warning("A batch of %s[%d] went astray, and is read again", *self.source)
             self._batches.clear()

@@ -25,10 +25,10 @@ from stream_agent.worker.assignment import Assignment
 from stream_agent.worker.assignor import HomeAssignor
 from stream_agent.worker.consumer import GroupConsumer
 from stream_agent.worker.context import Context
-from stream_agent.worker.health import Health
+from stream_agent.worker.health import WorkerHealth
 from stream_agent.worker.logs import configure_logging
 from stream_agent.worker.metrics.partitions import register_gauges
-from stream_agent.worker.metrics.pipeline import Metrics
+from stream_agent.worker.metrics.pipeline import PipelineMetrics
 from stream_agent.worker.notices import Notices
 from stream_agent.worker.settling import keep_settling
 from stream_agent.worker.sources import Sources
@@ -61,7 +61,7 @@ class _Worker:
         self._config = config
         self._clock = SteadyClock()
         self._sources = Sources(config)
-        self._metrics = Metrics()
+        self._metrics = PipelineMetrics()
         self._metrics.expect_sources(config.sources)
         self._views = Views(self._metrics.registry)
         self._stopping = asyncio.Event()
@@ -88,7 +88,7 @@ class _Worker:
         try:
             context = await self._connect(resources)
             assignment = self._views.assignment = Assignment(context, self._fail)
-            health = self._views.health = Health(assignment)
+            health = self._views.health = WorkerHealth(assignment)
             register_gauges(assignment, health)
             app = build_app(assignment, self._fail)
             resources.callback(context.notices.flush)
@@ -101,7 +101,7 @@ class _Worker:
         except Exception as error:
             self._fail(error)
 
-    async def _watch(self, health: Health) -> None:
+    async def _watch(self, health: WorkerHealth) -> None:
         try:
             await health.watch()
         except Exception as error:

@@ -14,7 +14,7 @@ from stream_agent.kafka.transaction import Writer
 from stream_agent.kafka.turns import in_turns, time_limit, turn
 from stream_agent.protocol.names import counted
 from stream_agent.store.ledger import Ledger
-from stream_agent.worker.consumer import Batch
+from stream_agent.worker.consumer import Delivery
 from stream_agent.worker.context import Context
 from stream_agent.worker.inputs import Input
 from stream_agent.worker.positions import place_inputs
@@ -81,7 +81,7 @@ class Partition:
             each.is_waiting = False
         self._work.set()
 
-    def offer(self, batch: Batch) -> None:
+    def offer(self, batch: Delivery) -> None:
         self._inputs[batch.source].offer(batch)
         self._work.set()
 

@@ -12,8 +12,8 @@ from stream_agent.config.file import HttpConfig
 from stream_agent.engine.experiment import Experiment
 from stream_agent.summary import summarize
 from stream_agent.worker.assignment import Assignment
-from stream_agent.worker.health import Health
-from stream_agent.worker.listener import Listener
+from stream_agent.worker.health import WorkerHealth
+from stream_agent.worker.listener import GroupListener
 from stream_agent.worker.metrics.pipeline import PREFIX
 from stream_agent.worker.metrics.scrape import CONTENT_TYPE, Courtesy, Scraper
 
@@ -28,7 +28,7 @@ class Views:
 
     def __init__(self, registry: CollectorRegistry) -> None:
         self.assignment: Assignment | None = None
-        self.health: Health | None = None
+        self.health: WorkerHealth | None = None
         self._scraper = Scraper(registry)
         ready = Gauge("ready", "1 while /readyz answers 200.", namespace=PREFIX, registry=registry)
         ready.set_function(lambda: not self._fault())
@@ -49,7 +49,7 @@ class Views:
         await runner.setup()
         try:
             assert runner.server is not None
-            listener = Listener("http", _SHARE_OF_DESCRIPTORS)
+            listener = GroupListener("http", _SHARE_OF_DESCRIPTORS)
             server = await listener.listen(runner.server, config.bind, config.port)
             with contextlib.closing(server):
                 yield server.sockets[0].getsockname()[1]

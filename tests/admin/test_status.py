@@ -6,7 +6,7 @@ from stream_agent.admin.session import visit
 from stream_agent.admin.status import Status
 from stream_agent.cli.status_view import status_lines
 from stream_agent.config.file import load_config
-from stream_agent.engine.events import Command, Effects, Reward
+from stream_agent.engine.events import Effects, Order, Reward
 from stream_agent.errors import StateError
 from stream_agent.ingest.wire.output import Output
 from stream_agent.kafka.provision import provision
@@ -116,7 +116,7 @@ def lines(roster, *, retired=(), everything=False, in_detail=False):
 
 
 def test_a_row_shows_the_verdict_and_the_interval_in_the_users_units():
-    roster = roster_after(EXPERIMENTS, [Command("route.eu", "unpin")])
+    roster = roster_after(EXPERIMENTS, [Order("route.eu", "unpin")])
     route = roster.active["route.eu"]
     for _ in range(3000):
         cost = {"fast": 100.0, "slow": 900.0}[route.state.newest.arm]
@@ -133,9 +133,9 @@ def test_a_row_shows_the_verdict_and_the_interval_in_the_users_units():
 
 def test_orders_show_who_and_why_and_a_users_words_stay_on_their_line():
     orders = [
-        Command("route.eu", "pin", "fast", 600, by="[bold]ana", why="one\n\x1b[2Jtwo"),
-        Command("route.eu", "pause", "slow"),
-        Command("price", "pin", {"price": 7.5}, 30, by="bo"),
+        Order("route.eu", "pin", "fast", 600, by="[bold]ana", why="one\n\x1b[2Jtwo"),
+        Order("route.eu", "pause", "slow"),
+        Order("price", "pin", {"price": 7.5}, 30, by="bo"),
     ]
 
     shown = lines(roster_after(EXPERIMENTS, orders), in_detail=True)
@@ -151,8 +151,8 @@ def test_orders_show_who_and_why_and_a_users_words_stay_on_their_line():
 
 @pytest.mark.slow
 def test_ten_thousand_experiments_fit_a_screen_that_keeps_the_pinned_one():
-    events = [Command(f"route.{n:04}", "unpin") for n in range(10_000)]
-    roster = roster_after(EXPERIMENTS, [*events, Command("route.9999", "pin", "slow")])
+    events = [Order(f"route.{n:04}", "unpin") for n in range(10_000)]
+    roster = roster_after(EXPERIMENTS, [*events, Order("route.9999", "pin", "slow")])
 
     shown = lines(roster)
 
@@ -163,6 +163,6 @@ def test_ten_thousand_experiments_fit_a_screen_that_keeps_the_pinned_one():
 
 
 def test_all_shortens_no_table():
-    roster = roster_after(EXPERIMENTS, [Command(f"route.{n}", "unpin") for n in range(100)])
+    roster = roster_after(EXPERIMENTS, [Order(f"route.{n}", "unpin") for n in range(100)])
 
     assert len(lines(roster, everything=True)) == 3 + 101

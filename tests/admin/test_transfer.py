@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from stream_agent.engine.events import Command, Request, Reward
+from stream_agent.engine.events import Order, Request, Reward
 from stream_agent.store.export_file import read_backup
 from tests.admin.support import (
     assert_steps_grow,
@@ -47,7 +47,7 @@ def foreign(tmp_path):
     """An export with `gateway` at step 4, a pinned price, and one request still open."""
     events = [
         *(Reward("gateway", 1.0, 1000, step) for step in (1, 2, 3)),
-        Command("price.eu", "pin", {"price": 7.5}),
+        Order("price.eu", "pin", {"price": 7.5}),
         Request("asked", "pay-1", ["a"]),
     ]
     return export_of(roster_after(EXPERIMENTS, events), tmp_path / "foreign.export")

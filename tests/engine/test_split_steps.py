@@ -1,4 +1,4 @@
-"""Split steps, under a policy that wishes what it is told to and notes what it is given."""
+"""Split steps, under a policy that proposes what it is told to and notes what it is given."""
 
 import random
 
@@ -92,21 +92,21 @@ def test_rollout_is_refused_where_it_means_nothing():
 @given(st.integers(0, 2**32))
 def test_guards_hold_for_any_wish(seed):
     rng, names = random.Random(seed), list("abcdefg")
-    wish = {arm: rng.choice([0, 1e-6, rng.random()]) for arm in names}
+    proposal = {arm: rng.choice([0, 1e-6, rng.random()]) for arm in names}
     least = {arm: rng.choice([0, 0.14 * rng.random()]) for arm in names}
     most = {arm: rng.uniform(0.15, 0.4) for arm in names}
     found = allocation.within(
-        GuardSpec(least, most), lambda some: allocation.scaled(wish, some), names
+        GuardSpec(least, most), lambda some: allocation.scaled(proposal, some), names
     )
     assert sum(found.values()) == pytest.approx(1)
     assert all(least[arm] - 1e-9 <= found[arm] <= most[arm] + 1e-9 for arm in names)
 
 
 def test_what_a_capped_leader_leaves_goes_to_the_next_best_and_not_to_the_probes():
-    def wish(some):
+    def proposal(some):
         return {arm: 1 - 0.01 * (len(some) - 1) if arm == min(some) else 0.01 for arm in some}
 
-    found = allocation.within(GuardSpec(max_share={"a": 0.5}), wish, ["a", "b", "dead"])
+    found = allocation.within(GuardSpec(max_share={"a": 0.5}), proposal, ["a", "b", "dead"])
     assert found["dead"] < 0.02
 
 

@@ -2,7 +2,7 @@ import logging
 
 import pytest
 
-from stream_agent.engine.events import Decision, Outcome
+from stream_agent.engine.events import Outcome, StepDecision
 from stream_agent.ingest.wire.output import Output
 from stream_agent.worker.best_arms import LINES
 from stream_agent.worker.notices import Notices
@@ -17,7 +17,7 @@ def notices(caplog):
 def publish(notices, name, bests, first_step=1):
     out = Output(0)
     for step, best in enumerate(bests, first_step):
-        out.decisions.append(Decision(name, step, best, "waiting", best, 1, 0))
+        out.decisions.append(StepDecision(name, step, best, "waiting", best, 1, 0))
     notices.note(out)
 
 

@@ -11,7 +11,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from stream_agent.clock import wall_clock
 from stream_agent.config.file import LimitsConfig, parse_config
 from stream_agent.engine.catalog import Catalog
-from stream_agent.engine.events import Command, Effects, Request, Reward
+from stream_agent.engine.events import Effects, Order, Request, Reward
 from stream_agent.engine.roster import Roster
 from stream_agent.summary import summarize
 from stream_agent.worker.metrics.budget import WATCHED
@@ -121,7 +121,7 @@ def test_there_is_no_mean_and_no_gain_before_the_arms_are_measured():
 def test_a_search_shows_its_settings_and_its_tree():
     agent = Agent(f'[experiments.e]\n{PRICE}\npolicy = "hct"')
     agent.play("e", lambda arm: 1 - abs(arm["price"] - 6) / 20, 2000)
-    agent.send(Command("e", "pin", {"price": 19.5}, seconds=60))
+    agent.send(Order("e", "pin", {"price": 19.5}, seconds=60))
     page, policy = agent.scrape(), agent.roster.active["e"].policy
 
     assert page.value("setting_playing", parameter="price") == 19.5
@@ -137,16 +137,16 @@ def test_a_search_shows_its_settings_and_its_tree():
 
 def test_orders_have_series_only_while_in_force_and_their_text_stays_text():
     agent, name, why = Agent(f'[experiments."*"]\n{ARMS}'), 'é"} 1 \\', 'down"}\n# TYPE x\\'
-    agent.send(Command(name, "pin", "a", by="ops", why=why))
-    agent.send(Command(name, "pause", "b", why="x" * 1000))
+    agent.send(Order(name, "pin", "a", by="ops", why=why))
+    agent.send(Order(name, "pause", "b", why="x" * 1000))
     page = agent.scrape()
 
     assert page.where("experiment_pin_start_timestamp_seconds", experiment=name, by="ops", why=why)
     assert page.where("arm_pause_start_timestamp_seconds", arm="b", why="x" * 100)
     assert page.value("experiments_pinned") == page.value("arms_paused") == 1
 
-    agent.send(Command(name, "unpin"))
-    agent.send(Command(name, "resume", "b"))
+    agent.send(Order(name, "unpin"))
+    agent.send(Order(name, "resume", "b"))
     page = agent.scrape()
     assert not [sample for sample in page if "_start_timestamp" in sample.name]
     assert page.value("experiments_pinned") == page.value("arms_paused") == 0
@@ -167,7 +167,7 @@ def test_no_experiment_takes_more_series_than_are_set_aside_for_it(space):
     agent = Agent(f"[experiments.e]\n{space}")
     agent.play("e", lambda arm: arm == "a", 1500)
     experiment = agent.roster.active["e"]
-    agent.send(Command("e", "pin", experiment.policy.best(), seconds=60))
+    agent.send(Order("e", "pin", experiment.policy.best(), seconds=60))
     taken = [sample for sample in agent.scrape() if "experiment" in sample.labels]
     assert len(taken) <= most_series(experiment.spec, 100) < 1.3 * len(taken)
 
@@ -192,7 +192,7 @@ def test_ten_thousand_experiments_stay_within_the_budget_and_the_fixed_come_firs
 
 def test_the_troubled_among_those_left_out_keep_the_series_that_alerts_read(crowd):
     for number in range(9000, 9100):
-        crowd.send(Command(f"shop.{number}", "pin", "a"), ago=number)
+        crowd.send(Order(f"shop.{number}", "pin", "a"), ago=number)
     crowd.send(Request("shop.8000", "unanswered"), ago=HOUR)
     for number in range(10):
         crowd.send(Request("shop.7000", str(number)))
@@ -232,8 +232,8 @@ def test_a_newcomer_takes_no_place_until_one_is_free():
 def test_of_a_thousand_arms_the_most_played_and_the_paused_are_shown():
     arms = f"arms = {[f'arm-{number}' for number in range(1000)]}"
     agent = Agent("\n".join(f"[experiments.e{number}]\n{arms}" for number in range(12)))
-    agent.send(Command("e0", "pause", "arm-998"))
-    agent.send(Command("e0", "pin", "arm-999"))
+    agent.send(Order("e0", "pause", "arm-998"))
+    agent.send(Order("e0", "pin", "arm-999"))
     agent.play("e0", lambda _: 1, 5)
     page = agent.scrape()
 
@@ -284,5 +284,5 @@ def test_alerts_see_an_outage_and_a_broken_policy_among_those_left_out():
 
     assert [page.labels("arm_down") for page in pages] == [set(), {"shop.3"}, {"shop.3"}]
     assert pages[0].value("experiment_set_aside", experiment="shop.7") == 1
-    agent.send(Command("shop.3", "pause", "a"))
+    agent.send(Order("shop.3", "pause", "a"))
     assert not agent.scrape().where("arm_down")

@@ -8,7 +8,7 @@ from xxhash import xxh3_64_digest
 
 from stream_agent.admin.commands import new_command
 from stream_agent.engine.split.history import Experience
-from stream_agent.engine.split.results import LearnedLog
+from stream_agent.engine.split.state import LearnedLog
 from stream_agent.errors import UserError
 from stream_agent.offline.learn import plan as planning
 from stream_agent.offline.learn.identity import Finder

@@ -79,7 +79,7 @@ def gain_of(weights, baseline, proposed, known=True):
     rng, gain = np.random.default_rng(0), Gain()
     for _ in range(200):
         for trials in draw(rng, 500, weights, {"a": 0.7, "b": 0.5}, known):
-            gain.add(trials, baseline, proposed, {})
+            gain.add([trials], baseline, proposed, {})
         gain = msgpack.decode(msgpack.encode(gain), type=Gain)
         gain.end_step()
     return gain
@@ -100,6 +100,6 @@ def test_there_is_no_gain_over_an_arm_that_is_never_played():
 def test_the_baseline_is_scaled_to_the_eligible_arms():
     gain = Gain()
     for _ in range(50):
-        gain.add(Trials("a", 100, 70, 70, 1.0, 0, ("a",)), EVEN, EVEN, {"a": 0.6, "b": 0.1})
+        gain.add([Trials("a", 100, 70, 70, 1.0, 0, ("a",))], EVEN, EVEN, {"a": 0.6, "b": 0.1})
         gain.end_step()
     assert gain.earned() == pytest.approx((0, 0, 0))

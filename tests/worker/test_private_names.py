@@ -28,7 +28,7 @@ from stream_agent.kafka.channel import Channel
 from stream_agent.kafka.connection import drop_echoes
 from stream_agent.local.processes import LOOPBACK
 from stream_agent.worker.app import build_app
-from stream_agent.worker.consumer import Batch, Cursor
+from stream_agent.worker.consumer import Cursor, Delivery
 from tests.support import topics
 
 
@@ -262,7 +262,7 @@ def with_faust(scenario):
 def test_faust_hands_over_every_batch_in_order_across_seeks_and_rebalances(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     starts = itertools.cycle([100, 0, 50])
-    batches = [Batch(SOURCE, Cursor(0), next(starts), 200 + n) for n in range(60)]
+    batches = [Delivery(SOURCE, Cursor(0), next(starts), 200 + n) for n in range(60)]
 
     async def scenario(assignment, _):
         assignment.fetches.put_nowait(batches[:30])
@@ -296,7 +296,7 @@ def test_an_error_that_faust_or_aiokafka_would_swallow_stops_the_worker():
         assignment.deliver = Mock(side_effect=mishaps[1])
         assignment.release.side_effect, assignment.assign.side_effect = mishaps[2:]
         assignment.fetches.put_nowait(mishaps[0])
-        assignment.fetches.put_nowait([Batch(SOURCE, Cursor(0), 0, 1)])
+        assignment.fetches.put_nowait([Delivery(SOURCE, Cursor(0), 0, 1)])
         await until(lambda: len(assignment.faults) == 2)
         await assignment.listener.on_partitions_revoked([SOURCE])
         await assignment.listener.on_partitions_assigned([SOURCE])

@@ -42,8 +42,8 @@ class Adoption:
 
         roster, limits = ledger.roster, self.config.limits
         if not roster.standing.orders:
-            for order in self.orders:
-                roster.standing.add(order.command, order.since)
+            for each in self.orders:
+                roster.standing.add(each.order, each.since)
         names = [self._insert(roster, e, out) for e in self.experiments if is_home(e.name)]
         for name, last_step in self.last_steps.items():
             if is_home(name) and roster.find(name) is None:

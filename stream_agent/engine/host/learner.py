@@ -15,7 +15,7 @@ import lz4.block
 from msgspec import Struct, msgpack
 
 from stream_agent.engine.events import HasTime, always
-from stream_agent.engine.host.lessons import Chose, Closed, Lesson, Played, fold
+from stream_agent.engine.host.lessons import Chose, Closed, Imposed, Lesson, fold
 from stream_agent.engine.spec import Spec
 from stream_agent.policies.base import BasePolicy, Choice
 from stream_agent.policies.registry import BUILT_IN, build_policy, policy_class
@@ -44,7 +44,7 @@ class PolicyState(Struct, array_like=True, omit_defaults=True):
     foreign: list[int] = []
     """The open steps, as of `saved`, whose choices the policy does not know."""
     fault: str | None = None
-    folded: list[Played] = []
+    folded: list[Imposed] = []
     """The rewards that came while it was set aside, once too many lessons had gathered."""
     is_compressed: bool = False
     """`saved` is an LZ4 block. Format 1 stored the policy's bytes as they were."""

@@ -53,7 +53,7 @@ class Closed(_Lesson, frozen=True, tag=1):
         if self.step in foreign:
             foreign.remove(self.step)
             if self.count:
-                Played(self.choice.arm, self.mean, self.count).teach(policy, foreign)
+                Imposed(self.choice.arm, self.mean, self.count).teach(policy, foreign)
         elif self.beside is not None:
             probe = Measured(self.mean, self.count)
             cast(SearchesSafely, policy).learn_pair(self.choice, probe, self.beside)
@@ -63,7 +63,7 @@ class Closed(_Lesson, frozen=True, tag=1):
             policy.abandon(self.choice)
 
 
-class Played(_Lesson, frozen=True, tag=2):
+class Imposed(_Lesson, frozen=True, tag=2):
     """Rewards of an arm that the policy did not choose."""
 
     arm: Arm
@@ -103,27 +103,27 @@ class Paired(_Lesson, frozen=True, tag=5):
         policy.pair(self.is_paired)
 
 
-Lesson: TypeAlias = Paired | Chose | Closed | Played | Observed | Advanced
+Lesson: TypeAlias = Paired | Chose | Closed | Imposed | Observed | Advanced
 
 
-def fold(lesson: Paired | Played | Observed | Advanced, sums: list[Played]) -> None:
+def fold(lesson: Paired | Imposed | Observed | Advanced, sums: list[Imposed]) -> None:
     """Add a lesson's rewards to one sum for each arm, which takes no more room as more come."""
     if isinstance(lesson, Observed):
         for each in lesson.trials:
             _add(sums, each.arm, each.total, each.count)
-    elif isinstance(lesson, Played):
+    elif isinstance(lesson, Imposed):
         _add(sums, lesson.arm, lesson.mean * lesson.count, lesson.count)
 
 
-def _add(sums: list[Played], arm: Arm, total: float, count: int) -> None:
+def _add(sums: list[Imposed], arm: Arm, total: float, count: int) -> None:
     for place, earlier in enumerate(sums):
         if earlier.arm == arm:
             count += earlier.count
             mean = (total + earlier.mean * earlier.count) / count
-            sums[place] = Played(arm, min(1.0, max(0.0, mean)), count)
+            sums[place] = Imposed(arm, min(1.0, max(0.0, mean)), count)
             return
     if count:
-        sums.append(Played(arm, total / count, count))
+        sums.append(Imposed(arm, total / count, count))
 
 
 def _learn(policy: OneArmPolicy, choice: Choice, mean: float, count: int) -> None:

@@ -10,16 +10,16 @@ from msgspec.structs import replace
 
 from stream_agent.engine.events import (
     Cause,
-    Command,
-    Decision,
     Effects,
+    Order,
     Outcome,
     Rejected,
     Request,
     Reward,
+    StepDecision,
 )
 from stream_agent.engine.experiment import Experiment
-from stream_agent.engine.host.lessons import Closed, Played
+from stream_agent.engine.host.lessons import Closed, Imposed
 from stream_agent.engine.one_arm.lag import Lag
 from stream_agent.engine.orders.controls import check_arm
 from stream_agent.engine.runs import Single
@@ -56,19 +56,19 @@ class OneArmExperiment(Experiment):
         if step is None:
             self._count_stray(reward, out)
             return
-        tally = state.tally
+        counts = state.counts
         if value != reward.value:
-            tally.clipped += 1
+            counts.clipped += 1
             out.counts[Outcome.CLIPPED] += 1
         if spec.reward.missing is not None and not step.count:
             self._hear(step, out)
         step.count += 1
         step.total += value
-        tally.rewards += 1
-        tally.total += value
+        counts.rewards += 1
+        counts.total += value
         out.counts[_ACCEPTED] += 1
         if isinstance(arm := step.decision.arm, str):
-            self._arm_tally(arm).add(value)
+            self._arm_counts(arm).add(value)
         if step.count >= spec.step.quota and not (
             spec.guard.min_seconds and now < self._held_until()
         ):
@@ -97,8 +97,8 @@ class OneArmExperiment(Experiment):
         """The newest step was published with this arm, and not the one that was just chosen."""
         step = self.steps.by_number[self.state.step]
         if isinstance(chosen := step.decision.arm, str) and isinstance(arm, str):
-            self._arm_tally(chosen).decisions -= 1
-            self._arm_tally(arm).decisions += 1
+            self._arm_counts(chosen).decisions -= 1
+            self._arm_counts(arm).decisions += 1
         if step.choice is not None:
             self._teach(step, None)
             step.choice = Choice(arm, step.choice.reason, ticket=_STAND_IN)
@@ -132,13 +132,13 @@ class OneArmExperiment(Experiment):
             or (oldest is not None and reward.time < oldest.decision.time)
             or (state.previous_arm is not None and same_arm(reward.arm, state.previous_arm))
         ):
-            state.tally.late += 1
+            state.counts.late += 1
             out.counts[Outcome.LATE] += 1
             if self.spec.step.follows_lag:
                 state.lag = state.lag or Lag()
                 state.lag.note_late(reward.step and state.step - reward.step)
         else:
-            state.tally.unplayed += 1
+            state.counts.unplayed += 1
             out.counts[Outcome.UNPLAYED] += 1
 
     def _lag(self) -> int:
@@ -159,10 +159,10 @@ class OneArmExperiment(Experiment):
         is_waiting = self.state.lag and len(self.steps) - (self.current is not None) <= self._lag()
         return None if is_waiting else super().settles_at()
 
-    def _is_overtaken_by(self, command: Command, step: Step) -> bool:
+    def _is_overtaken_by(self, order: Order, step: Step) -> bool:
         """Servers learn from the next decision which arms are paused, so it must come soon."""
         if self.spec.step.quota == 1:  # Ending it would make its one reward late.
-            return command.action == "pause" and command.arm == step.decision.arm
+            return order.action == "pause" and order.arm == step.decision.arm
         return self.state.controls.paused.keys() != set(step.decision.paused or ())
 
     def _ends_at(self, step: Step) -> int | None:
@@ -191,7 +191,7 @@ class OneArmExperiment(Experiment):
                 eligible = state.controls.playable(spec, eligible)
             choice = pick = learner.choose(number, eligible) or self._stand_in(eligible)
         best = learner.best() or self.best()
-        decision = Decision(
+        decision = StepDecision(
             state.name,
             number,
             pick.arm,
@@ -235,4 +235,4 @@ class OneArmExperiment(Experiment):
         if choice.ticket != _STAND_IN:
             self.learner.teach(Closed(step.decision.step, choice, mean, count))
         elif count:
-            self.learner.teach(Played(choice.arm, mean, count))
+            self.learner.teach(Imposed(choice.arm, mean, count))

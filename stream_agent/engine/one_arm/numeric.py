@@ -125,7 +125,7 @@ class NumericExperiment(OneArmExperiment):
         units = self.spec.reward
         count, total = step.probed
         sides = [(count, total), (step.count - count, step.total - total)]
-        if units.missing is not None and not step.excused and _is_silent(step):
+        if units.missing is not None and not step.is_blameless and _is_silent(step):
             # The other side has been heard, so the pipeline works.
             sides = [side if side[0] else (1, units.missing) for side in sides]
         probe, best = (Measured(units.to_unit(total / (n or 1)), n) for n, total in sides)

@@ -6,13 +6,13 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from stream_agent.engine.catalog import is_pattern
-from stream_agent.engine.events import Cause, Command, Rejected
+from stream_agent.engine.events import Cause, Order, Rejected
 from stream_agent.engine.spec import Spec, millis
 from stream_agent.policies.spaces import Arm
 from stream_agent.protocol.names import quoted
 
 
-class Order(Struct, frozen=True):
+class ArmOrder(Struct, frozen=True):
     """A pin or a pause, with who gave it and why."""
 
     arm: Arm
@@ -76,8 +76,8 @@ def can_play(spec: Spec, arm: Arm) -> bool:
 class Controls(Struct, omit_defaults=True):
     """Invariants: some arm is not paused, and the pinned arm is not."""
 
-    pin: Order | None = None
-    paused: dict[str, Order] = {}
+    pin: ArmOrder | None = None
+    paused: dict[str, ArmOrder] = {}
     rollout: Rollout | None = None
 
     @property
@@ -85,47 +85,47 @@ class Controls(Struct, omit_defaults=True):
         """Whether a pin or a pause was given for this very experiment."""
         return any(o is not None and not o.is_standing for o in (self.pin, *self.paused.values()))
 
-    def obey(self, spec: Spec, command: Command, now: int) -> None:
+    def obey(self, spec: Spec, order: Order, now: int) -> None:
         """Check a command and make its change to the orders, or raise Rejected."""
-        if command.action == "learn" or command.history is not None:
+        if order.action == "learn" or order.history is not None:
             raise _refuse('only learn takes a `history`, for one experiment with policy = "split"')
-        if command.seconds is not None and command.action != "pin":
-            raise _refuse(f"{command.action} takes no `seconds`: only a pin expires")
-        if (command.share is None) == (command.action == "rollout"):
+        if order.seconds is not None and order.action != "pin":
+            raise _refuse(f"{order.action} takes no `seconds`: only a pin expires")
+        if (order.share is None) == (order.action == "rollout"):
             raise _refuse("rollout needs a `share`, and no other command takes one")
-        if command.action == "rollout" and not spec.splits:
+        if order.action == "rollout" and not spec.splits:
             raise _refuse('rollout needs a policy that publishes weights, as "split" does')
-        if command.action in ("unpin", "reset", "rollout"):
-            if command.arm is not None:
-                raise _refuse(f"{command.action} takes no `arm`: it acts on the whole experiment")
-            if command.action == "unpin":
+        if order.action in ("unpin", "reset", "rollout"):
+            if order.arm is not None:
+                raise _refuse(f"{order.action} takes no `arm`: it acts on the whole experiment")
+            if order.action == "unpin":
                 self.pin = None
-            elif command.share is not None:
-                self.rollout = Rollout(command.share, now, command.by, command.why)
+            elif order.share is not None:
+                self.rollout = Rollout(order.share, now, order.by, order.why)
             return
-        if command.arm is None:
-            raise _refuse(f"{command.action} needs an `arm`")
-        if command.action != "pin" and spec.arms is None:
-            raise _refuse(f"{command.action} needs named arms; pin a setting instead")
-        check_arm(spec, command.arm)
-        arm = _checked_setting(spec, command.arm)
-        until = None if command.seconds is None else now + millis(command.seconds)
-        order = Order(arm, now, until, command.by, command.why, is_pattern(command.experiment))
-        if command.action == "pin":
+        if order.arm is None:
+            raise _refuse(f"{order.action} needs an `arm`")
+        if order.action != "pin" and spec.arms is None:
+            raise _refuse(f"{order.action} needs named arms; pin a setting instead")
+        check_arm(spec, order.arm)
+        arm = _checked_setting(spec, order.arm)
+        until = None if order.seconds is None else now + millis(order.seconds)
+        given = ArmOrder(arm, now, until, order.by, order.why, is_pattern(order.experiment))
+        if order.action == "pin":
             if isinstance(arm, str) and arm in self.paused:
                 raise _refuse(f"{quoted(arm)} is paused; resume it first")
-            self.pin = order
-        elif command.action == "pause":
-            self._pause(spec, str(arm), order)
+            self.pin = given
+        elif order.action == "pause":
+            self._pause(spec, str(arm), given)
         else:
             self.paused.pop(str(arm), None)
 
-    def _pause(self, spec: Spec, arm: str, order: Order) -> None:
+    def _pause(self, spec: Spec, arm: str, given: ArmOrder) -> None:
         if self.pin is not None and self.pin.arm == arm:
             raise _refuse(f"{quoted(arm)} is pinned; unpin it, or pin another arm, first")
         if spec.arm_names - self.paused.keys() == {arm}:
             raise _refuse(f"{quoted(arm)} is the last arm that is not paused")
-        self.paused[arm] = order
+        self.paused[arm] = given
 
     def expire_pin(self, now: int) -> bool:
         """Drop the pin if its time is up. True if it was."""
@@ -142,7 +142,7 @@ class Controls(Struct, omit_defaults=True):
 
     def fit(self, spec: Spec) -> None:
         """Drop the orders that a changed configuration leaves without meaning."""
-        self.paused = {arm: order for arm, order in self.paused.items() if arm in spec.arm_names}
+        self.paused = {arm: given for arm, given in self.paused.items() if arm in spec.arm_names}
         if len(self.paused) == len(spec.arm_names):
             self.paused = {}
         if self.pin is not None and not can_play(spec, self.pin.arm):

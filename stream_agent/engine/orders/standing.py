@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from msgspec import Struct
 
 from stream_agent.engine.catalog import Catalog, matcher
-from stream_agent.engine.events import Cause, Command, Rejected
+from stream_agent.engine.events import Cause, Order, Rejected
 from stream_agent.engine.orders.controls import Controls
 from stream_agent.protocol.names import quoted
 
@@ -16,7 +16,7 @@ _SUBJECTS = {"unpin": "pin", "resume": "pause"}
 class StandingOrder(Struct, frozen=True, array_like=True):
     number: int
     since: int
-    command: Command
+    order: Order
 
 
 class StandingOrders:
@@ -33,29 +33,29 @@ class StandingOrders:
     def newest(self) -> int:
         return self.orders[-1].number if self.orders else 0
 
-    def add(self, command: Command, now: int) -> None:
+    def add(self, order: Order, now: int) -> None:
         """It takes the place of the pattern's earlier order on the same matter. Raises Rejected."""
-        kept = [order for order in self.orders if _matter(order.command) != _matter(command)]
+        kept = [each for each in self.orders if _matter(each.order) != _matter(order)]
         if len(kept) >= MOST_ORDERS:
             raise Rejected(Cause.REFUSED, f"there are {MOST_ORDERS:,} orders for patterns already")
-        self.orders = [*kept, StandingOrder(self.newest + 1, now, command)]
+        self.orders = [*kept, StandingOrder(self.newest + 1, now, order)]
         self.has_changed = True
 
     def after(self, number: int, name: str) -> Iterator[StandingOrder]:
         """Those above this number that apply to an experiment, in order."""
-        for order in self.orders:
-            if order.number > number and matcher(order.command.experiment).match(name):
-                yield order
+        for each in self.orders:
+            if each.number > number and matcher(each.order.experiment).match(name):
+                yield each
 
 
-def check_order(catalog: Catalog, command: Command) -> None:
+def check_order(catalog: Catalog, order: Order) -> None:
     """Raise Rejected unless some table that the pattern overlaps could obey the command."""
-    pattern = command.experiment
+    pattern = order.experiment
     refusal = Rejected(Cause.UNKNOWN_EXPERIMENT, f"no experiment matches {quoted(pattern)}")
     for table, spec in catalog.specs.items():
         if matcher(pattern).match(table) or matcher(table).match(pattern):
             try:
-                Controls().obey(spec, command, 0)
+                Controls().obey(spec, order, 0)
             except Rejected as error:
                 refusal = error
             else:
@@ -63,6 +63,6 @@ def check_order(catalog: Catalog, command: Command) -> None:
     raise refusal
 
 
-def _matter(command: Command) -> tuple[str, str, object]:
-    subject = _SUBJECTS.get(command.action, command.action)
-    return command.experiment, subject, command.arm if subject == "pause" else None
+def _matter(order: Order) -> tuple[str, str, object]:
+    subject = _SUBJECTS.get(order.action, order.action)
+    return order.experiment, subject, order.arm if subject == "pause" else None

@@ -1,4 +1,4 @@
-"""From what a policy wishes to what servers play: the rollout, the baseline and the guards."""
+"""From what a policy proposes to what servers play: the rollout, the baseline and the guards."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -7,11 +7,11 @@ from typing import TypeAlias
 from stream_agent.engine.spec import GuardSpec
 
 Weights: TypeAlias = dict[str, float]
-Wish: TypeAlias = Callable[[Sequence[str]], Mapping[str, float]]
+Proposer: TypeAlias = Callable[[Sequence[str]], Mapping[str, float]]
 """Gives weights that add up to 1 for any of the arms."""
 
 _CRUMB = 1e-12
-_FRESH_WISHES = 3
+_FRESH_PROPOSALS = 3
 
 
 def scaled(weights: Mapping[str, float], arms: Sequence[str]) -> Weights:
@@ -20,26 +20,26 @@ def scaled(weights: Mapping[str, float], arms: Sequence[str]) -> Weights:
     return {arm: weights.get(arm, 0.0) / total if total else 1 / len(arms) for arm in arms}
 
 
-def blend(wish: Wish, baseline: Mapping[str, float], rollout: float) -> Wish:
+def blend(propose: Proposer, baseline: Mapping[str, float], rollout: float) -> Proposer:
     """The policy steers the share `rollout`, and the baseline has the rest."""
 
     def blended(arms: Sequence[str]) -> Weights:
-        steered, rest = wish(arms), scaled(baseline, arms)
+        steered, rest = propose(arms), scaled(baseline, arms)
         return {arm: rollout * steered[arm] + (1 - rollout) * rest[arm] for arm in arms}
 
     return blended
 
 
-def within(guard: GuardSpec, wish: Wish, arms: Sequence[str]) -> Weights:
-    """The wish for these arms, within their shares. Where those leave too little, maxima yield."""
-    weights = dict(wish(arms))
+def within(guard: GuardSpec, propose: Proposer, arms: Sequence[str]) -> Weights:
+    """The proposal for these arms, within their shares. If those are too small, maxima yield."""
+    weights = dict(propose(arms))
     if not guard.bounds_shares:
         return weights
     least = {arm: guard.shares(arm)[0] for arm in arms}
     most = {arm: guard.shares(arm)[1] for arm in arms}
     if sum(most.values()) <= 1:
         return scaled(most, arms)
-    return _capped(_floored(weights, least), most, wish)
+    return _capped(_floored(weights, least), most, propose)
 
 
 def _floored(weights: Weights, least: Weights) -> Weights:
@@ -49,20 +49,20 @@ def _floored(weights: Weights, least: Weights) -> Weights:
     return {arm: least[arm] + scale * spare[arm] for arm in weights}
 
 
-def _capped(weights: Weights, most: Weights, wish: Wish) -> Weights:
-    """What an arm may not take goes where the wish would put it if that arm did not exist.
+def _capped(weights: Weights, most: Weights, propose: Proposer) -> Weights:
+    """What an arm may not take goes where the proposal would put it if that arm did not exist.
 
     Scaling the other weights up would hand it to the probes, and so perhaps to an arm that is down.
     """
-    wished: Mapping[str, float] = {}
+    proposed: Mapping[str, float] = {}
     for turn in range(len(weights)):
         excess = sum(max(0.0, weight - most[arm]) for arm, weight in weights.items())
         weights = {arm: min(weight, most[arm]) for arm, weight in weights.items()}
         roomy = [arm for arm, weight in weights.items() if weight < most[arm]]
         if excess < _CRUMB or not roomy:
             break
-        if turn < _FRESH_WISHES:
-            wished = wish(roomy)
-        for arm, share in scaled(wished, roomy).items():
+        if turn < _FRESH_PROPOSALS:
+            proposed = propose(roomy)
+        for arm, share in scaled(proposed, roomy).items():
             weights[arm] += excess * share
     return weights

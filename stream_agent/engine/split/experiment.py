@@ -1,4 +1,4 @@
-"""Steps that split traffic among the arms by weights. split_intake.py takes their results.
+"""Steps that split traffic among the arms by weights. intake.py takes their results.
 
 A step stays open only so that its weights can give a reward its probability.
 """
@@ -10,18 +10,20 @@ from typing import Any
 from msgspec.structs import replace
 
 from stream_agent.engine.events import (
-    Command,
-    Decision,
     Effects,
+    Order,
     Request,
+    StepDecision,
 )
 from stream_agent.engine.host.lessons import Observed
 from stream_agent.engine.spec import Spec, millis
 from stream_agent.engine.split import allocation
+from stream_agent.engine.split.allocation import Weights
 from stream_agent.engine.split.features import checked_context
 from stream_agent.engine.split.history import take_part
 from stream_agent.engine.split.intake import SplitIntake
-from stream_agent.engine.split.steering import Steered, Steering, check_model
+from stream_agent.engine.split.models import StepModels
+from stream_agent.engine.split.steering import Steered, Steering, checked_model
 from stream_agent.engine.steps import Draw, Step
 from stream_agent.policies.weights import Split
 from stream_agent.protocol.draw import draw
@@ -52,13 +54,13 @@ class SplitExperiment(SplitIntake):
         order = self.state.controls.rollout
         return self.spec.rollout if order is None else order.share
 
-    def command(self, command: Command, now: int, out: Effects, since: int | None = None) -> None:
-        if command.action != "learn":
-            super().command(command, now, out, since)
+    def obey(self, order: Order, now: int, out: Effects, since: int | None = None) -> None:
+        if order.action != "learn":
+            super().obey(order, now, out, since)
             return
         self._has_new_logs = True
-        if trials := take_part(self.spec, self.split.logs, self.state.tally, command.history, now):
-            self._give(Observed(trials))
+        if trials := take_part(self.spec, self.split.logs, self.state.counts, order.history, now):
+            self.learner.teach(Observed(trials))
             self.state.active_at = now
             self._interrupt(now, out)
             self._ensure_step(now, out)
@@ -73,40 +75,30 @@ class SplitExperiment(SplitIntake):
         if state.newest is not None:
             length = spec.step.seconds and millis(spec.step.seconds)
             self._advance(max(1, now - state.newest.time) / length if length else 1.0)
-        playable = state.controls.playable(spec, eligible)
-        arms = tuple(arm for arm in spec.arms or () if playable is None or arm in playable)
-        wish = self._wish(arms)
-
-        def wished(some: Sequence[str]) -> Mapping[str, float]:
-            return (wish if some is arms else self._wish(some)).weights
-
-        weights = proposed = allocation.within(spec.guard, wished, arms)
+        playable, arms = state.controls.playable(spec, eligible), spec.arms or ()
+        if playable is not None:
+            arms = tuple(arm for arm in arms if arm in playable)
+        proposal = self._proposal(arms)
         pin = state.controls.pin
-        is_pinned = pin is not None and pin.arm in arms
-        if pin and is_pinned:
-            weights = {str(pin.arm): 1.0}
-        elif self.rollout < 1:
-            blended = allocation.blend(wished, spec.baseline_weights, self.rollout)
-            weights = allocation.within(spec.guard, blended, arms)
-        model = None
-        if wish.model is not None and (context or not request):
-            full, model = self._steered(arms, wish, 0.0 if is_pinned else self.rollout)
+        pinned = str(pin.arm) if pin is not None and pin.arm in arms else None
+        proposed, weights = self._weights(proposal, arms, pinned)
+        full = played = None
+        if proposal.tables is not None and (context or not request):
+            full, played = self._steered(arms, proposal, 0.0 if pinned else self.rollout)
             if context and full:
-                proposed = Model(full).probabilities(context, arms) or proposed
-                if model is full:
+                proposed = Model(full.model).probabilities(context, arms) or proposed
+                if played is full:
                     weights = proposed
-                elif model:
-                    weights = Model(model).probabilities(context, arms) or weights
-        else:
-            full = None
+                elif played:
+                    weights = Model(played.model).probabilities(context, arms) or weights
         if not request:
-            self._models.add(state.step + 1, full, model, weights)
+            self._models.add(state.step + 1, StepModels(full, played, weights) if full else None)
         behind = Draw(None if weights is proposed else proposed, self._stratum(playable), context)
 
         arm, probability = draw(weights, self.split.rng.uniform()) or (arms[0], 1.0)
         best = self.best()
-        reason: Reason = "pinned" if is_pinned else "waiting" if arm == best else "explore"
-        decision = Decision(
+        reason: Reason = "pinned" if pinned else "waiting" if arm == best else "explore"
+        decision = StepDecision(
             state.name,
             state.step + 1,
             arm,
@@ -116,21 +108,38 @@ class SplitExperiment(SplitIntake):
             now,
             request.request_id if request else None,
             spec.step.planned_seconds,
-            {arm: weights.get(arm, 0.0) for arm in spec.arms or ()},
-            _in_users_units(spec, wish.expected),
-            None if request else model,
+            dict.fromkeys(spec.arms or (), 0.0) | weights,
+            _in_users_units(spec, proposal.expected),
+            played.model if played and not request else None,
             paused=list(state.controls.paused) or None,
         )
         return Step(decision, None, draw=behind)
 
-    def _wish(self, arms: Sequence[str]) -> Split:
+    def _weights(
+        self, proposal: Split, arms: Sequence[str], pinned: str | None
+    ) -> tuple[Weights, Weights]:
+        """Those of a full rollout with no pin, and those that are played."""
+        spec, rollout = self.spec, self.rollout
+
+        def propose(some: Sequence[str]) -> Weights:
+            return (proposal if some is arms else self._proposal(some)).weights
+
+        proposed = allocation.within(spec.guard, propose, arms)
+        if pinned:
+            return proposed, {pinned: 1.0}
+        if rollout == 1:
+            return proposed, proposed
+        blended = allocation.blend(propose, spec.baseline_weights, rollout)
+        return proposed, allocation.within(spec.guard, blended, arms)
+
+    def _proposal(self, arms: Sequence[str]) -> Split:
         """The policy's weights for these arms. While it is set aside, its last ones stand."""
         eligible = None if len(arms) == len(self.spec.arm_names) else frozenset(arms)
-        if wish := self.learner.ask(lambda policy: _checked(policy.split(eligible), arms)):
-            return wish
-        return Split(allocation.scaled(self._behind(self.state.step)[1], arms))
+        if proposal := self.learner.ask(lambda policy: _checked(policy.split(eligible), arms)):
+            return proposal
+        return Split(allocation.scaled(self._behind(self.state.step)[0], arms))
 
-    def _steered(self, arms: Sequence[str], wish: Split, rollout: float) -> Steered:
+    def _steered(self, arms: Sequence[str], proposal: Split, rollout: float) -> Steered:
         """The policy's model at full rollout and at this one.
 
         It covers every arm that may have traffic, since the rule itself narrows it to a request's.
@@ -138,11 +147,14 @@ class SplitExperiment(SplitIntake):
         spec, paused = self.spec, self.state.controls.paused
         every = tuple(a for a in spec.arms or () if a not in paused and spec.guard.shares(a)[1])
         if every and every != arms:
-            wish = self._wish(every)
-        return self.learner.ask(lambda _: self._steering.steer(wish, spec, rollout)) or (None, None)
+            proposal = self._proposal(every)
+        return self.learner.ask(lambda _: self._steering.steer(proposal, spec, rollout)) or (
+            None,
+            None,
+        )
 
     def _ends_at(self, step: Step) -> int | None:
-        if self._news.has_jumped and (seconds := self.spec.step.seconds):
+        if self._pending.has_jumped and (seconds := self.spec.step.seconds):
             return step.decision.time + millis(seconds * _SHORTEST_STEP_SHARE)
         return super()._ends_at(step)
 
@@ -157,8 +169,8 @@ class SplitExperiment(SplitIntake):
         if len(self.steps) >= min(_MOST_ENDED_STEPS, self.spec.step.max_open):
             self._settle(next(iter(self.steps)), out)
 
-    def _is_overtaken_by(self, command: Command, step: Step) -> bool:
-        return command.action in ("pause", "resume", "rollout")
+    def _is_overtaken_by(self, order: Order, step: Step) -> bool:
+        return order.action in ("pause", "resume", "rollout")
 
     def _may_stay_open(self, step: Step) -> bool:
         return step.decision.request_id is None or super()._may_stay_open(step)
@@ -170,17 +182,26 @@ class SplitExperiment(SplitIntake):
         return self.rollout > 0 and super()._may_probe()
 
 
-def _checked(wish: Split, arms: Sequence[str]) -> Split:
+def _checked(proposal: Split, arms: Sequence[str]) -> Split:
     """With plain numbers that add up to 1. Raises ValueError, which sets the policy aside."""
-    weights = {arm: float(wish.weights.get(arm, 0.0)) for arm in arms}
-    if not (min(weights.values()) >= 0 and math.isclose(sum(weights.values()), 1, abs_tol=1e-6)):
-        raise ValueError(f"{wish.weights!r} are not shares of the eligible arms that add up to 1")
-    expected = {arm: float(value) for arm, value in wish.expected.items() if math.isfinite(value)}
-    if wish.model is not None:
-        check_model(wish.model, arms)
-    return Split(allocation.scaled(weights, arms), expected, wish.model, wish.contexts)
+    given, tables = proposal.weights, proposal.tables
+    shares = [float(given.get(arm, 0.0)) for arm in arms]
+    total = math.fsum(shares) if min(shares) >= 0 else 0.0
+    if not abs(total - 1) <= 1e-6:
+        raise ValueError(f"{given!r} are not shares of the eligible arms that add up to 1")
+    if total != 1:
+        shares = [share / total for share in shares]
+    if proposal.model is not None and tables is None:
+        tables = checked_model(proposal.model, arms)
+    weights, expected = dict(zip(arms, shares, strict=True)), proposal.expected
+    if not math.isfinite(sum(map(float, expected.values()))):
+        expected = {arm: value for arm, value in expected.items() if math.isfinite(value)}
+    return Split(weights, expected, proposal.model, proposal.contexts, tables)
 
 
 def _in_users_units(spec: Spec, expected: Mapping[str, float]) -> dict[str, float] | None:
-    known = (arm for arm in spec.arms or () if arm in expected)
-    return {arm: float(f"{spec.reward.from_unit(expected[arm]):.6g}") for arm in known} or None
+    if not (units := spec.reward).is_unit:
+        expected = {arm: units.from_unit(float(value)) for arm, value in expected.items()}
+    return {
+        arm: float(f"{expected[arm]:.6g}") for arm in spec.arms or () if arm in expected
+    } or None

@@ -5,15 +5,15 @@ corrected by each trial's error over its probability. Rewards here lie in [0, 1]
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
 from msgspec import Struct, field
 
 from stream_agent.engine.split.allocation import scaled
-from stream_agent.policies.split.chances import Chances
 from stream_agent.policies.weights import Trials
-from stream_agent.stats.blocks import Calendar, Series, radius
+from stream_agent.stats.blocks import BlockClock, Series, radius
+from stream_agent.stats.probabilities import RecentShares
 
 Interval: TypeAlias = tuple[float, float, float]
 """A mean, and the low and high ends of its 95% interval."""
@@ -41,23 +41,18 @@ class _Contrast(Struct, array_like=True, gc=False):
     covers: dict[str, _Cover] = {}
 
     def need(self, shares: Mapping[str, float], count: int) -> None:
+        covers = self.covers
         for arm, share in shares.items():
-            cover = self.covers.get(arm)
-            if cover is None:
-                cover = self.covers[arm] = _Cover()
+            cover = covers.get(arm) or covers.setdefault(arm, _Cover())
             cover.needed += count * abs(share)
 
-    def take(
-        self, block: int, trials: Trials, forecast: float, weight: float, cover: float
-    ) -> None:
-        """Add the trials' errors times `weight`. Each stands for `cover` requests of its arm."""
-        error = trials.total - trials.count * forecast
-        self.scores.add(block, weight * error, 0)
-        self.squared_errors += weight**2 * (trials.squares - forecast * (trials.total + error))
-        self.squared_weights += weight**2 * trials.count
-        if (own := self.covers.get(trials.arm)) is not None:
-            own.covered += cover * trials.count
-            own.squares += cover * cover * trials.count
+    def take(self, arm: str, count: int, squared: float, weight: float, cover: float) -> None:
+        """Add squared errors by the square of their weight. A trial stands for `cover` requests."""
+        self.squared_errors += weight * squared
+        self.squared_weights += weight * count
+        if (own := self.covers.get(arm)) is not None:
+            own.covered += cover * count
+            own.squares += cover * cover * count
 
     def interval(self, scatter: float) -> Interval | None:
         """`scatter` is the variance of one reward about its forecast."""
@@ -79,23 +74,18 @@ class _Contrast(Struct, array_like=True, gc=False):
         return mean, max(-1.0, mean - spread), min(1.0, mean + spread)
 
 
-class _Held(Struct, array_like=True, gc=False):
-    """Trials, with their arm's forecast and its shares in the baseline and in the policy."""
-
-    trials: Trials
-    forecast: float
-    baseline: float
-    proposed: float
+_Row: TypeAlias = tuple[Trials, float, float, float]
+"""Trials, with their arm's forecast and its shares in the baseline and in the policy."""
 
 
 class Gain(Struct):
     """The gain of one experiment since it began. The engine stores it as it is."""
 
     real: _Contrast = field(default_factory=_Contrast)
-    wished: _Contrast = field(default_factory=_Contrast)
-    calendar: Calendar = field(default_factory=Calendar)
-    chances: Chances = field(default_factory=Chances)
-    held: list[_Held] = []
+    proposed: _Contrast = field(default_factory=_Contrast, name="wished")
+    calendar: BlockClock = field(default_factory=BlockClock)
+    chances: RecentShares = field(default_factory=RecentShares)
+    held: list[_Row] = []
     """Trials without a probability wait for the end of the step, which shows their share."""
     busy: bool = False
     count: int = 0
@@ -104,54 +94,53 @@ class Gain(Struct):
 
     def add(
         self,
-        trials: Trials,
+        trials: Sequence[Trials],
         baseline: Mapping[str, float],
         proposed: Mapping[str, float],
         expected: Mapping[str, float],
     ) -> None:
-        """Take trials, with the shares and forecasts of the step in which they were played.
+        """Take live trials that had the same eligible arms, with their step's shares and forecasts.
 
-        `proposed` holds the policy's own weights, and `expected` may be empty. History, which was
-        played before the experiment, is left out.
+        `proposed` holds the policy's own weights, and `expected` may be empty.
         """
-        if trials.age is None:
-            return
-        if eligible := trials.eligible:
+        if eligible := trials[0].eligible:
             baseline, proposed = scaled(baseline, eligible), scaled(proposed, eligible)
         usual = self.total / self.count if self.count else 0.5
-        forecast = expected.get(trials.arm, usual)
         changes = dict(proposed)
-        old = new = 0.0
+        old = new = forecasts = total = squared_errors = 0.0
         for arm, share in baseline.items():
             changes[arm] = changes.get(arm, 0.0) - share
             old += share * expected.get(arm, usual)
         for arm, share in proposed.items():
             new += share * expected.get(arm, usual)
-        block, count = self.calendar.block, trials.count
-        self.real.scores.add(block, count * (forecast - old), count)
+        count = 0
+        known: list[_Row] = []
+        for each in trials:
+            arm = each.arm
+            forecast = expected.get(arm, usual)
+            count += each.count
+            total += each.total
+            forecasts += each.count * forecast
+            squared_errors += each.squares - forecast * (2 * each.total - each.count * forecast)
+            row = each, forecast, baseline.get(arm, 0.0), proposed.get(arm, 0.0)
+            (self.held if each.probability is None else known).append(row)
         self.real.need(baseline, count)
-        self.wished.scores.add(block, count * (new - old), count)
-        self.wished.need(changes, count)
+        self.proposed.need(changes, count)
+        self._correct(known, count, forecasts - count * old, count * (new - old))
         self.busy = True
         self.count += count
-        self.total += trials.total
-        self.squared_errors += trials.squares - forecast * (2 * trials.total - count * forecast)
-        held = _Held(trials, forecast, baseline.get(trials.arm, 0.0), proposed.get(trials.arm, 0.0))
-        if trials.probability is None:
-            self.held.append(held)
-        else:
-            self._correct(held)
+        self.total += total
+        self.squared_errors += squared_errors
 
     def end_step(self) -> None:
         """End the step in force. One without trials counts for nothing."""
         if self.held:
-            self.chances.count(held.trials for held in self.held)
-            for held in self.held:
-                self._correct(held)
+            self.chances.count(trials for trials, *_ in self.held)
+            self._correct(self.held, 0, 0.0, 0.0)
             self.held = []
         if self.busy and self.calendar.tick():
             self.real.scores.merge()
-            self.wished.scores.merge()
+            self.proposed.scores.merge()
         self.busy = False
 
     def earned(self) -> Interval | None:
@@ -160,14 +149,23 @@ class Gain(Struct):
 
     def projected(self) -> Interval | None:
         """What the policy's own weights would have earned per request, less the baseline's."""
-        return self.wished.interval(self._scatter())
+        return self.proposed.interval(self._scatter())
 
-    def _correct(self, held: _Held) -> None:
-        trials, block = held.trials, self.calendar.block
-        chance = self.chances.of(trials)
-        old, change = held.baseline / chance, (held.proposed - held.baseline) / chance
-        self.real.take(block, trials, held.forecast, 1 - old, old)
-        self.wished.take(block, trials, held.forecast, change, abs(change))
+    def _correct(self, rows: list[_Row], requests: int, earned: float, gained: float) -> None:
+        """Add each contrast's forecast for so many requests, and the rows' weighted errors."""
+        real, proposed = self.real, self.proposed
+        for trials, forecast, old, new in rows:
+            count, chance = trials.count, self.chances.of(trials)
+            error = trials.total - count * forecast
+            squared = trials.squares - forecast * (trials.total + error)
+            old, change = old / chance, (new - old) / chance
+            earned += (1 - old) * error
+            gained += change * error
+            real.take(trials.arm, count, squared, (1 - old) * (1 - old), old)
+            proposed.take(trials.arm, count, squared, change * change, abs(change))
+        block = self.calendar.block
+        real.scores.add(block, earned, requests)
+        proposed.scores.add(block, gained, requests)
 
     def _scatter(self) -> float:
         return max(0.0, self.squared_errors) / max(1, self.count)

@@ -13,12 +13,13 @@ import math
 from msgspec import Struct
 from msgspec.structs import replace
 
-from stream_agent.engine.events import Cause, Rejected, Reward
+from stream_agent.engine.events import Cause, Rejected
 from stream_agent.engine.orders.controls import check_arm
 from stream_agent.engine.spec import Spec
 from stream_agent.engine.split.features import checked_context
-from stream_agent.engine.split.results import LearnedLog, tally_sums
-from stream_agent.engine.state import Tally
+from stream_agent.engine.split.state import LearnedLog
+from stream_agent.engine.split.tallies import tally_sums
+from stream_agent.engine.state import Counts
 from stream_agent.policies.weights import Trials
 from stream_agent.protocol import limits
 from stream_agent.protocol.history import History, PastTally
@@ -39,7 +40,7 @@ class Experience(Struct, frozen=True):
 
 
 def take_part(
-    spec: Spec, learned: dict[str, LearnedLog], live: Tally, part: History | None, now: int
+    spec: Spec, learned: dict[str, LearnedLog], live: Counts, part: History | None, now: int
 ) -> list[Trials]:
     """What the policy is to observe, which is nothing if it has done so. Raises Rejected."""
     if part is None:
@@ -89,19 +90,9 @@ def _check_new(part: History, logs: int, live_since: int | None) -> None:
 
 def _trials(spec: Spec, tally: PastTally) -> Trials:
     check_arm(spec, tally.arm)
-    as_reward = Reward("", tally.sum, 0, squares=tally.sum_of_squares)
-    sums = tally_sums(as_reward, tally.count, spec.reward, 0)
+    _, total, squares = tally_sums(tally.count, tally.sum, tally.sum_of_squares, spec.reward, 0)
     context = checked_context(spec.context, tally.context)
-    return Trials(
-        tally.arm,
-        tally.count,
-        sums.unit_total,
-        sums.unit_squares,
-        tally.probability,
-        None,
-        None,
-        context,
-    )
+    return Trials(tally.arm, tally.count, total, squares, tally.probability, None, None, context)
 
 
 def _refused(message: str) -> Rejected:

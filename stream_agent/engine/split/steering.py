@@ -15,12 +15,11 @@ from stream_agent.engine.spec import GuardSpec, Spec
 from stream_agent.engine.split import allocation
 from stream_agent.policies.spaces import Context
 from stream_agent.policies.split.context.arrays import Floats
-from stream_agent.policies.split.context.bulk import Scores
+from stream_agent.policies.split.context.bulk import Scores, Tables
 from stream_agent.policies.weights import Split
 from stream_agent.protocol.rule import Model
 
-Published: TypeAlias = dict[str, Any]
-Steered: TypeAlias = tuple[Published | None, Published | None]
+Steered: TypeAlias = tuple[Tables | None, Tables | None]
 """What a full rollout would play, and what is played. Shadow mode and a pin play no model."""
 
 _SHARED_BY = 20
@@ -29,12 +28,13 @@ _CLOSE = 0.001
 _MOST_HALVINGS = 30
 
 
-def check_model(model: Published, arms: Sequence[str]) -> None:
+def checked_model(model: dict[str, Any], arms: Sequence[str]) -> Tables:
     """Raises an exception unless the model can be published, and gives these arms their shares."""
     msgpack.encode(model)
     chances = Model(model).probabilities({})
     if chances.keys() != set(arms) or not all(chance >= 0 for chance in chances.values()):
         raise ValueError("its model does not give each eligible arm a probability")
+    return Tables(model)
 
 
 class Steering:
@@ -45,34 +45,36 @@ class Steering:
         self._made_for: tuple[object, ...] = ()
         self._uses = 0
 
-    def steer(self, wish: Split, spec: Spec, rollout: float) -> Steered:
-        if (model := wish.model) is None:
+    def steer(self, proposal: Split, spec: Spec, rollout: float) -> Steered:
+        if (tables := proposal.tables) is None:
             return None, None
-        purpose = model["arms"], spec.guard, spec.baseline_weights, rollout
+        purpose = tables.model["arms"], spec.guard, spec.baseline_weights, rollout
         is_costly = spec.step.on_request and spec.guard.bounds_shares
         self._uses += 1
         if not (is_costly and purpose == self._made_for and self._uses < _SHARED_BY):
-            full = _steer(model, wish.contexts, spec.guard, spec.baseline_weights, 1.0)
+            full = _steer(tables, proposal.contexts, spec.guard, spec.baseline_weights, 1.0)
             played = full if rollout == 1 else None
             if 0 < rollout < 1:
-                played = _steer(model, wish.contexts, spec.guard, spec.baseline_weights, rollout)
+                played = _steer(
+                    tables, proposal.contexts, spec.guard, spec.baseline_weights, rollout
+                )
             self._steered, self._made_for, self._uses = (full, played), purpose, 0
         return self._steered
 
 
 def _steer(
-    model: Published,
+    tables: Tables,
     contexts: Sequence[Context],
     guard: GuardSpec,
     baseline: Mapping[str, float],
     rollout: float,
-) -> Published:
-    arms = model["arms"]
+) -> Tables:
+    arms = tables.model["arms"]
     rest = (1 - rollout) * np.array([*allocation.scaled(baseline, arms).values()])
     if not guard.bounds_shares:
-        return model if rollout == 1 else model | {"share": rollout, "fixed": rest.tolist()}
+        return tables if rollout == 1 else tables.changed(share=rollout, fixed=rest.tolist())
 
-    scores = Scores(model, contexts or [{}])
+    scores = Scores(tables, contexts or [{}])
     least, most = (np.array([guard.shares(arm) for arm in arms]).T - rest) / rollout
     bonuses = _bonuses(scores, least, most)
     steered = scores.steered(bonuses).mean(1)
@@ -82,11 +84,11 @@ def _steer(
     allowed = allocation.within(guard, lambda some: allocation.scaled(shares, some), arms)
     targets = np.array([allowed[arm] for arm in arms])
     share = min(rollout, float(np.min(targets / np.maximum(steered, 1e-300))))
-    return model | {
-        "base": (model["base"] + np.append(bonuses, np.zeros(len(arms)))).tolist(),
-        "share": share,
-        "fixed": np.maximum(0.0, targets - share * steered).tolist(),
-    }
+    return tables.changed(
+        base=(tables.model["base"] + np.append(bonuses, np.zeros(len(arms)))).tolist(),
+        share=share,
+        fixed=np.maximum(0.0, targets - share * steered).tolist(),
+    )
 
 
 def _bonuses(scores: Scores, least: Floats, most: Floats) -> Floats:

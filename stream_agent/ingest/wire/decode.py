@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from stream_agent.engine.events import Cause, Command, Rejected, Request, Reward
+from stream_agent.engine.events import Cause, Order, Rejected, Request, Reward
 from stream_agent.protocol import limits
 from stream_agent.protocol.messages import CommandMessage, RequestMessage, RewardMessage
 from stream_agent.protocol.names import quoted
@@ -98,10 +98,10 @@ def decode_request(record: Record) -> Request:
     return Request(name, m.request_id, m.eligible, m.context, record.timestamp)
 
 
-def decode_command(record: Record) -> Command:
+def decode_command(record: Record) -> Order:
     m = _parse(_commands, record)
     name = m.experiment or name_in_key(record)
-    return Command(name, m.command, m.arm, m.seconds, m.by, m.why, m.id, m.share, m.history)
+    return Order(name, m.command, m.arm, m.seconds, m.by, m.why, m.id, m.share, m.history)
 
 
 def is_message(record: Record) -> bool:

@@ -3,7 +3,7 @@
 import msgspec
 from msgspec import Struct
 
-from stream_agent.engine.events import Cause, Command, Decision
+from stream_agent.engine.events import Cause, Order, StepDecision
 from stream_agent.protocol import limits
 from stream_agent.protocol.messages import DecisionMessage, ProbeMessage, ReceiptMessage, iso_time
 from stream_agent.protocol.records import (
@@ -32,12 +32,12 @@ class Rejection(Struct, frozen=True):
 class Receipt(Struct, frozen=True):
     """A command, and why it was refused if it was."""
 
-    command: Command
+    command: Order
     refusal: str | None
     created: bool = False
 
 
-def decision_value(d: Decision) -> bytes:
+def decision_value(d: StepDecision) -> bytes:
     time = iso_time(d.time)
     return _encode(
         DecisionMessage(

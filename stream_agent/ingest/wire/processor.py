@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 
 from stream_agent.engine.catalog import is_pattern
-from stream_agent.engine.events import Command, HasTime, Rejected, Request, always
+from stream_agent.engine.events import HasTime, Order, Rejected, Request, always
 from stream_agent.engine.orders.standing import check_order
 from stream_agent.engine.roster import Roster
 from stream_agent.ingest.wire.decode import decode_command, decode_request
@@ -49,7 +49,7 @@ class Processor:
                 event = decode_request(record) if kind == "request" else decode_command(record)
                 if event.experiment in active or self.is_home(event.experiment):
                     self._apply(event, record, out)
-                elif type(event) is Command and tuple(record.headers) == _RELAY:
+                elif type(event) is Order and tuple(record.headers) == _RELAY:
                     self.roster.order_all(event, out)
                 else:
                     out.forwards[self._home_of(event.experiment), kind].append(record)
@@ -63,8 +63,8 @@ class Processor:
         """Close a batch: do what is due, now that its rewards have reached their steps."""
         self.roster.finish(watermark, out, has_time)
 
-    def _apply(self, event: Request | Command, record: Record, out: Output) -> None:
-        if type(event) is Command:
+    def _apply(self, event: Request | Order, record: Record, out: Output) -> None:
+        if type(event) is Order:
             self._obey(event, record, out)
         else:
             published = len(out.decisions)
@@ -72,7 +72,7 @@ class Processor:
             if len(out.decisions) > published:
                 out.cue_times.append(record.timestamp)
 
-    def _obey(self, command: Command, record: Record, out: Output) -> None:
+    def _obey(self, command: Order, record: Record, out: Output) -> None:
         is_for_all = is_pattern(command.experiment)
         is_new = not is_for_all and command.experiment not in self.roster.active
         try:
@@ -85,7 +85,7 @@ class Processor:
             raise
         out.receipts.append(Receipt(command, None, is_new))
 
-    def _order_all(self, command: Command, record: Record, out: Output) -> None:
+    def _order_all(self, command: Order, record: Record, out: Output) -> None:
         """A pattern's home checks its orders, and relays them to every other partition."""
         check_order(self.roster.catalog, command)
         self.roster.order_all(command, out)

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
-from stream_agent.engine.split.results import LearnedLog
+from stream_agent.engine.split.state import LearnedLog
 from stream_agent.offline.read.rows import Log
 from stream_agent.protocol.history import SKETCH_SHAPE, Outline
 

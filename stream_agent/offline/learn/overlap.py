@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from stream_agent.engine.split.history import Experience
-from stream_agent.engine.split.results import LearnedLog
+from stream_agent.engine.split.state import LearnedLog
 from stream_agent.errors import UserError
 from stream_agent.offline.learn.identity import Finder, Rows
 from stream_agent.offline.read.rows import Log

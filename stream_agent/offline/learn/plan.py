@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from stream_agent.engine.spec import Spec
 from stream_agent.engine.split.history import Experience
-from stream_agent.engine.split.results import LearnedLog
+from stream_agent.engine.split.state import LearnedLog
 from stream_agent.errors import UserError
 from stream_agent.offline.evaluate.weighting import weigh
 from stream_agent.offline.learn.identity import Finder, fingerprint

@@ -9,7 +9,7 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
-from stream_agent.engine.events import Decision, Effects, Reward
+from stream_agent.engine.events import Effects, Reward, StepDecision
 from stream_agent.engine.experiment import Experiment
 from stream_agent.engine.kinds import new_experiment
 from stream_agent.engine.spec import RewardSpec, Spec, StepSpec, millis
@@ -163,7 +163,7 @@ class _OneArmServers:
     def __init__(self, experiment: Experiment, traffic: Traffic) -> None:
         self._experiment, self._traffic = experiment, traffic
 
-    def serve(self, index: int, decision: Decision, out: Effects) -> float:
+    def serve(self, index: int, decision: StepDecision, out: Effects) -> float:
         experiment, count = self._experiment, self._traffic.trials
         worth, mean, _ = self._traffic.results(index, decision.arm, count)
         if not math.isnan(worth):
@@ -191,7 +191,7 @@ class _SplitServers:
         self._sums = np.zeros((2, len(experiment.spec.arm_names)))
         self._stretches: list[tuple[Series, Series, Interval | None]] = []
 
-    def serve(self, index: int, decision: Decision, out: Effects) -> float:
+    def serve(self, index: int, decision: StepDecision, out: Effects) -> float:
         self._now, self._last_weights = decision.time, decision.weights or {}
         shares = list(self._last_weights.values())
         counts = self._traffic.divide(shares)

@@ -48,10 +48,10 @@ class _Rig:
         imposed: dict[str, float] | None = None,
     ) -> list[dict[str, float]]:
         """Play steps of `count` trials, by the weights or else by `imposed`. Gives the weights."""
-        wishes = []
+        proposals = []
         for _ in range(steps):
-            wishes.append(self.weights(eligible))
-            played, trials = imposed or wishes[-1], []
+            proposals.append(self.weights(eligible))
+            played, trials = imposed or proposals[-1], []
             shares = np.array([*played.values()]) / sum(played.values())
             for arm, each in zip(played, self.luck.multinomial(count, shares), strict=True):
                 if each:
@@ -63,7 +63,7 @@ class _Rig:
             if len(self.pending) > delay and (due := self.pending.pop(0)):
                 self.policy.observe(due)
             self.policy.advance(1.0)
-        return wishes
+        return proposals
 
     def arms(self) -> dict[str, ArmEstimate]:
         report = self.policy.report()

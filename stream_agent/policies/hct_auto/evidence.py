@@ -14,7 +14,7 @@ from msgspec import Struct, field
 
 from stream_agent.policies.doubles import pack, unpack
 from stream_agent.policies.hct_auto.cube import Floats, Mask
-from stream_agent.policies.hct_auto.rounds import Role, Run
+from stream_agent.policies.hct_auto.rounds import Role, SiteRun
 
 DRIFTS = np.array([0, *(2.0**power for power in range(-27, 4))])
 """The rates of drift that are weighed against each other."""
@@ -40,7 +40,7 @@ class Echo(Struct, array_like=True, gc=False):
     """What noise and drift add to `products`, over the white noise's variance."""
     rounds: int = 0
 
-    def measure(self, runs: Sequence[Run], drift: float) -> None:
+    def measure(self, runs: Sequence[SiteRun], drift: float) -> None:
         """Take in a round."""
         self.products *= ECHO_MEMORY
         self.squares *= ECHO_MEMORY
@@ -63,7 +63,7 @@ class Echo(Struct, array_like=True, gc=False):
         return self.rounds < 3 or excess > ECHO_LIMIT * self.squares
 
 
-class Noise(Struct, array_like=True, gc=False):
+class RoundNoise(Struct, array_like=True, gc=False):
     """White noise, drift and carry-over, all measured on the leader's runs.
 
     `drift` is the variance that the level gains in a step, as a multiple of the white noise's.
@@ -93,7 +93,7 @@ class Noise(Struct, array_like=True, gc=False):
         """A probe's variance against the runs either side, as a multiple of the white noise's."""
         return 1.5 / steps + self.drift * steps / 4
 
-    def measure(self, runs: Sequence[Run], changing: bool) -> None:
+    def measure(self, runs: Sequence[SiteRun], changing: bool) -> None:
         """Take in the runs of a finished round that brought rewards."""
         self.jumps += sum(run.jumps for run in runs)
         self.pairs += sum(run.pulls - 1 for run in runs)
@@ -104,7 +104,7 @@ class Noise(Struct, array_like=True, gc=False):
                 runs, CARRY_OVER_ALARM_IF_CHANGING if changing else CARRY_OVER_ALARM
             )
 
-    def measure_halves(self, runs: Sequence[Run]) -> None:
+    def measure_halves(self, runs: Sequence[SiteRun]) -> None:
         """The same for probes that were played beside the leader, each in two halves."""
         self.echo.rounds += 1
         for first, second in combinations(runs, 2):
@@ -118,7 +118,7 @@ class Noise(Struct, array_like=True, gc=False):
         if self.pairs > pairs:
             self.jumps, self.pairs = self.jumps * pairs / self.pairs, pairs
 
-    def _measure_drift(self, held: Sequence[Run]) -> None:
+    def _measure_drift(self, held: Sequence[SiteRun]) -> None:
         changes = [
             (
                 (late.mean - early.mean) ** 2,
@@ -139,7 +139,7 @@ class Noise(Struct, array_like=True, gc=False):
         deviance = misfits / self.variance + penalties
         self.drift = float(DRIFTS[(deviance <= deviance.min() + DRIFT_TOLERANCE).argmax()])
 
-    def _measure_settling(self, runs: Sequence[Run], alarm: float) -> None:
+    def _measure_settling(self, runs: Sequence[SiteRun], alarm: float) -> None:
         """Wait longer after a switch while the leader pays differently just after a probe."""
         returns = [run for run in runs if run.role is Role.RETURN]
         leading = [run for run in runs if returns and run.site == returns[0].site]
@@ -156,7 +156,7 @@ class Noise(Struct, array_like=True, gc=False):
             self.aftermath /= 2
 
 
-def _whiten(runs: Sequence[Run], design: Floats, drift: float) -> Floats:
+def _whiten(runs: Sequence[SiteRun], design: Floats, drift: float) -> Floats:
     """The `design` and the runs' means, recast as rows with independent errors of one step each.
 
     The level at which the round began is unknown, so there is one row fewer than there are runs.
@@ -198,7 +198,7 @@ class Comparisons(Struct, array_like=True, gc=False):
         return cls(sites, len(rows), pack(rows[_upper(*rows.shape)]))
 
     @classmethod
-    def of_round(cls, runs: Sequence[Run], drift: float, sites: int) -> "Comparisons":
+    def of_round(cls, runs: Sequence[SiteRun], drift: float, sites: int) -> "Comparisons":
         """From runs that followed each other, by generalised least squares on their means."""
         played = [run.site for run in runs]
         if len(set(played)) < 2:
@@ -206,7 +206,7 @@ class Comparisons(Struct, array_like=True, gc=False):
         return cls.of_rows(_whiten(runs, np.eye(sites)[played], drift))
 
     @classmethod
-    def of_pairs(cls, runs: Sequence[Run], sites: int) -> "Comparisons":
+    def of_pairs(cls, runs: Sequence[SiteRun], sites: int) -> "Comparisons":
         """From runs that were played beside another site, and so met the same level."""
         rows = np.zeros((len(runs), sites + 1))
         for row, run in zip(rows, runs, strict=True):

@@ -9,11 +9,11 @@ from msgspec import Struct, field
 from stream_agent.policies.hct_auto import cube
 from stream_agent.policies.hct_auto.bounds import Cliff
 from stream_agent.policies.hct_auto.cube import Floats, Mask, Point
-from stream_agent.policies.hct_auto.evidence import Comparisons, Noise
+from stream_agent.policies.hct_auto.evidence import Comparisons, RoundNoise
 from stream_agent.policies.hct_auto.memory import Finding, Memory
-from stream_agent.policies.hct_auto.rounds import Role, Run
+from stream_agent.policies.hct_auto.rounds import Role, SiteRun
 from stream_agent.policies.hct_auto.surface import Kernel
-from stream_agent.policies.hct_auto.watch import Watch
+from stream_agent.policies.hct_auto.watch import LeaderWatch
 from stream_agent.policies.rng import Rng
 from stream_agent.policies.spaces import Box, Parameter
 
@@ -45,9 +45,9 @@ class Knowledge(Struct, array_like=True):
     leader: int = 0
     scouted: int = 0
     shape: list[float] = []
-    noise: Noise = field(default_factory=Noise)
+    noise: RoundNoise = field(default_factory=RoundNoise)
     memory: Memory = field(default_factory=Memory)
-    watch: Watch = field(default_factory=Watch)
+    watch: LeaderWatch = field(default_factory=LeaderWatch)
     cliffs: list[Cliff] = []
     start: int | None = None
     usual_count: float = 0.0
@@ -70,7 +70,7 @@ class Knowledge(Struct, array_like=True):
         self.usual_count += (count - self.usual_count) / self.counted
         return count / self.usual_count
 
-    def absorb(self, runs: Sequence[Run], paired: bool) -> None:
+    def absorb(self, runs: Sequence[SiteRun], paired: bool) -> None:
         """Learn from a finished round."""
         sites, noise = self.sites, self.noise
         for run in runs:

@@ -6,11 +6,11 @@ from collections.abc import Iterable
 from stream_agent.policies.base import Leaf, TreeReport
 from stream_agent.policies.hct_auto import cube
 from stream_agent.policies.hct_auto.knowledge import Knowledge
-from stream_agent.policies.hct_auto.rounds import Run
+from stream_agent.policies.hct_auto.rounds import SiteRun
 from stream_agent.policies.spaces import Box
 
 
-def tree_report(box: Box, known: Knowledge, open_runs: Iterable[Run]) -> TreeReport:
+def tree_report(box: Box, known: Knowledge, open_runs: Iterable[SiteRun]) -> TreeReport:
     """Each leaf's mean is the fitted curve, raised to the level that the rewards have averaged.
 
     So leaves can be compared with each other though they were played at different times.

@@ -16,12 +16,18 @@ from stream_agent.policies.base import (
     WeighsRewards,
 )
 from stream_agent.policies.hct_auto import search, snapshot
-from stream_agent.policies.hct_auto.evidence import Noise
+from stream_agent.policies.hct_auto.evidence import RoundNoise
 from stream_agent.policies.hct_auto.knowledge import MAX_SITES, Knowledge
 from stream_agent.policies.hct_auto.leaves import tree_report
-from stream_agent.policies.hct_auto.rounds import Probe, Role, Run, lay_out, lay_out_beside
+from stream_agent.policies.hct_auto.rounds import (
+    PlannedProbe,
+    Role,
+    SiteRun,
+    lay_out,
+    lay_out_beside,
+)
 from stream_agent.policies.hct_auto.schedule import MAX_OPEN_ROUNDS, Schedule
-from stream_agent.policies.hct_auto.watch import Watch
+from stream_agent.policies.hct_auto.watch import LeaderWatch
 from stream_agent.policies.rng import Rng
 from stream_agent.policies.spaces import Arm, Box, Setting
 
@@ -46,7 +52,7 @@ class HctAuto(Policy[Box, NoOptions], TakesAnyArm, WeighsRewards, SearchesSafely
 
     def __init__(self, space: Box, options: NoOptions, seed: int, state: bytes | None) -> None:
         if state is None:
-            saved = snapshot.Snapshot(space, Knowledge(Rng(seed)), Schedule([[]]))
+            saved = snapshot.SearchSnapshot(space, Knowledge(Rng(seed)), Schedule([[]]))
         else:
             saved = snapshot.read(state, space)
         self._box, self._known = space, saved.known
@@ -86,11 +92,11 @@ class HctAuto(Policy[Box, NoOptions], TakesAnyArm, WeighsRewards, SearchesSafely
         self._start_new_round()
         self._paired = is_paired
         # Steps that are paired have another noise than steps that follow each other.
-        known.noise = Noise(known.noise.jumps, known.noise.pairs)
+        known.noise = RoundNoise(known.noise.jumps, known.noise.pairs)
         known.noise.doubt(5)
-        known.counted, known.watch = 0, Watch()
+        known.counted, known.watch = 0, LeaderWatch()
         if not schedule.step:
-            self._lay_out([Probe(site, 2) for site in range(1, len(known.sites))], 0, 0)
+            self._lay_out([PlannedProbe(site, 2) for site in range(1, len(known.sites))], 0, 0)
 
     def impose(self, arm: Arm) -> Choice:
         if len(self._schedule.rounds) > MAX_OPEN_ROUNDS:
@@ -137,7 +143,7 @@ class HctAuto(Policy[Box, NoOptions], TakesAnyArm, WeighsRewards, SearchesSafely
         return tree_report(self._box, self._known, self._schedule.runs.values())
 
     def snapshot(self) -> bytes:
-        saved = snapshot.Snapshot(self._box, self._known, self._schedule, self._paired)
+        saved = snapshot.SearchSnapshot(self._box, self._known, self._schedule, self._paired)
         return msgpack.encode(saved)
 
     def describe(self) -> list[str]:
@@ -159,7 +165,7 @@ class HctAuto(Policy[Box, NoOptions], TakesAnyArm, WeighsRewards, SearchesSafely
             f"It follows an optimum that moves, and keeps at most {MAX_SITES} settings.",
         ]
 
-    def _close(self, choice: Choice, reward: float | None) -> Run | None:
+    def _close(self, choice: Choice, reward: float | None) -> SiteRun | None:
         """Count a step in its run's totals, and return the run."""
         run = self._schedule.runs.get(choice.ticket)
         if run is not None:
@@ -172,7 +178,7 @@ class HctAuto(Policy[Box, NoOptions], TakesAnyArm, WeighsRewards, SearchesSafely
             self._known.count(self._box.locate(cast(Setting, choice.arm)), 1, reward)
         return run
 
-    def _watch(self, run: Run, site: int, reward: float, weight: float) -> None:
+    def _watch(self, run: SiteRun, site: int, reward: float, weight: float) -> None:
         """If the leader's rewards have shifted, break off the round and check the curve."""
         known, watch = self._known, self._known.watch
         if (
@@ -207,7 +213,7 @@ class HctAuto(Policy[Box, NoOptions], TakesAnyArm, WeighsRewards, SearchesSafely
         self._lay_out(*fit.plan(pending, list(schedule.runs.values())), pending)
         self._best = self._setting(self._known.leader)
 
-    def _lay_out(self, probes: Sequence[Probe], length: int, pending: int) -> None:
+    def _lay_out(self, probes: Sequence[PlannedProbe], length: int, pending: int) -> None:
         leader, settling = self._known.leader, int(self._known.noise.settling)
         if self._paired:
             self._schedule.extend(*lay_out_beside(leader, probes, length, pending))

@@ -7,8 +7,8 @@ being wrong: a bold probe, an audit and a scout.
 import math
 
 from stream_agent.policies.hct_auto.cube import Floats, Mask
-from stream_agent.policies.hct_auto.evidence import Noise
-from stream_agent.policies.hct_auto.rounds import Probe
+from stream_agent.policies.hct_auto.evidence import RoundNoise
+from stream_agent.policies.hct_auto.rounds import PlannedProbe
 from stream_agent.policies.hct_auto.surface import NEGLIGIBLE, Contest
 
 MAX_PROBES = 8
@@ -33,7 +33,13 @@ class Prober:
     """
 
     def __init__(
-        self, contest: Contest, allowed: Mask, noise: Noise, white: float, age: int, budget: float
+        self,
+        contest: Contest,
+        allowed: Mask,
+        noise: RoundNoise,
+        white: float,
+        age: int,
+        budget: float,
     ) -> None:
         self._contest = contest
         self._allowed = allowed
@@ -46,16 +52,16 @@ class Prober:
         self._steady = 1.5 / math.sqrt(noise.drift) if noise.drift else math.inf
         self._longest = min(self._steady, 2 * self._budget / MAX_PROBES)
 
-    def expect(self, probe: Probe) -> None:
+    def expect(self, probe: PlannedProbe) -> None:
         """Count on a probe whose rewards are still to come."""
         self._contest.expect(probe.point, self._white * self._noise.error(probe.steps))
 
-    def hopefuls(self) -> list[Probe]:
+    def contenders(self) -> list[PlannedProbe]:
         """The points with the highest upper bounds, each once the ones before are counted on."""
         contest = self._contest
         deviations = 1.5 + 0.05 * math.log(self._age)
         budget = self._budget
-        probes: list[Probe] = []
+        probes: list[PlannedProbe] = []
         for turn in range(MAX_PROBES):
             # A peak can be sharper than the rest of the curve suggests: so one short, bold probe.
             bold = turn == 0 and self._age > FIRST_BOLD_STEP
@@ -67,13 +73,13 @@ class Prober:
                 break
             # About as many steps as halve the variance.
             steps = self._within_limits(self._white / max(contest.variance[point], NEGLIGIBLE**2))
-            probe = Probe(point, min(steps, 4 * self.shortest) if bold else steps)
+            probe = PlannedProbe(point, min(steps, 4 * self.shortest) if bold else steps)
             self.expect(probe)
             self._join(probes, probe)
             budget -= probe.steps + int(self._noise.settling)
         return probes
 
-    def audit(self, pulls: Floats) -> list[Probe]:
+    def audit(self, pulls: Floats) -> list[PlannedProbe]:
         """A lightly tried site that paid more than the curve allows, and may be a narrow peak."""
         surprise, excess = self._contest.surface.misfits()
         hopeless = self._contest.gain[: len(excess)] + excess < 0
@@ -81,20 +87,20 @@ class Prober:
         site = int(surprise.argmax())
         if surprise[site] <= AUDIT_SURPRISE:
             return []
-        return [Probe(site, self._within_limits(2 * pulls[site]))]
+        return [PlannedProbe(site, self._within_limits(2 * pulls[site]))]
 
-    def scout(self, point: int) -> Probe:
+    def scout(self, point: int) -> PlannedProbe:
         """A look at a point whatever the model says, long enough to notice if it is a rival."""
         gap = max(abs(self._contest.gain[point]), NEGLIGIBLE)
-        return Probe(point, max(1, int(min(self.shortest, 9 * self._white / gap**2))))
+        return PlannedProbe(point, max(1, int(min(self.shortest, 9 * self._white / gap**2))))
 
     def _within_limits(self, steps: float) -> int:
         return max(self.shortest, int(min(self._longest, steps)))
 
-    def _join(self, probes: list[Probe], probe: Probe) -> None:
+    def _join(self, probes: list[PlannedProbe], probe: PlannedProbe) -> None:
         """Lengthen an earlier probe of the same point if drift allows, which saves two switches."""
         for index, earlier in enumerate(probes):
             if earlier.point == probe.point and earlier.steps + probe.steps <= self._steady:
-                probes[index] = Probe(probe.point, earlier.steps + probe.steps)
+                probes[index] = PlannedProbe(probe.point, earlier.steps + probe.steps)
                 return
         probes.append(probe)

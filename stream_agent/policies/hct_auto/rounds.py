@@ -30,14 +30,14 @@ class Role(IntEnum):
     """Steps after a switch that may still show the setting before it, and so are not compared."""
 
 
-class Probe(NamedTuple):
+class PlannedProbe(NamedTuple):
     """A point to compare with the leader, by its index, and for how long."""
 
     point: int
     steps: int
 
 
-class Run(Struct, array_like=True, gc=False):
+class SiteRun(Struct, array_like=True, gc=False):
     """Consecutive steps at one site, and the rewards that they have brought so far.
 
     A step of the usual number of rewards has a weight of 1. In a run that is played `beside`
@@ -83,19 +83,19 @@ def round_length(age: int, pending: int) -> int:
 
 
 def lay_out(
-    leader: int, probes: Sequence[Probe], settling: int, length: int, pending: int
-) -> tuple[list[Run], list[Run]]:
+    leader: int, probes: Sequence[PlannedProbe], settling: int, length: int, pending: int
+) -> tuple[list[SiteRun], list[SiteRun]]:
     """The runs that finish this round, and those that open the next one.
 
     The opening runs are played before the next plan is made. They outlast the `pending` choices,
     within reason, so that the plan has this round's rewards.
     """
-    runs: list[Run] = []
+    runs: list[SiteRun] = []
 
     def switch(site: int, steps: int, role: Role) -> None:
         if settling:
-            runs.append(Run(site, settling, Role.SETTLE))
-        runs.append(Run(site, steps, role))
+            runs.append(SiteRun(site, settling, Role.SETTLE))
+        runs.append(SiteRun(site, steps, role))
 
     lengths = [probe.steps for probe in probes] or [1]
     switch(leader, lengths[0], Role.LEAD)
@@ -104,33 +104,35 @@ def lay_out(
         switch(leader, max(probe.steps, following), Role.RETURN)
 
     typical = median_low(lengths)
-    opening = [Run(leader, typical, Role.HOLD) for _ in range(3)]
+    opening = [SiteRun(leader, typical, Role.HOLD) for _ in range(3)]
     wait = min(pending, length // 2) - 3 * typical
     if wait > 0:
-        opening.insert(0, Run(leader, wait, Role.HOLD))
+        opening.insert(0, SiteRun(leader, wait, Role.HOLD))
 
     used = sum(run.length for run in runs + opening)
     rest = max(3, typical, length - used, int(REST_SHARE * length))
     if rest >= 6:
         # Carry-over that has not been noticed yet must not pass for drift.
-        runs.append(Run(leader, rest // 2, Role.SETTLE))
+        runs.append(SiteRun(leader, rest // 2, Role.SETTLE))
         rest -= rest // 2
-    runs.append(Run(leader, rest, Role.HOLD))
+    runs.append(SiteRun(leader, rest, Role.HOLD))
     return runs, opening
 
 
 def lay_out_beside(
-    leader: int, probes: Sequence[Probe], length: int, pending: int
-) -> tuple[list[Run], list[Run]]:
+    leader: int, probes: Sequence[PlannedProbe], length: int, pending: int
+) -> tuple[list[SiteRun], list[SiteRun]]:
     """The same, for probes that get a share of the traffic while the leader has the rest.
 
     Each probe is played in two halves, apart from each other, so that they fall on different hosts
     or customers. The gap between the halves then measures all the luck that a probe is open to.
     """
     # A new leader plays alone first, so that no probe is ever two changes from the last one.
-    runs = [Run(leader, 1, Role.HOLD)] if length else []
+    runs = [SiteRun(leader, 1, Role.HOLD)] if length else []
     for _ in range(2):
-        runs += [Run(site, (steps + 1) // 2, Role.PROBE, beside=leader) for site, steps in probes]
-        runs.append(Run(leader, 1, Role.HOLD))
+        runs += [
+            SiteRun(site, (steps + 1) // 2, Role.PROBE, beside=leader) for site, steps in probes
+        ]
+        runs.append(SiteRun(leader, 1, Role.HOLD))
     runs[-1].length = max(1, length - sum(run.length for run in runs))
-    return runs, [Run(leader, max(1, min(pending, length // 2)), Role.HOLD)]
+    return runs, [SiteRun(leader, max(1, min(pending, length // 2)), Role.HOLD)]

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from stream_agent.policies.hct_auto.rounds import Role, Run
+from stream_agent.policies.hct_auto.rounds import Role, SiteRun
 
 MAX_OPEN_ROUNDS = 16
 """Past this, the oldest round is learned from as it stands."""
@@ -17,12 +17,12 @@ class Schedule(Struct, dict=True):
     Runs of settings that were imposed make up rounds of their own, and have tickets below 0.
     """
 
-    rounds: list[list[Run]]
+    rounds: list[list[SiteRun]]
     ticket: int = -1
     """The run that is being played, of which `left` steps are still to be handed out."""
     left: int = 0
     step: int = 0
-    imposed: list[Run] = []
+    imposed: list[SiteRun] = []
     imposed_runs: int = 0
 
     def __post_init__(self) -> None:
@@ -33,7 +33,7 @@ class Schedule(Struct, dict=True):
         """The steps that are planned or played, and have not come back."""
         return sum(run.length - run.closed for run in self.runs.values())
 
-    def extend(self, closing: list[Run], opening: list[Run]) -> None:
+    def extend(self, closing: list[SiteRun], opening: list[SiteRun]) -> None:
         """Plan the rest of this round and the start of the next. No other run may be due."""
         step = self.step
         for ticket, run in enumerate(closing + opening, self.ticket + 1):
@@ -45,13 +45,13 @@ class Schedule(Struct, dict=True):
 
     def impose(self, site: int, role: Role) -> int:
         """Add a step that was not planned, and return its ticket."""
-        last = self.imposed[-1] if self.imposed else Run(-1, 0, role)
+        last = self.imposed[-1] if self.imposed else SiteRun(-1, 0, role)
         if (last.site, last.role) != (site, role) or last.start + last.length < self.step - 1:
             start = max(self.step, last.start + last.length)
             if len(self.imposed) >= _IMPOSED_RUNS:
                 self._close_imposed()
             self.imposed_runs += 1
-            last = Run(site, 0, role, ticket=-1 - self.imposed_runs, start=start)
+            last = SiteRun(site, 0, role, ticket=-1 - self.imposed_runs, start=start)
             self.imposed.append(last)
             self.runs[last.ticket] = last
         last.length += 1
@@ -66,7 +66,7 @@ class Schedule(Struct, dict=True):
         self.rounds = [*filter(None, kept), []]
         self.__post_init__()
 
-    def take_finished(self, at_once: bool = False) -> Iterator[list[Run]]:
+    def take_finished(self, at_once: bool = False) -> Iterator[list[SiteRun]]:
         """Remove whole rounds only: the rewards that come first are seldom a fair sample."""
         self._close_imposed()
         played = self.rounds[:-1]

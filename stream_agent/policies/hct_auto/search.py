@@ -15,7 +15,7 @@ from stream_agent.policies.hct_auto.probes import (
     Prober,
     shortest_probe,
 )
-from stream_agent.policies.hct_auto.rounds import Probe, Role, Run, round_length
+from stream_agent.policies.hct_auto.rounds import PlannedProbe, Role, SiteRun, round_length
 from stream_agent.policies.hct_auto.surface import NEGLIGIBLE, Contest, Kernel, Surface
 from stream_agent.policies.spaces import Box
 
@@ -33,7 +33,7 @@ _STALE = 0.2
 """What is known of a site is stale once it is worth less than this share of a step."""
 
 
-def begin(box: Box, known: Knowledge) -> list[Probe]:
+def begin(box: Box, known: Knowledge) -> list[PlannedProbe]:
     """Lead with the start or the centre, and probe a few points that are spread around it."""
     dimensions = len(box.parameters)
     start = cube.start(box)
@@ -43,7 +43,7 @@ def begin(box: Box, known: Knowledge) -> list[Probe]:
     spread = [box.locate(box.at(point)) for point in Region(box, first).spread(sweep).tolist()]
     known.sites = [Site(point) for point in dict.fromkeys([first, *spread])]
     known.start = None if start is None else 0
-    return [Probe(site, 1) for site in range(1, len(known.sites))]
+    return [PlannedProbe(site, 1) for site in range(1, len(known.sites))]
 
 
 class Search:
@@ -91,7 +91,7 @@ class Search:
         self._surface = Surface(self._sites, rows, kernel)
         self._age = known.memory.age(step)
 
-    def plan(self, pending: int, awaited: Sequence[Run]) -> tuple[list[Probe], int]:
+    def plan(self, pending: int, awaited: Sequence[SiteRun]) -> tuple[list[PlannedProbe], int]:
         """Name the leader of the next round. Returns the sites to probe, and the round's length."""
         known, box = self._known, self._box
         # On a live system all traffic follows the leader, so no untried point may become it.
@@ -127,8 +127,8 @@ class Search:
         prober = Prober(contest, allowed, known.noise, self._white, self._age, budget)
         for run in awaited:
             if run.role is Role.PROBE:
-                prober.expect(Probe(run.site, run.length))
-        probes = prober.hopefuls() + prober.audit(self._pulls)
+                prober.expect(PlannedProbe(run.site, run.length))
+        probes = prober.contenders() + prober.audit(self._pulls)
         # The longer a switch takes to act, the dearer a scout is, so the fewer there are.
         # Nor do the short rounds of a drift bring more of them.
         rarity = max(known.noise.settling / prober.shortest, usual / length / 2 if drifting else 0)
@@ -139,7 +139,7 @@ class Search:
         busy = {site for run in awaited for site in (run.site, run.beside) if site is not None}
         placed = self._place([contest.leader, *(probe.point for probe in probes)], contest, busy)
         known.leader = placed.get(contest.leader, known.leader)
-        probes = [Probe(placed.get(point, known.leader), steps) for point, steps in probes]
+        probes = [PlannedProbe(placed.get(point, known.leader), steps) for point, steps in probes]
         return [probe for probe in probes if probe.point != known.leader], length
 
     def _recall(self, covariance: Floats, step: int) -> Floats:

@@ -5,12 +5,12 @@ from msgspec import Struct, convert, msgpack
 from stream_agent.policies.hct_auto.evidence import Comparisons
 from stream_agent.policies.hct_auto.knowledge import Knowledge
 from stream_agent.policies.hct_auto.memory import Finding
-from stream_agent.policies.hct_auto.rounds import Run
+from stream_agent.policies.hct_auto.rounds import SiteRun
 from stream_agent.policies.hct_auto.schedule import Schedule
 from stream_agent.policies.spaces import Box, Parameter
 
 
-class Snapshot(Struct):
+class SearchSnapshot(Struct):
     """`box` holds the ranges to which the sites' points refer."""
 
     box: Box
@@ -21,18 +21,18 @@ class Snapshot(Struct):
 
 class _Version1(Struct, array_like=True):
     known: Knowledge
-    rounds: list[list[Run]]
+    rounds: list[list[SiteRun]]
     ticket: int
     left: int
     compared_sites: int
     comparisons: bytes
 
 
-def read(state: bytes, box: Box) -> Snapshot:
+def read(state: bytes, box: Box) -> SearchSnapshot:
     """Version 1 does not name its ranges, which could not change, so they are taken from `box`."""
     fields = msgpack.decode(state)
     if isinstance(fields, dict):
-        return convert(fields, Snapshot)
+        return convert(fields, SearchSnapshot)
     saved = convert(fields, _Version1)
     schedule = Schedule(saved.rounds, saved.ticket, saved.left)
     for run in schedule.runs.values():
@@ -47,4 +47,4 @@ def read(state: bytes, box: Box) -> Snapshot:
         name: Parameter(axis.min, axis.max, axis.scale, axis.step)
         for name, axis in box.parameters.items()
     }
-    return Snapshot(Box(ranges), saved.known, schedule)
+    return SearchSnapshot(Box(ranges), saved.known, schedule)

@@ -19,7 +19,7 @@ FORGIVEN_AFTER = 20_000
 _WARM_UP, _MEMORY = 8, 500
 
 
-class Watch(Struct, array_like=True, gc=False):
+class LeaderWatch(Struct, array_like=True, gc=False):
     """Page's cumulative sums, on the errors of a Kalman filter that follows the leader's rewards.
 
     Each of the `false_alarms` makes the filter follow faster and the limit higher, so a level that

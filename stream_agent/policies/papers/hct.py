@@ -81,7 +81,7 @@ class _Leaf(Struct, array_like=True, gc=False):
         return self.total / self.count if self.count else -math.inf
 
 
-class _State(Struct):
+class _TreeState(Struct):
     rng: Rng
     leaves: list[_Leaf]  # left to right; an inner node's U is only ever a leaf's, so none is kept
     best: tuple[float, ...]
@@ -104,10 +104,10 @@ class Hct(Policy[Box, HctOptions], TakesAnyArm):
         self._rho: float = options.rho or 0.5 ** (1 / self._dimensions)
         if state is None:
             centre = (0.5,) * self._dimensions
-            self._state = _State(Rng(seed), [_Leaf(1, centre)], best=centre)
+            self._state = _TreeState(Rng(seed), [_Leaf(1, centre)], best=centre)
             self._split(self._state.leaves[0])
         else:
-            self._state = msgpack.decode(state, type=_State)
+            self._state = msgpack.decode(state, type=_TreeState)
         self._index()
 
     def choose(self, eligible: Set[str] | None = None) -> Choice:

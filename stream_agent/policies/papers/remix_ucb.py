@@ -47,7 +47,7 @@ class RemixUcbOptions(Struct, frozen=True, forbid_unknown_fields=True):
         return dict.fromkeys(names, self.alpha)
 
 
-class _Arm(Struct, array_like=True, gc=False):
+class _UcbArm(Struct, array_like=True, gc=False):
     pulls: int = 0
     samples: int = 0  # significant pulls whose reward came
     total: float = 0.0
@@ -62,8 +62,8 @@ class _Arm(Struct, array_like=True, gc=False):
         return self.total / self.samples if self.samples else -math.inf
 
 
-class _State(Struct):
-    arms: dict[str, _Arm] = field(default_factory=dict)
+class _UcbState(Struct):
+    arms: dict[str, _UcbArm] = field(default_factory=dict)
     step: int = 0
     trial_start: int = 0  # rounds and the horizon count from here
     round: int = 0
@@ -88,7 +88,7 @@ class RemixUcb(Policy[Arms, RemixUcbOptions]):
         self._options = options
         self._alpha = options.alpha_by_arm(space.names)
         self._last_epoch = schedule.last_epoch(options.horizon)
-        self._state = _State() if state is None else msgpack.decode(state, type=_State)
+        self._state = _UcbState() if state is None else msgpack.decode(state, type=_UcbState)
         self._match_arms()
 
     def choose(self, eligible: Set[str] | None = None) -> Choice:
@@ -159,13 +159,13 @@ class RemixUcb(Policy[Arms, RemixUcbOptions]):
     def _match_arms(self) -> None:
         """Follow the configuration. A change among the contenders starts the trial again."""
         state, before = self._state, self._remaining()
-        added = {name: _Arm() for name in self._names if name not in state.arms}
+        added = {name: _UcbArm() for name in self._names if name not in state.arms}
         state.arms = {name: arm for name, arm in state.arms.items() if name in self._alpha} | added
         if self._remaining() != before:
             for arm in state.arms.values():
                 arm.epoch, arm.eliminated = 1, False
             best = self._best_of(state.arms)
-            self._state = _State(
+            self._state = _UcbState(
                 state.arms, state.step, trial_start=state.step, leader=best, epoch_waiting_arm=best
             )
 
@@ -242,11 +242,11 @@ class RemixUcb(Policy[Arms, RemixUcbOptions]):
     def _epoch(self, names: Iterable[str]) -> int:
         return min(self._last_epoch, *(self._state.arms[name].epoch for name in names))
 
-    def _bounds(self, arm: _Arm, epoch: int) -> tuple[float, float]:
+    def _bounds(self, arm: _UcbArm, epoch: int) -> tuple[float, float]:
         radius = schedule.radius(arm.dependence, arm.samples, epoch, self._options.horizon)
         return arm.mean - radius, arm.mean + radius
 
-    def _estimate(self, arm: _Arm) -> ArmEstimate:
+    def _estimate(self, arm: _UcbArm) -> ArmEstimate:
         if not arm.samples:
             return ArmEstimate(pulls=arm.pulls, mean=None, effective_samples=0)
         low, high = self._bounds(arm, min(arm.epoch, self._last_epoch))

@@ -23,7 +23,7 @@ _YOUNG = 100
 _CACHED_ARCS = 160
 
 
-class _Wheel(Struct, gc=False):
+class _Rotation(Struct, gc=False):
     """The unit circle, cut at `bounds` into one arc for each choice."""
 
     waiting: int
@@ -55,8 +55,8 @@ class RemixAuto(Policy[Arms, NoOptions], WeighsRewards):
     space_type = Arms
     state_version = 2
     _phase: float
-    _wheel: _Wheel
-    _narrow_wheels: dict[frozenset[str], _Wheel]
+    _wheel: _Rotation
+    _narrow_wheels: dict[frozenset[str], _Rotation]
 
     def __init__(self, space: Arms, options: NoOptions, seed: int, state: bytes | None) -> None:
         saved = None if state is None else msgpack.decode(state, type=_Saved)
@@ -170,7 +170,7 @@ class RemixAuto(Policy[Arms, NoOptions], WeighsRewards):
         self._wheel = self._cut(range(len(pulls)))
         self._narrow_wheels = {}
 
-    def _narrow_wheel(self, eligible: frozenset[str]) -> _Wheel:
+    def _narrow_wheel(self, eligible: frozenset[str]) -> _Rotation:
         """The eligible arms have a waiting arm of their own, so they are not played blindly."""
         wheel = self._narrow_wheels.get(eligible)
         if wheel is None:
@@ -180,11 +180,11 @@ class RemixAuto(Policy[Arms, NoOptions], WeighsRewards):
             wheel = self._narrow_wheels[eligible] = self._cut(arms)
         return wheel
 
-    def _cut(self, arms: Sequence[int]) -> _Wheel:
+    def _cut(self, arms: Sequence[int]) -> _Rotation:
         waiting, shares = self._ranking.shares(arms)
         ticket = self._slots.tickets[-1]
         choices = [
             Choice(self._names[arm], "waiting" if arm == waiting else "explore", share, ticket)
             for arm, share in zip(arms, shares, strict=True)
         ]
-        return _Wheel(waiting, choices, list(accumulate(shares[:-1])))
+        return _Rotation(waiting, choices, list(accumulate(shares[:-1])))

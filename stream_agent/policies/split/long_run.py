@@ -20,9 +20,9 @@ from collections.abc import Collection, Mapping, Sequence
 from msgspec import Struct, field
 
 from stream_agent.policies.base import ArmEstimate
-from stream_agent.policies.split.chances import Chances
 from stream_agent.policies.weights import Trials
-from stream_agent.stats.blocks import Calendar, Floats, Series, radius
+from stream_agent.stats.blocks import BlockClock, Floats, Series, radius
+from stream_agent.stats.probabilities import RecentShares
 
 LEAST_STEPS = 190
 """No verdict comes sooner, because until then a lead cannot be told from one long streak."""
@@ -108,8 +108,8 @@ class LongRun(Struct, array_like=True):
     """
 
     arms: dict[str, _Arm] = {}
-    calendar: Calendar = field(default_factory=Calendar)
-    chances: Chances = field(default_factory=Chances)
+    calendar: BlockClock = field(default_factory=BlockClock)
+    chances: RecentShares = field(default_factory=RecentShares)
     busy: bool = False
     """Whether the open step has had trials."""
     requests: float = 0.0

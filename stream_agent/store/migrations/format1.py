@@ -9,7 +9,15 @@ from contextlib import suppress
 from msgspec import Raw, Struct, msgpack
 
 from stream_agent.engine.catalog import Catalog
-from stream_agent.engine.events import Command, Decision, Effects, Event, Rejected, Request, Reward
+from stream_agent.engine.events import (
+    Effects,
+    Event,
+    Order,
+    Rejected,
+    Request,
+    Reward,
+    StepDecision,
+)
 from stream_agent.engine.host.learner import PolicyState
 from stream_agent.engine.one_arm.experiment import OneArmExperiment
 from stream_agent.engine.one_arm.shares import Shares
@@ -17,13 +25,13 @@ from stream_agent.engine.orders.controls import Controls
 from stream_agent.engine.recent_ids import RecentIds
 from stream_agent.engine.roster import Roster
 from stream_agent.engine.silence import Silence
-from stream_agent.engine.state import ArmTally, ExperimentState, Image, Tally
+from stream_agent.engine.state import ArmCounts, Counts, ExperimentState, Image
 from stream_agent.engine.steps import Step, pack_decision
 from stream_agent.policies.spaces import Arm
 from stream_agent.store import parts
 from stream_agent.store.envelope import unseal
 from stream_agent.store.stored_spec import StoredSpec, open_spec
-from stream_agent.store.values import Entry, Position, StoredExperiment
+from stream_agent.store.values import JournalEntry, Position, StoredExperiment
 
 _SPECS = "specs"
 
@@ -32,7 +40,7 @@ class _Tick(Event, frozen=True, tag=3):
     watermark: int
 
 
-class _Start(Event, frozen=True, tag=4):
+class _Started(Event, frozen=True, tag=4):
     pass
 
 
@@ -40,7 +48,7 @@ class _Expire(Event, frozen=True, tag=5):
     pass
 
 
-_Event = Reward | Request | Command | _Tick | _Start | _Expire
+_Event = Reward | Request | Order | _Tick | _Started | _Expire
 
 
 class _Entry(Struct):
@@ -51,7 +59,7 @@ class _Entry(Struct):
     positions: list[tuple[str, int, int]]
 
 
-class _Tally(Struct):
+class _OldCounts(Struct):
     rewards: int
     total: float
     late: int
@@ -60,7 +68,7 @@ class _Tally(Struct):
     missing: int
     evicted: int
     reasons: dict[str, int]
-    arms: dict[str, ArmTally]
+    arms: dict[str, ArmCounts]
 
 
 class OldExperiment(Struct):
@@ -70,14 +78,14 @@ class OldExperiment(Struct):
     spec: Raw
     step: int
     policy: bytes | None
-    newest: Decision | None
+    newest: StepDecision | None
     previous_arm: Arm | None
     open_steps: list[Step]
-    answered: list[Decision]
+    answered: list[StepDecision]
     active_at: int
     rewarded_at: int | None
     ids: RecentIds
-    tally: _Tally
+    tally: _OldCounts
     controls: Controls
     shares: Shares
     silence: tuple[int, int, int]
@@ -92,7 +100,7 @@ class OldExperiment(Struct):
             self.previous_arm,
             self.active_at,
             self.rewarded_at,
-            tally=Tally(
+            counts=Counts(
                 t.rewards, t.total, t.late, t.duplicates, t.clipped, t.missing, t.evicted, t.reasons
             ),
             controls=self.controls,
@@ -104,7 +112,7 @@ class OldExperiment(Struct):
         return StoredExperiment(_stored_spec(self.spec), image)
 
 
-class _Snapshot(Struct):
+class _OldSnapshot(Struct):
     sequence: int
     state: OldExperiment | None
     last_step: int
@@ -135,7 +143,7 @@ class Format1:
 
     def load(self, name: str, sealed: bytes, what: str) -> int:
         """Take in a snapshot, and return the number of the last entry that it holds."""
-        snapshot = unseal(sealed, _Snapshot, what)
+        snapshot = unseal(sealed, _OldSnapshot, what)
         if snapshot.state is None:
             self._roster.put_expired(name, snapshot.last_step)
         else:
@@ -145,7 +153,7 @@ class Format1:
         self._stamps[name] = snapshot.sequence
         return snapshot.sequence
 
-    def replay(self, sealed: bytes, expected: int, what: str) -> Entry:
+    def replay(self, sealed: bytes, expected: int, what: str) -> JournalEntry:
         """Apply the entry if it is the `expected` one, and return the rest of what it says."""
         entry = unseal(sealed, _Entry, what)
         if entry.sequence == expected:
@@ -155,7 +163,7 @@ class Format1:
                 if self._stamps.get(event.experiment, 0) < entry.sequence:
                     self._apply(event, entry.now, arms)
         positions = [(topic, number, Position(offset)) for topic, number, offset in entry.positions]
-        return Entry(entry.sequence, entry.now, [], positions)
+        return JournalEntry(entry.sequence, entry.now, [], positions)
 
     def finish(self, now: int) -> list[bytes]:
         """See that no step number can be used again, and return the keys that are now obsolete."""
@@ -168,7 +176,7 @@ class Format1:
         roster, name, out = self._roster, event.experiment, Effects(now)
         with suppress(Rejected):
             match event:
-                case _Start():
+                case _Started():
                     roster.start(name, out)
                 case _Expire():
                     roster.expire(name, out)

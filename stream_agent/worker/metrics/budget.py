@@ -40,7 +40,7 @@ def choose(
     return list(chosen)
 
 
-class Watch:
+class Watchlist:
     """Looks over experiments that are left out, and keeps the worst for each alert.
 
     A healthy one is never kept, and the order among the others holds from scrape to scrape, so

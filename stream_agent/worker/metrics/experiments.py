@@ -8,7 +8,7 @@ from statistics import fmean
 from typing import Any, NamedTuple
 
 from stream_agent.engine.experiment import Experiment
-from stream_agent.engine.orders.controls import Order
+from stream_agent.engine.orders.controls import ArmOrder
 from stream_agent.engine.spec import Spec
 from stream_agent.policies.spaces import Arm
 from stream_agent.summary import summarize
@@ -73,7 +73,7 @@ _LEAST_PULLS_FOR_GAIN = 5
 _NOTE_LENGTH = 100
 
 
-class Series(NamedTuple):
+class Datum(NamedTuple):
     """One sample, without its `experiment` label. None is a value that does not exist yet."""
 
     family: str
@@ -93,17 +93,17 @@ def most_series(spec: Spec, arm_limit: int) -> int:
     return _SERIES_OF_ANY_EXPERIMENT + own
 
 
-def all_series(experiment: Experiment, arm_limit: int) -> Iterator[Series]:
+def all_series(experiment: Experiment, arm_limit: int) -> Iterator[Datum]:
     """Of more than `arm_limit` arms, only the most played have series of their own."""
-    summary, tally = summarize(experiment), experiment.state.tally
-    yield Series("experiment_info", 1, {"policy": summary["policy"], "goal": summary["goal"]})
-    yield Series("experiment_step", summary["step"])
+    summary, tally = summarize(experiment), experiment.state.counts
+    yield Datum("experiment_info", 1, {"policy": summary["policy"], "goal": summary["goal"]})
+    yield Datum("experiment_step", summary["step"])
     for reason in REASONS:
-        yield Series("experiment_decisions_total", tally.reasons.get(reason, 0), {"reason": reason})
-    yield Series("experiment_reward", tally.rewards, suffix="_count")
-    yield Series("experiment_reward", tally.total, suffix="_sum")
-    yield Series("experiment_late_rewards_total", tally.late)
-    yield Series("experiment_state_bytes", summary["state_bytes"])
+        yield Datum("experiment_decisions_total", tally.reasons.get(reason, 0), {"reason": reason})
+    yield Datum("experiment_reward", tally.rewards, suffix="_count")
+    yield Datum("experiment_reward", tally.total, suffix="_sum")
+    yield Datum("experiment_late_rewards_total", tally.late)
+    yield Datum("experiment_state_bytes", summary["state_bytes"])
     yield from alert_series(experiment)
     if "arms" in summary:
         yield from _contest(summary)
@@ -113,17 +113,17 @@ def all_series(experiment: Experiment, arm_limit: int) -> Iterator[Series]:
         yield from _tree(summary)
 
 
-def alert_series(experiment: Experiment) -> Iterator[Series]:
+def alert_series(experiment: Experiment) -> Iterator[Datum]:
     """The few that the alert rules read. They cost next to nothing."""
     state = experiment.state
-    yield Series("experiment_last_reward_timestamp_seconds", (state.rewarded_at or 0) / 1000)
-    yield Series("experiment_expects_rewards", expects_rewards(experiment))
-    yield Series("experiment_set_aside", experiment.learner.fault is not None)
-    yield Series("experiment_open_steps", len(experiment.steps))
-    yield Series("experiment_open_steps_limit", experiment.spec.step.max_open)
+    yield Datum("experiment_last_reward_timestamp_seconds", (state.rewarded_at or 0) / 1000)
+    yield Datum("experiment_expects_rewards", expects_rewards(experiment))
+    yield Datum("experiment_set_aside", experiment.learner.fault is not None)
+    yield Datum("experiment_open_steps", len(experiment.steps))
+    yield Datum("experiment_open_steps_limit", experiment.spec.step.max_open)
     if pin := state.controls.pin:
-        yield Series("experiment_pin_start_timestamp_seconds", pin.since / 1000, _labels_of(pin))
-        yield Series("experiment_pin_end_timestamp_seconds", pin.until and pin.until / 1000)
+        yield Datum("experiment_pin_start_timestamp_seconds", pin.since / 1000, _labels_of(pin))
+        yield Datum("experiment_pin_end_timestamp_seconds", pin.until and pin.until / 1000)
 
 
 def expects_rewards(experiment: Experiment) -> bool:
@@ -135,34 +135,34 @@ def expects_rewards(experiment: Experiment) -> bool:
     return not spec.step.on_request or asked_at > (state.rewarded_at or 0)
 
 
-def _contest(summary: dict[str, Any]) -> Iterator[Series]:
-    yield Series("experiment_epoch", summary["epoch"])
-    yield Series("experiment_verdict", summary["winner"] is not None)
+def _contest(summary: dict[str, Any]) -> Iterator[Datum]:
+    yield Datum("experiment_epoch", summary["epoch"])
+    yield Datum("experiment_verdict", summary["winner"] is not None)
     roles = {
         "arm_playing": summary["playing"],
         "arm_best": summary["best"],
         "arm_waiting": summary["waiting_arm"],
         "arm_winner": summary["winner"],
     }
-    yield from (Series(family, 1, {"arm": arm}) for family, arm in roles.items() if arm is not None)
+    yield from (Datum(family, 1, {"arm": arm}) for family, arm in roles.items() if arm is not None)
 
 
-def _split(summary: dict[str, Any]) -> Iterator[Series]:
-    yield Series("experiment_rollout", summary["rollout"])
+def _split(summary: dict[str, Any]) -> Iterator[Datum]:
+    yield Datum("experiment_rollout", summary["rollout"])
     yield from _interval("experiment_gain", summary["gain"])
     yield from _interval("experiment_projected_gain", summary["projected_gain"])
 
 
-def _interval(family: str, estimate: dict[str, float] | None) -> Iterator[Series]:
+def _interval(family: str, estimate: dict[str, float] | None) -> Iterator[Datum]:
     if estimate is not None:
-        yield Series(family, estimate["mean"])
-        yield Series(f"{family}_low", estimate["low"])
-        yield Series(f"{family}_high", estimate["high"])
+        yield Datum(family, estimate["mean"])
+        yield Datum(f"{family}_low", estimate["low"])
+        yield Datum(f"{family}_high", estimate["high"])
 
 
-def _even_gain(experiment: Experiment, summary: dict[str, Any]) -> Iterator[Series]:
+def _even_gain(experiment: Experiment, summary: dict[str, Any]) -> Iterator[Datum]:
     """The mean reward so far against the plain average of the arms' means. Above 0 is better."""
-    tally, reward = experiment.state.tally, experiment.spec.reward
+    tally, reward = experiment.state.counts, experiment.spec.reward
     arms = summary["arms"].values()
     measured = all(
         arm["mean"] is not None and arm["pulls"] >= _LEAST_PULLS_FOR_GAIN for arm in arms
@@ -178,12 +178,12 @@ def _even_gain(experiment: Experiment, summary: dict[str, Any]) -> Iterator[Seri
     )
     # Nothing was played evenly to compare with, so only the interval can vouch for the sign.
     if not min(bounds) <= 0 <= max(bounds):
-        yield Series("experiment_gain", gain)
-    yield Series("experiment_gain_low", min(bounds))
-    yield Series("experiment_gain_high", max(bounds))
+        yield Datum("experiment_gain", gain)
+    yield Datum("experiment_gain_low", min(bounds))
+    yield Datum("experiment_gain_high", max(bounds))
 
 
-def _arms(experiment: Experiment, summary: dict[str, Any], limit: int) -> Iterator[Series]:
+def _arms(experiment: Experiment, summary: dict[str, Any], limit: int) -> Iterator[Datum]:
     arms, paused = summary["arms"], experiment.state.controls.paused
     played = "rewards" if "weights" in summary else "decisions"
 
@@ -192,39 +192,39 @@ def _arms(experiment: Experiment, summary: dict[str, Any], limit: int) -> Iterat
         return not (name in paused or arms[name]["down"]), -arms[name][played]
 
     ranked = sorted(arms, key=rank)
-    yield Series("experiment_arms_left_out", len(ranked[limit:]))
+    yield Datum("experiment_arms_left_out", len(ranked[limit:]))
     for name in sorted(ranked[:limit]):
         arm, labels = arms[name], {"arm": name}
-        yield Series("arm_decisions_total", arm["decisions"], labels)
-        yield Series("arm_pulls_total", arm["pulls"], labels)
-        yield Series("arm_mean", arm["mean"], labels)
-        yield Series("arm_mean_low", arm["low"], labels)
-        yield Series("arm_mean_high", arm["high"], labels)
-        yield Series("arm_effective_samples", arm["effective_samples"], labels)
+        yield Datum("arm_decisions_total", arm["decisions"], labels)
+        yield Datum("arm_pulls_total", arm["pulls"], labels)
+        yield Datum("arm_mean", arm["mean"], labels)
+        yield Datum("arm_mean_low", arm["low"], labels)
+        yield Datum("arm_mean_high", arm["high"], labels)
+        yield Datum("arm_effective_samples", arm["effective_samples"], labels)
         if "weights" in summary:
-            yield Series("arm_rewards_total", arm["rewards"], labels)
-            yield Series("arm_weight", (summary["weights"] or {}).get(name), labels)
-            yield Series("arm_current", arm["current"], labels)
-            yield Series("arm_down", arm["down"], labels)
+            yield Datum("arm_rewards_total", arm["rewards"], labels)
+            yield Datum("arm_weight", (summary["weights"] or {}).get(name), labels)
+            yield Datum("arm_current", arm["current"], labels)
+            yield Datum("arm_down", arm["down"], labels)
         elif arm["eliminated"]:
-            yield Series("arm_eliminated", 1, labels)
+            yield Datum("arm_eliminated", 1, labels)
         if pause := paused.get(name):
-            yield Series("arm_pause_start_timestamp_seconds", pause.since / 1000, _labels_of(pause))
+            yield Datum("arm_pause_start_timestamp_seconds", pause.since / 1000, _labels_of(pause))
 
 
-def _tree(summary: dict[str, Any]) -> Iterator[Series]:
+def _tree(summary: dict[str, Any]) -> Iterator[Datum]:
     yield from _interval("experiment_gain", summary["gain"])
-    yield Series("tree_depth", summary["depth"])
-    yield Series("tree_nodes", summary["nodes"])
+    yield Datum("tree_depth", summary["depth"])
+    yield Datum("tree_nodes", summary["nodes"])
     for family, setting in (
         ("setting_playing", probe["arm"] if (probe := summary["probe"]) else summary["playing"]),
         ("setting_best", summary["best"]),
     ):
         for parameter, value in (setting or {}).items():
-            yield Series(family, value, {"parameter": parameter})
+            yield Datum(family, value, {"parameter": parameter})
 
 
-def _labels_of(order: Order) -> dict[str, str]:
+def _labels_of(order: ArmOrder) -> dict[str, str]:
     by, why = ((note or "")[:_NOTE_LENGTH] for note in (order.by, order.why))
     return {"arm": _spelled(order.arm), "by": by, "why": why}
 

@@ -7,19 +7,19 @@ from prometheus_client.metrics_core import Metric
 from prometheus_client.registry import Collector
 
 from stream_agent.worker.assignment import Assignment
-from stream_agent.worker.health import Health
+from stream_agent.worker.health import WorkerHealth
 from stream_agent.worker.metrics.pipeline import PREFIX
 from stream_agent.worker.settling import settle_delay
 
 
-def register_gauges(assignment: Assignment, health: Health) -> None:
+def register_gauges(assignment: Assignment, health: WorkerHealth) -> None:
     assignment.context.metrics.registry.register(PartitionGauges(assignment, health))
 
 
 class PartitionGauges(Collector):
     """A partition has series only on the worker that owns it."""
 
-    def __init__(self, assignment: Assignment, health: Health) -> None:
+    def __init__(self, assignment: Assignment, health: WorkerHealth) -> None:
         self._assignment, self._health = assignment, health
 
     def collect(self) -> Iterator[Metric]:

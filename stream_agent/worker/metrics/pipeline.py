@@ -51,7 +51,7 @@ class _Latency(Collector):
         )
 
 
-class Metrics:
+class PipelineMetrics:
     """One worker's registry."""
 
     def __init__(self) -> None:

@@ -10,8 +10,13 @@ from prometheus_client.registry import Collector
 
 from stream_agent.clock import wall_clock
 from stream_agent.engine.experiment import Experiment
-from stream_agent.worker.metrics.budget import Patrol, Watch, arm_limit, choose
-from stream_agent.worker.metrics.experiments import FAMILIES, Series, alert_series, all_series
+from stream_agent.worker.metrics.budget import Patrol, Watchlist, arm_limit, choose
+from stream_agent.worker.metrics.experiments import (
+    FAMILIES,
+    Datum,
+    alert_series,
+    all_series,
+)
 from stream_agent.worker.metrics.partitions import gauge
 from stream_agent.worker.metrics.pipeline import PREFIX
 
@@ -67,7 +72,7 @@ class Scraper:
             for _ in self._patrol.round(experiments, shown):
                 await courtesy.give_way()
             for name, arm in self._patrol.down.items():
-                families.add(name, [Series("arm_down", 1, {"arm": arm})])
+                families.add(name, [Datum("arm_down", 1, {"arm": arm})])
             totals = await _survey(experiments, shown, families, courtesy)
             return await _render([*pipeline, *totals, *families.values()], courtesy)
 
@@ -75,7 +80,7 @@ class Scraper:
 class _Families(dict[str, Metric]):
     """The experiments' samples by metric, as the text format wants each metric in one piece."""
 
-    def add(self, experiment: str, series: Iterable[Series]) -> None:
+    def add(self, experiment: str, series: Iterable[Datum]) -> None:
         for family, value, labels, suffix in series:
             if value is None:
                 continue
@@ -92,7 +97,7 @@ async def _survey(
     experiments: Mapping[str, Experiment], shown: set[str], families: _Families, courtesy: Courtesy
 ) -> list[Metric]:
     """Count over all the experiments, and add the troubled among those that are not `shown`."""
-    watch, pinned, paused = Watch(wall_clock()), 0, 0
+    watch, pinned, paused = Watchlist(wall_clock()), 0, 0
     for place, (name, experiment) in enumerate(experiments.items()):
         if place % _LOOKS_PER_TURN == 0:
             await courtesy.give_way()

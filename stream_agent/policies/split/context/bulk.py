@@ -1,38 +1,53 @@
 """The rule for many contexts at once, as the engine needs it for guards and for the gain."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from functools import cached_property
+from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from stream_agent.policies.spaces import Context
 from stream_agent.policies.split.context.arrays import Floats
 from stream_agent.policies.split.context.batch import Columns
 from stream_agent.policies.split.context.bins import Bins
 
+TermTable: TypeAlias = tuple[tuple[str, ...], dict[str, int], Floats]
+"""A term's features, the row of each key, and its rows. Row 0 is for any other value."""
+
 
 class Tables:
-    """A model's rows as arrays, with the doubts squared."""
+    """A model, and its rows as arrays with the doubts squared."""
 
-    def __init__(self, model: Mapping[str, Any]) -> None:
-        self.model = model
-        powers = np.repeat([1, 2], len(model["arms"]))
-        self.base = np.array(model["base"], np.float64) ** powers
-        self.bins = {name: Bins(e, np.zeros(len(e) + 1)) for name, e in model["edges"].items()}
-        self.terms = [
-            (
-                tuple(term["features"]),
-                {key: row for row, key in enumerate(term["rows"], 1)},
-                np.array([term["other"], *term["rows"].values()], np.float64) ** powers,
-            )
-            for term in model["terms"]
-        ]
+    def __init__(self, model: dict[str, Any], terms: list[TermTable] | None = None) -> None:
+        """Whoever has written the model gives its `terms`, which spares reading them back."""
+        self.model, self.base = model, squared_doubts(model["base"])
+        self.terms = [*map(_term_table, model["terms"])] if terms is None else terms
+
+    @cached_property
+    def bins(self) -> dict[str, Bins]:
+        return {name: Bins(e, np.zeros(len(e) + 1)) for name, e in self.model["edges"].items()}
+
+    def changed(self, **keys: object) -> "Tables":
+        """With other values for keys of the model, and the same terms."""
+        return Tables(self.model | keys, self.terms)
+
+
+def squared_doubts(rows: ArrayLike) -> Floats:
+    table = np.array(rows, np.float64)
+    table[..., table.shape[-1] // 2 :] **= 2
+    return table
+
+
+def _term_table(term: Mapping[str, Any]) -> TermTable:
+    places = {key: row for row, key in enumerate(term["rows"], 1)}
+    return tuple(term["features"]), places, squared_doubts([term["other"], *term["rows"].values()])
 
 
 class Scores:
     """A model's scores and doubts, with a row for each arm and a column for each context."""
 
-    def __init__(self, model: Mapping[str, Any] | Tables, contexts: Sequence[Context]) -> None:
+    def __init__(self, model: dict[str, Any] | Tables, contexts: Sequence[Context]) -> None:
         tables = model if isinstance(model, Tables) else Tables(model)
         columns, sums = Columns(contexts, tables.bins), np.tile(tables.base, (len(contexts), 1))
         for features, rows, table in tables.terms:

@@ -58,7 +58,7 @@ class Levels(NamedTuple):
     """Like `variances`, but without what moves all arms alike."""
 
 
-class Effects(Struct):
+class FeatureEffects(Struct):
     """Arms are in sorted order, as are features."""
 
     arms: list[str] = []

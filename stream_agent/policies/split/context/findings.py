@@ -12,7 +12,7 @@ import numpy as np
 from stream_agent.policies.base import ContextReport, FeatureReport, LocalOutage, Segment
 from stream_agent.policies.split.context.arrays import Floats, Ints, Mask
 from stream_agent.policies.split.context.batch import Columns
-from stream_agent.policies.split.context.effects import Effects
+from stream_agent.policies.split.context.effects import FeatureEffects
 from stream_agent.policies.split.context.term import Term
 
 _MOST_SEGMENTS = 8
@@ -29,7 +29,7 @@ class _Feature(NamedTuple):
     """Of each sampled context, in the term."""
 
 
-def find(effects: Effects, levels: Floats, default: int) -> ContextReport:
+def find(effects: FeatureEffects, levels: Floats, default: int) -> ContextReport:
     """`default` is the place of the arm that is best for an unknown context."""
     columns = effects.columns(effects.sample.contexts)
     trending = dict(zip(effects.bins, effects.slopes.evident(), strict=True))
@@ -50,7 +50,7 @@ def find(effects: Effects, levels: Floats, default: int) -> ContextReport:
 
 
 def _segments(
-    effects: Effects,
+    effects: FeatureEffects,
     columns: Columns,
     levels: Floats,
     default: int,
@@ -114,12 +114,12 @@ def _groups(feature: _Feature, leads: Floats, within: Mask) -> Iterator[list[int
         yield rows[best == arm][:_MOST_VALUES].tolist()
 
 
-def _where(effects: Effects, feature: _Feature, rows: list[int]) -> tuple[str, list[str]]:
+def _where(effects: FeatureEffects, feature: _Feature, rows: list[int]) -> tuple[str, list[str]]:
     name, keys = feature.term.features[0], list(feature.term.rows)
     return name, _labels(effects, name, [keys[row - 1] for row in rows])
 
 
-def _labels(effects: Effects, name: str, keys: list[str]) -> list[str]:
+def _labels(effects: FeatureEffects, name: str, keys: list[str]) -> list[str]:
     """A category's values as they are, and a number's bins as ranges."""
     if (bins := effects.bins.get(name)) is None:
         return keys

@@ -12,7 +12,7 @@ from stream_agent.policies.split import TrafficSplit
 from stream_agent.policies.split.context import arrays, findings
 from stream_agent.policies.split.context.arrays import Floats
 from stream_agent.policies.split.context.batch import Batch
-from stream_agent.policies.split.context.effects import Effects, Levels
+from stream_agent.policies.split.context.effects import FeatureEffects, Levels
 from stream_agent.policies.split.context.publish import Publisher
 from stream_agent.policies.weights import Split, SplitPolicy, Trials
 
@@ -31,7 +31,7 @@ _MOST_FLOOR = 0.002
 
 class _State(Struct):
     levels: bytes | None = None
-    effects: Effects = field(default_factory=Effects)
+    effects: FeatureEffects = field(default_factory=FeatureEffects)
     waiting: list[Trials] = []
     waited: float = 0.0
     traffic: float = 0.0
@@ -114,11 +114,13 @@ class ContextSplit(SplitPolicy[NoOptions]):
         gaps = means[places].max() - means[places]
         odds = floors[places] + np.exp(-(gaps**2) / levels.doubts[places])
         names = [effects.arms[place] for place in places]
+        tables = self._publisher.model(levels, floors, places)
         return Split(
             dict(zip(names, (odds / odds.sum()).tolist(), strict=True)),
             dict(zip(effects.arms, means.clip(0, 1).tolist(), strict=True)),
-            self._publisher.model(levels, floors, places),
+            tables.model,
             effects.sample.contexts,
+            tables,
         )
 
     def jumped(self, arm: str, count: int, total: float) -> bool:

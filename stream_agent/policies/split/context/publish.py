@@ -6,13 +6,15 @@ trials to where that arm could be best. The rule then spreads them over the arms
 
 import math
 from collections.abc import Sequence
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
 from msgspec import json
 
-from stream_agent.policies.split.context.arrays import Floats
-from stream_agent.policies.split.context.effects import Effects, Levels
+from stream_agent.policies.split.context.arrays import Floats, Ints
+from stream_agent.policies.split.context.bulk import Tables, TermTable, squared_doubts
+from stream_agent.policies.split.context.effects import FeatureEffects, Levels
 from stream_agent.policies.split.context.term import Term
 
 MOST_BYTES = 56_000
@@ -46,11 +48,11 @@ class _Table(NamedTuple):
 class Publisher:
     """For effects that stand still. The levels may move, and cost far less to publish."""
 
-    def __init__(self, effects: Effects, lifts: Floats, traffic: float) -> None:
+    def __init__(self, effects: FeatureEffects, lifts: Floats, traffic: float) -> None:
         """`lifts` are those of the effects, and `traffic` is the number of trials in a step."""
         self._effects, self._lifts, noise = effects, lifts, effects.scatter.noise()
         self._unit = math.sqrt(noise.scale) / _UNITS
-        self._terms: dict[tuple[int, ...], dict[str, Any]] = {}
+        self._terms: dict[tuple[int, ...], tuple[dict[str, Any], list[TermTable]]] = {}
         self._of_trends = np.zeros(len(effects.arms))
         if effects.slopes.matters:
             ranks = effects.columns(effects.sample.contexts[-128:]).ranks()
@@ -66,25 +68,28 @@ class Publisher:
             for term in effects.terms
             if term.matters
         }
-        self._hopes = self._of_trends + self._of_mean / (1 + self._of_mean * step)
-        self._hopes += sum(t.average(self._lasting[t.features]) for t in effects.terms if t.matters)
+        self._open_doubts = self._of_trends + self._of_mean / (1 + self._of_mean * step)
+        self._open_doubts += sum(
+            t.average(self._lasting[t.features]) for t in effects.terms if t.matters
+        )
 
-    def model(self, levels: Levels, floors: Floats, places: Sequence[int]) -> dict[str, Any]:
+    def model(self, levels: Levels, floors: Floats, places: Sequence[int]) -> Tables:
         """The model for the arms at these places."""
         scores = levels.means + self._effects.intercepts() + self._towards_each_other(levels)
-        scores += _OPTIMISM * np.sqrt(self._hopes)
+        scores += _OPTIMISM * np.sqrt(self._open_doubts)
         # An arm that is down fails in its best contexts too, whatever their effects say.
         scores -= _SHUNNED * levels.down
         variances = self._of_trends + levels.doubts * (_RESTLESSNESS / _CURIOSITY) ** 2
         variances = np.maximum(variances, (self._unit / _CURIOSITY) ** 2)
         if (key := tuple(places)) not in self._terms:
             self._terms = {key: self._trimmed_terms(places)}
-        return {
+        published, terms = self._terms[key]
+        model = {
             "arms": [self._effects.arms[place] for place in places],
-            "base": self._rows(scores[None, places], variances[None, places])[0],
+            "base": self._rows(scores[None, places], variances[None, places])[0].tolist(),
             "floor": [float(f"{floor:.2g}") for floor in floors[places]],
-            **self._terms[key],
         }
+        return Tables(model | published, terms)
 
     def _towards_each_other(self, levels: Levels) -> Floats:
         """Draws little-known arms towards the others' mean, so that a bad start starves none."""
@@ -94,19 +99,19 @@ class Publisher:
         shifts: Floats = unsure / (unsure + spread) * (centre - means)
         return shifts * ~levels.down
 
-    def _trimmed_terms(self, places: Sequence[int]) -> dict[str, Any]:
+    def _trimmed_terms(self, places: Sequence[int]) -> tuple[dict[str, Any], list[TermTable]]:
         """The terms and their edges. While they are too large, the least useful rows go."""
         tables = [table for term in self._effects.terms if (table := self._table(term))]
         rows = [self._rows(t.scores[:, places], t.variances[:, places]) for t in tables]
         worths, least = np.sort(np.concatenate([[], *(table.worth[1:] for table in tables)])), -1.0
         while True:
-            terms = [_term(*each, least) for each in zip(tables, rows, strict=True)]
-            terms = [term for term in terms if term["rows"]]
+            kept = [_term(*each, least) for each in zip(tables, rows, strict=True)]
+            terms = [term for term, _ in kept if term["rows"]]
             used = {name for term in terms for name in term["features"]}
             edges = {n: bins.edges for n, bins in self._effects.bins.items() if bins and n in used}
             published = {"edges": edges, "terms": terms}
             if (size := len(json.encode(published))) <= MOST_BYTES:
-                return published
+                return published, [arrays for term, arrays in kept if term["rows"]]
             worths = worths[worths > least]
             least = float(worths[int(len(worths) * (1 - 0.95 * MOST_BYTES / size))])
 
@@ -123,8 +128,10 @@ class Publisher:
         scores, variances = np.zeros((2, len(origins), len(effects.arms)))
         if term.matters:
             lasting, variances = self._lasting[term.features], term.doubts[origins]
-            hopes = np.maximum(self._hopes - term.average(lasting), 0) + lasting[origins]
-            scores = term.effects[origins] + _OPTIMISM * (np.sqrt(hopes) - np.sqrt(self._hopes))
+            doubts = np.maximum(self._open_doubts - term.average(lasting), 0) + lasting[origins]
+            scores = term.effects[origins] + _OPTIMISM * (
+                np.sqrt(doubts) - np.sqrt(self._open_doubts)
+            )
         if bins:
             slopes = effects.slopes.coefficients[:, list(effects.bins).index(name)]
             scores[[rows[key] for key in every_bin]] += np.outer(bins.ranks()[:-1], slopes)
@@ -137,15 +144,19 @@ class Publisher:
             worth[cell[0]] += term.traffic.sum()
         return _Table(term.features, list(rows), scores, variances, worth)
 
-    def _rows(self, scores: Floats, variances: Floats) -> list[list[int]]:
+    def _rows(self, scores: Floats, variances: Floats) -> Ints:
         # Only gaps count, so what all arms share is left out, and the numbers get shorter.
         gaps = scores - scores.min(1, keepdims=True)
         rows = np.hstack((gaps, _CURIOSITY * np.sqrt(variances))) / self._unit
-        whole: list[list[int]] = rows.round().astype(np.int64).tolist()
-        return whole
+        return rows.round().astype(np.intp)
 
 
-def _term(table: _Table, rows: list[list[int]], least: float) -> dict[str, Any]:
-    entries = zip(table.keys, rows[1:], table.worth[1:].tolist(), strict=True)
-    kept = {key: row for key, row, worth in entries if worth > least}
-    return {"features": list(table.features), "rows": kept, "other": rows[0]}
+def _term(table: _Table, rows: Ints, least: float) -> tuple[dict[str, Any], TermTable]:
+    """With the rows that are worth more than `least`: as it is published, and as arrays."""
+    is_kept = table.worth > least
+    is_kept[0] = True
+    keys, rows = list(compress(table.keys, is_kept[1:].tolist())), rows[is_kept]
+    other, *own = rows.tolist()
+    term = {"features": list(table.features), "rows": dict(zip(keys, own, strict=True))}
+    places = {key: row for row, key in enumerate(keys, 1)}
+    return term | {"other": other}, (table.features, places, squared_doubts(rows))

@@ -1,0 +1,74 @@
+"""The trials of a split experiment that its policy has yet to observe, summed where alike."""
+
+from collections.abc import Hashable
+from functools import cached_property
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from stream_agent.policies.spaces import Context
+from stream_agent.policies.weights import Trials
+
+_LATEST_TRIALS = 20
+
+
+class Pending(Struct, array_like=True, dict=True):
+    of_format_2: list[
+        tuple[int, str, float | None, tuple[str, ...] | None, Context | None, int, float, float]
+    ] = []
+    """Where that format stored `trials`, with their fields in another order."""
+    latest: dict[str, tuple[int, float]] = {}
+    """The count and the total of each arm's last few trials, in which a jump shows first."""
+    has_jumped: bool = False
+    trials: list[Trials] = []
+
+    def __post_init__(self) -> None:
+        for step, arm, probability, eligible, context, *sums in self.of_format_2:
+            count, total, squares = sums
+            drawn = probability, 0.0, eligible, context, step
+            self.trials.append(Trials(arm, int(count), total, squares, *drawn))
+        self.of_format_2 = []
+
+    def add(self, new: Trials, is_recent: bool) -> None:
+        trials = self.trials
+        place = self._places.setdefault(_likeness(new), len(trials))
+        if place == len(trials):
+            trials.append(new)
+        else:
+            old = trials[place]
+            trials[place] = replace(
+                old,
+                count=old.count + new.count,
+                total=old.total + new.total,
+                squares=old.squares + new.squares,
+            )
+        if is_recent:
+            count, total = self.latest.get(new.arm, (0, 0.0))
+            self.latest[new.arm] = count + new.count, total + new.total
+
+    def take(self) -> list[Trials]:
+        trials, self.trials = self.trials, []
+        self.__dict__["_places"] = {}
+        return trials
+
+    def take_windows(self, after_step: int) -> list[tuple[str, int, float]]:
+        """The count and the total of each arm's last few trials, and of all its recent ones."""
+        latest = self.latest
+        self.latest = {arm: sums for arm, sums in latest.items() if sums[0] < _LATEST_TRIALS}
+        recent: dict[str, tuple[int, float]] = {}
+        for each in self.trials:
+            if each.step > after_step:
+                count, total = recent.get(each.arm, (0, 0.0))
+                recent[each.arm] = count + each.count, total + each.total
+        windows = latest.items() if latest == recent else latest.items() | recent.items()
+        return [(arm, count, total) for arm, (count, total) in windows if count]
+
+    @cached_property
+    def _places(self) -> dict[Hashable, int]:
+        return {_likeness(each): place for place, each in enumerate(self.trials)}
+
+
+def _likeness(trials: Trials) -> Hashable:
+    likeness = trials.step, trials.arm, trials.probability, trials.eligible
+    context = trials.context
+    return likeness if context is None else (*likeness, *context, *context.values())

@@ -1,0 +1,36 @@
+"""What a split experiment stores besides what every experiment does."""
+
+from msgspec import Struct, field
+
+from stream_agent.engine.split.gain import Gain
+from stream_agent.policies.rng import Rng
+from stream_agent.protocol.history import Outline, Period
+from stream_agent.stats.probabilities import Adherence
+
+
+class LearnedLog(Struct, array_like=True, gc=False):
+    """How many of a log's parts have been learned, and as how many trials they counted."""
+
+    rows: int
+    parts: int
+    done: int = 0
+    trials: int = 0
+    outline: Outline | None = None
+    period: Period | None = None
+    """Its trials that may still come live."""
+
+    @property
+    def is_whole(self) -> bool:
+        return self.done >= self.parts
+
+
+class SplitState(Struct, array_like=True):
+    """What an experiment with split steps remembers besides what every one does.
+
+    But for `rng`, it changes only with trials, so most changes of the experiment leave it out.
+    """
+
+    rng: Rng
+    gain: Gain = field(default_factory=Gain)
+    adherence: Adherence = field(default_factory=Adherence)
+    logs: dict[str, LearnedLog] = {}

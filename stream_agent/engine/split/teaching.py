@@ -1,0 +1,193 @@
+"""How a split experiment's trials reach its policy and its gain.
+
+They are observed when a step ends, or sooner if they grow many or their step is about to close.
+"""
+
+from collections import defaultdict
+from collections.abc import Mapping, Set
+from functools import cache
+from itertools import chain, starmap
+from typing import Any
+
+from msgspec.structs import replace
+
+from stream_agent.engine.events import Effects
+from stream_agent.engine.experiment import Experiment
+from stream_agent.engine.host.lessons import Advanced, Observed
+from stream_agent.engine.spec import Spec, millis
+from stream_agent.engine.split.models import RecentModels
+from stream_agent.engine.split.pending import Pending
+from stream_agent.engine.split.state import SplitState
+from stream_agent.engine.state import Change
+from stream_agent.engine.steps import Draw, Step
+from stream_agent.policies.rng import Rng
+from stream_agent.policies.spaces import Context
+from stream_agent.policies.weights import Trials
+
+MOST_PENDING = 2000
+_MOST_PENDING_AT_REST = 48
+_RECENT_STEPS = 3
+"""Results of older steps say too little about now to end a step early."""
+
+
+class SplitTeaching(Experiment):
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._models = RecentModels()
+        self._has_weighed = self._has_new_logs = False
+        self._attach()
+
+    def end_batch(self, now: int, out: Effects) -> None:
+        pending = self._pending
+        if pending.latest:
+            windows = pending.take_windows(self.state.step - _RECENT_STEPS)
+            if self.current and self.spec.step.seconds and not pending.has_jumped:
+                pending.has_jumped = bool(
+                    self.learner.ask(lambda policy: any(starmap(policy.jumped, windows)))
+                )
+        if len(pending.trials) > _MOST_PENDING_AT_REST:
+            self._hand_over()
+
+    def reconfigure(self, spec: Spec, now: int, out: Effects) -> None:
+        if spec.context != self.spec.context:
+            shared = spec.context.items() & self.spec.context.items()
+            self._keep_features({name for name, _ in shared})
+        super().reconfigure(spec, now, out)
+
+    def settle_answered(self, out: Effects) -> None:
+        super().settle_answered(out)
+        self._advance(1.0)
+
+    def merge(self, change: Change) -> None:
+        split = change.state.split = change.state.split or self.split
+        split.logs, split.rng = split.logs or self.split.logs, change.rng or split.rng
+        super().merge(change)
+        self._attach()
+
+    def take_change(self) -> Change | None:
+        change, split = super().take_change(), self.split
+        if change is not None and not self._has_new_logs:
+            if not self._has_weighed:
+                change.state.split, change.rng = None, split.rng
+            elif split.logs:
+                change.state.split = replace(split, logs={})
+        self._has_weighed = self._has_new_logs = False
+        return change
+
+    def _attach(self) -> None:
+        state = self.state
+        state.split = self.split = state.split or SplitState(Rng(~self.learner.seed % 2**64))
+        state.pending = self._pending = state.pending or Pending()
+
+    def _keep_features(self, names: Set[str]) -> None:
+        """Contexts that wait were checked against the old kinds, and may not fit the new ones."""
+
+        def kept(context: Context | None) -> Context | None:
+            return {name: value for name, value in (context or {}).items() if name in names} or None
+
+        for each in self._pending.take():
+            self._pending.add(replace(each, context=kept(each.context)), is_recent=False)
+        for step in (*self.steps, *self.steps.unheard):
+            step.draw = step.draw and replace(step.draw, context=kept(step.draw.context))
+        self._models = RecentModels()
+
+    def _gather(self, trials: Trials) -> None:
+        is_timed = self.spec.step.seconds is not None
+        self._pending.add(trials, is_timed and trials.step > self.state.step - _RECENT_STEPS)
+        if len(self._pending.trials) >= MOST_PENDING:
+            self._hand_over()
+
+    def _teach(self, step: Step, missing: float | None) -> None:
+        decision = step.decision
+        if missing is not None:
+            unit, draw = self.spec.reward.to_unit(missing), step.draw or Draw()
+            drawn = decision.probability, 0.0, draw.eligible, draw.context, decision.step
+            self._gather(Trials(str(decision.arm), 1, unit, unit * unit, *drawn))
+        for each in self._pending.trials[-_MOST_PENDING_AT_REST:]:
+            if each.step == decision.step:
+                # The step's weights go with it.
+                self._hand_over()
+                break
+
+    def _advance(self, elapsed: float) -> None:
+        pending, gain = self._pending, self.split.gain
+        if pending.trials:
+            self._hand_over()
+        self.learner.teach(Advanced(elapsed))
+        if gain.busy:
+            gain.end_step()
+            self._has_weighed = True
+        pending.latest, pending.has_jumped = {}, False
+
+    def _hand_over(self) -> None:
+        """Give the pending trials their ages and probabilities, and have them learned."""
+        arms, by_step = self.spec.arm_names, defaultdict(list)
+        is_complete = True
+        for each in self._pending.take():
+            if each.arm in arms:
+                by_step[each.step].append(each)
+                is_complete &= each.probability is not None
+        if not by_step:
+            return
+        self._has_weighed = True
+        for number, trials in by_step.items():
+            if age := self._age(number):
+                trials[:] = [replace(each, age=age) for each in trials]
+        try:
+            if not is_complete:
+                self._fill_in(by_step)
+            for number, trials in by_step.items():
+                self._weigh(number, trials)
+        finally:
+            self.learner.teach(Observed(list(chain.from_iterable(by_step.values()))))
+
+    def _age(self, number: int) -> float:
+        newest, step = self.state.newest, self.steps.by_number.get(number)
+        if step and newest and (seconds := self.spec.step.seconds):
+            return (newest.time - step.decision.time) / millis(seconds)
+        return float(max(0, self.state.step - number))
+
+    def _fill_in(self, by_step: Mapping[int, list[Trials]]) -> None:
+        """Give a probability to the trials that have none, if their step is still open."""
+        adherence, unknown = self.split.adherence, {}
+        for number, trials in by_step.items():
+            if models := self._models.of(number):
+                models.fill_in(trials, adherence)
+            step, some = self.steps.by_number.get(number), [t for t in trials if not t.probability]
+            if some and step and step.decision.weights:
+                unknown[number] = step.decision.weights, some
+        follows = adherence.follows_weights(list(unknown.values()))
+        real_shares = cache(adherence.recent.shares)
+        for number, (weights, _) in unknown.items():
+            for place, each in enumerate(trials := by_step[number]):
+                if each.probability is None:
+                    shares = weights if follows else real_shares(each.eligible)
+                    trials[place] = replace(each, probability=shares.get(each.arm) or None)
+
+    def _weigh(self, number: int, trials: list[Trials]) -> None:
+        """Add one step's trials to the gain."""
+        gain, baseline = self.split.gain, self.spec.baseline_weights
+        proposed, expected = self._behind(number)
+        if (models := self._models.nearest(number)) and (some := [t for t in trials if t.context]):
+            for pool, shares in models.pooled(some):
+                gain.add([pool], baseline, shares, expected)
+            trials = [each for each in trials if not each.context]
+        by_eligible: dict[object, list[Trials]] = {}
+        for each in trials:
+            by_eligible.setdefault(each.eligible, []).append(each)
+        for alike in by_eligible.values():
+            gain.add(alike, baseline, proposed, expected)
+
+    def _behind(self, number: int) -> tuple[Mapping[str, float], Mapping[str, float]]:
+        """The policy's own weights in a step, and the rewards that it expected."""
+        # What is forgotten of a step is taken from the oldest that is not.
+        step = self.steps.by_number.get(number) or self.steps.oldest()
+        decision = step.decision if step else self.state.newest
+        proposed = (step and step.draw and step.draw.proposed) or (decision and decision.weights)
+        estimates = (decision and decision.estimates) or {}
+        return proposed or self.spec.baseline_weights, self.spec.reward.to_units(estimates)
+
+    def _forget(self) -> None:
+        super()._forget()
+        self.state.split, self.state.pending = SplitState(self.split.rng), None
+        self._attach()
