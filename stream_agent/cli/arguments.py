@@ -20,6 +20,10 @@ Name = Annotated[
     str, typer.Argument(metavar="EXPERIMENT", help="A name, or a pattern such as 'llm.*'.")
 ]
 OneName = Annotated[str, typer.Argument(metavar="EXPERIMENT", help="The experiment's name.")]
+Embedded = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help="An embedded agent's state file, in place of Kafka."),
+]
 By = Annotated[str | None, typer.Option(help="Who gives the order.  [default: the login name]")]
 Wait = Annotated[float, typer.Option(min=0, help="Seconds to wait for a worker's answer.")]
 

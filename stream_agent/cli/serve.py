@@ -8,6 +8,7 @@ import typer
 
 from stream_agent.cli.arguments import (
     ConfigFile,
+    Embedded,
 )
 from stream_agent.config.file import load_config
 
@@ -23,6 +24,7 @@ def serve(
     agent_check_port: Annotated[
         int | None, typer.Option(min=1, max=65535, help="Also answer HAProxy's agent checks here.")
     ] = None,
+    embedded: Embedded = None,
 ) -> None:
     """Give decisions and take rewards over HTTP, beside a service that has no Kafka client."""
     from stream_agent.serve.main import run_sidecar
@@ -33,4 +35,4 @@ def serve(
     given = {key: value for key, value in flags.items() if value is not None}
     settings = msgspec.structs.replace(loaded.serve, **given)
     configure_logging(loaded.log)
-    run_sidecar(msgspec.structs.replace(loaded, serve=settings))
+    run_sidecar(msgspec.structs.replace(loaded, serve=settings), embedded)

@@ -8,6 +8,7 @@ import typer
 
 from stream_agent.cli.arguments import (
     ConfigFile,
+    Embedded,
 )
 from stream_agent.config.file import load_config
 from stream_agent.engine.catalog import Catalog
@@ -21,15 +22,19 @@ ExportFile = Annotated[Path, typer.Argument(metavar="FILE", help="The export fil
 
 
 @app.command("export")
-def export(config: ConfigFile, file: ExportFile) -> None:
-    """Write every experiment to a file. Workers may be running."""
+def export(config: ConfigFile, file: ExportFile, embedded: Embedded = None) -> None:
+    """Write every experiment to a file. The agent may be running."""
     from stream_agent.admin.session import visit
-    from stream_agent.admin.transfer.exporting import export_state
+    from stream_agent.admin.transfer.exporting import export_file, export_state
     from stream_agent.store.export_file import check_target, write_backup
 
     loaded = load_config(config, os.environ)
     check_target(file)
-    backup = visit(loaded.kafka, lambda cluster: export_state(cluster, loaded.limits.experiments))
+    capacity = loaded.limits.experiments
+    if embedded:
+        backup = export_file(embedded, capacity)
+    else:
+        backup = visit(loaded.kafka, lambda cluster: export_state(cluster, capacity))
     write_backup(backup, file)
     experiments = counted(len(backup.experiments), "experiment")
     typer.echo(f"Exported {experiments} of {backup.app_id} to {file}.")

@@ -8,6 +8,7 @@ import typer
 
 from stream_agent.cli.arguments import (
     ConfigFile,
+    Embedded,
     check_name,
 )
 from stream_agent.cli.status_view import status_lines
@@ -24,15 +25,19 @@ def status(
     ] = "*",
     as_json: Annotated[bool, typer.Option("--json", help="Print every summary as JSON.")] = False,
     everything: Annotated[bool, typer.Option("--all", help="Do not shorten long tables.")] = False,
+    embedded: Embedded = None,
 ) -> None:
     """Show what each experiment plays and has learned, across all workers."""
     from stream_agent.admin.session import visit
-    from stream_agent.admin.status import read_status
+    from stream_agent.admin.status import read_status, status_of_file
 
     loaded = load_config(config, os.environ)
     check_name(experiment)
     capacity = loaded.limits.experiments
-    found = visit(loaded.kafka, lambda cluster: read_status(cluster, experiment, capacity))
+    if embedded:
+        found = status_of_file(embedded, experiment, capacity)
+    else:
+        found = visit(loaded.kafka, lambda cluster: read_status(cluster, experiment, capacity))
     if as_json:
         # Packed one by one, which takes far less memory for thousands.
         summaries = {

@@ -30,6 +30,7 @@ class Host:
         self.buffer = Buffer("the embedded agent", sys.maxsize)
         self.published: dict[str, Published] = {}
         self.rejected = 0
+        self._unpublished: dict[str, Decision] = {}
         self._warned_at: dict[str, float] = {}
         self.storage = storage = None if state is None else Storage(state, config, self.lock)
         self.core = core = storage.core if storage else Core(config.limits)
@@ -106,12 +107,14 @@ class Host:
             self.storage.note(out)
         else:
             self.core.forget_changes(out)
-        if not (self.storage and self.storage.is_far_behind):
-            for decision in {each.experiment: each for each in out.decisions}.values():
-                self._publish(decision)
+        for decision in out.decisions:
+            self._unpublished[decision.experiment] = decision
         for name in out.expired:
             if name not in self.core.roster.active:
                 self.published.pop(name, None)
+                self._unpublished.pop(name, None)
+        while self._unpublished and not (self.storage and self.storage.is_far_behind):
+            self._publish(self._unpublished.popitem()[1])
         self._log(out)
 
     def _publish(self, decision: StepDecision) -> None:

@@ -22,12 +22,11 @@ from stream_agent.store.restore import Restorer
 
 _BUSY_SECONDS = 5
 _APPLICATION_ID = int.from_bytes(b"SAGT")
-_SCHEMA = f"""
-    PRAGMA application_id = {_APPLICATION_ID};
-    CREATE TABLE head (value BLOB NOT NULL);
-    CREATE TABLE state (key BLOB PRIMARY KEY, value BLOB NOT NULL);
-    CREATE TABLE journal (offset INTEGER PRIMARY KEY, value BLOB NOT NULL);
-"""
+_TABLES = [
+    "CREATE TABLE head (value BLOB NOT NULL)",
+    "CREATE TABLE journal (offset INTEGER PRIMARY KEY, value BLOB NOT NULL)",
+    "CREATE TABLE state (key BLOB PRIMARY KEY, value BLOB NOT NULL)",
+]
 
 
 class Head(Struct, frozen=True):
@@ -127,7 +126,8 @@ def _create(path: Path) -> None:
         draft = Path(folder, "draft")
         draft.touch(0o600)
         with closing(_connect(draft)) as db:
-            db.executescript(f"BEGIN; {_SCHEMA}")
+            marked = f"PRAGMA application_id = {_APPLICATION_ID}"
+            db.executescript(";".join(["BEGIN", marked, *_TABLES]))
             db.execute("INSERT INTO head VALUES (?)", (seal(Head()),))
             db.commit()
         # That of a deleted file would be rolled back into this one.
@@ -146,6 +146,8 @@ def _read(db: sqlite3.Connection, path: Path, capacity: int) -> tuple[Head, Ledg
             raise damaged(what, "it is empty, or is not an agent's state file")
         if db.execute("PRAGMA integrity_check(1)").fetchone()[0] != "ok":
             raise damaged(what, "it fails SQLite's integrity check")
+        if not {sql for (sql,) in db.execute("SELECT sql FROM sqlite_master")} >= set(_TABLES):
+            raise damaged(what, "a table is missing or altered")
         heads = db.execute("SELECT CAST(value AS BLOB) FROM head").fetchall()
         state = dict(db.execute("SELECT CAST(key AS BLOB), CAST(value AS BLOB) FROM state"))
         journal = db.execute(
@@ -174,7 +176,7 @@ def _named_faults(path: Path, verb: str = "open") -> Iterator[None]:
     except OSError as error:
         raise StateError(f"cannot {verb} {path}: {error.strerror}") from None
     except (sqlite3.Error, UnicodeDecodeError) as error:
-        # A damaged schema shows as a plain error, or as a message that is not text.
+        # Damage to SQLite's header shows as a plain error, or as a message that is not text.
         code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_ERROR) & 0xFF
         if code in (sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
             raise StateError(f"{path} is damaged: {error}. {advice}") from None

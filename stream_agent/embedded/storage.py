@@ -33,7 +33,9 @@ class Storage:
         """How many batches have changed anything, and how many of those the file holds."""
         self.secret, self.release = file.head.secret, file.close
         self._lock, self._saving = lock, threading.Lock()
-        self._head = file.head
+        self._skipped = UNSTORED_STEPS if file.head.is_open else 0
+        floor = self.core.roster.step_floor = file.head.step_floor + self._skipped
+        self._head = replace(file.head, is_open=True, step_floor=floor)
         self._changed: dict[str, None] = {}
         self._steps = self._saved_steps = 0
         self._unwritten: tuple[Writes, int, int] | None = None
@@ -45,9 +47,7 @@ class Storage:
 
     def resume(self, out: Output) -> None:
         """Call it once the core has started. Steps go on above any that a crash has lost."""
-        roster, skipped = self.core.roster, UNSTORED_STEPS if self._head.is_open else 0
-        roster.step_floor = self._head.step_floor + skipped
-        self._head = replace(self._head, is_open=True, step_floor=roster.step_floor)
+        roster, skipped = self.core.roster, self._skipped
         if skipped:
             log.warning("%s was not closed, so step numbers skip %d", self._file.path, skipped)
             for name in roster.expired:

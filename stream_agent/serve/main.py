@@ -5,6 +5,7 @@ import ipaddress
 import logging
 import signal
 from contextlib import AsyncExitStack
+from pathlib import Path
 
 import msgspec
 import uvloop
@@ -12,6 +13,7 @@ from aiohttp import web
 
 from stream_agent.client import AsyncClient
 from stream_agent.config.file import Config
+from stream_agent.embedded import AsyncAgent
 from stream_agent.engine.catalog import Catalog
 from stream_agent.errors import ConfigError
 from stream_agent.kafka.connection import drop_echoes
@@ -28,33 +30,32 @@ _FLUSH_SECONDS = 10
 _SHARE_OF_DESCRIPTORS = 0.75
 
 
-def run_sidecar(config: Config) -> None:
-    """Until SIGTERM or SIGINT. Raises UserError."""
+def run_sidecar(config: Config, state: Path | None = None) -> None:
+    """Until SIGTERM or SIGINT. With `state`, it is the agent itself. Raises UserError."""
     settings = config.serve
     if settings.bearer_token is None and not _is_loopback(settings.bind):
         raise ConfigError(
             f"other machines can reach {settings.bind!r}, so serve.bearer_token must be set; "
             "give it in STREAM_AGENT_SERVE__BEARER_TOKEN"
         )
-    uvloop.run(_serve(config))
+    if state and config.kafka.reward_topics:
+        raise ConfigError("--embedded reads no topics; remove [sources] and kafka.reward_topics")
+    uvloop.run(_serve(config, state))
 
 
-async def _serve(config: Config) -> None:
+async def _serve(config: Config, state: Path | None) -> None:
     settings, stopped = config.serve, asyncio.Event()
     asyncio.get_running_loop().set_exception_handler(drop_echoes)
     for number in signal.SIGTERM, signal.SIGINT:
         asyncio.get_running_loop().add_signal_handler(number, stopped.set)
-    fixed = Catalog(config.experiments).fixed
-    client = AsyncClient(
-        experiments=[name for name, spec in fixed.items() if not spec.step.on_request],
-        max_buffered=settings.max_buffered,
-        **msgspec.structs.asdict(config.kafka),
-    )
+    client = _kafka_client(config) if state is None else AsyncAgent(config, state=state)
     sidecar = Sidecar(config, client)
     async with AsyncExitStack() as stack:
         # Before it listens, so that the first callers get no defaults, and tokens that last.
         starting = [client.start(_START_SECONDS)]
-        if settings.signing_key is None:
+        if settings.signing_key is None and isinstance(client, AsyncAgent):
+            sidecar.rewards.use_shared_key(client.secret)
+        elif settings.signing_key is None:
             key = SharedKey(config.kafka, sidecar.rewards.use_shared_key)
             stack.callback(asyncio.create_task(key.follow()).cancel)
             starting.append(key.first_try(_START_SECONDS))
@@ -75,8 +76,18 @@ async def _serve(config: Config) -> None:
         assert runner.server is not None
         server = await listener.listen(runner.server, settings.bind, settings.port)
         stack.callback(server.close)
-        log.info("Serving %s on %s:%d", config.kafka.app_id, *server.sockets[0].getsockname()[:2])
+        address = server.sockets[0].getsockname()[:2]
+        log.info("Serving %s on %s:%d", state or config.kafka.app_id, *address)
         await stopped.wait()
+
+
+def _kafka_client(config: Config) -> AsyncClient:
+    fixed = Catalog(config.experiments).fixed
+    return AsyncClient(
+        experiments=[name for name, spec in fixed.items() if not spec.step.on_request],
+        max_buffered=config.serve.max_buffered,
+        **msgspec.structs.asdict(config.kafka),
+    )
 
 
 def _is_loopback(host: str) -> bool:

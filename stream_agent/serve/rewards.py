@@ -6,7 +6,8 @@ from contextlib import suppress
 from http import HTTPStatus
 from typing import Any
 
-from stream_agent.client import AsyncClient, Decision
+from stream_agent.client import Decision
+from stream_agent.client.api import AsyncApi
 from stream_agent.client.decision import from_token
 from stream_agent.engine.catalog import Catalog
 from stream_agent.errors import UserError
@@ -23,7 +24,7 @@ _NOT_OURS = "the token was altered, or is from another app or another serve.sign
 class Rewards:
     """Those that come before the shared key does are held, and checked when it has come."""
 
-    def __init__(self, client: AsyncClient, signer: Signer, catalog: Catalog, most: int) -> None:
+    def __init__(self, client: AsyncApi, signer: Signer, catalog: Catalog, most: int) -> None:
         self._client, self._signer, self._catalog, self._most = client, signer, catalog, most
         self.held: list[Result] = []
         self.dropped = 0

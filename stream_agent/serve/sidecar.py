@@ -6,7 +6,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from stream_agent.client import AsyncClient, Decision, Health
+from stream_agent.client import Decision, Health
+from stream_agent.client.api import AsyncApi
 from stream_agent.config.file import Config
 from stream_agent.engine.catalog import Catalog
 from stream_agent.engine.events import Rejected
@@ -26,7 +27,7 @@ from stream_agent.serve.signing import Signer
 class Sidecar:
     """Its methods raise UserError."""
 
-    def __init__(self, config: Config, client: AsyncClient) -> None:
+    def __init__(self, config: Config, client: AsyncApi) -> None:
         self.client = client
         self.metrics = Metrics(self.health)
         self.catalog = Catalog(config.experiments)

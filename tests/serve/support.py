@@ -17,11 +17,12 @@ DOCUMENT = document()
 
 
 class Served(Worker):
-    def __init__(self, app, program=PROGRAM, **settings):
+    def __init__(self, app, program=PROGRAM, embedded=None, **settings):
         port, self.check_port = free_port(), free_port()
         log = app.directory / f"serve-{port}.log"
         named = {f"STREAM_AGENT_SERVE__{key.upper()}": value for key, value in settings.items()}
         flags = "--port", str(port), "--agent-check-port", str(self.check_port)
+        flags += ("--embedded", str(embedded)) if embedded else ()
         with log.open("wb") as output:
             options = {"env": os.environ | named, "stdout": output, "stderr": output}
             command = [*program, "serve", str(app.config_path), *flags]
