@@ -13,8 +13,11 @@ import numpy as np
 from benchmarks.context.cases import Case, build
 from benchmarks.context.wabbit import SETTINGS, play_wabbit
 from benchmarks.regret.harness import average
-from stream_agent.offline.simulate.context_play import play_requests
-from stream_agent.policies.registry import build_policy, policy_class
+from stream_agent.engine.spec import RewardSpec
+from stream_agent.offline.read.table import Table
+from stream_agent.offline.simulate.contenders import line_up
+from stream_agent.offline.simulate.runner import Conditions, play
+from stream_agent.offline.simulate.scenarios.base import ArmsWorld
 from stream_agent.policies.spaces import Arms
 
 MADE_UP = ["segments", "incidents", "interaction"]
@@ -23,10 +26,11 @@ ROWS_PER_STEP = 100
 
 
 def play_split(case: Case, space: Arms, seed: int) -> np.ndarray:
-    policy = build_policy(policy_class("split"), space, {}, seed)
-    return play_requests(
-        policy, space.names, case.contexts, case.rewards, rows_per_step=ROWS_PER_STEP, seed=seed
-    )
+    table = Table(space.names, case.rewards, features=dict(space.features), contexts=case.contexts)
+    world = ArmsWorld.of_table(table, RewardSpec())
+    [split] = line_up(["split"], world)
+    conditions = Conditions(rows_per_step=ROWS_PER_STEP, seed=seed)
+    return play(split, world, RewardSpec(), len(case.rewards), conditions).picks
 
 
 def play_all_seeing(case: Case) -> np.ndarray:

@@ -5,7 +5,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from stream_agent.offline.simulate.scenarios.arms import DrawnArms, Series
+from stream_agent.offline.simulate.scenarios.arms import DrawnArms
+from stream_agent.offline.simulate.scenarios.base import Series
 
 
 def _gaps(world: DrawnArms) -> Series:

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from stream_agent.cli.text import describe_arm, number, percent
-from stream_agent.policies.split.context.words import where_in_words
 from stream_agent.protocol.names import counted
+from stream_agent.protocol.words import where_in_words
 
 _MOST_OUTAGES = 5
 

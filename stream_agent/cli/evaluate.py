@@ -52,11 +52,11 @@ def evaluate(
 ) -> None:
     """Say from your own log which arm wins, and what split would have earned."""
     from stream_agent.offline.evaluate.evaluation import evaluate
-    from stream_agent.offline.read.layout import Layout
+    from stream_agent.offline.read.layout import LogLayout
     from stream_agent.offline.read.log import read_log
 
     check_outputs(report, plots, file)
-    layout = Layout(
+    layout = LogLayout(
         arm=arm,
         reward=reward,
         probability=probability,

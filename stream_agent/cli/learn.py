@@ -73,7 +73,7 @@ def learn(
     from stream_agent.admin.learning import experience_of, send_parts
     from stream_agent.admin.session import visit
     from stream_agent.offline.learn.plan import plan_for
-    from stream_agent.offline.read.layout import Layout
+    from stream_agent.offline.read.layout import LogLayout
     from stream_agent.offline.read.log import read_log
 
     context = context_columns(call, context)
@@ -84,7 +84,7 @@ def learn(
         raise UserError(f"{config} has no experiment {quoted(experiment)}")
     if not spec.splits:
         raise UserError(f'learn needs policy = "split", and {experiment} has {spec.policy_name}')
-    layout = Layout(
+    layout = LogLayout(
         arm=arm,
         reward=reward,
         probability=probability,
@@ -136,8 +136,8 @@ def _with_kind(name: str, spec: Spec) -> str:
 
 
 def _outcome(name: str, spec: Spec, plan: "Plan") -> Iterator[str]:
+    from stream_agent.offline.findings import listed
     from stream_agent.offline.learn.overlap import LEARNED_BEFORE
-    from stream_agent.offline.simulate.comparison import listed
 
     log = plan.new
     pulls = dict(zip(log.arms, map(round, log.tabulate(None, log.counts)[0]), strict=True))

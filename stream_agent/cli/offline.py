@@ -33,6 +33,12 @@ Delay = Annotated[int, typer.Option(min=0, help="Steps until a reward is learned
 Trials = Annotated[
     int, typer.Option(min=1, max=10**9, help="Requests in each step, for every policy alike.")
 ]
+StepSeconds = Annotated[
+    float | None,
+    typer.Option(
+        min=0.02, max=10**7, help="How long a step lasts. Default: by a table's dates, or an hour."
+    ),
+]
 Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="Seeds all that is random.")]
 
 
@@ -44,28 +50,25 @@ def simulate(
     seed: Seed = 0,
     delay: Delay = 0,
     trials: Trials = 1,
+    step_seconds: StepSeconds = None,
     as_json: AsJson = False,
     report: Report = None,
     plots: Plots = None,
 ) -> None:
     """Compare policies in a built-in scenario, where the best choice is known."""
+    from stream_agent.offline.driver import HOUR
+    from stream_agent.offline.simulate.runner import Conditions
     from stream_agent.offline.simulate.simulation import simulate
 
     if scenario is None:
         _list_scenarios(as_json)
         return
     check_outputs(report, plots)
+    conditions = Conditions(
+        trials=trials, step_seconds=step_seconds or HOUR, delay=delay, seed=seed
+    )
     with progress_bar() as progress:
-        runs = range(seed, seed + seeds)
-        comparison = simulate(
-            scenario,
-            policy or [],
-            steps=steps,
-            seeds=runs,
-            delay=delay,
-            progress=progress,
-            trials=trials,
-        )
+        comparison = simulate(scenario, policy or [], steps, seeds, conditions, progress)
     present(comparison, as_json, report, plots)
 
 
@@ -76,6 +79,7 @@ def replay(
     goal: GoalOption = Goal.MAXIMIZE,
     delay: Delay = 0,
     trials: Trials = 1,
+    step_seconds: StepSeconds = None,
     seed: Seed = 0,
     arm: Annotated[
         list[str] | None,
@@ -106,45 +110,30 @@ def replay(
 
     A policy sees only the cell that it picks in each row. An empty cell is a lost reward.
     """
-    from stream_agent.offline.read.context_table import read_requests
+    from stream_agent.offline.driver import seconds_a_step
     from stream_agent.offline.read.table import read_table
-    from stream_agent.offline.simulate.context_replay import replay_requests
     from stream_agent.offline.simulate.replay import replay, reward_spec
+    from stream_agent.offline.simulate.runner import Conditions
 
     context = context_columns(call, context)
     check_outputs(report, plots, file)
-    name, mark = typer.format_filename(file, shorten=True), mark_of(decimal)
-    if context or rows_per_step:
-        if trials > 1:
-            raise typer.BadParameter("a row is one request here", param_hint="--trials")
-        requests = read_requests(file, context, arms=arm or (), decimal=mark, encoding=encoding)
-        with progress_bar() as progress:
-            found = replay_requests(
-                name,
-                requests,
-                policy or [],
-                reward_spec(requests.table, goal.value, low, high, 1),
-                rows_per_step=rows_per_step or 100,
-                delay=delay,
-                seed=seed,
-                progress=progress,
-            )
-        present(found, as_json, report, plots)
-        return
-    table = read_table(file, arms=arm or (), decimal=mark, encoding=encoding)
+    holds_requests = bool(context or rows_per_step)
+    if holds_requests and trials > 1:
+        raise typer.BadParameter("a row is one request here", param_hint="--trials")
+    mark, rows_per_step = mark_of(decimal), rows_per_step or (100 if context else 1)
+    table = read_table(file, arms=arm or (), context=context, decimal=mark, encoding=encoding)
+    conditions = Conditions(
+        trials=trials,
+        rows_per_step=rows_per_step,
+        step_seconds=step_seconds or seconds_a_step(table.times, rows_per_step),
+        delay=delay,
+        seed=seed,
+    )
+    name = typer.format_filename(file, shorten=True)
     reward = reward_spec(table, goal.value, low, high, trials)
     with progress_bar() as progress:
-        comparison = replay(
-            name,
-            table,
-            policy or [],
-            reward,
-            delay=delay,
-            seed=seed,
-            progress=progress,
-            trials=trials,
-        )
-    present(comparison, as_json, report, plots)
+        found = replay(name, table, policy or [], reward, conditions, progress, holds_requests)
+    present(found, as_json, report, plots)
 
 
 def _list_scenarios(as_json: bool) -> None:

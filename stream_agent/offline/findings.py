@@ -1,8 +1,12 @@
 """What an offline command found, in the forms that the terminal, JSON and a report need."""
 
+import math
+from collections.abc import Sequence
 from typing import Any
 
 from msgspec import Struct
+
+from stream_agent.engine.spec import RewardSpec
 
 
 class Part(Struct, frozen=True):
@@ -29,3 +33,28 @@ class Findings(Struct, frozen=True, kw_only=True):
     @property
     def parts(self) -> list[Part]:
         return [*self.preamble, Part(self.table, self.notes), *self.sequel]
+
+
+def direction(reward: RewardSpec) -> int:
+    """1 if more is better, else -1."""
+    return 1 if reward.goal == "maximize" else -1
+
+
+def number_format(scale: float) -> str:
+    """A format that shows four digits of a number the size of `scale`.
+
+    >>> [format(value, number_format(value)) for value in (0.79552, 212.34, 45678.9)]
+    ['0.7955', '212.3', '45,679']
+    """
+    decimals = 3 - math.floor(math.log10(abs(scale) or 0.1))
+    return f",.{max(0, decimals)}f" if -12 < decimals < 12 else ".4g"
+
+
+def listed(names: Sequence[str], most: int = 12) -> str:
+    """The first few, and how many more there are.
+
+    >>> listed(["a", "b", "c"], most=2)
+    'a, b and 1 more'
+    """
+    more = len(names) - most
+    return ", ".join(names[:most]) + (f" and {more:,} more" if more > 0 else "")

@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 
 from stream_agent.cli.main import app
 from stream_agent.errors import UserError
-from stream_agent.offline.read.context_table import read_requests
+from stream_agent.offline.read.table import read_table
 from tests.offline.support import command
 
 
@@ -43,7 +43,7 @@ def replay(file, *words):
 
 def read(path, text, *context, arms=()):
     path.write_text(text)
-    return read_requests(path, context, arms=arms, decimal=None, encoding="utf-8")
+    return read_table(path, context=context, arms=arms)
 
 
 @pytest.mark.parametrize("pays", [True, False])
@@ -74,8 +74,8 @@ def test_contexts_stay_with_their_rows_when_the_newest_is_first(tmp_path):
     text = "date;shop;sum;a;b\n2024-01-03;7;1.200,5;1;0\n2024-01-02;;;0;0\n2024-01-01;NA;3;0;1\n"
     requests = read(tmp_path / "t.csv", text, "Shop:category", "sum")
 
-    assert requests.table.arms == ("a", "b")
-    assert requests.table.rewards[:, 0].tolist() == [0, 0, 1]
+    assert requests.arms == ("a", "b")
+    assert requests.rewards[:, 0].tolist() == [0, 0, 1]
     assert requests.contexts == [{"shop": "NA", "sum": 3}, {}, {"shop": "7", "sum": 1200.5}]
 
 

@@ -11,7 +11,7 @@ import pytest
 
 from stream_agent.errors import UserError
 from stream_agent.offline.read import formats, sheet
-from stream_agent.offline.read.layout import Layout
+from stream_agent.offline.read.layout import LogLayout
 from stream_agent.offline.read.log import read_log
 
 START = 1_767_225_600
@@ -82,7 +82,7 @@ def read(tmp_path, monkeypatch):
 
     def read(content, name="log", **layout):
         (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-        return read_log(tmp_path / name, Layout(**layout))
+        return read_log(tmp_path / name, LogLayout(**layout))
 
     return read
 
@@ -133,7 +133,7 @@ def test_a_folder_of_parts_is_one_log(tmp_path, suffix):
         write_part(tmp_path / "country=DE" / f"part-9.{suffix}", [])
     write_part(tmp_path / "_temporary" / f"part-0.{suffix}", [ROWS[0][:4]])
     (tmp_path / "_SUCCESS").touch()
-    layout = Layout(**COLUMNS | {"reward": "pay.net.paid"}, context=["country"])
+    layout = LogLayout(**COLUMNS | {"reward": "pay.net.paid"}, context=["country"])
     log = read_log(tmp_path, layout)
     assert (rows_of(log), log.notes) == (ROWS, ["Rows left out: 2 (no arm)."])
 
@@ -144,20 +144,20 @@ def test_a_folder_of_parts_is_one_log(tmp_path, suffix):
 
 def test_a_folder_that_is_no_export_is_refused(tmp_path):
     with pytest.raises(UserError, match="no file with rows"):
-        read_log(tmp_path, Layout(**COLUMNS))
+        read_log(tmp_path, LogLayout(**COLUMNS))
     (tmp_path / "a.csv").write_text(csv())
     (tmp_path / "b.csv").write_text("psp,fee\na,1\n")
     with pytest.raises(UserError, match=r"b\.csv: it has no column 'p'"):
-        read_log(tmp_path, Layout(**COLUMNS))
+        read_log(tmp_path, LogLayout(**COLUMNS))
     (tmp_path / "_delta_log").mkdir()
     with pytest.raises(UserError, match="Delta table"):
-        read_log(tmp_path, Layout(**COLUMNS))
+        read_log(tmp_path, LogLayout(**COLUMNS))
 
 
 def test_nan_in_a_column_of_numbers_is_no_arm_and_no_category(tmp_path):
     columns = {"psp": [1, np.nan, 2], "paid": [1, 1, 0], "tier": [np.nan, 1, 3]}
     pq.write_table(pa.table(columns), tmp_path / "log")
-    log = read_log(tmp_path / "log", Layout(arm="psp", reward="paid", context=["tier:category"]))
+    log = read_log(tmp_path / "log", LogLayout(arm="psp", reward="paid", context=["tier:category"]))
     assert (log.arms, log.context(0), log.context(1)) == (("1", "2"), {}, {"tier": "3"})
 
 

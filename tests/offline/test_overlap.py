@@ -13,7 +13,7 @@ from stream_agent.errors import UserError
 from stream_agent.offline.learn import plan as planning
 from stream_agent.offline.learn.identity import Finder
 from stream_agent.offline.learn.plan import plan_for
-from stream_agent.offline.read.layout import Layout
+from stream_agent.offline.read.layout import LogLayout
 from stream_agent.offline.read.log import read_log
 from tests.support.driver import Driver, arms
 
@@ -49,7 +49,7 @@ class Learner:
     def read(self, rows, time="time", **layout):
         lines = (",".join(map(str, row)) for row in rows)
         self.path.write_text("\n".join(["time,psp,ok,size", *lines]))
-        layout = Layout(arm="psp", reward="ok", time=time, **layout)
+        layout = LogLayout(arm="psp", reward="ok", time=time, **layout)
         return read_log(self.path, layout, traced=True)
 
     def plan(self, log, if_unsure=None, **had):
@@ -178,7 +178,7 @@ def test_live_rewards_are_told_by_their_times(learn):
 
 def test_live_rewards_are_told_by_their_ids_while_all_are_remembered(learn):
     learn.path.write_text("".join(f'{{"arm": "a", "reward": 1, "id": {n}}}\n' for n in range(9)))
-    log = read_log(learn.path, Layout(), traced=True)
+    log = read_log(learn.path, LogLayout(), traced=True)
     ids = b"".join(xxh3_64_digest(b"%d" % n) for n in range(6, 12))
     assert learn.plan(log, rewards=6, ids=ids).left_out == {"came live, by their ids": 3}
     with pytest.raises(UserError, match="6 may be among the 50 rewards"):

@@ -7,19 +7,19 @@ from stream_agent.engine.spec import RewardSpec
 from stream_agent.offline.read.table import Table
 from stream_agent.offline.simulate.baselines import Thompson, Uniform, grid
 from stream_agent.offline.simulate.contenders import Contender, line_up
-from stream_agent.offline.simulate.replay import TableWorld
-from stream_agent.offline.simulate.runner import play
+from stream_agent.offline.simulate.runner import Conditions, play
+from stream_agent.offline.simulate.scenarios.base import ArmsWorld
 from stream_agent.policies.conformance import checks
 from stream_agent.policies.spaces import Box, Parameter
 
 
 def run(contender, rows, reward=None, delay=0):
     reward, shares = reward or RewardSpec(), []
-    world = TableWorld(Table(("a", "b"), np.array(rows, dtype=float)), reward)
+    world = ArmsWorld.of_table(Table(("a", "b"), np.array(rows, dtype=float)), reward)
     if isinstance(contender, str):
         [contender] = line_up([contender], world)
     steps = len(rows)
-    done = play(contender, world, reward, steps=steps, delay=delay, seed=0, progress=shares.append)
+    done = play(contender, world, reward, steps, Conditions(delay=delay), shares.append)
     assert shares[-1] == 1
     return done
 

@@ -11,17 +11,16 @@ from stream_agent.errors import UserError
 from stream_agent.offline.read.table import Table
 from stream_agent.offline.simulate.baselines import Uniform
 from stream_agent.offline.simulate.contenders import Contender
-from stream_agent.offline.simulate.replay import TableWorld
-from stream_agent.offline.simulate.runner import play
+from stream_agent.offline.simulate.runner import Conditions, play
+from stream_agent.offline.simulate.scenarios.base import ArmsWorld
 from stream_agent.policies.base import ArmEstimate, ArmsReport, WeighsRewards
 from stream_agent.policies.weights import Split, SplitPolicy
 from tests.offline.support import command, figures, images
 
 
 def run(kind, rows, reward, **settings):
-    world = TableWorld(Table(("a", "b"), np.array(rows, dtype=float)), reward)
-    settings = {"delay": 0, "seed": 0, "progress": lambda share: None} | settings
-    return play(Contender("plug-in", kind, {}), world, reward, steps=len(rows), **settings)
+    world = ArmsWorld.of_table(Table(("a", "b"), np.array(rows, dtype=float)), reward)
+    return play(Contender("plug-in", kind, {}), world, reward, len(rows), Conditions(**settings))
 
 
 def fixed_weights(calls):
@@ -63,7 +62,7 @@ def test_a_plug_in_gets_every_trial_by_its_weights_after_the_delay(delay):
     }
     assert done.pulls == [sum(t.count for t in trials if t.arm == arm) for arm in "ab"]
     assert (sum(done.pulls), done.mean_reward) == (20_000, pytest.approx(125, abs=1))
-    assert done.split.gains[-1].low < 25 < done.split.gains[-1].high < 30
+    assert done.summary["gain"]["low"] < 25 < done.summary["gain"]["high"] < 30
 
 
 def test_a_one_arm_policy_gets_as_many_trials_and_a_rate_is_a_chance():

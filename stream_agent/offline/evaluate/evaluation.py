@@ -12,9 +12,8 @@ from stream_agent.offline.evaluate.scoring import Scorer
 from stream_agent.offline.evaluate.shadow import Shadow, play_split, usual_rows_per_step
 from stream_agent.offline.evaluate.verdict import MOST_UNSEEN, Verdict, judge, usual_tolerance
 from stream_agent.offline.evaluate.weighting import weigh
-from stream_agent.offline.findings import Findings, Part
+from stream_agent.offline.findings import Findings, Part, direction, listed, number_format
 from stream_agent.offline.read.rows import Log
-from stream_agent.offline.simulate.comparison import direction, listed, number_format
 from stream_agent.stats.estimates import Interval, Score
 
 _FEW_SAMPLES = 30

@@ -5,20 +5,22 @@ only those rows that its own weights would have drawn, so that the logged router
 for it (Dudík, Erhan, Langford and Li, 2012).
 """
 
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from stream_agent.engine.spec import RewardSpec
+from stream_agent.engine.spec import RewardSpec, Spec
+from stream_agent.offline.driver import Driver, seconds_a_step
 from stream_agent.offline.evaluate.scoring import Scorer
 from stream_agent.offline.read.rows import Log
-from stream_agent.policies.registry import build_policy, policy_class
-from stream_agent.policies.spaces import Arms
-from stream_agent.policies.split.context.bulk import Scores
-from stream_agent.policies.weights import Split, SplitPolicy, Trials
+from stream_agent.policies.registry import policy_class
+from stream_agent.policies.spaces import Context
+from stream_agent.protocol import limits
 from stream_agent.stats.estimates import Floats, Interval, Score
 
 MOST_ROWS_WITH_CONTEXT = 100_000
@@ -49,19 +51,23 @@ def usual_rows_per_step(log: Log) -> int:
 def play_split(
     scorer: Scorer, reward: RewardSpec, rows_per_step: int, progress: Callable[[float], None]
 ) -> Shadow:
-    log, rng = scorer.log, np.random.default_rng(0)
-    space = Arms(log.arms, tuple((feature.name, feature.kind) for feature in log.features))
-    policy: SplitPolicy[Any] = build_policy(policy_class("split"), space, {}, seed=0)
+    log = scorer.log
     stride = -(-len(log) // MOST_ROWS_WITH_CONTEXT) if log.features else 1
     rows_per_step = max(rows_per_step, 20 * stride if stride > 1 else 1)
-    offers = _Offers(log)
+    spec = Spec(
+        arms=log.arms,
+        context={feature.name: feature.kind for feature in log.features},
+        reward=replace(reward, out_of_range="clip"),
+    )
+    seconds = seconds_a_step(log.times if log.is_dated else None, rows_per_step)
+    driver = Driver(spec, policy_class("split"), seconds)
+    logged_requests = _LoggedRequests(log, driver)
     stretches = len(scorer.edges) - 1
     sums, traffic, squares = np.zeros((5, stretches)), np.zeros((stretches, len(log.arms))), 0.0
     for start in range(0, len(log), rows_per_step):
-        wish = policy.split()
         for rows in _pieces(log, start, rows_per_step, stride):
             numbers, counts = np.arange(rows.start, rows.stop, stride), log.counts[rows]
-            shares = offers.shares(wish, numbers)
+            shares = logged_requests.shares(numbers)
             ratios = shares[np.arange(len(shares)), log.picks[rows]] * scorer.weights[rows]
             guesses = counts * np.einsum("ij,ij->i", shares, scorer.outcomes.guess(rows))
             errors = ratios * scorer.outcomes.errors[rows]
@@ -71,8 +77,8 @@ def play_split(
             sums[:, places[firsts]] += np.add.reduceat(scores, firsts, axis=1)
             traffic[places[firsts]] += np.add.reduceat(shares * counts[:, None], firsts)
             squares += float(counts @ ratios**2)
-            policy.observe(list(_drawn(log, offers, numbers, np.minimum(1, ratios), reward, rng)))
-        policy.advance(1.0)
+            logged_requests.report(numbers, np.minimum(1, ratios))
+        driver.next_step()
         progress(start / len(log))
     requests, guesses, errors, weights, totals = sums
     score = Score(requests, guesses, errors, weights, squares, scorer.bounds)
@@ -89,57 +95,52 @@ def _pieces(log: Log, start: int, length: int, stride: int) -> Iterator[slice]:
         yield slice(at, min(stop, at + piece), stride)
 
 
-class _Offers:
-    """Which arms each row could have been given, and with what chance."""
+class _LoggedRequests:
+    """A log's rows as the agent's clients would meet them. Rows of one kind are drawn alike."""
 
-    def __init__(self, log: Log) -> None:
-        self._log = log
+    def __init__(self, log: Log, driver: Driver) -> None:
+        self._log, self._driver, self._rng = log, driver, np.random.default_rng(0)
         labels = log.eligible.labels if log.eligible else [""]
-        self.sets = [tuple(sorted({*text.split("\n")} & {*log.arms})) or None for text in labels]
-        self._masks = np.array([[not s or arm in s for arm in log.arms] for s in self.sets], float)
+        self._sets = [sorted({*text.split("\n")} & {*log.arms}) or None for text in labels]
 
-    def codes(self, rows: NDArray[Any]) -> NDArray[Any]:
-        eligible = self._log.eligible
-        return eligible.values[rows] if eligible else np.zeros(len(rows), np.intp)
+    def shares(self, rows: NDArray[Any]) -> Floats:
+        """Each arm's chance, with a row for each of those rows."""
+        firsts, kinds = self._kinds(rows)
+        each = (self._driver.chances(*self._request(row)) for row in firsts)
+        table = [[chances.get(arm, 0.0) for arm in self._log.arms] for chances in each]
+        return np.asarray(np.array(table)[kinds])
 
-    def shares(self, wish: Split, rows: NDArray[Any]) -> Floats:
+    def report(self, rows: NDArray[Any], chances: Floats) -> None:
+        """Tell the agent of each trial of these rows with that chance."""
         log = self._log
-        masks = self._masks[self.codes(rows)]
-        if wish.model is not None:
-            columns = [log.arms.index(arm) for arm in wish.model["arms"]]
-            scores = Scores(wish.model, list(map(log.context, rows.tolist())))
-            return scores.probabilities(masks[:, columns].T).T[:, np.argsort(columns)]
-        shares = masks * np.array([wish.weights[arm] + 1e-12 for arm in log.arms])
-        return np.asarray(shares / shares.sum(axis=1, keepdims=True))
+        # A row that only adds to an earlier trial has a count of 0, and is drawn like one trial.
+        sizes = np.maximum(1, log.counts[rows])
+        parts = np.floor(sizes * chances + self._rng.random(len(rows))) / sizes
+        rows, parts = rows[parts > 0], parts[parts > 0]
+        counts, totals = log.counts[rows], log.totals[rows]
+        squares = totals**2 if log.squares is None else log.squares[rows]
+        firsts, kinds = self._kinds(rows, log.picks[rows], counts == 0)
+        sums = (np.bincount(kinds, parts * each).tolist() for each in (counts, totals, squares))
+        for row, trials, total, square in zip(firsts, *sums, strict=True):
+            context, eligible = self._request(row)
+            count = round(trials)
+            known = max(square, total**2 / count) if count and not math.isnan(square) else None
+            arm = log.arms[log.picks[row]]
+            self._driver.report(
+                arm, count, total, squares=known, eligible=eligible, context=context
+            )
 
+    def _kinds(self, rows: NDArray[Any], *more: NDArray[Any]) -> tuple[list[int], NDArray[Any]]:
+        """One row of each kind, and the kind of each row. Rows also differ by `more`."""
+        log, kinds = self._log, np.zeros(len(rows), np.intp)
+        columns = [each.values[rows] for each in (*log.features, log.eligible) if each]
+        for column in *columns, *more:
+            values, codes = np.unique(column, return_inverse=True)
+            kinds = np.unique(kinds * len(values) + codes, return_inverse=True)[1]
+        return rows[np.unique(kinds, return_index=True)[1]].tolist(), kinds
 
-def _drawn(
-    log: Log,
-    offers: _Offers,
-    rows: NDArray[Any],
-    chances: Floats,
-    reward: RewardSpec,
-    rng: np.random.Generator,
-) -> Iterator[Trials]:
-    """Each trial of these rows with that chance, as the policy takes them."""
-    # A row that only adds to an earlier trial has a count of 0, and is drawn like one trial.
-    sizes = np.maximum(1, log.counts[rows])
-    parts = np.floor(sizes * chances + rng.random(len(rows))) / sizes
-    rows, parts = rows[parts > 0], parts[parts > 0]
-    counts, totals, squares = (parts * values for values in log.unit_sums(rows, reward))
-    if log.features:
-        firsts = groups = np.arange(len(rows))
-    else:
-        keys = offers.codes(rows).astype(np.intp) * len(log.arms) + log.picks[rows]
-        _, firsts, groups = np.unique(keys, return_index=True, return_inverse=True)
-    sums = (np.bincount(groups, values).tolist() for values in (counts, totals, squares))
-    kinds = rows[firsts]
-    for row, code, count, total, square in zip(kinds, offers.codes(kinds), *sums, strict=True):
-        yield Trials(
-            log.arms[log.picks[row]],
-            round(count),
-            total,
-            square,
-            eligible=offers.sets[code],
-            context=log.context(row) or None,
-        )
+    def _request(self, row: int) -> tuple[Context, list[str] | None]:
+        """Its context, cut to the length that the agent takes, and its eligible arms."""
+        log, most = self._log, limits.NAME_LENGTH
+        context = {n: v[:most] if isinstance(v, str) else v for n, v in log.context(row).items()}
+        return context, self._sets[log.eligible.values[row] if log.eligible else 0]

@@ -8,7 +8,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from stream_agent.errors import UserError
-from stream_agent.offline.read.formats import Batch, Source, open_file
+from stream_agent.offline.read.formats import LogSource, RowBatch, open_file
 from stream_agent.offline.read.sheet import NoRows
 from stream_agent.protocol.names import quoted
 
@@ -17,7 +17,7 @@ _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
 
 def open_source(
     path: Path, encoding: str, names: Collection[str]
-) -> AbstractContextManager[Source]:
+) -> AbstractContextManager[LogSource]:
     """`names` are columns that it is known to have."""
     if path.is_dir():
         return nullcontext(Folder(path, encoding, names))
@@ -45,7 +45,7 @@ class Folder:
     def share_read(self) -> float:
         return self._done / len(self._parts)
 
-    def batches(self, names: Collection[str], numeric: Collection[str]) -> Iterator[Batch]:
+    def batches(self, names: Collection[str], numeric: Collection[str]) -> Iterator[RowBatch]:
         for part, offered in self._parts.items():
             given = {name: value for name, value in _partition(part).items() if name in names}
             with suppress(NoRows), self._open(part) as source:
@@ -55,11 +55,11 @@ class Folder:
                 self.line_word = f"{part}: {source.line_word}"
                 for batch in source.batches({*names} - given.keys(), numeric):
                     columns = {name: [value] * len(batch.lines) for name, value in given.items()}
-                    yield Batch(batch.lines, batch.columns | columns)
+                    yield RowBatch(batch.lines, batch.columns | columns)
             self._done += 1
 
     @contextmanager
-    def _open(self, part: Path) -> Iterator[Source]:
+    def _open(self, part: Path) -> Iterator[LogSource]:
         try:
             with open_file(self._path / part, self._encoding, self._named) as source:
                 yield source

@@ -25,14 +25,14 @@ Cells: TypeAlias = Sequence[str] | Floats
 _BATCH_ROWS = 5000
 
 
-class Batch(Struct, frozen=True):
+class RowBatch(Struct, frozen=True):
     """`lines` has the place of each row in the file, for messages."""
 
     lines: Sequence[int]
     columns: dict[str, Cells]
 
 
-class Source(Protocol):
+class LogSource(Protocol):
     """An open file."""
 
     names: list[str]
@@ -42,12 +42,12 @@ class Source(Protocol):
 
     def share_read(self) -> float: ...
 
-    def batches(self, names: Collection[str], numeric: Collection[str]) -> Iterator[Batch]:
+    def batches(self, names: Collection[str], numeric: Collection[str]) -> Iterator[RowBatch]:
         """The columns with these `names`. Only the `numeric` ones may come as numbers."""
 
 
 @contextmanager
-def open_file(path: Path, encoding: str, names: Collection[str]) -> Iterator[Source]:
+def open_file(path: Path, encoding: str, names: Collection[str]) -> Iterator[LogSource]:
     """The file in the format that its first bytes show."""
     try:
         with path.open("rb") as raw:
@@ -84,7 +84,7 @@ class Csv(_File):
         self._reader = SheetReader(file, encoding, names)
         self.names, self.separator = self._reader.header, self._reader.separator
 
-    def batches(self, names: Collection[str], numeric: Collection[str]) -> Iterator[Batch]:
+    def batches(self, names: Collection[str], numeric: Collection[str]) -> Iterator[RowBatch]:
         places = {name: self.names.index(name) for name in names}
         lines: list[int] = []
         columns: dict[str, Any] = {name: [] for name in names}
@@ -93,10 +93,10 @@ class Csv(_File):
             for name, place in places.items():
                 columns[name] += block.column(place)
             if len(lines) >= _BATCH_ROWS:
-                yield Batch(lines, columns)
+                yield RowBatch(lines, columns)
                 lines, columns = [], {name: [] for name in names}
         if lines:
-            yield Batch(lines, columns)
+            yield RowBatch(lines, columns)
 
 
 class Parquet(_File):
@@ -115,7 +115,7 @@ class Parquet(_File):
             raise UserError(f"it is not a whole Parquet file: {error}") from None
         self.names = _flat(self._file.schema_arrow.empty_table()).column_names
 
-    def batches(self, names: Collection[str], numeric: Collection[str]) -> Iterator[Batch]:
+    def batches(self, names: Collection[str], numeric: Collection[str]) -> Iterator[RowBatch]:
         import pyarrow
 
         done = 0
@@ -123,7 +123,7 @@ class Parquet(_File):
             for batch in self._file.iter_batches(10 * _BATCH_ROWS, columns=list(names)):
                 table = _flat(pyarrow.Table.from_batches([batch]))
                 columns = {name: self._cells(table[name], name in numeric) for name in names}
-                yield Batch(range(done + 1, done + len(batch) + 1), columns)
+                yield RowBatch(range(done + 1, done + len(batch) + 1), columns)
                 done += len(batch)
         except pyarrow.ArrowException as error:
             raise UserError(f"after row {done:,}: {error}") from None
@@ -153,7 +153,7 @@ class JsonLines(_File):
         self._first = self._read()
         self.names = list(dict.fromkeys(chain.from_iterable(map(_paths, self._first[1]))))
 
-    def batches(self, names: Collection[str], numeric: Collection[str]) -> Iterator[Batch]:
+    def batches(self, names: Collection[str], numeric: Collection[str]) -> Iterator[RowBatch]:
         lines, messages = self._first
         while messages:
             present = set().union(*messages)
@@ -165,7 +165,7 @@ class JsonLines(_File):
                     columns[name] = (
                         np.full(len(lines), np.nan) if name in numeric else [""] * len(lines)
                     )
-            yield Batch(lines, columns)
+            yield RowBatch(lines, columns)
             lines, messages = self._read()
 
     def _read(self) -> tuple[list[int], list[dict[str, Any]]]:

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from stream_agent.errors import UserError
 from stream_agent.offline.read.cells import Mark
-from stream_agent.offline.read.formats import Source
+from stream_agent.offline.read.formats import LogSource
 from stream_agent.policies.spaces import FeatureKind
 from stream_agent.protocol.names import quoted
 
@@ -15,7 +15,7 @@ _KINDS: dict[str, FeatureKind] = {"category": "category", "number": "number"}
 _MOST_LISTED = 60
 
 
-class Layout(Struct, frozen=True, kw_only=True):
+class LogLayout(Struct, frozen=True, kw_only=True):
     """What the user has said of the file. A column of context is NAME or NAME:KIND."""
 
     arm: str | None = None
@@ -31,7 +31,7 @@ class Layout(Struct, frozen=True, kw_only=True):
 class Roles:
     """The file's own name for each column that is to be read. Raises UserError."""
 
-    def __init__(self, source: Source, layout: Layout) -> None:
+    def __init__(self, source: LogSource, layout: LogLayout) -> None:
         self._offered = source.names
         arm, reward, is_json = layout.arm, layout.reward, source.is_json
         if is_json:

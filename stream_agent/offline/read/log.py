@@ -14,8 +14,8 @@ from stream_agent.errors import UserError
 from stream_agent.offline.read import cells
 from stream_agent.offline.read.columns import Clock, Gathered, Labels, fingerprints, numbers
 from stream_agent.offline.read.folder import open_source
-from stream_agent.offline.read.formats import Batch, Cells, Source
-from stream_agent.offline.read.layout import TALLY, Layout, Roles
+from stream_agent.offline.read.formats import Cells, LogSource, RowBatch
+from stream_agent.offline.read.layout import TALLY, LogLayout, Roles
 from stream_agent.offline.read.ordering import as_seconds, first_of_each, time_order
 from stream_agent.offline.read.rows import Feature, Log
 from stream_agent.protocol import limits
@@ -28,7 +28,7 @@ _MOST_CATEGORIES = 30_000
 
 def read_log(
     path: Path,
-    layout: Layout,
+    layout: LogLayout,
     progress: Callable[[float], None] = lambda share: None,
     *,
     traced: bool = False,
@@ -50,7 +50,7 @@ def read_log(
 class _Reader:
     """Turns batches of cells into arrays, less the rows that hold no trial."""
 
-    def __init__(self, source: Source, layout: Layout, roles: Roles) -> None:
+    def __init__(self, source: LogSource, layout: LogLayout, roles: Roles) -> None:
         self._source, self._layout = source, layout
         self._roles = roles
         self._features = dict(roles.features)
@@ -63,7 +63,7 @@ class _Reader:
         self._rows, self._skipped = 0, Counter[str]()
         self._experiments: set[str] = set()
 
-    def take(self, batch: Batch) -> None:
+    def take(self, batch: RowBatch) -> None:
         totals = self._numbers(batch, self._roles.reward)
         kept = np.ones(len(totals), np.bool_)
         # By name: the values, how they are stored, and what a row without one has.
@@ -104,7 +104,7 @@ class _Reader:
             raise UserError(f"it has more than {MAX_ROWS:,} rows, the limit")
 
     def _take_message_fields(
-        self, batch: Batch, rewards: Floats, kept: NDArray[np.bool_], found: dict[str, Any]
+        self, batch: RowBatch, rewards: Floats, kept: NDArray[np.bool_], found: dict[str, Any]
     ) -> Floats:
         """Apply what only our own messages have. Returns each row's sum of rewards."""
         names = np.array(batch.columns["experiment"], object)
@@ -127,7 +127,7 @@ class _Reader:
         found["eligible"] = self._labels["eligible"].read(batch.columns["eligible"]), "h", 0
         return np.where(tallied, sums, rewards)
 
-    def _feature(self, batch: Batch, name: str) -> tuple[NDArray[Any], str, float]:
+    def _feature(self, batch: RowBatch, name: str) -> tuple[NDArray[Any], str, float]:
         column, kind = self._features[name]
         if kind is None:
             known = [cell for cell in set(batch.columns[column]) if not cells.is_lost(cell)]
@@ -148,12 +148,12 @@ class _Reader:
                 self._gathered[name].extend(np.full(self._rows, absent))
         self._gathered[name].extend(values)
 
-    def _numbers(self, batch: Batch, name: str, hint: str = "") -> Floats:
+    def _numbers(self, batch: RowBatch, name: str, hint: str = "") -> Floats:
         with self._placing(batch, name, hint):
             return numbers(self._readers[name], batch.columns[name])
 
     @contextmanager
-    def _placing(self, batch: Batch, name: str, hint: str = "") -> Iterator[None]:
+    def _placing(self, batch: RowBatch, name: str, hint: str = "") -> Iterator[None]:
         """Say where in the file a bad cell is."""
         try:
             yield
@@ -162,7 +162,7 @@ class _Reader:
             self._refuse(batch, name, is_bad, f"{bad}{hint}")
             raise
 
-    def _refuse(self, batch: Batch, name: str, wrong: NDArray[np.bool_], complaint: str) -> None:
+    def _refuse(self, batch: RowBatch, name: str, wrong: NDArray[np.bool_], complaint: str) -> None:
         if wrong.any():
             row = int(wrong.argmax())
             cell = batch.columns[name][row]

@@ -8,12 +8,16 @@ from pathlib import Path
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from stream_agent.errors import UserError
 from stream_agent.offline.read import cells
+from stream_agent.offline.read.contexts import context_columns, read_contexts, without_columns
+from stream_agent.offline.read.ordering import as_seconds
 from stream_agent.offline.read.shape import sign_of_a_log
 from stream_agent.offline.read.sheet import Sheet, read_sheet
+from stream_agent.policies.spaces import Context, FeatureKind
 from stream_agent.protocol import limits
 from stream_agent.protocol.names import name_fault, quoted
 
@@ -27,10 +31,6 @@ _COUNTER_NAME = re.compile(r"t|n|minute|day|week|month|year|period|round|epoch",
 _ROWS_TO_TRUST_AN_ORDER = 12
 
 
-class LooksLikeALog(UserError):
-    """The columns do not all measure the same thing."""
-
-
 class Table(Struct, frozen=True):
     """`rewards` has a column for each of `arms`, and nan where a reward was lost."""
 
@@ -42,24 +42,45 @@ class Table(Struct, frozen=True):
     """The file ran backwards in time, and `rewards` has been turned round."""
     has_labels: bool = False
     """A column of text was left out, which in a log would name the arm."""
+    times: NDArray[np.float64] | None = None
+    """Seconds since 1970, if the rows have dates and are in their order."""
+    features: dict[str, FeatureKind] = {}
+    contexts: list[Context] = []
+    """With features, one for each row."""
+
+    @property
+    def holds_rates(self) -> bool:
+        return bool(np.nanmin(self.rewards) >= 0 and np.nanmax(self.rewards) <= 1)
 
 
 def read_table(
     path: Path,
     *,
     arms: Sequence[str] = (),
+    context: Sequence[str] = (),
     decimal: cells.Mark | None = None,
     encoding: str = "utf-8-sig",
 ) -> Table:
-    """Read the columns named in `arms`, or else every column of numbers that is not the time."""
+    """Read the columns named in `arms`, or else every column of numbers that is not the time.
+
+    Those named in `context` are the features of each row's request.
+    """
     try:
-        return table_of(read_sheet(path, encoding), arms, decimal)
+        sheet = read_sheet(path, encoding)
+        if not context:
+            return _table_of(sheet, arms, decimal)
+        kinds = context_columns(sheet, context, arms)
+        table = _table_of(without_columns(sheet, kinds), arms, decimal, has_context=True)
+        rows = sheet.rows[: len(table.rewards)][:: -1 if table.newest_first else 1]
+        features, contexts = read_contexts(replace(sheet, rows=rows), kinds, decimal)
+        return replace(table, features=features, contexts=contexts)
     except UserError as error:
         raise UserError(f"{path}: {error}") from None
 
 
-def table_of(sheet: Sheet, wanted: Sequence[str], decimal: cells.Mark | None) -> Table:
-    """Like `read_table`, of a sheet that has been read."""
+def _table_of(
+    sheet: Sheet, wanted: Sequence[str], decimal: cells.Mark | None, has_context: bool = False
+) -> Table:
     header, columns = sheet.header, list(zip(*(row.cells for row in sheet.rows), strict=True))
     if _ends_in_total(header[0], columns[0]):
         columns = [column[:-1] for column in columns]
@@ -70,7 +91,7 @@ def table_of(sheet: Sheet, wanted: Sequence[str], decimal: cells.Mark | None) ->
     if wanted:
         places = [_place_of(name, header, used) for name in dict.fromkeys(wanted)]
     else:
-        places = _arm_places(header, columns, [i for i in used if i not in times])
+        places = _arm_places(header, columns, [i for i in used if i not in times], has_context)
     # Policies break ties by position, and moving a column should not change a result.
     places.sort(key=lambda place: (header[place].casefold(), header[place]))
     names = tuple(header[place] for place in places)
@@ -81,7 +102,10 @@ def table_of(sheet: Sheet, wanted: Sequence[str], decimal: cells.Mark | None) ->
     backwards = bool(clocks) and _rises(clocks[0][::-1])
     left_out = [name for place, name in enumerate(header) if name and place not in places]
     has_labels = not wanted and bool(set(used) - {*times, *places})
-    return Table(names, rewards[::-1] if backwards else rewards, left_out, backwards, has_labels)
+    order = -1 if backwards else 1
+    dates = [np.array(clock[::order]) for clock in clocks if _rises(clock[::order])]
+    dated = next(filter(as_seconds, dates), None)
+    return Table(names, rewards[::order], left_out, backwards, has_labels, dated)
 
 
 def _ends_in_total(name: str, column: Sequence[str]) -> bool:
@@ -100,7 +124,9 @@ def _place_of(name: str, header: list[str], used: list[int]) -> int:
     return found[0]
 
 
-def _arm_places(header: list[str], columns: list[tuple[str, ...]], places: list[int]) -> list[int]:
+def _arm_places(
+    header: list[str], columns: list[tuple[str, ...]], places: list[int], has_context: bool
+) -> list[int]:
     numeric = [place for place in places if _holds_numbers(columns[place])]
     if not numeric:
         raise UserError(
@@ -111,7 +137,13 @@ def _arm_places(header: list[str], columns: list[tuple[str, ...]], places: list[
         return numeric
     _check_names(tuple(header[place] for place in numeric))
     if sign := sign_of_a_log({header[place]: columns[place] for place in places}):
-        raise LooksLikeALog(
+        if has_context:
+            raise UserError(
+                f"the columns {quoted(header)} do not all look like the rewards of arms. Name each "
+                "feature with --context, or each arm with --arm. For a log with one trial a row, "
+                "use `stream-agent evaluate`"
+            )
+        raise UserError(
             f"{sign}. For such a log, use `stream-agent evaluate FILE --arm COLUMN --reward "
             "COLUMN`. replay needs a column for each arm, with what that arm would have earned at "
             "each step; if the file has those, pick them with --arm"

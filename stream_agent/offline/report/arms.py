@@ -7,19 +7,19 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.colors import ListedColormap
 
+from stream_agent.offline.findings import direction, number_format
 from stream_agent.offline.report import style
 from stream_agent.offline.report.style import Plot
-from stream_agent.offline.simulate.comparison import Comparison, direction, number_format
-from stream_agent.offline.simulate.runner import Run, Series, checkpoints
-from stream_agent.offline.simulate.traffic import step_worth
-from stream_agent.policies.base import ArmsReport
+from stream_agent.offline.simulate.comparison import Comparison
+from stream_agent.offline.simulate.runner import Playthrough, checkpoints
+from stream_agent.offline.simulate.scenarios.base import ArmsWorld, Series
 
 
-def plots(comparison: Comparison) -> Iterator[Plot]:
+def plots(comparison: Comparison, world: ArmsWorld) -> Iterator[Plot]:
     """With many arms, only the most played are drawn."""
     pulls = np.sum([run.pulls for run in style.learners(comparison)], axis=0)
     shown = sorted(np.argsort(-pulls, kind="stable")[: len(style.PALETTE)].tolist())
-    yield _traffic(comparison, shown)
+    yield _traffic(comparison, world, shown)
     if runs := [run for run in comparison.runs if not run.contender.is_baseline]:
         yield _intervals(comparison, runs, shown)
 
@@ -32,14 +32,11 @@ def _binned(values: Series, edges: list[int]) -> Series:
     )
 
 
-def _traffic(comparison: Comparison, shown: list[int]) -> Plot:
+def _traffic(comparison: Comparison, world: ArmsWorld, shown: list[int]) -> Plot:
     runs = style.learners(comparison)
     steps, names = len(runs[0].picks), [str(runs[0].arms[place]) for place in shown]
     edges = [0, *checkpoints(steps)]
-    offered = []
-    for name in names:
-        worth = step_worth(comparison.world(), runs[0].trials)
-        offered.append(_binned(np.array([worth(i, name) for i in range(steps)]), edges))
+    offered = [_binned(world.series(name, runs[0].trials), edges) for name in names]
     low, high = np.nanpercentile(offered, [1, 99])
     shades = colormaps["OrRd"](np.linspace(0, 0.7, 64))[:: -direction(comparison.reward)]
     digits = number_format(float(np.nanmean(offered)))
@@ -52,7 +49,7 @@ def _traffic(comparison: Comparison, shown: list[int]) -> Plot:
         )
         for lane, place in enumerate(shown):
             picked = (run.picks == place).astype(float)
-            half = 0.36 * (run.split.weights[:, place] if run.split else _binned(picked, edges))
+            half = 0.36 * (_binned(picked, edges) if run.weights is None else run.weights[:, place])
             axes.stairs(
                 lane + half, edges, baseline=lane - half, fill=True, color=style.BLUE, snap=False
             )
@@ -76,18 +73,17 @@ def _traffic(comparison: Comparison, shown: list[int]) -> Plot:
     )
 
 
-def _intervals(comparison: Comparison, runs: list[Run], shown: list[int]) -> Plot:
-    world, steps = comparison.world(), len(runs[0].picks)
+def _intervals(comparison: Comparison, runs: list[Playthrough], shown: list[int]) -> Plot:
+    world, steps = comparison.world, len(runs[0].picks)
     marks, names = checkpoints(steps), [str(runs[0].arms[place]) for place in shown]
     truths = [world.mean(name) for name in names]
     figure, grid = style.panels(len(runs), len(names), 1.75, sharex=True, sharey=True)
     late = []
     for row, run in enumerate(runs):
-        reports = [report for report in run.reports if isinstance(report, ArmsReport)]
         for column, name in enumerate(names):
             axes, colour = grid[row * len(names) + column], style.PALETTE[row % len(style.PALETTE)]
-            unit = [(r.arms[name].mean, r.arms[name].low, r.arms[name].high) for r in reports]
-            mean, low, high = np.vectorize(comparison.reward.from_unit)(np.array(unit, float).T)
+            found = [summary["arms"][name] for summary in run.summaries]
+            mean, low, high = np.array([(e["mean"], e["low"], e["high"]) for e in found], float).T
             axes.fill_between(marks, low, high, color=colour, alpha=0.2, linewidth=0)
             axes.plot(marks, mean, color=colour, linewidth=1.4)
             axes.axhline(truths[column], color=style.INK, linestyle=":", linewidth=1)

@@ -1,56 +1,27 @@
-"""Plots of a replay with context: what it gained, and where it sent the requests."""
+"""The plot of where a replay with context sent the requests."""
 
 from collections import Counter
-from collections.abc import Iterator
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 from matplotlib.ticker import PercentFormatter
 
-from stream_agent.offline.report.style import GREY, INK, PALETTE, Plot, panels, short, step_axis
-from stream_agent.offline.simulate.context_replay import ContextReplay
-from stream_agent.policies.split.context.bins import Bins
+from stream_agent.offline.report.style import GREY, PALETTE, Plot, panels, short
+from stream_agent.offline.simulate.runner import Playthrough
+from stream_agent.offline.simulate.scenarios.base import ArmsWorld
 
-_MOST_FEATURES, _MOST_VALUES, _BINS, _POINTS = 4, 12, 6, 600
-
-
-def plots(replay: ContextReplay) -> Iterator[Plot]:
-    yield _gain(replay)
-    if replay.requests.features:
-        yield _traffic(replay)
+_MOST_FEATURES, _MOST_VALUES, _BINS = 4, 12, 6
 
 
-def _gain(replay: ContextReplay) -> Plot:
-    figure, (axes,) = panels(1, 1, 3.4)
-    rows = len(replay.requests.contexts)
-    marks = np.unique(np.linspace(0, rows, _POINTS).astype(int))
-    for (label, run), colour in zip(replay.runs.items(), PALETTE, strict=False):
-        totals = np.append(0, np.nancumsum(run.leads))
-        axes.plot(marks, totals[marks], color=colour, linewidth=2, label=short(label))
-    axes.axhline(0, color=INK, linestyle="--", linewidth=1.2, label="best-fixed")
-    figure.legend(loc="outside right upper")
-    step_axis(axes, rows)
-    axes.set(xlabel="request", ylabel="total lead over the best fixed arm")
-    axes.grid(axis="y", alpha=0.25)
-    return Plot(
-        "gain",
-        "Against the best fixed arm",
-        "Higher is better. A line falls while the policy pays for learning, and rises while its "
-        "choices beat the best single arm.",
-        figure,
-    )
-
-
-def _traffic(replay: ContextReplay) -> Plot:
-    run, arms = next(iter(replay.runs.values())), replay.requests.table.arms
-    found = run.report.context.features if run.report.context else {}
-    features = sorted(replay.requests.features, key=lambda f: not (f in found and found[f].matters))
+def traffic(run: Playthrough, world: ArmsWorld) -> Plot:
+    arms, found = world.space.names, run.summary.get("context", {}).get("features", {})
+    features = sorted(dict(world.space.features), key=lambda f: not found.get(f, {}).get("matters"))
     features, half = features[:_MOST_FEATURES], len(run.picks) // 2
     figure, all_axes = panels(len(features), 1, 2.8)
     busiest = [arm for arm, _ in Counter(run.picks[half:].tolist()).most_common(len(PALETTE))]
     for axes, feature in zip(all_axes, features, strict=True):
-        groups = _groups(replay, feature, half)
+        groups = _groups(world, feature, half)
         picks = [run.picks[half:][rows] for rows in groups.values()]
         left = np.zeros(len(groups))
         for arm, colour in zip(sorted(busiest), PALETTE, strict=False):
@@ -71,16 +42,17 @@ def _traffic(replay: ContextReplay) -> Plot:
     )
 
 
-def _groups(replay: ContextReplay, feature: str, start: int) -> dict[str, list[int]]:
+def _groups(world: ArmsWorld, feature: str, start: int) -> dict[str, list[int]]:
     """The rows from `start` on, counted from there, by the feature's value or range."""
-    contexts = enumerate(replay.requests.contexts[start:])
+    contexts = enumerate(world.contexts[start:])
     values = {row: context[feature] for row, context in contexts if feature in context}
     groups: dict[str, list[int]] = {}
-    if replay.requests.features[feature] == "number" and values:
+    if dict(world.space.features)[feature] == "number" and values:
         numbers = np.array(list(values.values()), np.float64)
-        bins = Bins.cut(numbers, _BINS)
-        for place, row in sorted(zip(bins.of(numbers).tolist(), values, strict=True)):
-            groups.setdefault(bins.span(place, place), []).append(row)
+        lows = np.unique(np.quantile(numbers, np.arange(_BINS) / _BINS, method="lower"))
+        places = np.searchsorted(lows, numbers, "right") - 1
+        for place, row in sorted(zip(places.tolist(), values, strict=True)):
+            groups.setdefault(f"from {lows[place]:,.6g}", []).append(row)
         return groups
     for row, value in values.items():
         groups.setdefault(str(value), []).append(row)

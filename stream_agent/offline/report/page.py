@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Iterator
 from html import escape
 from pathlib import Path
+from typing import cast
 
 from matplotlib import rc_context
 
@@ -15,7 +16,7 @@ from stream_agent.offline.findings import Findings, Part
 from stream_agent.offline.report import arms, context, log, parameters, totals
 from stream_agent.offline.report.style import SETTINGS, Plot
 from stream_agent.offline.simulate.comparison import Comparison
-from stream_agent.offline.simulate.context_replay import ContextReplay
+from stream_agent.offline.simulate.scenarios.base import ArmsWorld
 from stream_agent.policies.spaces import Box
 
 _FIRST_SEED = "The plots of traffic, intervals, the measured gain and the tree show the first seed."
@@ -50,18 +51,19 @@ def write_report(findings: Findings, page: Path | None, folder: Path | None) -> 
 def _plots(findings: Findings) -> Iterator[Plot]:
     if isinstance(findings, Evaluation):
         yield from log.plots(findings)
-    elif isinstance(findings, ContextReplay):
-        yield from context.plots(findings)
     elif isinstance(findings, Comparison):
         if findings.regret:
             yield totals.regret(findings)
-        if isinstance(space := findings.world().space, Box):
-            yield from parameters.plots(findings, space)
-        else:
-            yield totals.gain(findings)
-            yield from arms.plots(findings)
-        if findings.true_gains:
-            yield totals.measured_gain(findings)
+        if not isinstance(world := findings.world, ArmsWorld):
+            yield from parameters.plots(findings, cast(Box, world.space))
+            return
+        yield totals.gain(findings)
+        if world.contexts:
+            yield context.traffic(findings.runs[0], world)
+        elif findings.row_name == "step":
+            yield from arms.plots(findings, world)
+            if any(run.weights is not None for run in findings.runs):
+                yield totals.measured_gain(findings)
 
 
 def _page(findings: Findings, plots: list[Plot]) -> str:

@@ -1,7 +1,7 @@
 """Plots for numeric parameters: the settings played, and the tree over the curve."""
 
 from collections.abc import Iterator
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 from matplotlib import colormaps
@@ -14,8 +14,7 @@ from matplotlib.ticker import NullFormatter, StrMethodFormatter
 from stream_agent.offline.report import style
 from stream_agent.offline.report.style import Plot
 from stream_agent.offline.simulate.comparison import Comparison
-from stream_agent.offline.simulate.runner import Run
-from stream_agent.policies.base import Leaf, TreeReport
+from stream_agent.offline.simulate.runner import Playthrough
 from stream_agent.policies.spaces import Box, Parameter, Setting
 
 _DOTS = 3000
@@ -24,11 +23,7 @@ _ORANGE = style.PALETTE[1]
 
 def plots(comparison: Comparison, space: Box) -> Iterator[Plot]:
     yield _settings(comparison, space)
-    trees = [
-        (run, report.leaves)
-        for run in comparison.runs
-        if isinstance(report := run.reports[-1], TreeReport)
-    ]
+    trees = [run for run in comparison.runs if "leaves" in run.summary]
     if trees and len(space.parameters) == 1:
         caption = (
             "Above: the true curve, and each leaf's mean reward with its interval; a larger dot "
@@ -56,7 +51,7 @@ def _label_plainly(axis: Axis) -> None:
 
 
 def _settings(comparison: Comparison, space: Box) -> Plot:
-    runs, best = style.learners(comparison), cast(Setting, comparison.world().best_arm)
+    runs, best = style.learners(comparison), cast(Setting, comparison.world.best_arm)
     steps, count = len(runs[0].picks), len(space.parameters)
     # At random, since a stride could fall in step with a policy's own rhythm.
     sample = np.random.default_rng(0).choice(steps, min(steps, _DOTS), replace=False)
@@ -78,26 +73,25 @@ def _settings(comparison: Comparison, space: Box) -> Plot:
     return Plot("traffic", "Traffic share", caption, figure)
 
 
-def _line(comparison: Comparison, space: Box, trees: list[tuple[Run, list[Leaf]]]) -> Figure:
-    world, to_user = comparison.world(), comparison.reward.from_unit
+def _line(comparison: Comparison, space: Box, trees: list[Playthrough]) -> Figure:
+    world = comparison.world
     [(name, parameter)] = space.parameters.items()
     across = _values(parameter, 1500)
     curve = [world.mean({name: value}) for value in across]
     room = 0.15 * (max(curve) - min(curve))
     figure, grid = style.panels(2, len(trees), 2, sharex=True, sharey="row", height_ratios=[5, 2])
-    for (run, leaves), above, below in zip(trees, grid, grid[len(trees) :], strict=False):
+    for run, above, below in zip(trees, grid, grid[len(trees) :], strict=False):
+        leaves = run.summary["leaves"]
         above.plot(across, curve, color=style.GREY, linewidth=1.1)
-        total = sum(leaf.pulls for leaf in leaves) or 1
+        total = sum(leaf["pulls"] for leaf in leaves) or 1
         for leaf in leaves:
-            if leaf.mean is not None:
-                at, size = leaf.arm[name], 8 + 160 * (leaf.pulls / total) ** 0.5
-                above.vlines(
-                    at, to_user(leaf.low), to_user(leaf.high), color=style.BLUE, alpha=0.25
-                )
+            if leaf["mean"] is not None:
+                at, size = leaf["arm"][name], 8 + 160 * (leaf["pulls"] / total) ** 0.5
+                above.vlines(at, leaf["low"], leaf["high"], color=style.BLUE, alpha=0.25)
                 above.scatter(
-                    at, to_user(leaf.mean), s=size, color=style.BLUE, ec="white", lw=0.5, zorder=3
+                    at, leaf["mean"], s=size, color=style.BLUE, ec="white", lw=0.5, zorder=3
                 )
-        above.axvline(cast(Setting, run.best)[name], color=_ORANGE, linestyle=":", linewidth=1.2)
+        above.axvline(run.summary["best"][name], color=_ORANGE, linestyle=":", linewidth=1.2)
         above.set_ylim(min(curve) - room, max(curve) + room)
         above.set_title(style.short(run.contender.label))
         _cells(below, name, leaves)
@@ -105,26 +99,27 @@ def _line(comparison: Comparison, space: Box, trees: list[tuple[Run, list[Leaf]]
         _label_plainly(below.xaxis)
     grid[0].set_ylabel("mean reward")
     grid[len(trees)].set_ylabel("depth")
-    grid[len(trees)].set_ylim(max(leaf.depth for _, leaves in trees for leaf in leaves) + 0.3, 0)
+    deepest = max(leaf["depth"] for run in trees for leaf in run.summary["leaves"])
+    grid[len(trees)].set_ylim(deepest + 0.3, 0)
     return figure
 
 
-def _cells(axes: Axes, name: str, leaves: list[Leaf]) -> None:
-    most = max(leaf.pulls for leaf in leaves) or 1
+def _cells(axes: Axes, name: str, leaves: list[dict[str, Any]]) -> None:
+    most = max(leaf["pulls"] for leaf in leaves) or 1
     for leaf in leaves:
-        (low, high), shade = leaf.cell[name], 0.15 + 0.85 * (leaf.pulls / most) ** 0.5
+        (low, high), shade = leaf["cell"][name], 0.15 + 0.85 * (leaf["pulls"] / most) ** 0.5
         face = (style.BLUE, shade)
-        axes.add_patch(Rectangle((low, 0), high - low, leaf.depth, fc=face, ec=face, lw=0.4))
+        axes.add_patch(Rectangle((low, 0), high - low, leaf["depth"], fc=face, ec=face, lw=0.4))
 
 
-def _plane(comparison: Comparison, space: Box, trees: list[tuple[Run, list[Leaf]]]) -> Figure:
-    world = comparison.world()
+def _plane(comparison: Comparison, space: Box, trees: list[Playthrough]) -> Figure:
+    world = comparison.world
     optimum = cast(Setting, world.best_arm)
     (x, first), (y, second), *others = space.parameters.items()
     xs, ys = _values(first, 80), _values(second, 80)
     figure, grid = style.panels(1, len(trees), 3.9, sharey=True)
-    for axes, (run, leaves) in zip(grid, trees, strict=True):
-        best = cast(Setting, run.best)
+    for axes, run in zip(grid, trees, strict=True):
+        best, leaves = run.summary["best"], run.summary["leaves"]
         means = [[world.mean(best | {x: a, y: b}) for a in xs] for b in ys]
         # Equal areas for each shade, or a broad summit would be one flat colour.
         levels = np.unique(np.quantile(means, np.linspace(0, 1, 13)))
@@ -132,8 +127,10 @@ def _plane(comparison: Comparison, space: Box, trees: list[tuple[Run, list[Leaf]
             shades = colormaps["YlGn"](np.linspace(0, 0.6, len(levels) - 1))
             axes.contourf(xs, ys, means, levels=levels, colors=shades)
         for leaf in leaves:
-            if all(leaf.cell[name][0] <= best[name] <= leaf.cell[name][1] for name, _ in others):
-                (left, right), (bottom, top) = leaf.cell[x], leaf.cell[y]
+            if all(
+                leaf["cell"][name][0] <= best[name] <= leaf["cell"][name][1] for name, _ in others
+            ):
+                (left, right), (bottom, top) = leaf["cell"][x], leaf["cell"][y]
                 corner, width, height = (left, bottom), right - left, top - bottom
                 axes.add_patch(Rectangle(corner, width, height, fill=False, ec=style.INK, lw=0.5))
         axes.scatter(

@@ -8,7 +8,7 @@ from matplotlib.ticker import StrMethodFormatter
 from msgspec import Struct
 
 from stream_agent.offline.simulate.comparison import Comparison
-from stream_agent.offline.simulate.runner import Run
+from stream_agent.offline.simulate.runner import Playthrough
 
 INK, GREY = "#1f2933", "#7b8794"
 BLUE = "#0b5cad"
@@ -54,10 +54,10 @@ def panels(rows: int, columns: int, height: float, **shared: Any) -> tuple[Figur
     return figure, list(figure.subplots(rows, columns, squeeze=False, **shared).flat)
 
 
-def step_axis(axes: Axes, steps: int) -> None:
+def step_axis(axes: Axes, steps: int, name: str = "step") -> None:
     axes.set_xlim(0, steps)
     axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
-    axes.set_xlabel("step")
+    axes.set_xlabel(name)
 
 
 def narrow_step_axis(axes: Axes, steps: int) -> None:
@@ -71,7 +71,7 @@ def short(name: str) -> str:
     return name if len(name) <= 28 else f"{name[:16]}…{name[-11:]}"
 
 
-def learners(comparison: Comparison) -> list[Run]:
+def learners(comparison: Comparison) -> list[Playthrough]:
     """The runs whose choices are worth a panel."""
     blind = ("uniform", "best-fixed")
     return [run for run in comparison.runs if run.contender.label not in blind] or comparison.runs

@@ -7,8 +7,10 @@ from matplotlib.figure import Figure
 
 from stream_agent.offline.report.style import GREY, INK, PALETTE, Plot, panels, short, step_axis
 from stream_agent.offline.simulate.comparison import Comparison
-from stream_agent.offline.simulate.runner import Series, checkpoints
+from stream_agent.offline.simulate.runner import checkpoints
+from stream_agent.offline.simulate.scenarios.base import Series
 from stream_agent.offline.simulate.simulation import standard_error
+from stream_agent.offline.simulate.weights import true_gains
 
 _REFERENCES = {"uniform": GREY, "best-fixed": INK}
 
@@ -34,14 +36,15 @@ def gain(comparison: Comparison) -> Plot:
 
 
 def measured_gain(comparison: Comparison) -> Plot:
-    runs = [(run, run.split) for run in comparison.runs if run.split]
+    runs = [run for run in comparison.runs if run.weights is not None]
     figure, grid = panels(len(runs), 1, 2.4, sharex=True)
     steps = len(comparison.runs[0].picks)
     marks = checkpoints(steps)
-    for axes, (run, record) in zip(grid, runs, strict=True):
-        ends = [(g.mean, g.low, g.high) if g else (np.nan,) * 3 for g in record.gains]
+    for axes, run in zip(grid, runs, strict=True):
+        gains = (summary["gain"] for summary in run.summaries)
+        ends = [(g["mean"], g["low"], g["high"]) if g else (np.nan,) * 3 for g in gains]
         mean, low, high = np.array(ends).T
-        truth = comparison.true_gains[run.contender.label]
+        truth = true_gains(run, comparison.world, comparison.reward)
         axes.fill_between(marks, low, high, color=PALETTE[0], alpha=0.2, linewidth=0)
         axes.plot(marks, mean, color=PALETTE[0], linewidth=1.6)
         axes.plot(marks, truth, ":", color=INK, linewidth=1.2)
@@ -88,7 +91,7 @@ def _lines(comparison: Comparison, totals: dict[str, Series], quantity: str) -> 
         [labels[place][1] for place in order],
         loc="outside right upper",
     )
-    step_axis(axes, steps)
+    step_axis(axes, steps, comparison.row_name)
     axes.set_ylabel(quantity)
     axes.grid(axis="y", alpha=0.25)
     return figure

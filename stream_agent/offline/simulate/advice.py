@@ -5,14 +5,19 @@ from collections.abc import Mapping
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 
 from stream_agent.engine.spec import RewardSpec
-from stream_agent.offline.simulate.comparison import direction
-from stream_agent.offline.simulate.runner import Run, Series
+from stream_agent.offline.findings import direction
+from stream_agent.offline.read.table import Table
+from stream_agent.offline.simulate.contenders import line_up
+from stream_agent.offline.simulate.runner import Conditions, Playthrough, play
+from stream_agent.offline.simulate.scenarios.base import ArmsWorld, Series
 
 _BLOCKS = 20
 _STUDENT_95 = 2.093  # with _BLOCKS - 1 degrees of freedom
-FEWEST_STEPS = 10 * _BLOCKS
+_FEWEST_STEPS = 10 * _BLOCKS
+_LIKELY_TRIALS, _MOST_ROWS_TRIED = 100, 5000
 _WHY_SPLIT = (
     "split shares each step's traffic among the arms, so a probe costs only a few trials. It also "
     "gives a long-run verdict, and measures its own gain."
@@ -89,7 +94,7 @@ def persistence(rewards: Series, lag: int) -> float | None:
 
 
 def advise(
-    rewards: Series, runs: Mapping[str, Run], reward: RewardSpec, delay: int, style: str
+    rewards: Series, runs: Mapping[str, Playthrough], reward: RewardSpec, delay: int, style: str
 ) -> Advice:
     """`split` where a step has many trials, unless it did clearly worse; or where clearly better.
 
@@ -105,8 +110,8 @@ def advise(
 
     edge = compare("tracker", "remix-auto")
     has_many = runs["split"].trials > 1
-    if len(rewards) < FEWEST_STEPS or math.isinf(edge.margin) or rewards.shape[1] == 1:
-        need = f"Telling policies apart takes two arms and {FEWEST_STEPS} rows or more."
+    if len(rewards) < _FEWEST_STEPS or math.isinf(edge.margin) or rewards.shape[1] == 1:
+        need = f"Telling policies apart takes two arms and {_FEWEST_STEPS} rows or more."
         return Advice("split", [f"It is the default. {need}"])
     correlation = persistence(rewards, delay + 1)
     follow = edge.is_clear or (edge.size > 0 and correlation is not None)
@@ -135,6 +140,28 @@ def advise(
         if rival != "best-fixed" and (found := compare(rival, policy)).is_clear:
             reasons.append(f"On this file {rival} did better still, by {amount(found)}.")
     return Advice(policy, reasons)
+
+
+def with_many_trials(
+    table: Table, reward: RewardSpec, rival: str, conditions: Conditions, style: str
+) -> str:
+    """A file cannot say how many requests a row stands for, so try one likely number."""
+    rows, opening = table.rewards[:_MOST_ROWS_TRIED], "If a row stands for many requests"
+    if len(rows) < _FEWEST_STEPS or len(table.arms) == 1 or np.isnan(rows).all(axis=0).any():
+        return f"{opening}, use split, which measures every arm in every step."
+    reward = RewardSpec(0, 1, reward.goal) if table.holds_rates else reward
+    world = ArmsWorld.of_table(Table(table.arms, rows), reward)
+    ours, theirs = (
+        play(each, world, reward, len(rows), replace(conditions, trials=_LIKELY_TRIALS))
+        for each in line_up(["split", rival], world)
+    )
+    fits = not lead(theirs.rewards, ours.rewards, reward).is_clear
+    where = f" on the first {len(rows):,} rows" if len(rows) < len(table.rewards) else ""
+    return (
+        f"{opening}, {'use split' if fits else 'try split too'}: with --trials {_LIKELY_TRIALS} "
+        f"its mean reward{where} is {ours.mean_reward:{style}}, and that of {rival} is "
+        f"{theirs.mean_reward:{style}}."
+    )
 
 
 def _explain_streaks(correlation: float | None, delay: int, policy: str) -> str:

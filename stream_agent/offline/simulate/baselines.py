@@ -31,7 +31,7 @@ def grid(space: Space) -> list[Arm]:
     return list({str(setting): setting for setting in settings}.values())
 
 
-class _Snapshot(Struct):
+class _BaselineState(Struct):
     rng: dict[str, Any]
     columns: dict[str, list[float]]
 
@@ -47,7 +47,7 @@ class Baseline(Policy[Any, Any]):
         self._table = np.zeros((4, len(self.arms)))
         self.issued, self.pulls, self.means, self.squares = self._table
         if state is not None:
-            saved = json.decode(state, type=_Snapshot)
+            saved = json.decode(state, type=_BaselineState)
             self.rng.bit_generator.state = saved.rng
             for index, arm in enumerate(self.arms):
                 self._table[:, index] = saved.columns.get(str(arm), 0.0)
@@ -89,7 +89,7 @@ class Baseline(Policy[Any, Any]):
 
     def snapshot(self) -> bytes:
         columns = dict(zip(self._index, self._table.T.tolist(), strict=True))
-        return json.encode(_Snapshot(dict(self.rng.bit_generator.state), columns))
+        return json.encode(_BaselineState(dict(self.rng.bit_generator.state), columns))
 
 
 class Uniform(Baseline):
@@ -127,18 +127,20 @@ class Thompson(Baseline):
         return draws
 
 
-class FixedOptions(Struct, frozen=True, forbid_unknown_fields=True):
+class BestFixedOptions(Struct, frozen=True, forbid_unknown_fields=True):
     """The arm to play."""
 
     arm: Arm
 
 
-class Fixed(Baseline):
+class BestFixed(Baseline):
     """One arm throughout. Given the best, it is what perfect foresight of the means would earn."""
 
-    options_type = FixedOptions
+    options_type = BestFixedOptions
 
-    def __init__(self, space: Space, options: FixedOptions, seed: int, state: bytes | None) -> None:
+    def __init__(
+        self, space: Space, options: BestFixedOptions, seed: int, state: bytes | None
+    ) -> None:
         super().__init__(Arms((str(options.arm),)), NoOptions(), seed, state)
         self.arms = [options.arm]
 
@@ -150,5 +152,5 @@ BASELINES: dict[str, type[Baseline]] = {
     "thompson": Thompson,
     "ucb1": Ucb1,
     "uniform": Uniform,
-    "best-fixed": Fixed,
+    "best-fixed": BestFixed,
 }

@@ -7,7 +7,7 @@ from typing import Any
 from msgspec import Struct
 
 from stream_agent.errors import UserError
-from stream_agent.offline.simulate.baselines import BASELINES, Fixed
+from stream_agent.offline.simulate.baselines import BASELINES, BestFixed
 from stream_agent.offline.simulate.scenarios.base import Environment
 from stream_agent.policies.base import BasePolicy
 from stream_agent.policies.registry import BUILT_IN, build_policy, policy_class, policy_names
@@ -21,6 +21,7 @@ class Contender(Struct, frozen=True):
     label: str
     kind: type[BasePolicy[Any, Any]]
     options: dict[str, Any]
+    sees_context: bool = True
 
     @property
     def is_baseline(self) -> bool:
@@ -28,7 +29,7 @@ class Contender(Struct, frozen=True):
 
     def options_in(self, world: Environment) -> dict[str, Any]:
         """`best-fixed` alone is told the answer."""
-        return {"arm": world.best_arm} if self.kind is Fixed else self.options
+        return {"arm": world.best_arm} if self.kind is BestFixed else self.options
 
 
 def line_up(labels: Sequence[str], world: Environment) -> list[Contender]:

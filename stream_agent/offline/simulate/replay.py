@@ -5,47 +5,28 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 import numpy as np
+from msgspec.structs import asdict
 
 from stream_agent.engine.spec import RewardSpec
 from stream_agent.errors import UserError
 from stream_agent.offline.evaluate.verdict import Verdict, judge, usual_tolerance
-from stream_agent.offline.findings import Part
+from stream_agent.offline.findings import Part, direction, number_format
 from stream_agent.offline.read.table import Table
-from stream_agent.offline.simulate.advice import FEWEST_STEPS, advise, lead, step_leads
-from stream_agent.offline.simulate.comparison import Comparison, direction, listed, number_format
+from stream_agent.offline.simulate import context_worth, replay_text
+from stream_agent.offline.simulate.advice import advise, lead, step_leads, with_many_trials
+from stream_agent.offline.simulate.comparison import Comparison
 from stream_agent.offline.simulate.contenders import line_up
-from stream_agent.offline.simulate.replay_text import configuration, describe, yardsticks
-from stream_agent.offline.simulate.runner import Progress, Run, Series, checkpoints, part_of, play
-from stream_agent.offline.simulate.splits import split_stories
-from stream_agent.offline.simulate.traffic import draws_trials
-from stream_agent.policies.spaces import Arm, Arms
-from stream_agent.protocol.names import counted
-from stream_agent.stats.estimates import Bounds, Score
-
-_MOST_ARMS_SHOWN = 20
-_LIKELY_TRIALS, _MOST_ROWS_TRIED = 100, 5000
-_TERMS = (
-    "best-fixed is the best single arm in hindsight. A lead is how much better than it a policy "
-    "did per step, with a 95% margin."
+from stream_agent.offline.simulate.runner import (
+    Conditions,
+    Playthrough,
+    Progress,
+    part_of,
+    play,
+    totals_so_far,
 )
-
-
-class TableWorld:
-    """An environment whose rewards are a table's cells. Unlike a scenario's, they may be costs."""
-
-    def __init__(self, table: Table, reward: RewardSpec) -> None:
-        self.space = Arms(table.arms)
-        self.reward_range = (reward.min, reward.max)
-        self.columns: dict[str, Series] = dict(zip(table.arms, table.rewards.T, strict=True))
-        self.best_arm = max(table.arms, key=lambda arm: direction(reward) * self.mean(arm))
-
-    def mean(self, arm: Arm) -> float:
-        return float(np.nanmean(self.columns[str(arm)]))
-
-    def pull(self, index: int, arm: Arm) -> float:
-        return float(self.columns[str(arm)][index])
-
-    rate = pull
+from stream_agent.offline.simulate.scenarios.base import ArmsWorld, Series
+from stream_agent.offline.simulate.weights import tell_of_weights
+from stream_agent.stats.estimates import Bounds, Score
 
 
 def reward_spec(
@@ -56,7 +37,7 @@ def reward_spec(
     trials: int = 1,
 ) -> RewardSpec:
     """The range is the table's own unless it is given, so a change of units changes no choice."""
-    if trials > 1 and low is None and high is None and _holds_rates(table):
+    if trials > 1 and low is None and high is None and table.holds_rates:
         low, high = 0.0, 1.0
     least = float(np.nanmin(table.rewards)) if low is None else low
     most = float(np.nanmax(table.rewards)) if high is None else high
@@ -68,137 +49,102 @@ def reward_spec(
         raise UserError(f"rewards cannot run from {least:g} to {most:g}: {error}") from None
 
 
-def _holds_rates(table: Table) -> bool:
-    return bool(np.nanmin(table.rewards) >= 0 and np.nanmax(table.rewards) <= 1)
-
-
 def replay(
     name: str,
     table: Table,
     labels: Sequence[str],
     reward: RewardSpec,
-    *,
-    delay: int,
-    seed: int,
+    conditions: Conditions,
     progress: Progress,
-    trials: int = 1,
+    holds_requests: bool = False,
 ) -> Comparison:
-    """Play each policy once. With none named, play them all and say which suits the table."""
-    world, steps = TableWorld(table, reward), len(table.rewards)
-    contenders = line_up(labels, world)
-    runs = {}
-    for place, contender in enumerate(contenders):
-        part = part_of(progress, place, len(contenders))
-        run = play(
-            contender,
-            world,
-            reward,
-            steps=steps,
-            delay=delay,
-            seed=seed,
-            progress=part,
-            trials=trials,
+    """Play each policy once. Say whether context pays or, with none named, which suits."""
+    world, rows = ArmsWorld.of_table(table, reward), len(table.rewards)
+    row_name = "request" if holds_requests else "step"
+    contenders = (context_worth.with_and_without if holds_requests else line_up)(labels, world)
+    runs = {
+        each.label: play(
+            each, world, reward, rows, conditions, part_of(progress, at, len(contenders))
         )
-        runs[contender.label] = run
-
-    fixed, fixed_mean = world.columns[world.best_arm], world.mean(world.best_arm)
+        for at, each in enumerate(contenders)
+    }
+    fixed, fixed_mean = world.series(world.best_arm), world.mean(world.best_arm)
     uniform_mean = float(np.nanmean(table.rewards))
     spread = float(np.nanmax(table.rewards) - np.nanmin(table.rewards))
     style = number_format(min(abs(fixed_mean), spread) or abs(fixed_mean) or spread)
-    advice = None if labels else advise(table.rewards, runs, reward, delay, style)
-    if advice and trials == 1 and advice.policy != "split":
-        advice.reasons.append(_with_many_trials(table, reward, advice.policy, delay, seed, style))
     results = {label: _result(run, table.arms) for label, run in runs.items()}
-    stories = split_stories(list(runs.values()), world, reward)
-    for story in stories:
-        results[story.run.contender.label] |= story.figures()
-    headline = advice.policy if advice else labels[0]
+    headline, sequel, advice, context = contenders[0].label, [], None, None
+    for label, run in runs.items():
+        if run.weights is not None and not holds_requests:
+            figures, part = tell_of_weights(run, world, reward, style)
+            results[label] |= figures
+            sequel.append(part)
+    if table.features:
+        seeing, blind = runs.values()
+        worth = lead(seeing.rewards, blind.rewards, reward)
+        context = {
+            "features": table.features,
+            "pays": bool(worth.is_clear),
+            "lead": worth.size,
+            "margin": worth.margin,
+            "best": seeing.summary.get("context", {}).get("best", []),
+        }
+        learned = context_worth.learned_of_context(seeing.summary)
+        sequel.append(Part([], [context_worth.verdict_on_context(worth, style), *learned]))
+    elif not (labels or holds_requests):
+        advice = advise(table.rewards, runs, reward, conditions.delay, style)
+        if conditions.trials == 1 and advice.policy != "split":
+            advice.reasons.append(with_many_trials(table, reward, advice.policy, conditions, style))
+        headline = advice.policy
+        sequel.append(Part([], [" ".join([f"Use {headline}.", *advice.reasons])]))
     verdict = _judge(table, reward, uniform_mean)
-    marks = np.array(checkpoints(steps)) - 1
+    is_advised = advice or (context and context["pays"])
     return Comparison(
         title=f"Replay of {name}",
         setup=[
-            f"{counted(steps, 'step')} of {listed(table.arms)}.",
-            *describe(table, reward, delay),
-            *_describe_trials(world, trials),
-            yardsticks(world.best_arm, fixed_mean, uniform_mean, style),
+            *replay_text.describe(table, world, reward, conditions, row_name),
+            f"The best fixed arm is {world.best_arm}, with a mean of {fixed_mean:{style}}; "
+            f"an even split gives {uniform_mean:{style}}.",
         ],
-        preamble=[Part(_arm_table(verdict, reward, style), [verdict.sentence(steps, style)])],
+        preamble=[
+            Part(replay_text.arm_table(verdict, reward, style), [verdict.sentence(rows, style)])
+        ],
         table=[
             ["Policy", "Mean reward", "Lead over best-fixed", "Most played"],
             *(_row(run, fixed, reward, style) for run in runs.values()),
         ],
-        notes=[_TERMS],
-        sequel=[
-            *(story.part(style) for story in stories),
-            Part([], [" ".join([f"Use {headline}.", *advice.reasons])] if advice else []),
+        notes=[
+            "best-fixed is the best single arm in hindsight. A lead is how much better than it a "
+            f"policy did per {row_name}, with a 95% margin."
         ],
-        configuration=configuration(table, reward, headline) if advice else "",
+        sequel=sequel,
+        configuration=replay_text.configuration(table, reward, headline) if is_advised else "",
         figures={
-            "steps": steps,
+            "rows": rows,
+            "steps": -(-rows // conditions.rows_per_step),
             "policy": headline,
             **results[headline],
             "best_fixed_arm": world.best_arm,
             "best_fixed_mean": fixed_mean,
             "uniform_mean": uniform_mean,
             "arms": {arm: verdict.arm_figures(arm) for arm in table.arms},
-            **verdict.figures(steps),
+            **verdict.figures(rows),
             "goal": reward.goal,
-            "trials": trials,
-            "delay": delay,
-            "seed": seed,
+            **asdict(conditions),
             "columns_left_out": table.left_out,
             "policies": results,
             "advice": advice,
+            "context": context,
         },
         reward=reward,
-        world=lambda: world,
+        world=world,
         runs=list(runs.values()),
-        true_gains={story.run.contender.label: story.true_gains for story in stories},
+        row_name=row_name,
         gain={
-            label: np.nancumsum(step_leads(run.rewards, fixed, reward))[None, marks]
+            label: totals_so_far(step_leads(run.rewards, fixed, reward))[None]
             for label, run in runs.items()
         },
     )
-
-
-def _with_many_trials(
-    table: Table, reward: RewardSpec, rival: str, delay: int, seed: int, style: str
-) -> str:
-    """A file cannot say how many requests a row stands for, so try one likely number."""
-    rows, opening = table.rewards[:_MOST_ROWS_TRIED], "If a row stands for many requests"
-    if len(rows) < FEWEST_STEPS or len(table.arms) == 1 or np.isnan(rows).all(axis=0).any():
-        return f"{opening}, use split, which measures every arm in every step."
-    part = Table(table.arms, rows)
-    if _holds_rates(table):
-        reward = RewardSpec(0, 1, reward.goal)
-    world = TableWorld(part, reward)
-    ours, theirs = (
-        play(
-            each,
-            world,
-            reward,
-            steps=len(rows),
-            delay=delay,
-            seed=seed,
-            progress=lambda _: None,
-            trials=_LIKELY_TRIALS,
-        )
-        for each in line_up(["split", rival], world)
-    )
-    fits = not lead(theirs.rewards, ours.rewards, reward).is_clear
-    where = f" on the first {len(rows):,} rows" if len(rows) < len(table.rewards) else ""
-    return (
-        f"{opening}, {'use split' if fits else 'try split too'}: with --trials {_LIKELY_TRIALS} "
-        f"its mean reward{where} is {ours.mean_reward:{style}}, and that of {rival} is "
-        f"{theirs.mean_reward:{style}}."
-    )
-
-
-def _describe_trials(world: TableWorld, trials: int) -> list[str]:
-    drawn = "is 1 with its cell as the chance, or else 0"
-    outcome = drawn if draws_trials(world, trials) else "earns its cell"
-    return [f"Each of a step's {trials:,} trials {outcome}."] if trials > 1 else []
 
 
 def _judge(table: Table, reward: RewardSpec, mean: float) -> Verdict:
@@ -210,25 +156,17 @@ def _judge(table: Table, reward: RewardSpec, mean: float) -> Verdict:
     return judge(scores, direction(reward), usual_tolerance(mean, float(np.nanstd(table.rewards))))
 
 
-def _arm_table(verdict: Verdict, reward: RewardSpec, style: str) -> list[list[str]]:
-    rows = [["Arm", "Long-run mean, with 95% interval", "Less the leader"]]
-    for arm in verdict.ranking(direction(reward))[:_MOST_ARMS_SHOWN]:
-        gap = verdict.differences.get(arm)
-        rows.append([arm, f"{verdict.means[arm]:{style}}", f"{gap:+{style}}" if gap else "leader"])
-    return rows
-
-
-def _result(run: Run, arms: tuple[str, ...]) -> dict[str, Any]:
+def _result(run: Playthrough, arms: tuple[str, ...]) -> dict[str, Any]:
     return {
         "mean_reward": run.mean_reward,
         "pulls": dict(zip(arms, run.pulls, strict=True)),
         "lost": run.lost,
-        "best": run.best,
-        "winner": run.winner,
+        "best": run.summary["best"],
+        "winner": run.summary["winner"],
     }
 
 
-def _row(run: Run, fixed: Series, reward: RewardSpec, style: str) -> list[str]:
+def _row(run: Playthrough, fixed: Series, reward: RewardSpec, style: str) -> list[str]:
     pulls = run.pulls
     return [
         run.contender.label,

@@ -1,21 +1,37 @@
-"""What every replay says, whether its rows are steps or requests."""
+"""What a replay says of its table, and the configuration that it advises."""
 
 import json
-from collections.abc import Mapping
 
 import numpy as np
 
 from stream_agent.engine.spec import RewardSpec
+from stream_agent.offline.evaluate.verdict import Verdict
+from stream_agent.offline.findings import direction, listed
 from stream_agent.offline.read.table import Table
+from stream_agent.offline.simulate.runner import Conditions
+from stream_agent.offline.simulate.scenarios.base import ArmsWorld
+from stream_agent.protocol.names import counted
+
+_MOST_ARMS_SHOWN = 20
 
 
-def describe(table: Table, reward: RewardSpec, delay: int) -> list[str]:
-    """How the table was read."""
+def describe(
+    table: Table, world: ArmsWorld, reward: RewardSpec, conditions: Conditions, row_name: str
+) -> list[str]:
+    """How the table was read and played."""
     better = "higher" if reward.goal == "maximize" else "lower"
+    pace = f", with a new decision every {conditions.rows_per_step:,}" * (row_name != "step")
     lines = [
+        f"{counted(len(table.rewards), row_name)} of {listed(table.arms)}{pace}.",
         f"The reward range is {reward.min:g} to {reward.max:g}, and {better} is better. "
-        f"Delay: {delay:,}.",
+        f"Seconds a step: {conditions.step_seconds:,.10g}. Delay: {conditions.delay:,}.",
     ]
+    if kinds := [f"{name} (a {kind})" for name, kind in table.features.items()]:
+        lines.append(f"Context: {', '.join(kinds)}.")
+    if (trials := conditions.trials) > 1:
+        drawn = "is 1 with its cell as the chance, or else 0"
+        outcome = drawn if world.flips_coins(trials) else "earns its cell"
+        lines.append(f"Each of a step's {trials:,} trials {outcome}.")
     if table.left_out:
         lines.append(f"Not read as arms: {', '.join(map(repr, table.left_out[:12]))}.")
     if table.has_labels:
@@ -31,24 +47,25 @@ def describe(table: Table, reward: RewardSpec, delay: int) -> list[str]:
     return lines
 
 
-def yardsticks(arm: str, mean: float, uniform: float, style: str) -> str:
-    return (
-        f"The best fixed arm is {arm}, with a mean of {mean:{style}}; "
-        f"an even split gives {uniform:{style}}."
-    )
+def arm_table(verdict: Verdict, reward: RewardSpec, style: str) -> list[list[str]]:
+    rows = [["Arm", "Long-run mean, with 95% interval", "Less the leader"]]
+    for arm in verdict.ranking(direction(reward))[:_MOST_ARMS_SHOWN]:
+        gap = verdict.differences.get(arm)
+        rows.append([arm, f"{verdict.means[arm]:{style}}", f"{gap:+{style}}" if gap else "leader"])
+    return rows
 
 
-def configuration(
-    table: Table, reward: RewardSpec, policy: str, features: Mapping[str, str] | None = None
-) -> str:
+def configuration(table: Table, reward: RewardSpec, label: str) -> str:
     """The TOML that runs this policy on such rewards."""
-    context = ", ".join(f"{_toml(name)} = {_toml(kind)}" for name, kind in (features or {}).items())
+    policy, _, options = label.partition(":")
+    context = ", ".join(f"{_toml(name)} = {_toml(kind)}" for name, kind in table.features.items())
     bounds = f"min = {reward.min:.12g}, max = {reward.max:.12g}"
     return "\n".join(
         [
             "[experiments.my-experiment]",
             f"arms = {_toml(table.arms)}",
             f"policy = {_toml(policy)}",
+            *([f"options = {{ {options} }}"] if options else []),
             *([f"context = {{ {context} }}"] if context else []),
             f'reward = {{ {bounds}, goal = "{reward.goal}", out_of_range = "clip" }}',
         ]

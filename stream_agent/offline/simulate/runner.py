@@ -1,66 +1,55 @@
-"""Plays one policy in one world, through the engine that the worker runs."""
+"""Plays one policy in one world, and records what happened."""
 
 import math
-from collections import deque
-from collections.abc import Callable
-from typing import TypeAlias
+from collections.abc import Callable, Iterator
+from typing import Any, TypeAlias
 
 import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
-from stream_agent.engine.events import Effects, Reward, StepDecision
-from stream_agent.engine.experiment import Experiment
-from stream_agent.engine.kinds import new_experiment
-from stream_agent.engine.spec import RewardSpec, Spec, StepSpec, millis
-from stream_agent.engine.split.experiment import SplitExperiment
+from stream_agent.engine.spec import RewardSpec, Spec
 from stream_agent.errors import UserError
+from stream_agent.offline.driver import HOUR, Driver
 from stream_agent.offline.simulate.contenders import Contender
-from stream_agent.offline.simulate.scenarios.base import Environment
-from stream_agent.offline.simulate.traffic import Traffic
-from stream_agent.policies.base import ArmsReport, TreeReport
+from stream_agent.offline.simulate.scenarios.base import ArmsWorld, Environment, Series
 from stream_agent.policies.spaces import Arm, Arms
-from stream_agent.protocol import limits
-from stream_agent.stats.estimates import Interval
+from stream_agent.protocol.draw import draw
 
-Series: TypeAlias = NDArray[np.float64]
 Progress: TypeAlias = Callable[[float], None]
 """Is told what share of the work is done."""
 
-MAX_DELAY = limits.OPEN_STEPS - 1
 _CHECKPOINTS = 200
-_NAME = "offline"
 
 
-class SplitRecord(Struct, frozen=True):
-    """What a policy that publishes weights did between each checkpoint and the next."""
+class Conditions(Struct, frozen=True, kw_only=True):
+    """What all the policies of a comparison are played under. A row holds `trials` requests."""
 
-    weights: Series
-    """Their means, with a row for each checkpoint and a column for each arm."""
-    trials: NDArray[np.int64]
-    """Likewise."""
-    last_weights: dict[str, float]
-    gains: list[Interval | None]
-    """The engine's own estimate of its gain over an even split so far."""
+    trials: int = 1
+    rows_per_step: int = 1
+    step_seconds: float = HOUR
+    delay: int = 0
+    seed: int = 0
 
 
-class Run(Struct, frozen=True):
-    """What happened at each step, in the user's units. A lost reward is nan."""
+class Playthrough(Struct, frozen=True):
+    """What happened in each row, in the user's units. A lost reward is nan."""
 
     contender: Contender
+    trials: int
     arms: list[Arm]
     picks: NDArray[np.int32]
-    """Each decision's arm, as an index into `arms`."""
+    """An index into `arms`. Where a row's trials were split, it is that of the last of them."""
     rewards: Series
-    """The mean of what the step's trials were worth."""
-    best: Arm
-    reports: list[ArmsReport | TreeReport]
-    """One for each checkpoint. The last is taken when every reward is in."""
-    trials: int = 1
-    """In each step."""
-    split: SplitRecord | None = None
-    lost: int = 0
+    """The mean of what the row's trials were worth."""
+    lost: int
     """The trials that had no reward."""
+    summaries: list[dict[str, Any]]
+    """The agent's at the end, and for a policy of named arms at each checkpoint before that."""
+    weights: Series | None
+    """If it publishes any: their means, with a row a checkpoint and a column an arm."""
+    counts: Series | None
+    """Likewise, the trials."""
 
     @property
     def mean_reward(self) -> float:
@@ -71,28 +60,30 @@ class Run(Struct, frozen=True):
     @property
     def pulls(self) -> list[int]:
         """How many trials each of `arms` got."""
-        if self.split:
-            return list(map(int, self.split.trials.sum(axis=0)))
+        if self.counts is not None:
+            return list(map(int, self.counts.sum(axis=0)))
         return list(map(int, self.trials * np.bincount(self.picks, minlength=len(self.arms))))
 
     @property
-    def winner(self) -> str | None:
-        """The policy's verdict at the end."""
-        report = self.reports[-1]
-        return report.winner if isinstance(report, ArmsReport) else None
+    def summary(self) -> dict[str, Any]:
+        return self.summaries[-1]
 
     def running_total(self, values: Series) -> Series:
-        """At each checkpoint, the sum over the steps so far of the played arms' `values`."""
-        if self.split:
-            return np.asarray((self.split.trials @ values).cumsum() / self.trials)
-        marks = np.array(checkpoints(len(self.picks))) - 1
-        return np.asarray(values[self.picks].cumsum()[marks])
+        """At each checkpoint, the sum over the rows so far of the played arms' `values`."""
+        if self.counts is not None:
+            return np.asarray((self.counts @ values).cumsum() / self.trials)
+        return totals_so_far(values[self.picks])
 
 
-def checkpoints(steps: int) -> list[int]:
-    """Evenly spaced step numbers, the last of them `steps`."""
-    count = min(steps, _CHECKPOINTS)
-    return [steps * (index + 1) // count for index in range(count)]
+def checkpoints(rows: int) -> list[int]:
+    """Evenly spaced row numbers, the last of them `rows`."""
+    count = min(rows, _CHECKPOINTS)
+    return [rows * (index + 1) // count for index in range(count)]
+
+
+def totals_so_far(values: NDArray[Any]) -> Series:
+    """The sum at each checkpoint, to which nan adds nothing."""
+    return np.asarray(np.nancumsum(values)[np.array(checkpoints(len(values))) - 1])
 
 
 def part_of(progress: Progress, index: int, count: int) -> Progress:
@@ -104,136 +95,90 @@ def play(
     contender: Contender,
     world: Environment,
     reward: RewardSpec,
-    *,
-    steps: int,
-    delay: int,
-    seed: int,
-    progress: Progress,
-    trials: int = 1,
-) -> Run:
-    """Each step lasts a second of the engine's time, and is learned `delay` steps after it ends."""
-    if delay > MAX_DELAY:
-        raise UserError(f"--delay is at most {MAX_DELAY:,}, as an experiment caps its open steps")
-    space, second = world.space, millis(1)
+    rows: int,
+    conditions: Conditions,
+    progress: Progress = lambda _: None,
+) -> Playthrough:
+    space = world.space
     spec = Spec(
         arms=space.names if isinstance(space, Arms) else None,
         parameters=None if isinstance(space, Arms) else space.parameters,
+        context=dict(space.features) if isinstance(space, Arms) and contender.sees_context else {},
         options=contender.options_in(world),
         reward=reward,
-        step=StepSpec(seconds=1, grace_seconds=delay, max_open=delay + 1),
-        seed=seed,
+        seed=conditions.seed,
     )
-    experiment, out = new_experiment(_NAME, spec, contender.kind), Effects()
-    traffic = Traffic(world, trials, seed)
-    servers: _OneArmServers | _SplitServers = (
-        _SplitServers(experiment, traffic, delay)
-        if isinstance(experiment, SplitExperiment)
-        else _OneArmServers(experiment, traffic)
-    )
-    arms: list[Arm] = list(spec.arms or ())
-    places = {str(arm): place for place, arm in enumerate(arms)}
-    picks, rewards, reports = np.empty(steps, np.int32), np.empty(steps), []
-
-    experiment.start(0, out)
-    done, arm, place = 0, None, 0
-    for checkpoint in checkpoints(steps):
-        for index in range(done, checkpoint):
-            decision = out.decisions.pop()
-            if decision.arm is not arm:
-                arm = decision.arm
-                place = places.setdefault(str(arm), len(arms))
-                if place == len(arms):
-                    arms.append(arm)
-            picks[index] = place
-            rewards[index] = servers.serve(index, decision, out)
-            experiment.tick(decision.time + second, decision.time + second, out)
-        servers.close_stretch(checkpoint - done, checkpoint == steps, out)
-        done = checkpoint
-        reports.append(experiment.policy.report())
-        progress(done / steps)
-    best = experiment.policy.best()
-    return Run(
-        contender, arms, picks, rewards, best, reports, trials, servers.record(), traffic.lost
-    )
+    driver = Driver(spec, contender.kind, conditions.step_seconds, conditions.delay)
+    servers = _Servers(driver, world, spec, conditions)
+    picks, rewards, summaries = np.empty(rows, np.int32), np.empty(rows), []
+    marks = checkpoints(rows)
+    sums = np.zeros((len(marks), *servers.sums.shape))
+    for stretch, (start, stop) in enumerate(zip([0, *marks], marks, strict=False)):
+        servers.sums = sums[stretch]
+        for row in range(start, stop):
+            picks[row], rewards[row] = servers.serve(row)
+            if row + 1 == rows:
+                driver.end()
+            elif (row + 1) % conditions.rows_per_step == 0:
+                driver.next_step()
+        if stop == rows or (spec.arms and not contender.is_baseline):
+            summaries.append(driver.summary())
+        progress(stop / rows)
+    weights = counts = None
+    if driver.decision.weights:
+        weights, counts = sums[:, 0] / np.diff([0, *marks])[:, None], sums[:, 1]
+    trials, arms, lost = conditions.trials, servers.arms, servers.lost
+    return Playthrough(contender, trials, arms, picks, rewards, lost, summaries, weights, counts)
 
 
-class _OneArmServers:
-    """Give all of a step's trials to its arm."""
+class _Servers:
+    """Give each request its arm as a client does, and report what the world paid for it."""
 
-    def __init__(self, experiment: Experiment, traffic: Traffic) -> None:
-        self._experiment, self._traffic = experiment, traffic
+    def __init__(self, driver: Driver, world: Environment, spec: Spec, given: Conditions) -> None:
+        self._driver, self._trials = driver, given.trials
+        self._rng = np.random.default_rng([given.seed, given.trials])
+        self._worth, self._flips_coins, self._contexts = world.pull, False, None
+        if isinstance(world, ArmsWorld):
+            self._worth = world.rate if given.trials > 1 else world.pull
+            self._flips_coins = world.flips_coins(given.trials)
+            self._contexts = world.contexts if spec.context else None
+        elif given.trials > 1:
+            raise UserError("--trials needs named arms, and this scenario has numeric parameters")
+        self.arms: list[Arm] = list(spec.arms or ())
+        self._places = {str(arm): place for place, arm in enumerate(self.arms)}
+        self.sums, self.lost = np.zeros((2, len(self.arms))), 0
+        """The weights and the trials of each arm, where there are weights."""
 
-    def serve(self, index: int, decision: StepDecision, out: Effects) -> float:
-        experiment, count = self._experiment, self._traffic.trials
-        worth, mean, _ = self._traffic.results(index, decision.arm, count)
-        if not math.isnan(worth):
-            experiment.reward(Reward(_NAME, mean, decision.time, decision.step), decision.time, out)
-            if count > 1 and (step := experiment.current):
-                # The same as sending that reward for each trial, which would take far longer.
-                step.count, step.total = count, count * step.total
-        return worth
-
-    def close_stretch(self, steps: int, is_last: bool, out: Effects) -> None:
-        if is_last:
-            self._experiment.settle_answered(out)
-
-    def record(self) -> None:
-        return None
-
-
-class _SplitServers:
-    """Draw each trial's arm from the weights, and report a tally for each arm."""
-
-    def __init__(self, experiment: SplitExperiment, traffic: Traffic, delay: int) -> None:
-        self._experiment, self._traffic, self._delay = experiment, traffic, delay
-        self._on_their_way: deque[list[Reward]] = deque()
-        self._now, self._last_weights = 0, dict[str, float]()
-        self._sums = np.zeros((2, len(experiment.spec.arm_names)))
-        self._stretches: list[tuple[Series, Series, Interval | None]] = []
-
-    def serve(self, index: int, decision: StepDecision, out: Effects) -> float:
-        self._now, self._last_weights = decision.time, decision.weights or {}
-        shares = list(self._last_weights.values())
-        counts = self._traffic.divide(shares)
-        self._sums += shares, counts
-        tallies, total, known = [], 0.0, 0
-        for arm, share, count in zip(self._last_weights, shares, counts, strict=True):
-            if not count:
+    def serve(self, row: int) -> tuple[int, float]:
+        """The place of the arm that was played, and the mean worth of the row's trials."""
+        context = self._contexts[row] if self._contexts else None
+        place, total, known = 0, 0.0, 0
+        for arm, count, chance in self._divide(self._driver.chances(context)):
+            if (place := self._places.setdefault(str(arm), len(self.arms))) == len(self.arms):
+                self.arms.append(arm)
+            if math.isnan(worth := self._worth(row, arm)):
+                self.lost += count
                 continue
-            worth, mean, square = self._traffic.results(index, arm, count)
-            if not math.isnan(worth):
-                total, known = total + count * worth, known + count
-                tallies.append(
-                    Reward(
-                        _NAME,
-                        count * mean,
-                        decision.time,
-                        decision.step,
-                        arm,
-                        count=count,
-                        squares=count * square,
-                        probability=min(1.0, share),
-                    )
-                )
-        self._on_their_way.append(tallies)
-        self._deliver(self._delay, out)
-        return total / known if known else math.nan
+            total, known = total + count * worth, known + count
+            paid, squares = count * worth, count * worth * worth
+            if self._flips_coins:
+                paid = squares = float(self._rng.binomial(count, min(1.0, max(0.0, worth))))
+            self._driver.report(
+                arm, count, paid, squares=squares, probability=chance, context=context
+            )
+        return place, total / known if known else math.nan
 
-    def close_stretch(self, steps: int, is_last: bool, out: Effects) -> None:
-        experiment = self._experiment
-        if is_last:
-            self._deliver(0, out)
-            experiment.settle_answered(out)
-        gain, units = experiment.split.gain.earned(), experiment.spec.reward
-        found = Interval(*((units.max - units.min) * end for end in gain)) if gain else None
-        self._stretches.append((self._sums[0] / steps, self._sums[1], found))
-        self._sums = np.zeros_like(self._sums)
-
-    def record(self) -> SplitRecord:
-        weights, trials, gains = zip(*self._stretches, strict=True)
-        return SplitRecord(np.array(weights), np.array(trials, int), self._last_weights, [*gains])
-
-    def _deliver(self, waiting: int, out: Effects) -> None:
-        while len(self._on_their_way) > waiting:
-            for tally in self._on_their_way.popleft():
-                self._experiment.reward(tally, self._now, out)
+    def _divide(self, chances: dict[str, float]) -> Iterator[tuple[Arm, int, float | None]]:
+        """Each arm that gets some of a row's trials, with how many and by what chance."""
+        if not chances:
+            yield self._driver.decision.arm, self._trials, None
+            return
+        shares = [chances.get(arm, 0.0) for arm in self._places]
+        if self._trials == 1 and (drawn := draw(chances, self._rng.random())):
+            counts = [int(arm == drawn[0]) for arm in self._places]
+        else:  # It is distributed as so many draws are.
+            counts = self._rng.multinomial(self._trials, shares).tolist()
+        self.sums += shares, counts
+        for arm, count, share in zip(self._places, counts, shares, strict=True):
+            if count:
+                yield arm, count, min(1.0, share)

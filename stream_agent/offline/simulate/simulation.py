@@ -2,21 +2,28 @@
 
 import math
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import asdict, replace
 from numpy.typing import ArrayLike
 
 from stream_agent.engine.spec import RewardSpec
-from stream_agent.offline.simulate.comparison import Comparison, number_format
+from stream_agent.offline.findings import number_format
+from stream_agent.offline.simulate.comparison import Comparison
 from stream_agent.offline.simulate.contenders import line_up
-from stream_agent.offline.simulate.runner import Progress, Run, Series, checkpoints, part_of, play
-from stream_agent.offline.simulate.scenarios.base import Environment
+from stream_agent.offline.simulate.runner import (
+    Conditions,
+    Playthrough,
+    Progress,
+    part_of,
+    play,
+    totals_so_far,
+)
+from stream_agent.offline.simulate.scenarios.base import ArmsWorld, Environment, Series
 from stream_agent.offline.simulate.scenarios.catalog import scenario_named
-from stream_agent.offline.simulate.splits import split_stories
-from stream_agent.offline.simulate.traffic import step_worth
+from stream_agent.offline.simulate.weights import tell_of_weights
 from stream_agent.policies.spaces import Arms
 
 _TERMS = (
@@ -44,69 +51,55 @@ class _Score(Struct, frozen=True):
 def simulate(
     name: str,
     labels: Sequence[str],
-    *,
     steps: int,
-    seeds: range,
-    delay: int,
+    seeds: int,
+    conditions: Conditions,
     progress: Progress,
-    trials: int = 1,
 ) -> Comparison:
-    """Play every policy once on each seed."""
-    scenario = scenario_named(name)
-    first_world = partial(scenario.build, seeds[0], steps)
-    contenders = line_up(labels, first_world())
-    runs: list[Run] = []
+    """Play every policy once on each of so many seeds, counted from that of the conditions."""
+    scenario, trials = scenario_named(name), conditions.trials
+    first = scenario.build(conditions.seed, steps)
+    contenders, reward = line_up(labels, first), RewardSpec(*first.reward_range)
+    runs: dict[str, Playthrough] = {}
     scores: dict[str, list[_Score]] = {contender.label: [] for contender in contenders}
-    for number, seed in enumerate(seeds):
-        world = scenario.build(seed, steps)
-        reward = RewardSpec(*world.reward_range)
-        worth = step_worth(world, trials)
-        fixed = np.array([worth(index, world.best_arm) for index in range(steps)])
+    for number in range(seeds):
+        seeded = replace(conditions, seed=conditions.seed + number)
         for place, contender in enumerate(contenders):
-            part = part_of(part_of(progress, number, len(seeds)), place, len(contenders))
-            world = scenario.build(seed, steps)
-            run = play(
-                contender,
-                world,
-                reward,
-                steps=steps,
-                delay=delay,
-                seed=seed,
-                progress=part,
-                trials=trials,
-            )
-            scores[contender.label].append(_score(run, world, fixed))
-            if number == 0:
-                runs.append(run)
+            part = part_of(part_of(progress, number, seeds), place, len(contenders))
+            world = scenario.build(seeded.seed, steps)
+            run = play(contender, world, reward, steps, seeded, part)
+            scores[contender.label].append(_score(run, world))
+            runs.setdefault(contender.label, run)
 
     results = {label: _summary(each) for label, each in scores.items()}
-    stories = split_stories(runs, first_world(), reward)
     style = number_format(max(result["mean_reward"] for result in results.values()))
-    for story in stories:
-        results[story.run.contender.label] |= story.figures()
-    spread = f"Means over {len(seeds)} seeds, ± one standard error" if seeds[1:] else "One seed"
+    sequel, remark = [], "On the first seed, " * (seeds > 1)
+    for label, run in runs.items():
+        if run.weights is not None:
+            figures, told = tell_of_weights(run, first, reward, style, remark)
+            results[label] |= figures
+            sequel.append(told)
+    spread = f"Means over {seeds} seeds, ± one standard error" if seeds > 1 else "One seed"
     return Comparison(
         title=f"Simulation of {name}",
         setup=[
             f"{scenario.description[0].upper()}{scenario.description[1:]}.",
-            f"{spread}. Steps: {steps:,}. Trials a step: {trials:,}. Delay: {delay:,}.",
+            f"{spread}. Steps: {steps:,}. Trials a step: {trials:,}. "
+            f"Seconds a step: {conditions.step_seconds:,.10g}. Delay: {conditions.delay:,}.",
         ],
-        table=_table(results, style, isinstance(world.space, Arms)),
-        notes=[_TERMS, _STREAKS if isinstance(world.space, Arms) else _GRID],
-        sequel=[story.part(style, "On the first seed, " * (len(seeds) > 1)) for story in stories],
+        table=_table(results, style, isinstance(first.space, Arms)),
+        notes=[_TERMS, _STREAKS if isinstance(first.space, Arms) else _GRID],
+        sequel=sequel,
         figures={
             "scenario": name,
             "steps": steps,
-            "trials": trials,
-            "delay": delay,
-            "seed": seeds[0],
-            "seeds": len(seeds),
+            **asdict(conditions),
+            "seeds": seeds,
             "policies": results,
         },
-        reward=RewardSpec(*first_world().reward_range),
-        world=first_world,
-        runs=runs,
-        true_gains={story.run.contender.label: story.true_gains for story in stories},
+        reward=reward,
+        world=first,
+        runs=list(runs.values()),
         regret={label: np.array([s.regret for s in each]) for label, each in scores.items()},
         gain={label: np.array([s.gain for s in each]) for label, each in scores.items()},
     )
@@ -120,16 +113,15 @@ def standard_error(samples: ArrayLike) -> Series:
     return np.asarray(values.std(axis=0, ddof=1) / math.sqrt(len(values)))
 
 
-def _score(run: Run, world: Environment, fixed: Series) -> _Score:
-    top = world.mean(world.best_arm)
-    gaps = np.array([top - world.mean(arm) for arm in run.arms])
-    marks = np.array(checkpoints(len(fixed))) - 1
+def _score(run: Playthrough, world: Environment) -> _Score:
+    top, winner = world.mean(world.best_arm), run.summary.get("winner")
+    fixed = world.series(world.best_arm, run.trials) if isinstance(world, ArmsWorld) else top
     return _Score(
-        regret=run.running_total(gaps),
-        gain=(run.rewards - fixed).cumsum()[marks],
+        regret=run.running_total(np.array([top - world.mean(arm) for arm in run.arms])),
+        gain=totals_so_far(run.rewards - fixed),
         mean_reward=run.mean_reward,
-        final_gap=top - world.mean(run.best),
-        is_right=None if run.winner is None else world.mean(run.winner) >= top,
+        final_gap=top - world.mean(run.summary["best"]),
+        is_right=None if winner is None else world.mean(winner) >= top,
     )
 
 

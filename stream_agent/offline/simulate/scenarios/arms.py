@@ -10,12 +10,10 @@ from statistics import NormalDist
 from typing import TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
-from stream_agent.offline.simulate.scenarios.base import Scenario
-from stream_agent.policies.spaces import Arm, Arms
+from stream_agent.offline.simulate.scenarios.base import ArmsWorld, Scenario, Series
+from stream_agent.policies.spaces import Arms
 
-Series: TypeAlias = NDArray[np.float64]
 Process: TypeAlias = Callable[[np.random.Generator, float, int], Series]
 """Draws one arm's rewards, given its long-run mean and the number of steps."""
 
@@ -32,40 +30,19 @@ class Flips:
         return (rng.random(steps) < self.rates(mean, steps)).astype(float)
 
 
-class DrawnArms:
-    """Arms whose rewards are all drawn in advance. The seed also deals the means to the names."""
-
-    reward_range = (0.0, 1.0)
+class DrawnArms(ArmsWorld):
+    """Each arm has a mean and a process. The seed also deals those to the names."""
 
     def __init__(self, arms: Sequence[tuple[float, Process]], seed: int, steps: int) -> None:
         rng = np.random.default_rng(seed)
-        self.space = Arms(tuple(f"arm-{number + 1}" for number in range(len(arms))))
-        self._means: dict[str, float] = {}
-        self._rewards: dict[str, memoryview[float]] = {}
-        self._rates: dict[str, Series] = {}
+        space = Arms(tuple(f"arm-{number + 1}" for number in range(len(arms))))
         dealt = [arms[index] for index in rng.permutation(len(arms))]
-        for name, (mean, process) in zip(self.space.names, dealt, strict=True):
-            self._means[name] = mean
-            self._rewards[name] = process(rng.spawn(1)[0], mean, steps).data.cast("B").cast("d")
-            self._rates[name] = (
-                process.rates(mean, steps) if isinstance(process, Flips) else self.series(name)
-            )
-        self.best_arm = max(self._means, key=self._means.__getitem__)
-
-    def mean(self, arm: Arm) -> float:
-        assert isinstance(arm, str)
-        return self._means[arm]
-
-    def series(self, arm: str) -> Series:
-        """What the arm would return at each step."""
-        return np.asarray(self._rewards[arm])
-
-    def pull(self, index: int, arm: Arm) -> float:
-        assert isinstance(arm, str)
-        return self._rewards[arm][index]
-
-    def rate(self, index: int, arm: Arm) -> float:
-        return float(self._rates[str(arm)][index])
+        rewards = [process(rng.spawn(1)[0], mean, steps) for mean, process in dealt]
+        rates = [
+            process.rates(mean, steps) if isinstance(process, Flips) else drawn
+            for (mean, process), drawn in zip(dealt, rewards, strict=True)
+        ]
+        super().__init__(space, rewards, rates, [mean for mean, _ in dealt])
 
 
 independent = Flips(np.broadcast_to)

@@ -3,34 +3,11 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_agent.offline.simulate.scenarios.base import Environment, Scenario
-from stream_agent.policies.spaces import Arm, Arms
+from stream_agent.offline.simulate.scenarios.base import ArmsWorld, Scenario
+from stream_agent.policies.spaces import Arms
 
 ARMS = Arms(("a", "b", "c", "d", "e"))
 HOURS_A_WEEK = 168
-_Floats = NDArray[np.float64]
-
-
-class _Drawn:
-    """Rewards drawn ahead of time, a row for each step and a column for each arm."""
-
-    space = ARMS
-    reward_range = (0.0, 1.0)
-
-    def __init__(self, rewards: _Floats, rates: _Floats, means: _Floats) -> None:
-        self._rates = dict(zip(ARMS.names, rates.T, strict=True))
-        self._rewards = dict(zip(ARMS.names, rewards.T, strict=True))
-        self._means = dict(zip(ARMS.names, means.tolist(), strict=True))
-        self.best_arm = ARMS.names[int(means.argmax())]
-
-    def mean(self, arm: Arm) -> float:
-        return float(self._means[str(arm)])
-
-    def pull(self, index: int, arm: Arm) -> float:
-        return float(self._rewards[str(arm)][index])
-
-    def rate(self, index: int, arm: Arm) -> float:
-        return float(self._rates[str(arm)][index])
 
 
 def _spells(
@@ -46,7 +23,7 @@ def _spells(
     return states
 
 
-def _outages(seed: int, steps: int) -> Environment:
+def _outages(seed: int, steps: int) -> ArmsWorld:
     rng = np.random.default_rng(seed)
     uptime, downtime, failing = 2000, 200, 0.05
     healthy = rng.permutation(np.linspace(0.88, 0.95, len(ARMS.names)))
@@ -54,20 +31,20 @@ def _outages(seed: int, steps: int) -> Environment:
     rates = np.where(up, healthy, failing)
     rewards = rng.random(up.shape) < rates
     means = (uptime * healthy + downtime * failing) / (uptime + downtime)
-    return _Drawn(rewards.astype(np.float64), rates, means)
+    return ArmsWorld(ARMS, rewards.T.astype(np.float64), rates.T, means)
 
 
-def _drift(seed: int, steps: int) -> Environment:
+def _drift(seed: int, steps: int) -> ArmsWorld:
     rng = np.random.default_rng(seed)
     means = rng.permutation(np.linspace(0.45, 0.55, len(ARMS.names)))
     periods = rng.uniform(5_000, 20_000, means.size)
     turns = np.arange(steps)[:, None] / periods + rng.random(means.size)
     rates = means + 0.2 * np.sin(2 * np.pi * turns)
     rewards = rng.random(turns.shape) < rates
-    return _Drawn(rewards.astype(np.float64), rates, means)
+    return ArmsWorld(ARMS, rewards.T.astype(np.float64), rates.T, means)
 
 
-def _weekly(seed: int, steps: int) -> Environment:
+def _weekly(seed: int, steps: int) -> ArmsWorld:
     rng = np.random.default_rng(seed)
     hold, trials = 100, 200
     good_shares = rng.permutation(np.linspace(0.3, 0.7, len(ARMS.names)))
@@ -75,7 +52,9 @@ def _weekly(seed: int, steps: int) -> Environment:
     good = np.column_stack([_spells(rng, steps, hold / (1 - p), hold / p) for p in good_shares])
     cycle = np.sin(2 * np.pi * (np.arange(steps) / HOURS_A_WEEK + rng.random()))
     rates = 0.45 + 0.1 * good + 0.35 * cycle[:, None]
-    return _Drawn(rng.binomial(trials, rates) / trials, rates, 0.45 + 0.1 * good_shares)
+    return ArmsWorld(
+        ARMS, rng.binomial(trials, rates).T / trials, rates.T, 0.45 + 0.1 * good_shares
+    )
 
 
 SCENARIOS: dict[str, Scenario] = {

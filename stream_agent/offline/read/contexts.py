@@ -1,16 +1,12 @@
-"""Reads a table whose rows are requests: columns of context, and a column for each arm."""
+"""Reads the columns of context in a table whose rows are requests."""
 
 import math
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Container, Sequence
 from typing import get_args
-
-from msgspec import Struct
 
 from stream_agent.errors import UserError
 from stream_agent.offline.read import cells
-from stream_agent.offline.read.sheet import Row, Sheet, read_sheet
-from stream_agent.offline.read.table import LooksLikeALog, Table, table_of
+from stream_agent.offline.read.sheet import Row, Sheet
 from stream_agent.policies.spaces import Context, FeatureKind
 from stream_agent.protocol import limits
 from stream_agent.protocol.names import name_fault, quoted
@@ -18,52 +14,31 @@ from stream_agent.protocol.names import name_fault, quoted
 _KINDS: dict[str, FeatureKind] = {kind: kind for kind in get_args(FeatureKind)}
 
 
-class Requests(Struct, frozen=True):
-    """A context for each row of the table. An empty cell is a missing feature."""
-
-    table: Table
-    features: dict[str, FeatureKind]
-    contexts: list[Context]
-
-
-def read_requests(
-    path: Path,
-    context: Sequence[str],
-    *,
-    arms: Sequence[str],
-    decimal: cells.Mark | None,
-    encoding: str,
-) -> Requests:
-    """A column of context is NAME or NAME:KIND. Without a kind, one of numbers is a number."""
-    try:
-        return _requests(read_sheet(path, encoding), context, arms, decimal)
-    except UserError as error:
-        raise UserError(f"{path}: {error}") from None
-
-
-def _requests(
-    sheet: Sheet, context: Sequence[str], arms: Sequence[str], decimal: cells.Mark | None
-) -> Requests:
+def context_columns(
+    sheet: Sheet, context: Sequence[str], arms: Sequence[str]
+) -> dict[int, FeatureKind | None]:
+    """The place of each, which is given as NAME or NAME:KIND, and its kind if that is given."""
     kinds = dict(_column(sheet.header, given) for given in context)
     if len(kinds) > limits.FEATURES:
         raise UserError(f"{len(kinds):,} features are too many; the limit is {limits.FEATURES}")
     if both := {sheet.header[place].casefold() for place in kinds} & {*map(str.casefold, arms)}:
         raise UserError(f"the column {quoted(min(both))} cannot be both an arm and context")
-    rest = [place for place in range(len(sheet.header)) if place not in kinds]
-    if not rest:
+    if len(kinds) == len(sheet.header):
         raise UserError("every column is context, which leaves none for the arms")
-    rows = [Row(row.line, [row.cells[place] for place in rest]) for row in sheet.rows]
-    others = Sheet(sheet.separator, [sheet.header[place] for place in rest], rows)
-    try:
-        table = table_of(others, arms, decimal)
-    except LooksLikeALog:
-        raise UserError(
-            f"the columns {quoted(others.header)} do not all look like the rewards of arms. Name "
-            "each feature with --context, or each arm with --arm. For a log with one trial a row, "
-            "use `stream-agent evaluate`"
-        ) from None
+    return kinds
 
-    rows = sheet.rows[: len(table.rewards)][:: -1 if table.newest_first else 1]
+
+def without_columns(sheet: Sheet, places: Container[int]) -> Sheet:
+    rest = [place for place in range(len(sheet.header)) if place not in places]
+    rows = [Row(row.line, [row.cells[place] for place in rest]) for row in sheet.rows]
+    return Sheet(sheet.separator, [sheet.header[place] for place in rest], rows)
+
+
+def read_contexts(
+    sheet: Sheet, kinds: dict[int, FeatureKind | None], decimal: cells.Mark | None
+) -> tuple[dict[str, FeatureKind], list[Context]]:
+    """The features and each row's context. Without a kind, a column of numbers is a number."""
+    rows = sheet.rows
     features: dict[str, FeatureKind] = {}
     contexts: list[Context] = [{} for _ in rows]
     for place, kind in kinds.items():
@@ -72,13 +47,13 @@ def _requests(
         kind = kind or ("number" if known and all(map(cells.is_number, known)) else "category")
         features[name] = kind
         # NA is also Namibia and North America, so a category is missing only if it is empty.
-        values: Sequence[str | float] = column
+        values: Sequence[str | float] = [cell[: limits.NAME_LENGTH] for cell in column]
         if kind == "number":
             values = _numbers(name, column, rows, cells.NumberReader(sheet.separator, decimal))
         for each, value in zip(contexts, values, strict=True):
             if value != "" and not (isinstance(value, float) and math.isnan(value)):
                 each[name] = value
-    return Requests(table, features, contexts)
+    return features, contexts
 
 
 def _column(header: list[str], given: str) -> tuple[int, FeatureKind | None]:
