@@ -5,15 +5,14 @@ import os
 import sys
 import textwrap
 from collections.abc import Iterable
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import msgspec
 import typer
 
-from stream_agent.cli.arguments import (
-    ConfigFile,
-)
+from stream_agent.cli.arguments import ConfigFile
 from stream_agent.cli.explain import explain
 from stream_agent.config.file import load_config
 from stream_agent.engine.catalog import Catalog
@@ -68,6 +67,11 @@ def _section(title: str, sentences: Iterable[str]) -> None:
         typer.echo(textwrap.fill(sentence, 100, initial_indent="  ", subsequent_indent="    "))
 
 
+class PipeClock(StrEnum):
+    WALL = "wall"
+    INPUT = "input"
+
+
 def pipe(
     config: ConfigFile,
     summary: Annotated[
@@ -76,6 +80,9 @@ def pipe(
     topic: Annotated[
         str | None, typer.Option(help="Take every line as an event for this topic's sources.")
     ] = None,
+    clock: Annotated[
+        PipeClock, typer.Option(help="With input, the time is that of the lines' `time`.")
+    ] = PipeClock.WALL,
 ) -> None:
     """Run without a broker: JSON Lines in, decisions on stdout, rejections on stderr."""
     from stream_agent.embedded.pipe import Pipe
@@ -87,7 +94,9 @@ def pipe(
             target = files.enter_context(summary.open("wb")) if summary else None
         except OSError as error:
             raise UserError(f"cannot write {summary}: {error.strerror}") from None
-        processor = Pipe(loaded, sys.stdout.buffer, sys.stderr.buffer, topic)
+        processor = Pipe(
+            loaded, sys.stdout.buffer, sys.stderr.buffer, topic, clock is PipeClock.INPUT
+        )
         try:
             processor.run(os.fdopen(sys.stdin.fileno(), "rb", buffering=0, closefd=False))
         finally:

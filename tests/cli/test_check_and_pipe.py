@@ -107,3 +107,54 @@ def test_pipe_warns_once_of_rewards_for_an_arm_that_is_not_playing(config):
     (warning,) = map(json.loads, done.stderr.splitlines())
     assert warning["cause"] == "unplayed"
     assert 'use policy = "split"' in warning["warning"]
+
+
+def piped_by_input(path, lines, *words):
+    given = "\n".join(each if type(each) is str else json.dumps(each) for each in lines).encode()
+    done = program("pipe", path, "--clock", "input", *words, input=given, check=True)
+    return ([*map(json.loads, stream.splitlines())] for stream in (done.stdout, done.stderr))
+
+
+def test_pipe_takes_its_clock_from_the_lines(config, tmp_path):
+    monday, reward = 1_767_571_200, {"experiment": "e", "arm": "a", "reward": 1}
+    lines = [
+        reward,
+        {"time": "2026-01-05T00:00:00Z"},
+        reward | {"time": monday + 30},
+        reward | {"time": 1000 * (monday + 60)},
+        reward | {"time": monday + 10},
+        reward | {"time": "noon"},
+        "{",
+        {"experiment": "e", "command": "pin", "arm": "c", "seconds": 5, "time": monday + 70},
+        reward,
+        {"time": "2026-02-05T01:00:00+01:00"},
+    ]
+    path = config(arms("step = { seconds = 60 }", policy="split"))
+    decisions, rejections = piped_by_input(path, lines, "--summary", tmp_path / "s.json")
+
+    assert [(each["time"][5:19], each["reason"] == "pinned") for each in decisions] == [
+        ("01-05T00:00:00", False),
+        ("01-05T00:01:00", False),
+        ("01-05T00:01:10", True),
+        ("02-05T00:00:00", False),
+    ]
+    causes = [(each["line"], each["cause"], "`time`" in each["error"]) for each in rejections]
+    assert causes == [(1, "invalid", True), (6, "invalid", True), (7, "malformed", False)]
+    assert json.loads((tmp_path / "s.json").read_text())["e"]["rewards"] == 4
+
+
+def test_pipe_takes_an_events_time_from_its_source(config):
+    source = """
+[sources.paid]
+topic = "payments"
+experiment = "e"
+arm = "value.gateway"
+reward = "value.ok"
+time = "value.at"
+"""
+    path = config(arms("step = { seconds = 60 }", policy="split") + source)
+    events = [{"gateway": "a", "ok": True, "at": at} for at in (None, 600, 630, 660)]
+    decisions, rejections = piped_by_input(path, events)
+
+    assert [each["time"][11:19] for each in decisions] == ["00:10:00", "00:11:00"]
+    assert [(each["line"], each["input"]) for each in rejections] == [(1, "")]

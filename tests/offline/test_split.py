@@ -122,3 +122,43 @@ def test_replay_advises_split_for_many_trials_and_shows_its_gain(outage, tmp_pat
 def test_replay_of_single_trials_says_what_split_does_with_many(outage):
     advice = figures("replay", outage)["advice"]
     assert advice["policy"] == "split" or "with --trials 100 its mean" in advice["reasons"][-1]
+
+
+@pytest.mark.parametrize(
+    ("times", "flags", "seconds"),
+    [
+        ([1, 2, 3, 4], [], 3600),
+        ([f"2026-01-05T10:0{minute}Z" for minute in (6, 4, 2, 0)], [], 120),
+        ([1_767_571_200_000 + 500 * n for n in range(4)], ["--rows-per-step", 2], 1),
+        ([f"2026-01-0{day}" for day in range(1, 5)], ["--step-seconds", 5], 5),
+    ],
+)
+def test_a_step_lasts_as_the_dates_say_or_else_an_hour(tmp_path, times, flags, seconds):
+    (path := tmp_path / "t.csv").write_text("time,a,b\n" + "".join(f"{t},1,0\n" for t in times))
+    assert figures("replay", path, "--policy", "split", *flags)["step_seconds"] == seconds
+
+
+def test_a_policy_is_told_how_long_a_step_is_and_each_takes_that_long():
+    told = []
+
+    class Timed(fixed_weights([])):
+        def __init__(self, space, options, seed, state):
+            told.append(space.step_seconds)
+
+        def advance(self, elapsed):
+            told.append(elapsed)
+
+        def jumped(self, arm, count, total):
+            return True
+
+    run(Timed, [[0, 1]] * 3, RewardSpec(), trials=50)
+    assert told == [3600, 1, 1, 1, 1]
+
+
+def test_a_policys_fault_ends_the_run():
+    class Broken(fixed_weights([])):
+        def advance(self, elapsed):
+            raise ZeroDivisionError
+
+    with pytest.raises(ZeroDivisionError):
+        run(Broken, [[0, 1]] * 3, RewardSpec())

@@ -92,7 +92,7 @@ def _arm(value: Any) -> str | dict[str, float]:
     return _map(_number, value) if type(value) is dict else _text(value)
 
 
-def _millis(value: Any) -> int:
+def millis_of(value: Any) -> int:
     if type(value) is str and not value.replace(".", "", 1).isdigit():
         with contextlib.suppress(ValueError):
             value = datetime.fromisoformat(value)
@@ -126,6 +126,6 @@ FIELDS = {
     "probability": Field((), _number),
     "eligible": Field((), _names),
     "context": Field((), lambda value: _map(_feature, value)),
-    "time": Field((), _millis),
+    "time": Field((), millis_of),
 }
 """By their keys in the configuration, in the order in which they are worked out."""
