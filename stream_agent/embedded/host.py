@@ -30,7 +30,7 @@ class Host:
         self.buffer = Buffer("the embedded agent", sys.maxsize)
         self.published: dict[str, Published] = {}
         self.rejected = 0
-        self._unpublished: dict[str, Decision] = {}
+        self._unpublished: dict[str, StepDecision] = {}
         self._warned_at: dict[str, float] = {}
         self.storage = storage = None if state is None else Storage(state, config, self.lock)
         self.core = core = storage.core if storage else Core(config.limits)

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from functools import partial
 
 from aiokafka import TopicPartition
 
@@ -18,7 +19,6 @@ from stream_agent.worker.consumer import Delivery
 from stream_agent.worker.context import Context
 from stream_agent.worker.inputs import Input
 from stream_agent.worker.positions import place_inputs
-from stream_agent.worker.unfed import settle_unfed
 
 log = logging.getLogger(__name__)
 
@@ -166,7 +166,7 @@ class Partition:
         out, room = self._open_batch(ledger), _TRANSACTION_BYTES
         if (lags := self._context.watermark.lags) and lags is not self._lags_seen:
             self._lags_seen = lags
-            await in_turns(settle_unfed(ledger.roster, self._context, out))
+            await in_turns(ledger.roster.settle_each(partial(self._watermark_of, out.now), out))
         phase = min(max(_PHASE_SECONDS, 2 * self._commit_took), _LONGEST_PHASE_SECONDS)
         may_go_on = time_limit(phase)
         while self._busy_inputs() and room > 0 and may_go_on():
@@ -179,6 +179,12 @@ class Partition:
             async with turn() as seconds:
                 ledger.roster.do_what_is_due(self._settled_to(out.now), out, time_limit(seconds))
         return out
+
+    def _watermark_of(self, now: int, experiment: str) -> int:
+        """A source's topic that is behind holds up only the experiments that it may feed."""
+        watermark, feeds = self._context.watermark, self._context.sources.feeds
+        lagging = (topic for topic in watermark.lags if feeds[topic].may_feed(experiment))
+        return min(now, watermark.time_of(lagging))
 
     def _apply_inputs(
         self, ledger: Ledger, processor: Processor, out: Output, seconds: float, room: int

@@ -17,10 +17,11 @@ from stream_agent.ingest.sources.formats import (
 )
 from stream_agent.ingest.sources.source import Source
 from stream_agent.ingest.sources.withholding import source_of, withholding, without_payload
+from stream_agent.ingest.wire.decode import MappedRecord
 from stream_agent.ingest.wire.encode import Rejection
 from stream_agent.ingest.wire.output import Output
 from stream_agent.ingest.wire.processor import Processor
-from stream_agent.protocol.records import CutRecord, PlainRecord, Record
+from stream_agent.protocol.records import CutRecord, Record
 
 Read: TypeAlias = Callable[[bytes, Record], Any]
 
@@ -79,7 +80,7 @@ class Feed:
             processor.process("reward", rewards(), out)
         return taken
 
-    def map(self, record: Record, out: Output) -> list[PlainRecord]:
+    def map(self, record: Record, out: Output) -> list[MappedRecord]:
         """The record's rewards. Its rejections and its counts go to `out`."""
         if (value := record.value) is None:
             out.sourced[record.topic, "", "ignored"] += 1
@@ -98,7 +99,7 @@ class Feed:
         rewards, ignored = [], True
         for source in self.sources:
             result = source.map(event, record)
-            if isinstance(result, PlainRecord):
+            if isinstance(result, MappedRecord):
                 rewards.append(result)
                 out.sourced[record.topic, source.name, "mapped"] += 1
             elif result is None:

@@ -4,8 +4,6 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-import msgspec
-
 from stream_agent.config.sources import SourceConfig
 from stream_agent.engine.events import Cause
 from stream_agent.errors import ConfigError
@@ -14,14 +12,15 @@ from stream_agent.ingest.sources.extras import needing
 from stream_agent.ingest.sources.fields import ENTRIES, FIELDS, WHERE, Field
 from stream_agent.ingest.sources.plain import compile_plain
 from stream_agent.ingest.sources.withholding import without_payload
+from stream_agent.ingest.wire.decode import MappedRecord
 from stream_agent.ingest.wire.encode import Rejection
-from stream_agent.protocol.records import PlainRecord, Record
+from stream_agent.protocol import limits
+from stream_agent.protocol.records import Record
 
 _RESULTS = ("reward", "count", "sum", "sum_of_squares")
 _NEVER_NULL = ("experiment_from", "reward", "count", "sum")
 _FIXED_START = re.compile(r"""\s*(['"])([^'"\\]*)\1\s*(?:\+[^?]*)?""")
 """Text, with perhaps more added to it, and no condition that could give something else."""
-_encode = msgspec.json.Encoder().encode
 
 
 class Source:
@@ -42,7 +41,7 @@ class Source:
         start = _FIXED_START.fullmatch(self.config.experiment_from.replace(".?", "."))
         return start is None or experiment.startswith(start[2])
 
-    def map(self, event: Event, record: Record) -> PlainRecord | Rejection | None:
+    def map(self, event: Event, record: Record) -> MappedRecord | Rejection | None:
         """The reward, in a record with the event's origin. None if `where` does not take it."""
         if self._where is not None:
             try:
@@ -80,9 +79,8 @@ class Source:
             # It adds to a trial, as a click does to an impression, and may well have its id.
             reward["id"] = f"{self.name}:{reward['id']}"
         time = reward.pop("time", record.timestamp)
-        return PlainRecord(
-            record.topic, record.partition, record.offset, time, None, _encode(reward)
-        )
+        is_small = len(record.value or b"") <= limits.RECORD_BYTES // 16
+        return MappedRecord(record.topic, record.partition, record.offset, time, reward, is_small)
 
     def _reject(self, record: Record, key: str, error: Unfit, *, with_payload: bool) -> Rejection:
         message = f"sources.{self.name}.{key}: {error}"

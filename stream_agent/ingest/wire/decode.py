@@ -12,7 +12,7 @@ from stream_agent.engine.events import Cause, Order, Rejected, Request, Reward
 from stream_agent.protocol import limits
 from stream_agent.protocol.messages import CommandMessage, RequestMessage, RewardMessage
 from stream_agent.protocol.names import quoted
-from stream_agent.protocol.records import SENDER_HEADER, Kind, Record, record_size
+from stream_agent.protocol.records import SENDER_HEADER, Headers, Kind, Record, record_size
 
 M = TypeVar("M")
 
@@ -41,7 +41,30 @@ _SENDER, _SENDER_DIGITS = re.compile(rb"[!-~]{1,64}"), 18
 _NOT_FINITE = re.compile(rb'"reward"\s*:\s*(-?(?:NaN|Infinity))')
 
 
+class MappedRecord(msgspec.Struct, frozen=True, gc=False):
+    """A source's reward, with its event's origin. It is encoded only if it leaves the process."""
+
+    topic: str
+    partition: int
+    offset: int
+    timestamp: int
+    fields: dict[str, Any]
+    is_small: bool
+    """Its event was so far below the limit on a record that it need not be measured."""
+    key: None = None
+    headers: Headers = ()
+
+    @property
+    def value(self) -> bytes:
+        return msgspec.json.encode(self.fields)
+
+
 def parse_reward(record: Record) -> RewardMessage:
+    if type(record) is MappedRecord and record.is_small:
+        try:
+            return msgspec.convert(record.fields, RewardMessage)
+        except msgspec.ValidationError:
+            pass  # Its bytes are rejected in the same words as any other record's.
     value, size = record.value or b"", len(record.key or b"")
     for name, header in record.headers:
         size += 4 * len(name) + len(header or b"") + 8
