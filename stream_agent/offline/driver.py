@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from stream_agent.config.file import LimitsConfig
 from stream_agent.embedded.core import Core
-from stream_agent.engine.events import Rejected, Reward
+from stream_agent.engine.events import Cause, Rejected, Reward
 from stream_agent.engine.kinds import new_experiment
 from stream_agent.engine.spec import Spec, StepSpec, millis
 from stream_agent.errors import UserError
@@ -94,7 +94,9 @@ class Driver:
                 try:
                     self._accept(tally)
                 except Rejected as error:
-                    raise UserError(f"the agent rejects a trial: {error}") from error
+                    # A worker too goes on without a correction that no trials could explain.
+                    if tally.count or error.cause is not Cause.IMPOSSIBLE:
+                        raise UserError(f"the agent rejects a trial: {error}") from error
         self._core.finish(self._out)
         _raise_faults(self._out)
 

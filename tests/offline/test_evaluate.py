@@ -245,3 +245,15 @@ def test_replay_gives_a_verdict_and_intervals(save):
         assert arm["mean"] == pytest.approx(column.mean())
         assert textbook < arm["high"] - arm["low"] < 1.3 * textbook
     assert "small wins" in command("replay", path, "--policy", "best-fixed", "--goal", "minimize")
+
+
+def test_split_is_played_along_messages_that_a_worker_would_not_all_take(tmp_path):
+    lines = []
+    for n in range(600):
+        trial = {"arm": "ab"[n % 2], "probability": 0.5, "context": {"agent": "x" * 999}}
+        lines.append(trial | {"count": 10, "sum": 2 + 6 * (n % 2), "eligible": ["a", "b", "gone"]})
+    lines += [trial | {"count": 0, "sum": total} for total in [10**6] * 5 + [-(10**6)] * 5]
+    lines[-5:-5] = lines[:20]
+    (path := tmp_path / "log.jsonl").write_text("\n".join(map(json.dumps, lines)))
+    split = figures("evaluate", path, "--context", "agent")["policies"]["split"]
+    assert split["effective_samples"] == pytest.approx(3100, rel=0.2)
