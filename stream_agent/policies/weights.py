@@ -35,6 +35,18 @@ class Trials(Struct, frozen=True, array_like=True, gc=False):
     """The number of the step in which they were played, or 0 if the engine does not know it."""
 
 
+class Standing(Struct, frozen=True, gc=False):
+    """How an arm ranks when the arms that hold the weight cannot be played.
+
+    Against the best arm that can, its odds are exp(-((that arm's score - score) / doubt)²).
+    """
+
+    score: float
+    doubt: float
+    down: bool = False
+    """An arm that is down gets its weight as probes, and never the traffic of a missing arm."""
+
+
 class Split(Struct, frozen=True):
     """What a policy proposes, before the rollout, the guards and a pin are applied to it."""
 
@@ -48,6 +60,10 @@ class Split(Struct, frozen=True):
     """With a model: some recent contexts, over which the engine holds the share guards."""
     tables: "Tables | None" = None
     """The model as arrays. Without them, the engine checks the model and reads them from it."""
+    standings: dict[str, Standing] = {}
+    """One for each eligible arm, or none at all, and then the arms rank by their weights."""
+    newcomer: Standing | None = None
+    """That of an arm which has no results yet. Without it, the others' standings are averaged."""
 
 
 class SplitPolicy(BasePolicy[Arms, OptionsT]):

@@ -26,7 +26,7 @@ from stream_agent.policies.split.kalman import MOST_JOINT_ARMS
 from stream_agent.policies.split.long_run import LEAST_STEPS, LongRun
 from stream_agent.policies.split.model import Model, ModelState
 from stream_agent.policies.split.strata import Eligible, Strata
-from stream_agent.policies.weights import Split, SplitPolicy, Trials
+from stream_agent.policies.weights import Split, SplitPolicy, Standing, Trials
 
 _FAILING = 0.5
 """An arm is down when it gives less than this share of its usual reward."""
@@ -121,7 +121,15 @@ class TrafficSplit(SplitPolicy[NoOptions]):
         return Split(
             {names[at]: weight for at, weight in zip(numbers, weights, strict=True)},
             dict(zip(names, model.means, strict=True)),
+            standings=self._standings(),
         )
+
+    def _standings(self) -> dict[str, Standing]:
+        doubts = self.doubts()
+        return {
+            name: Standing(mean, math.sqrt(doubts[name]), down)
+            for name, (mean, _, down) in self.outlook().items()
+        }
 
     def jumped(self, arm: str, count: int, total: float) -> bool:
         # Rewards that are still to be corrected are bound to look too low.

@@ -121,6 +121,11 @@ class ContextSplit(SplitPolicy[NoOptions]):
             tables.model,
             effects.sample.contexts,
             tables,
+            {
+                name: structs.replace(plain.standings[name], score=float(means[place]))
+                for name, place in zip(names, places, strict=True)
+            },
+            plain.newcomer,
         )
 
     def jumped(self, arm: str, count: int, total: float) -> bool:
