@@ -30,7 +30,7 @@ def millis(seconds: float) -> int:
     return round(seconds * 1000)
 
 
-class RewardSpec(Struct, frozen=True, forbid_unknown_fields=True):
+class RewardSpec(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
     """The rewards' range and direction, in the user's units."""
 
     min: float = 0.0
@@ -57,7 +57,7 @@ class RewardSpec(Struct, frozen=True, forbid_unknown_fields=True):
         position = 0.0 if position < 0.0 else 1.0 if position > 1.0 else position
         return position if self.goal == "maximize" else 1.0 - position
 
-    @property
+    @cached_property
     def is_unit(self) -> bool:
         """Whether the user's units are the policy's, so that nothing need be converted."""
         return self.min == 0 and self.max == 1 and self.goal == "maximize"
@@ -93,6 +93,11 @@ class StepSpec(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
     def quota(self) -> float:
         """The rewards that complete a step."""
         return self.rewards or (1 if self.seconds is None else math.inf)
+
+    @cached_property
+    def length(self) -> int:
+        """`seconds` in milliseconds, or 0 if the clock ends no step."""
+        return millis(self.seconds or 0)
 
     @cached_property
     def planned_seconds(self) -> float | None:

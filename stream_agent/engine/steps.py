@@ -29,7 +29,7 @@ class Draw(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
 
 
 class Step(Struct, array_like=True, omit_defaults=True, gc=False):
-    """An open step. A split step has a `draw`. Any other has a `choice`, unless it was pinned."""
+    """An open step. A split step may have a `draw`. Any other has a `choice`, unless pinned."""
 
     decision: StepDecision
     choice: Choice | None

@@ -111,7 +111,7 @@ class Transitions(Memory, ABC):
             return step.decision.time
         if rule.seconds is None or (rule.rest_when_idle and not step.count):
             return None
-        return step.decision.time + millis(rule.seconds)
+        return step.decision.time + rule.length
 
     # Begin
 

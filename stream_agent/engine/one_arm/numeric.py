@@ -82,10 +82,8 @@ class NumericExperiment(OneArmExperiment):
             or self._has_enough(step)
         ):
             return super()._ends_at(step)
-        seconds = self.spec.step.seconds
-        if seconds is None:
-            return None
-        return max(step.decision.time + millis(seconds), self._held_until())
+        length = self.spec.step.length
+        return max(step.decision.time + length, self._held_until()) if length else None
 
     def _held_until(self) -> int:
         """The first step of a probe is held like that of a new arm."""

@@ -46,7 +46,7 @@ class SplitExperiment(SplitIntake):
         size = 4096 + 1024 * arms + 4096 * (arms + 8) * len(self.spec.context)
         if rule.rest_when_idle:
             return size
-        steps = min(_MOST_ENDED_STEPS, rule.grace // millis(rule.seconds)) if rule.seconds else 0
+        steps = min(_MOST_ENDED_STEPS, rule.grace // rule.length) if rule.length else 0
         return size + 6144 * arms + steps * (400 + 150 * arms)
 
     @property
@@ -73,7 +73,7 @@ class SplitExperiment(SplitIntake):
         spec, state = self.spec, self.state
         context = request.context if request else None
         if state.newest is not None:
-            length = spec.step.seconds and millis(spec.step.seconds)
+            length = spec.step.length
             self._advance(max(1, now - state.newest.time) / length if length else 1.0)
         playable, arms = state.controls.playable(spec, eligible), spec.arms or ()
         if playable is not None:
@@ -81,7 +81,9 @@ class SplitExperiment(SplitIntake):
         proposal = self._proposal(arms)
         pin = state.controls.pin
         pinned = str(pin.arm) if pin is not None and pin.arm in arms else None
-        proposed, weights = self._weights(proposal, arms, pinned)
+        proposed = weights = proposal.weights
+        if pinned or spec.guard.bounds_shares or self.rollout < 1:
+            proposed, weights = self._weights(proposal, arms, pinned)
         full = played = None
         if proposal.tables is not None and (context or not request):
             full, played = self._steered(arms, proposal, 0.0 if pinned else self.rollout)
@@ -91,9 +93,12 @@ class SplitExperiment(SplitIntake):
                     weights = proposed
                 elif played:
                     weights = Model(played.model).probabilities(context, arms) or weights
-        if not request:
+        if spec.context and not request:
             self._models.add(state.step + 1, StepModels(full, played, weights) if full else None)
-        behind = Draw(None if weights is proposed else proposed, self._stratum(playable), context)
+        behind = None
+        if weights is not proposed or playable or context:
+            stratum = self._stratum(playable)
+            behind = Draw(None if weights is proposed else proposed, stratum, context)
 
         arm, probability = draw(weights, self.split.rng.uniform()) or (arms[0], 1.0)
         best = self.best()
@@ -108,7 +113,9 @@ class SplitExperiment(SplitIntake):
             now,
             request.request_id if request else None,
             spec.step.planned_seconds,
-            dict.fromkeys(spec.arms or (), 0.0) | weights,
+            weights
+            if weights is proposal.weights and playable is None
+            else dict.fromkeys(spec.arms or (), 0.0) | weights,
             _in_users_units(spec, proposal.expected),
             played.model if played and not request else None,
             paused=list(state.controls.paused) or None,
@@ -160,13 +167,13 @@ class SplitExperiment(SplitIntake):
 
     def must_settle_at(self) -> int | None:
         """An old timed step only holds weights, so it goes when a later one ends."""
-        due, seconds = self.settles_at(), self.spec.step.planned_seconds
-        return due + 2 * millis(seconds) if due is not None and seconds else due
+        due, rule = self.settles_at(), self.spec.step
+        return due + 2 * rule.length if due is not None and rule.planned_seconds else due
 
     def _end(self, step: Step, now: int, out: Effects) -> None:
         super()._end(step, now, out)
         # A step that is dropped loses no reward, so this is no eviction.
-        if len(self.steps) >= min(_MOST_ENDED_STEPS, self.spec.step.max_open):
+        if len(self.steps.by_number) >= min(_MOST_ENDED_STEPS, self.spec.step.max_open):
             self._settle(next(iter(self.steps)), out)
 
     def _is_overtaken_by(self, order: Order, step: Step) -> bool:

@@ -40,20 +40,6 @@ class _Contrast(Struct, array_like=True, gc=False):
     squared_weights: float = 0.0
     covers: dict[str, _Cover] = {}
 
-    def need(self, shares: Mapping[str, float], count: int) -> None:
-        covers = self.covers
-        for arm, share in shares.items():
-            cover = covers.get(arm) or covers.setdefault(arm, _Cover())
-            cover.needed += count * abs(share)
-
-    def take(self, arm: str, count: int, squared: float, weight: float, cover: float) -> None:
-        """Add squared errors by the square of their weight. A trial stands for `cover` requests."""
-        self.squared_errors += weight * squared
-        self.squared_weights += weight * count
-        if (own := self.covers.get(arm)) is not None:
-            own.covered += cover * count
-            own.squares += cover * cover * count
-
     def interval(self, scatter: float) -> Interval | None:
         """`scatter` is the variance of one reward about its forecast."""
         count = sum(self.scores.counts)
@@ -106,26 +92,28 @@ class Gain(Struct):
         if eligible := trials[0].eligible:
             baseline, proposed = scaled(baseline, eligible), scaled(proposed, eligible)
         usual = self.total / self.count if self.count else 0.5
-        changes = dict(proposed)
-        old = new = forecasts = total = squared_errors = 0.0
-        for arm, share in baseline.items():
-            changes[arm] = changes.get(arm, 0.0) - share
-            old += share * expected.get(arm, usual)
-        for arm, share in proposed.items():
-            new += share * expected.get(arm, usual)
         count = 0
+        forecasts = total = squared_errors = 0.0
         known: list[_Row] = []
         for each in trials:
-            arm = each.arm
+            arm, own = each.arm, each.count
             forecast = expected.get(arm, usual)
-            count += each.count
+            count += own
             total += each.total
-            forecasts += each.count * forecast
-            squared_errors += each.squares - forecast * (2 * each.total - each.count * forecast)
+            forecasts += own * forecast
+            squared_errors += each.squares - forecast * (2 * each.total - own * forecast)
             row = each, forecast, baseline.get(arm, 0.0), proposed.get(arm, 0.0)
             (self.held if each.probability is None else known).append(row)
-        self.real.need(baseline, count)
-        self.proposed.need(changes, count)
+        old = new = 0.0
+        of_real, of_proposed = self.real.covers, self.proposed.covers
+        for arm in {**baseline, **proposed}:
+            before, after = baseline.get(arm, 0.0), proposed.get(arm, 0.0)
+            forecast = expected.get(arm, usual)
+            old += before * forecast
+            new += after * forecast
+            (of_real.get(arm) or of_real.setdefault(arm, _Cover())).needed += count * before
+            cover = of_proposed.get(arm) or of_proposed.setdefault(arm, _Cover())
+            cover.needed += count * abs(after - before)
         self._correct(known, count, forecasts - count * old, count * (new - old))
         self.busy = True
         self.count += count
@@ -161,8 +149,12 @@ class Gain(Struct):
             old, change = old / chance, (new - old) / chance
             earned += (1 - old) * error
             gained += change * error
-            real.take(trials.arm, count, squared, (1 - old) * (1 - old), old)
-            proposed.take(trials.arm, count, squared, change * change, abs(change))
+            for contrast, weight, stands_for in (real, 1 - old, old), (proposed, change, change):
+                contrast.squared_errors += weight * weight * squared
+                contrast.squared_weights += weight * weight * count
+                if (cover := contrast.covers.get(trials.arm)) is not None:
+                    cover.covered += abs(stands_for) * count
+                    cover.squares += stands_for * stands_for * count
         block = self.calendar.block
         real.scores.add(block, earned, requests)
         proposed.scores.add(block, gained, requests)

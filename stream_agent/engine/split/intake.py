@@ -10,7 +10,6 @@ from msgspec.structs import replace
 from stream_agent.engine.events import Cause, Effects, Outcome, Rejected, Reward, StepDecision
 from stream_agent.engine.orders.controls import check_arm
 from stream_agent.engine.runs import Likeness, Single, grouped
-from stream_agent.engine.spec import millis
 from stream_agent.engine.split import allocation
 from stream_agent.engine.split.features import checked_context
 from stream_agent.engine.split.history import log_holding
@@ -181,8 +180,8 @@ class SplitIntake(SplitTeaching):
 
     def _step_before(self, time: int) -> int:
         """About which step was in force at a time that no open step covers."""
-        oldest, seconds = self.steps.oldest(), self.spec.step.seconds
+        oldest, length = self.steps.oldest(), self.spec.step.length
         if oldest is None or time >= oldest.decision.time:
             return self.state.step + 1
-        earlier = (oldest.decision.time - time) // millis(seconds) if seconds else 0
+        earlier = (oldest.decision.time - time) // length if length else 0
         return oldest.decision.step - 1 - earlier

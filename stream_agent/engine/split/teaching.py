@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from stream_agent.engine.events import Effects
 from stream_agent.engine.experiment import Experiment
 from stream_agent.engine.host.lessons import Advanced, Observed
-from stream_agent.engine.spec import Spec, millis
+from stream_agent.engine.spec import Spec
 from stream_agent.engine.split.models import RecentModels
 from stream_agent.engine.split.pending import Pending
 from stream_agent.engine.split.state import SplitState
@@ -143,8 +143,8 @@ class SplitTeaching(Experiment):
 
     def _age(self, number: int) -> float:
         newest, step = self.state.newest, self.steps.by_number.get(number)
-        if step and newest and (seconds := self.spec.step.seconds):
-            return (newest.time - step.decision.time) / millis(seconds)
+        if step and newest and (length := self.spec.step.length):
+            return (newest.time - step.decision.time) / length
         return float(max(0, self.state.step - number))
 
     def _fill_in(self, by_step: Mapping[int, list[Trials]]) -> None:
