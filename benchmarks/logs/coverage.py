@@ -27,7 +27,8 @@ from stream_agent.offline.simulate.scenarios.arms import swinging
 from stream_agent.policies.registry import build_policy, policy_class
 from stream_agent.policies.spaces import Arms
 from stream_agent.policies.weights import Trials
-from stream_agent.stats.estimates import Floats, Interval, arm_intervals
+from stream_agent.stats.arrays import Floats
+from stream_agent.stats.estimates import Interval, arm_intervals
 
 FIRST_SEED = 1000
 """The method was tuned on seeds below this one."""

@@ -8,13 +8,7 @@ from collections.abc import Set
 
 from msgspec.structs import replace
 
-from stream_agent.engine.events import (
-    Cause,
-    Effects,
-    Order,
-    Rejected,
-    Request,
-)
+from stream_agent.engine.events import Cause, Effects, Order, Rejected, Request
 from stream_agent.engine.intake import Intake
 from stream_agent.engine.one_arm.shares import Shares
 from stream_agent.engine.orders.controls import can_play, check_arm

@@ -3,13 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 
-from stream_agent.engine.events import (
-    Cause,
-    Effects,
-    Outcome,
-    Rejected,
-    Reward,
-)
+from stream_agent.engine.events import Cause, Effects, Outcome, Rejected, Reward
 from stream_agent.engine.recent_ids import digest_of
 from stream_agent.engine.runs import LONGEST, Single
 from stream_agent.engine.steps import Step

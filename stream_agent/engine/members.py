@@ -3,11 +3,7 @@
 from contextlib import suppress
 
 from stream_agent.engine.catalog import Catalog
-from stream_agent.engine.events import (
-    Cause,
-    Effects,
-    Rejected,
-)
+from stream_agent.engine.events import Cause, Effects, Rejected
 from stream_agent.engine.experiment import Experiment
 from stream_agent.engine.kinds import new_experiment, renewed
 from stream_agent.engine.orders.standing import StandingOrders

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from stream_agent.engine.host.learner import Learner, PolicyState
 from stream_agent.engine.one_arm.shares import Shares
 from stream_agent.engine.spec import Spec
-from stream_agent.engine.state import ArmCounts, Change, Counts, Image
+from stream_agent.engine.state import ArmCounts, Change, EventCounts, Image
 from stream_agent.engine.steps import OpenSteps, Step
 from stream_agent.policies.base import BasePolicy
 
@@ -120,5 +120,5 @@ class Memory:
             self.steps.remove(step, self.spec.remember_ids)
         self.steps.take_unheard()
         self.learner = Learner(self.state.name, self.spec, PolicyState(), None, self._kind)
-        self.state.counts, self.state.shares = Counts(), Shares()
+        self.state.counts, self.state.shares = EventCounts(), Shares()
         self.arms, self.current, self._is_restated = {}, None, True

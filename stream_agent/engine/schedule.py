@@ -3,14 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from stream_agent.engine.catalog import Catalog
-from stream_agent.engine.events import (
-    Effects,
-    HasTime,
-    Incident,
-    Outcome,
-    Rejected,
-    always,
-)
+from stream_agent.engine.events import Effects, HasTime, Incident, Outcome, Rejected, always
 from stream_agent.engine.experiment import Experiment
 from stream_agent.engine.members import Members, spec_to_adopt
 from stream_agent.engine.timers import Timers
@@ -75,8 +68,9 @@ class Schedule(Members):
         self, experiment: Experiment, watermark: int, out: Effects, has_time: HasTime
     ) -> None:
         name, now = experiment.state.name, out.now
-        self._obey_standing(experiment, out)
-        if _is_due(self._retry_at.get(name), now):
+        if self.standing.orders:
+            self._obey_standing(experiment, out)
+        if self._retry_at and _is_due(self._retry_at.get(name), now):
             self._retry(experiment, out, has_time)
             experiment = self.active[name]
         if _is_due(experiment.expires_at(), watermark):
@@ -149,7 +143,7 @@ class Schedule(Members):
             pause = min(_LONGEST_RETRY_MILLIS, _RETRY_MILLIS * max(1, learner.failures))
             retry_at = self._retry_at.setdefault(name, out.now + pause)
             self.by_clock.schedule(name, "retry", retry_at)
-        if experiment.state.obeyed < self.standing.newest:
+        if self.standing.orders and experiment.state.obeyed < self.standing.newest:
             self.by_clock.schedule(name, "order", out.now)
         if (due := experiment.wakes_at()) is not None:
             self.by_clock.schedule(name, "wake", due)

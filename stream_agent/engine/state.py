@@ -53,7 +53,7 @@ class ArmCounts(Struct, array_like=True, gc=False):
         self.recent = recent
 
 
-class Counts(Struct, array_like=True):
+class EventCounts(Struct, array_like=True):
     """Counts since the experiment started or was reset. They include pinned steps."""
 
     rewards: int = 0
@@ -83,7 +83,7 @@ class ExperimentState(Struct, array_like=True):
     active_at: int = 0
     rewarded_at: int | None = None
     retired: bool = False
-    counts: Counts = field(default_factory=Counts)
+    counts: EventCounts = field(default_factory=EventCounts)
     controls: Controls = field(default_factory=Controls)
     shares: Shares = field(default_factory=Shares)
     silence: Silence = field(default_factory=Silence)

@@ -17,13 +17,7 @@ from collections.abc import Set
 
 from msgspec.structs import replace
 
-from stream_agent.engine.events import (
-    Effects,
-    HasTime,
-    Outcome,
-    Request,
-    always,
-)
+from stream_agent.engine.events import Effects, HasTime, Outcome, Request, always
 from stream_agent.engine.memory import Memory
 from stream_agent.engine.spec import millis
 from stream_agent.engine.steps import Step

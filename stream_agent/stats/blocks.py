@@ -9,9 +9,8 @@ import math
 
 import numpy as np
 from msgspec import Struct
-from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
+from stream_agent.stats.arrays import Floats
 
 BLOCKS = 24
 """The most that are kept. A run of that many steps or more fills at least half of them."""

@@ -7,13 +7,11 @@ may have missed, and requests for which no trial stands at all.
 import math
 from collections.abc import Mapping
 from functools import cached_property, lru_cache
-from typing import TypeAlias
 
 import numpy as np
 from msgspec import Struct
-from numpy.typing import NDArray
 
-Floats: TypeAlias = NDArray[np.float64]
+from stream_agent.stats.arrays import Floats
 
 STRETCHES = 960
 """Scores are summed over at most so many stretches of time."""

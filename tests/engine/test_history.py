@@ -4,7 +4,7 @@ from base64 import b64encode
 
 import pytest
 
-from stream_agent.engine.state import Counts
+from stream_agent.engine.state import EventCounts
 from tests.support.driver import Driver, arms
 
 SPLIT = arms(names=("a", "b"), policy="split")
@@ -114,7 +114,7 @@ def test_live_rewards_that_the_sender_did_not_see_refuse_only_a_log_that_may_hol
     assert log.outline.samples == [(0, 1), (1, 2)]
 
 
-@pytest.mark.parametrize(("stored", "since"), [(Counts(), 5), (Counts(rewards=3), None)])
+@pytest.mark.parametrize(("stored", "since"), [(EventCounts(), 5), (EventCounts(rewards=3), None)])
 def test_rewards_that_were_stored_without_a_time_keep_the_earliest_unknown(stored, since):
     for time in 7, 5, 9:
         stored.note_time(time)

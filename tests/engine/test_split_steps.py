@@ -1,19 +1,22 @@
 """Split steps, under a policy that proposes what it is told to and notes what it is given."""
 
 import random
+import sys
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec import msgpack
 
 from stream_agent.engine.spec import GuardSpec
 from stream_agent.engine.split import allocation
+from stream_agent.engine.split.pending import Pending
 from stream_agent.errors import ConfigError
 from stream_agent.policies.registry import policy_class
-from stream_agent.policies.weights import Split
+from stream_agent.policies.weights import Split, Trials
 from tests.support.driver import Driver, arms
 
-WISH = {"a": 0.1, "b": 0.8, "c": 0.1}
+PROPOSAL = {"a": 0.1, "b": 0.8, "c": 0.1}
 
 
 @pytest.fixture
@@ -22,7 +25,9 @@ def seen(monkeypatch):
     trials, kind = [], policy_class("split")
     monkeypatch.setattr(kind, "observe", lambda _, more: trials.extend(more))
     monkeypatch.setattr(
-        kind, "split", lambda _, eligible: Split(allocation.scaled(WISH, sorted(eligible or WISH)))
+        kind,
+        "split",
+        lambda _, eligible: Split(allocation.scaled(PROPOSAL, sorted(eligible or PROPOSAL))),
     )
     monkeypatch.setattr(kind, "jumped", lambda _, arm, count, total: count >= 5 and not total)
     return trials
@@ -41,7 +46,7 @@ def test_steps_last_a_second_by_default_and_arm_is_a_draw_from_the_weights(seen)
     for _ in range(300):
         driver.wait(1)
     assert driver.last["step"] == 301
-    assert all(d["probability"] == pytest.approx(WISH[d["arm"]]) for d in driver.decisions)
+    assert all(d["probability"] == pytest.approx(PROPOSAL[d["arm"]]) for d in driver.decisions)
     assert 210 < [d["arm"] for d in driver.decisions].count("b") < 270
 
 
@@ -275,3 +280,45 @@ def test_an_arm_played_without_a_request_does_not_answer_another_request(seen):
 def test_arms_whose_names_would_overflow_a_decision_are_refused():
     with pytest.raises(ConfigError, match="bytes in all"):
         Driver(arms(names=[f"{number:0200}" for number in range(300)], policy="split"))
+
+
+def calls_of_a_step(monkeypatch, count):
+    names, kind = [f"arm {number}" for number in range(count)], policy_class("split")
+    even = Split(dict.fromkeys(names, 1 / count), dict.fromkeys(names, 0.5))
+    for method, answer in ("observe", None), ("advance", None), ("jumped", False), ("split", even):
+        monkeypatch.setattr(kind, method, lambda *_, answer=answer: answer)
+    driver, calls = Driver(arms(names=names, policy="split")), []
+    sys.setprofile(lambda *_: calls.append(None))
+    try:
+        driver.send("reward", *({"arm": name, "count": 9, "sum": 4} for name in names))
+        driver.wait(1)
+    finally:
+        sys.setprofile(None)
+    assert driver.last["step"] == 2
+    return len(calls)
+
+
+def test_the_work_of_a_step_grows_no_faster_than_its_arms(monkeypatch):
+    assert calls_of_a_step(monkeypatch, 400) < 4.4 * calls_of_a_step(monkeypatch, 100)
+
+
+def test_steps_without_trials_store_no_gain_and_a_crash_changes_none_of_their_draws(seen):
+    steady, crashing = split(), split()
+    for driver in steady, crashing:
+        driver.send("reward", {"arm": "a", "count": 90, "sum": 40})
+        driver.wait(1)
+    for _ in range(30):
+        steady.wait(1)
+        crashing.wait(1)
+        assert b"wished" not in steady.journal[-1].value
+        crashing.crash()
+    assert any(b"wished" in entry.value for entry in steady.journal)
+    assert crashing.decisions == steady.decisions
+    assert crashing.summary()["gain"] == steady.summary()["gain"]
+
+
+def test_trials_that_format_2_left_pending_are_kept():
+    stored = [[[7, "a", 0.25, ["a", "b"], {"shop": "x"}, 4, 3.0, 2.5]], {"a": [4, 3.0]}, False]
+    pending = msgpack.decode(msgpack.encode(stored), type=Pending)
+    expected = [Trials("a", 4, 3.0, 2.5, 0.25, 0.0, ("a", "b"), {"shop": "x"}, step=7)]
+    assert msgpack.decode(msgpack.encode(pending), type=Pending).take() == expected

@@ -9,12 +9,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from stream_agent.engine.events import (
-    Effects,
-    Order,
-    Request,
-    StepDecision,
-)
+from stream_agent.engine.events import Effects, Order, Request, StepDecision
 from stream_agent.engine.host.lessons import Observed
 from stream_agent.engine.spec import Spec, millis
 from stream_agent.engine.split import allocation

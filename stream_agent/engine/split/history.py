@@ -19,7 +19,7 @@ from stream_agent.engine.spec import Spec
 from stream_agent.engine.split.features import checked_context
 from stream_agent.engine.split.state import LearnedLog
 from stream_agent.engine.split.tallies import tally_sums
-from stream_agent.engine.state import Counts
+from stream_agent.engine.state import EventCounts
 from stream_agent.policies.weights import Trials
 from stream_agent.protocol import limits
 from stream_agent.protocol.history import History, PastTally
@@ -40,7 +40,7 @@ class Experience(Struct, frozen=True):
 
 
 def take_part(
-    spec: Spec, learned: dict[str, LearnedLog], live: Counts, part: History | None, now: int
+    spec: Spec, learned: dict[str, LearnedLog], live: EventCounts, part: History | None, now: int
 ) -> list[Trials]:
     """What the policy is to observe, which is nothing if it has done so. Raises Rejected."""
     if part is None:

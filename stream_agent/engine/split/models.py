@@ -11,9 +11,10 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import ArrayLike
 
-from stream_agent.policies.split.context.arrays import Floats, Ints, numbered, pools
+from stream_agent.policies.split.context.arrays import numbered, pools
 from stream_agent.policies.split.context.bulk import Scores, Tables
 from stream_agent.policies.weights import Trials
+from stream_agent.stats.arrays import Floats, Ints
 from stream_agent.stats.probabilities import LEAST_PROBABILITY, Adherence
 
 _MOST_STEPS = 16

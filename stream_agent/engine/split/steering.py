@@ -14,10 +14,10 @@ from msgspec import msgpack
 from stream_agent.engine.spec import GuardSpec, Spec
 from stream_agent.engine.split import allocation
 from stream_agent.policies.spaces import Context
-from stream_agent.policies.split.context.arrays import Floats
 from stream_agent.policies.split.context.bulk import Scores, Tables
 from stream_agent.policies.weights import Split
 from stream_agent.protocol.rule import Model
+from stream_agent.stats.arrays import Floats
 
 Steered: TypeAlias = tuple[Tables | None, Tables | None]
 """What a full rollout would play, and what is played. Shadow mode and a pin play no model."""

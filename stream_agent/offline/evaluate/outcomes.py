@@ -8,7 +8,7 @@ level is forecast from earlier rows only, as later ones were routed by what thes
 import numpy as np
 
 from stream_agent.offline.read.rows import Codes, Column, Log, stretch_of_rows
-from stream_agent.stats.estimates import Floats
+from stream_agent.stats.arrays import Floats
 
 _MOST_STRETCHES, _MOST_CELLS = 8192, 1_000_000
 _HALF_LIVES = np.array([0.5, 2, 8, 32, 128, 512])

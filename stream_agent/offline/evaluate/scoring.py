@@ -6,7 +6,8 @@ import numpy as np
 
 from stream_agent.offline.evaluate.outcomes import Outcomes
 from stream_agent.offline.read.rows import Column, Log, stretch_of_rows
-from stream_agent.stats.estimates import STRETCHES, Bounds, Floats, Score
+from stream_agent.stats.arrays import Floats
+from stream_agent.stats.estimates import STRETCHES, Bounds, Score
 
 _LEVELS = 60
 _GUESSES_AT_ONCE = 2_000_000

@@ -21,7 +21,8 @@ from stream_agent.offline.read.rows import Log
 from stream_agent.policies.registry import policy_class
 from stream_agent.policies.spaces import Context
 from stream_agent.protocol import limits
-from stream_agent.stats.estimates import Floats, Interval, Score
+from stream_agent.stats.arrays import Floats
+from stream_agent.stats.estimates import Interval, Score
 
 MOST_ROWS_WITH_CONTEXT = 100_000
 """Each of these costs the policy some work, so a longer log is sampled evenly."""

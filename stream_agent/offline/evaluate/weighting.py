@@ -13,7 +13,7 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 from stream_agent.offline.read.rows import Codes, Column, Log, stretch_of_rows
-from stream_agent.stats.estimates import Floats
+from stream_agent.stats.arrays import Floats
 
 Origin: TypeAlias = Literal["logged", "counted", "mixed"]
 

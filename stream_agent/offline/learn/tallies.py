@@ -19,7 +19,8 @@ from stream_agent.offline.read.rows import Log
 from stream_agent.protocol import limits
 from stream_agent.protocol.history import PastTally
 from stream_agent.protocol.names import quoted
-from stream_agent.stats.estimates import Floats, Interval, Score, arm_intervals
+from stream_agent.stats.arrays import Floats
+from stream_agent.stats.estimates import Interval, Score, arm_intervals
 
 _MOST_TALLIES = 40_000
 _USUAL_WIDTH = 5

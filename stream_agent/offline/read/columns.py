@@ -10,7 +10,7 @@ from xxhash import xxh3_64_intdigest
 
 from stream_agent.offline.read import cells
 from stream_agent.offline.read.formats import Cells
-from stream_agent.stats.estimates import Floats
+from stream_agent.stats.arrays import Floats
 
 _NO_LABELS = {"NaN", "nan", "NAN", "\\N", "\\\\N"}
 """How exports spell a missing value. Others, such as `none` and `NA`, may be real names."""

@@ -17,7 +17,7 @@ from msgspec import Struct
 from stream_agent.errors import UserError
 from stream_agent.offline.read.sheet import SheetReader
 from stream_agent.protocol import limits
-from stream_agent.stats.estimates import Floats
+from stream_agent.stats.arrays import Floats
 
 Cells: TypeAlias = Sequence[str] | Floats
 """Text, in which an empty cell is "", or numbers that the file has typed as such."""

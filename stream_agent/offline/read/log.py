@@ -20,7 +20,7 @@ from stream_agent.offline.read.ordering import as_seconds, first_of_each, time_o
 from stream_agent.offline.read.rows import Feature, Log
 from stream_agent.protocol import limits
 from stream_agent.protocol.names import name_fault, quoted
-from stream_agent.stats.estimates import Floats
+from stream_agent.stats.arrays import Floats
 
 MAX_ROWS = 100_000_000
 _MOST_CATEGORIES = 30_000

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_agent.offline.read.rows import Codes
-from stream_agent.stats.estimates import Floats
+from stream_agent.stats.arrays import Floats
 
 _YEAR_1990, _YEAR_2100 = 631_152_000, 4_102_444_800
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from stream_agent.engine.spec import RewardSpec
 from stream_agent.policies.spaces import Context, FeatureKind
-from stream_agent.stats.estimates import Floats
+from stream_agent.stats.arrays import Floats
 
 Codes = NDArray[np.integer[Any]]
 Column = NDArray[np.floating[Any]]

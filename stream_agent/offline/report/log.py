@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from stream_agent.offline.evaluate.evaluation import Evaluation
 from stream_agent.offline.report import style
 from stream_agent.offline.report.style import Plot
-from stream_agent.stats.estimates import Floats
+from stream_agent.stats.arrays import Floats
 
 _MOST_ESTIMATES = 40
 

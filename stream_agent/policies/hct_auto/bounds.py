@@ -6,8 +6,9 @@ from itertools import product
 import numpy as np
 from msgspec import Struct
 
-from stream_agent.policies.hct_auto.cube import Floats, Mask, Point
+from stream_agent.policies.hct_auto.cube import Point
 from stream_agent.policies.spaces import Box
+from stream_agent.stats.arrays import Floats, Mask
 
 CLIFF_WIDTH = 0.02
 """A cliff falls within this share of the range, or within one step."""

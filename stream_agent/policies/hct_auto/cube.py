@@ -6,13 +6,11 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
 from stream_agent.policies.rng import Rng
 from stream_agent.policies.spaces import Box
+from stream_agent.stats.arrays import Floats
 
-Floats: TypeAlias = NDArray[np.float64]
-Mask: TypeAlias = NDArray[np.bool_]
 Point: TypeAlias = tuple[float, ...]
 
 # Multiples of these irrationals, modulo 1, leave no large hole: a Kronecker sequence.

@@ -13,8 +13,8 @@ import numpy as np
 from msgspec import Struct, field
 
 from stream_agent.policies.doubles import pack, unpack
-from stream_agent.policies.hct_auto.cube import Floats, Mask
 from stream_agent.policies.hct_auto.rounds import Role, SiteRun
+from stream_agent.stats.arrays import Floats, Mask
 
 DRIFTS = np.array([0, *(2.0**power for power in range(-27, 4))])
 """The rates of drift that are weighed against each other."""

@@ -8,14 +8,15 @@ from msgspec import Struct, field
 
 from stream_agent.policies.hct_auto import cube
 from stream_agent.policies.hct_auto.bounds import Cliff
-from stream_agent.policies.hct_auto.cube import Floats, Mask, Point
+from stream_agent.policies.hct_auto.cube import Point
 from stream_agent.policies.hct_auto.evidence import Comparisons, RoundNoise
-from stream_agent.policies.hct_auto.memory import Finding, Memory
+from stream_agent.policies.hct_auto.memory import CurveMemory, Finding
 from stream_agent.policies.hct_auto.rounds import Role, SiteRun
 from stream_agent.policies.hct_auto.surface import Kernel
 from stream_agent.policies.hct_auto.watch import LeaderWatch
 from stream_agent.policies.rng import Rng
 from stream_agent.policies.spaces import Box, Parameter
+from stream_agent.stats.arrays import Floats, Mask
 
 MAX_SITES = 64
 """Each is a leaf, so the tree has at most 127 nodes."""
@@ -46,7 +47,7 @@ class Knowledge(Struct, array_like=True):
     scouted: int = 0
     shape: list[float] = []
     noise: RoundNoise = field(default_factory=RoundNoise)
-    memory: Memory = field(default_factory=Memory)
+    memory: CurveMemory = field(default_factory=CurveMemory)
     watch: LeaderWatch = field(default_factory=LeaderWatch)
     cliffs: list[Cliff] = []
     start: int | None = None

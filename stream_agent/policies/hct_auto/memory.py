@@ -13,8 +13,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from msgspec import Struct, field
 
-from stream_agent.policies.hct_auto.cube import Floats
 from stream_agent.policies.hct_auto.evidence import Comparisons
+from stream_agent.stats.arrays import Floats
 
 RECENT_ROWS, RECENT_ROUNDS = 64, 32
 """Rounds are kept apart until they hold this many comparisons, or there are this many."""
@@ -50,7 +50,7 @@ class Finding(Struct, array_like=True, gc=False):
     """The jump is never again taken to be less than this."""
 
 
-class Memory(Struct, array_like=True):
+class CurveMemory(Struct, array_like=True):
     """The findings, oldest first. The first of them is all older ones merged.
 
     In its methods `signal` is the prior covariance of the sites' heights over the white noise's

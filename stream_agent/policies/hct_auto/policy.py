@@ -26,7 +26,7 @@ from stream_agent.policies.hct_auto.rounds import (
     lay_out,
     lay_out_beside,
 )
-from stream_agent.policies.hct_auto.schedule import MAX_OPEN_ROUNDS, Schedule
+from stream_agent.policies.hct_auto.schedule import MAX_OPEN_ROUNDS, RoundSchedule
 from stream_agent.policies.hct_auto.watch import LeaderWatch
 from stream_agent.policies.rng import Rng
 from stream_agent.policies.spaces import Arm, Box, Setting
@@ -52,7 +52,7 @@ class HctAuto(Policy[Box, NoOptions], TakesAnyArm, WeighsRewards, SearchesSafely
 
     def __init__(self, space: Box, options: NoOptions, seed: int, state: bytes | None) -> None:
         if state is None:
-            saved = snapshot.SearchSnapshot(space, Knowledge(Rng(seed)), Schedule([[]]))
+            saved = snapshot.SearchSnapshot(space, Knowledge(Rng(seed)), RoundSchedule([[]]))
         else:
             saved = snapshot.read(state, space)
         self._box, self._known = space, saved.known

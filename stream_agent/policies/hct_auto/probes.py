@@ -6,10 +6,10 @@ being wrong: a bold probe, an audit and a scout.
 
 import math
 
-from stream_agent.policies.hct_auto.cube import Floats, Mask
 from stream_agent.policies.hct_auto.evidence import RoundNoise
 from stream_agent.policies.hct_auto.rounds import PlannedProbe
 from stream_agent.policies.hct_auto.surface import NEGLIGIBLE, Contest
+from stream_agent.stats.arrays import Floats, Mask
 
 MAX_PROBES = 8
 PROBE_SHARE = 0.4

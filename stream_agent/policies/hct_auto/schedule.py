@@ -11,7 +11,7 @@ MAX_OPEN_ROUNDS = 16
 _IMPOSED_RUNS = 24
 
 
-class Schedule(Struct, dict=True):
+class RoundSchedule(Struct, dict=True):
     """`rounds` come oldest first. The last holds only its opening runs, as no more is planned.
 
     Runs of settings that were imposed make up rounds of their own, and have tickets below 0.

@@ -7,7 +7,6 @@ import numpy as np
 
 from stream_agent.policies.hct_auto import cube
 from stream_agent.policies.hct_auto.bounds import CLIFF_WIDTH, Region, survey
-from stream_agent.policies.hct_auto.cube import Floats, Mask
 from stream_agent.policies.hct_auto.knowledge import MAX_SITES, Knowledge, Site
 from stream_agent.policies.hct_auto.probes import (
     FIRST_BOLD_STEP,
@@ -18,6 +17,7 @@ from stream_agent.policies.hct_auto.probes import (
 from stream_agent.policies.hct_auto.rounds import PlannedProbe, Role, SiteRun, round_length
 from stream_agent.policies.hct_auto.surface import NEGLIGIBLE, Contest, Kernel, Surface
 from stream_agent.policies.spaces import Box
+from stream_agent.stats.arrays import Floats, Mask
 
 LEAD_MARGIN = 0.25
 """A point takes the lead when it is ahead by this many standard deviations."""

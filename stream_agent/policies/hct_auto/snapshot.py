@@ -6,7 +6,7 @@ from stream_agent.policies.hct_auto.evidence import Comparisons
 from stream_agent.policies.hct_auto.knowledge import Knowledge
 from stream_agent.policies.hct_auto.memory import Finding
 from stream_agent.policies.hct_auto.rounds import SiteRun
-from stream_agent.policies.hct_auto.schedule import Schedule
+from stream_agent.policies.hct_auto.schedule import RoundSchedule
 from stream_agent.policies.spaces import Box, Parameter
 
 
@@ -15,7 +15,7 @@ class SearchSnapshot(Struct):
 
     box: Box
     known: Knowledge
-    schedule: Schedule
+    schedule: RoundSchedule
     paired: bool = False
 
 
@@ -34,7 +34,7 @@ def read(state: bytes, box: Box) -> SearchSnapshot:
     if isinstance(fields, dict):
         return convert(fields, SearchSnapshot)
     saved = convert(fields, _Version1)
-    schedule = Schedule(saved.rounds, saved.ticket, saved.left)
+    schedule = RoundSchedule(saved.rounds, saved.ticket, saved.left)
     for run in schedule.runs.values():
         run.weight, run.weighted, run.last_weight = run.pulls, run.total, 1.0
     playing = schedule.runs[saved.ticket]

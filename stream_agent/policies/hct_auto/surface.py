@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from stream_agent.policies.hct_auto.cube import Floats
+from stream_agent.stats.arrays import Floats
 
 # The mean and standard deviation of each logarithm, before any reward.
 _SMOOTH_HEIGHT = (0.4, 0.7)

@@ -16,7 +16,8 @@ from typing import TypeAlias
 
 import numpy as np
 
-from stream_agent.policies.remix_auto.slots import Floats, Slots
+from stream_agent.policies.remix_auto.slots import Slots
+from stream_agent.stats.arrays import Floats
 
 BLOCKS = 8
 """Memory is measured between single slots, and between this many blocks of equal length."""

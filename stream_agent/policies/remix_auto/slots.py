@@ -4,16 +4,14 @@ from array import array
 from bisect import bisect_right
 from collections.abc import Sequence
 from copy import deepcopy
-from typing import TypeAlias
 
 import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
-from numpy.typing import NDArray
 
+from stream_agent.policies.doubles import pack, unpack
 from stream_agent.policies.remix_auto.extremes import KEPT, Extreme, Extremes
-
-Floats: TypeAlias = NDArray[np.float64]
+from stream_agent.stats.arrays import Floats
 
 MAX_SLOTS = 32
 _COUNTS_FOR_UNIT = 50
@@ -183,11 +181,10 @@ class Slots:
             steps[:] = [replace(step, arm=places.get(step.arm)) for step in steps]
 
     def save(self) -> SavedSlots:
-        cells = np.asarray(self._cells, "<f8").tobytes()
         return SavedSlots(
             self.totals,
             self.tickets,
-            cells,
+            pack(self._view()),
             self.origin,
             self.lowest,
             self.highest,
@@ -202,7 +199,7 @@ class Slots:
         slots.totals, slots.tickets = saved.totals, saved.tickets
         slots.origin, slots.lowest, slots.highest = saved.origin, saved.lowest, saved.highest
         slots.pulls = sum(totals.pulls for totals in saved.totals)
-        slots._cells.frombytes(np.frombuffer(saved.cells, "<f8").astype(float).tobytes())
+        slots._cells.frombytes(unpack(saved.cells, -1).tobytes())
         slots._unit, slots._counted = saved.unit, saved.counted
         if saved.extremes is not None:
             slots._extremes = saved.extremes

@@ -9,7 +9,8 @@ import numpy as np
 
 from stream_agent.policies.base import ArmEstimate
 from stream_agent.policies.remix_auto.slot_model import SlotModel
-from stream_agent.policies.remix_auto.slots import Floats, Slots
+from stream_agent.policies.remix_auto.slots import Slots
+from stream_agent.stats.arrays import Floats
 
 WINNING_LEAD = 3.0
 """In standard errors. It is far above 1.96 because users look at the verdict again and again."""

@@ -21,7 +21,8 @@ from msgspec import Struct, field
 
 from stream_agent.policies.base import ArmEstimate
 from stream_agent.policies.weights import Trials
-from stream_agent.stats.blocks import BlockClock, Floats, Series, radius
+from stream_agent.stats.arrays import Floats
+from stream_agent.stats.blocks import BlockClock, Series, radius
 from stream_agent.stats.probabilities import RecentShares
 
 LEAST_STEPS = 190

@@ -25,7 +25,7 @@ from stream_agent.engine.orders.controls import Controls
 from stream_agent.engine.recent_ids import RecentIds
 from stream_agent.engine.roster import Roster
 from stream_agent.engine.silence import Silence
-from stream_agent.engine.state import ArmCounts, Counts, ExperimentState, Image
+from stream_agent.engine.state import ArmCounts, EventCounts, ExperimentState, Image
 from stream_agent.engine.steps import Step, pack_decision
 from stream_agent.policies.spaces import Arm
 from stream_agent.store import parts
@@ -100,7 +100,7 @@ class OldExperiment(Struct):
             self.previous_arm,
             self.active_at,
             self.rewarded_at,
-            counts=Counts(
+            counts=EventCounts(
                 t.rewards, t.total, t.late, t.duplicates, t.clipped, t.missing, t.evicted, t.reasons
             ),
             controls=self.controls,

@@ -1,17 +1,13 @@
 """The learner's arrays, and their stored form."""
 
 from collections.abc import Hashable, Sequence
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from msgspec import msgpack
-from numpy.typing import NDArray
 
 from stream_agent.policies.doubles import pack, unpack
-
-Floats: TypeAlias = NDArray[np.float64]
-Ints: TypeAlias = NDArray[np.intp]
-Mask: TypeAlias = NDArray[np.bool_]
+from stream_agent.stats.arrays import Floats, Ints
 
 T = TypeVar("T")
 

@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from stream_agent.policies.spaces import Context
-from stream_agent.policies.split.context.arrays import Floats, Ints, Mask, numbered, pools
+from stream_agent.policies.split.context.arrays import numbered, pools
 from stream_agent.policies.split.context.bins import Bins
 from stream_agent.policies.weights import Trials
 from stream_agent.protocol.rule import SEPARATOR
+from stream_agent.stats.arrays import Floats, Ints, Mask
 
 Keys = Sequence[str | None]
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from msgspec import Struct
 
-from stream_agent.policies.split.context.arrays import Floats, Ints
+from stream_agent.stats.arrays import Floats, Ints
 
 LEAST_VALUES = 48
 """A number is first cut when this many of its values have been seen."""

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from stream_agent.policies.spaces import Context
-from stream_agent.policies.split.context.arrays import Floats
 from stream_agent.policies.split.context.batch import Columns
 from stream_agent.policies.split.context.bins import Bins
+from stream_agent.stats.arrays import Floats
 
 TermTable: TypeAlias = tuple[tuple[str, ...], dict[str, int], Floats]
 """A term's features, the row of each key, and its rows. Row 0 is for any other value."""

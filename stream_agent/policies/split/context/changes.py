@@ -11,11 +11,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stream_agent.policies.split.context.arrays import Floats, Ints, Mask
 from stream_agent.policies.split.context.batch import Batch
 from stream_agent.policies.split.context.noise import Noise
 from stream_agent.policies.split.context.outage import SHIFT, Outage, evidence
 from stream_agent.policies.split.context.term import Term
+from stream_agent.stats.arrays import Floats, Ints, Mask
 
 MOST_OUTAGES = 64
 

@@ -17,7 +17,7 @@ import numpy as np
 from msgspec import Struct, field
 
 from stream_agent.policies.spaces import Arms, Context
-from stream_agent.policies.split.context.arrays import Floats, Ints, Mask, rearranged
+from stream_agent.policies.split.context.arrays import rearranged
 from stream_agent.policies.split.context.batch import Batch, Columns, numbers
 from stream_agent.policies.split.context.bins import LEAST_VALUES, Bins
 from stream_agent.policies.split.context.changes import Forecast, Watch
@@ -26,6 +26,7 @@ from stream_agent.policies.split.context.outage import Outage
 from stream_agent.policies.split.context.sample import Sample
 from stream_agent.policies.split.context.slopes import Slopes
 from stream_agent.policies.split.context.term import Term
+from stream_agent.stats.arrays import Floats, Ints, Mask
 
 MOST_VALUES = 1024
 """Of one feature. It is less where many arms and features would make the tables too large."""

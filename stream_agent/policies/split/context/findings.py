@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from stream_agent.policies.base import ContextReport, FeatureReport, LocalOutage, Segment
-from stream_agent.policies.split.context.arrays import Floats, Ints, Mask
 from stream_agent.policies.split.context.batch import Columns
 from stream_agent.policies.split.context.effects import FeatureEffects
 from stream_agent.policies.split.context.term import Term
+from stream_agent.stats.arrays import Floats, Ints, Mask
 
 _MOST_SEGMENTS = 8
 _MOST_VALUES = 20

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from msgspec import Struct
 
-from stream_agent.policies.split.context.arrays import Floats
+from stream_agent.stats.arrays import Floats
 
 _MEMORY = 5000
 """In trials of one arm."""

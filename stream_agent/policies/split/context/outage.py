@@ -5,8 +5,8 @@ import math
 import numpy as np
 from msgspec import Struct
 
-from stream_agent.policies.split.context.arrays import Floats, Mask
 from stream_agent.policies.split.context.batch import Columns
+from stream_agent.stats.arrays import Floats, Mask
 
 SHIFT = -4.0
 """What an outage is taken to add to the logarithm of the odds of a reward: 95% becomes 26%."""

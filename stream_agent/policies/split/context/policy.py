@@ -10,11 +10,11 @@ from stream_agent.policies.base import ArmsReport, NoOptions
 from stream_agent.policies.spaces import Arms
 from stream_agent.policies.split import TrafficSplit
 from stream_agent.policies.split.context import arrays, findings
-from stream_agent.policies.split.context.arrays import Floats
 from stream_agent.policies.split.context.batch import Batch
 from stream_agent.policies.split.context.effects import FeatureEffects, Levels
 from stream_agent.policies.split.context.publish import Publisher
 from stream_agent.policies.weights import Split, SplitPolicy, Trials
+from stream_agent.stats.arrays import Floats
 
 MOST_ARMS = 100
 

@@ -10,8 +10,8 @@ import math
 import numpy as np
 from msgspec import Struct
 
-from stream_agent.policies.split.context.arrays import Floats
 from stream_agent.policies.split.context.noise import Noise
+from stream_agent.stats.arrays import Floats
 
 _SIZES = np.array([0.0, 0.025, 0.05, 0.1, 0.2, 0.4, 0.8, 1.6]) ** 2
 """The variances that are weighed against each other, relative to that of a reward."""

@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from msgspec import json
 
-from stream_agent.policies.split.context.arrays import Floats, Ints
 from stream_agent.policies.split.context.bulk import Tables, TermTable, squared_doubts
 from stream_agent.policies.split.context.effects import FeatureEffects, Levels
 from stream_agent.policies.split.context.term import Term
+from stream_agent.stats.arrays import Floats, Ints
 
 MOST_BYTES = 56_000
 """Of the terms as JSON, which leaves the rest of a decision room within 64 KB."""

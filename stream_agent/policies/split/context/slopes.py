@@ -9,8 +9,9 @@ import math
 import numpy as np
 from msgspec import Struct
 
-from stream_agent.policies.split.context.arrays import Floats, Ints, rearranged
+from stream_agent.policies.split.context.arrays import rearranged
 from stream_agent.policies.split.context.noise import Noise
+from stream_agent.stats.arrays import Floats, Ints
 
 _MATTERS = math.log(3)
 _ODDS = math.log(0.5)

@@ -5,10 +5,11 @@ import math
 import numpy as np
 from msgspec import Struct
 
-from stream_agent.policies.split.context.arrays import Floats, Ints, rearranged
+from stream_agent.policies.split.context.arrays import rearranged
 from stream_agent.policies.split.context.batch import Columns
 from stream_agent.policies.split.context.noise import Noise
 from stream_agent.policies.split.context.prior import Prior
+from stream_agent.stats.arrays import Floats, Ints
 
 ALARMS = 4
 """The numbers that `changes` keeps for each value of a feature and each arm."""
