@@ -57,7 +57,10 @@ def main():
     print(f"{'Arms':>5}  {'Timed':<12}{'Busy, µs':>10}{'Idle, µs':>10}")
     for arms, experiments, steps in (5, 20, 100), (100, 1, 20), (1000, 1, 10):
         names = [f"a{number}" for number in range(arms)]
-        for label, policy in ("the engine", without_the_policy(names)), ("and policy", nullcontext()):
+        for label, policy in (
+            ("the engine", without_the_policy(names)),
+            ("and policy", nullcontext()),
+        ):
             with policy:
                 busy, idle = (microseconds(names, experiments, steps, b) for b in (True, False))
             print(f"{arms:>5}  {label:<12}{busy:>10,.0f}{idle:>10,.0f}", flush=True)

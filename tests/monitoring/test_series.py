@@ -20,6 +20,7 @@ from stream_agent.worker.metrics.scrape import Scraper
 
 HOUR = 3_600_000
 ARMS = 'arms = ["a", "b", "c"]'
+ONE_ARM = f'{ARMS}\npolicy = "remix-auto"'
 SPLIT = f'{ARMS}\npolicy = "split"\nstep = {{ rewards = 1 }}'
 TALLIED = f'{ARMS}\npolicy = "split"\nstep = {{ rewards = 300 }}'
 PRICE = "parameters = { price = { min = 1, max = 20 } }"
@@ -73,7 +74,7 @@ class Agent:
 
 
 def test_costs_are_shown_in_milliseconds_and_a_saving_is_a_gain():
-    agent = Agent(f'[experiments.e]\n{ARMS}\nreward = {{ max = 500, goal = "minimize" }}')
+    agent = Agent(f'[experiments.e]\n{ONE_ARM}\nreward = {{ max = 500, goal = "minimize" }}')
     costs, noise = {"a": 300, "b": 100, "c": 200}, random.Random(0).uniform
     agent.play("e", lambda arm: costs[arm] + noise(-90, 90), 2000)
     page = agent.scrape()
@@ -92,7 +93,7 @@ def test_costs_are_shown_in_milliseconds_and_a_saving_is_a_gain():
 
 def test_steps_that_count_as_missing_count_against_the_gain():
     step = "step = { on_request = true, grace_seconds = 1 }\nreward = { missing = 0 }"
-    agent = Agent(f"[experiments.e]\n{ARMS}\n{step}")
+    agent = Agent(f"[experiments.e]\n{ONE_ARM}\n{step}")
     draw = random.Random(0).random
     for number in range(1, 2001):
         agent.now += 50
@@ -108,7 +109,7 @@ def test_steps_that_count_as_missing_count_against_the_gain():
 
 
 def test_there_is_no_mean_and_no_gain_before_the_arms_are_measured():
-    agent = Agent(f"[experiments.e]\n{ARMS}")
+    agent = Agent(f"[experiments.e]\n{ONE_ARM}")
     agent.play("e", lambda _: 1, 1)
     page = agent.scrape()
 
@@ -220,7 +221,7 @@ def test_other_work_runs_all_through_a_scrape(crowd):
 
 
 def test_a_newcomer_takes_no_place_until_one_is_free():
-    agent = Agent(f'[experiments."*"]\n{ARMS}', budget=110)
+    agent = Agent(f'[experiments."*"]\n{ONE_ARM}', budget=110)
     agent.start("x", "y")
     assert agent.scrape().labels("experiment_info") == {"x", "y"}
     agent.start("a")
