@@ -161,7 +161,8 @@ def test_orders_survive_sigkill_and_one_sent_meanwhile_is_applied_after_it(app):
 
     app.start()
     app.read("audit").wait_for(2)
-    after = wait_for(app, "gateway", pin=pin, playing="stripe", step=2)
+    # The pause has a decision of its own, by which servers hear of it.
+    after = wait_for(app, "gateway", pin=pin, playing="stripe", step=3)
     assert list(after["paused"]) == ["adyen"]
 
 
