@@ -34,7 +34,7 @@ for n in range(1, 1_000_000):
 
 
 def rewards_in(state):
-    return read_state(state, 100)[1].roster.active["gateway"].state.tally.rewards
+    return read_state(state, 100)[1].roster.active["gateway"].state.counts.rewards
 
 
 @contextmanager

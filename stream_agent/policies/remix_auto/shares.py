@@ -29,7 +29,7 @@ _UNTRIED = (-10.0, 1e12, 1.0)
 """The fit of an arm without a reward: it ranks last, but is wholly in doubt."""
 
 
-class Standing(Struct, array_like=True, gc=False):
+class RankedArm(Struct, array_like=True, gc=False):
     """An arm as it stood when the slot began, in the units of the SlotModel.
 
     `answered` is the fraction of its choices that got a reward.
@@ -45,7 +45,7 @@ class Standing(Struct, array_like=True, gc=False):
 class Ranking(Struct, array_like=True):
     """All that fixes the shares of a slot of about `length` rewards, whichever arms may play."""
 
-    standings: list[Standing]
+    standings: list[RankedArm]
     memory: float
     steady: bool
     length: int
@@ -78,7 +78,7 @@ class Ranking(Struct, array_like=True):
         means = [self.standings[arm].mean for arm in arms]
         return arms[means.index(max(means))]
 
-    def _odds(self, rival: Standing, top: Standing) -> float:
+    def _odds(self, rival: RankedArm, top: RankedArm) -> float:
         """How often to probe `rival`, for each step of the waiting arm."""
         gap, error = top.mean - rival.mean, math.sqrt(top.variance + rival.variance)
         chance = math.erfc(_BOLDNESS * gap / error / math.sqrt(2)) / 2
@@ -101,7 +101,7 @@ class Ranking(Struct, array_like=True):
 def rank(slots: Slots, fits: Fits, memory: float, steady: bool, length: int) -> Ranking:
     """The ranking for the next slot."""
     standings = [
-        Standing(
+        RankedArm(
             arm.pulls,
             (arm.pulls + 4) / (arm.pulls + arm.lost + 4),
             *(fit if arm.pulls else _UNTRIED),

@@ -242,6 +242,10 @@ def test_a_restored_policy_goes_on_exactly_alike():
         for each in kept, restored:
             play(each, 1, context, chance, rows=(7, 150)[step % 2], seed=step)
     assert kept.split().model
+    given, read = (
+        Scores(m, kept.split().contexts) for m in (kept.split().tables, kept.split().model)
+    )
+    assert (given.steered() == read.steered()).all()
     assert (restored.split(), restored.report()) == (kept.split(), kept.report())
     assert restored.snapshot() == kept.snapshot()
 

@@ -24,6 +24,9 @@ class Tables:
         self.model, self.base = model, squared_doubts(model["base"])
         self.terms = [*map(_term_table, model["terms"])] if terms is None else terms
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Tables) and self.model == other.model
+
     @cached_property
     def bins(self) -> dict[str, Bins]:
         return {name: Bins(e, np.zeros(len(e) + 1)) for name, e in self.model["edges"].items()}
