@@ -9,6 +9,7 @@ from stream_agent.config.file import load_config
 from stream_agent.engine.events import Effects, Order, Reward
 from stream_agent.errors import StateError
 from stream_agent.ingest.wire.output import Output
+from stream_agent.kafka import recovery
 from stream_agent.kafka.provision import provision
 from stream_agent.kafka.recovery import read_ledger
 from stream_agent.kafka.transaction import Writer
@@ -55,7 +56,7 @@ def test_status_covers_two_busy_workers_and_disturbs_neither(app):
     assert "no experiment 'route.?'" in fail("status", app.config_path, "route.?")
 
 
-def test_a_commit_between_the_reads_of_state_and_journal_is_not_taken_for_damage(app):
+def test_a_commit_between_the_reads_of_state_and_journal_is_not_taken_for_damage(app, monkeypatch):
     app.configure(EXPERIMENTS, partitions=1)
 
     async def race(cluster, read):
@@ -79,6 +80,8 @@ def test_a_commit_between_the_reads_of_state_and_journal_is_not_taken_for_damage
     config = load_config(app.config_path, {}).kafka
     assert visit(config, lambda cluster: race(cluster, committed.committed_ledger)).sequence == 1
 
+    # One read alone does take it for damage, so the race is real.
+    monkeypatch.setattr(recovery, "_CATCH_UPS", 0)
     app.configure(EXPERIMENTS, partitions=1, app_id=f"{app.app_id}-once")
     config = load_config(app.config_path, {}).kafka
     with pytest.raises(StateError, match="damaged"):

@@ -171,6 +171,7 @@ def test_a_topic_made_anew_is_read_from_its_start_whether_or_not_a_worker_runs(a
     worker = app.start()
     wait_for_rewards(worker, 2540)
     assert f"WARNING The topic {topic} was made anew" in worker.log
+    assert "Partition 0 is ready: 1 experiment, " in worker.log
     assert worker.metric("input_lost_total") == 0
 
     state = app.topic("state")
