@@ -19,6 +19,7 @@ from tests.support.programs import program, run
 EXPERIMENTS = """
 [experiments.gateway]
 arms = ["adyen", "stripe", "worldpay"]
+policy = "remix-auto"
 step = { on_request = true }
 [experiments.router]
 arms = ["well", "failing"]
@@ -32,6 +33,7 @@ policy = "remix-ucb"
 parameters = { price = { min = 1, max = 20 } }
 [experiments."shop.*"]
 arms = ["a", "b"]
+policy = "remix-auto"
 """
 OPEN_LOOP = ["paper", "price", *(f"shop.{number}" for number in range(8))]
 SUCCESS = {"adyen": 0.5, "stripe": 0.9, "worldpay": 0.4}
