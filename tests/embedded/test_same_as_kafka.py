@@ -119,10 +119,12 @@ def side(request, tmp_path):
     else:
         app = request.getfixturevalue("live")
         client, operator = kind(app.bootstrap_servers, app_id=app.app_id), OnKafka(app)
-    with asyncio.Runner() as runner:
-        with closing(client if kind in (Agent, Client) else Awaited(client, runner)) as client:
-            client.start(LONG)
-            yield Side(client, operator, tmp_path.name)
+    with (
+        asyncio.Runner() as runner,
+        closing(client if kind in (Agent, Client) else Awaited(client, runner)) as client,
+    ):
+        client.start(LONG)
+        yield Side(client, operator, tmp_path.name)
 
 
 def test_an_experiment_that_is_not_configured_gives_the_default(side):
