@@ -36,7 +36,10 @@ CASES = {
     "Success or failure": Case(),
     "An amount, each one different": Case(is_amount=True),
     "With an `id`": Case(has_id=True),
-    "With a context of one feature": Case({"context": {"country": "category"}}),
+    "With a category as context": Case({"context": {"country": "category"}}),
+    "With a number too, each one different": Case(
+        {"context": {"country": "category", "size": "number"}}
+    ),
     "Simulated clock, 1,000 requests a step": Case(gap=0.001),
     "Simulated clock, one request a step": Case(gap=1),
     "`remix-auto`, one reward a step": Case({"policy": "remix-auto"}),
@@ -60,12 +63,14 @@ def microseconds(play: Callable[[int], None], finish: Callable[[], object] = boo
 def ours(case: Case, has_state: bool) -> float:
     luck, now = random.Random(1).random, time.time()
     tables = {"experiments": {"x": {"arms": list(RATES), **case.table}}}
-    has_context, (_, is_amount, has_id, gap) = "context" in case.table, case
+    features, (_, is_amount, has_id, gap) = case.table.get("context"), case
 
     def play(number: int) -> None:
         nonlocal now
         now += gap or 0
-        context = {"country": COUNTRIES[number % 4]} if has_context else None
+        context = {"country": COUNTRIES[number % 4]} if features else None
+        if context and "size" in features:
+            context["size"] = luck()
         decision = agent.decision("x", "a", context=context)
         rate = RATES[decision.arm]
         reward = luck() * rate if is_amount else luck() < rate

@@ -65,6 +65,8 @@ class _Embedded(Api):
         why: str | None = None,
     ) -> None:
         """Play one arm or setting from now on, whatever the policy would choose."""
+        if seconds is not None:  # JSON would make null of NaN, and so a pin that never ends.
+            seconds = arguments.finite(seconds, "`seconds`")
         self._order("pin", experiment, arm=arm, seconds=seconds, by=by, why=why)
 
     def unpin(self, experiment: str, *, by: str | None = None, why: str | None = None) -> None:

@@ -109,6 +109,8 @@ class InProcess(Transport):
         self._enter()
         host, counts = self._host, self._host.buffer.counts()
         fault = host.storage.fault if host.storage else None
+        if self._thread and not self._thread.is_alive():
+            fault = "the agent's thread has failed, so no step ends and nothing is saved"
         return Health(
             connected=not self._is_closed,
             fault="the client is closed" if self._is_closed else fault,

@@ -198,14 +198,14 @@ def test_the_last_reward_of_a_counted_step_ends_it(side):
 def test_a_single_loop_plays_each_step_once(side, kind, default):
     client, name = side.client, side.started(kind, default)
     decision = client.decision(name, default)
-    first = decision.step
+    first, before = decision.step, side.summary(name)["rewards"]
 
     for step in range(first, first + 3):
         assert decision.step == step
         client.reward(decision, 0.5)
         decision = client.next_decision(name, default, after=decision, timeout=LONG)
 
-    side.summary(name, step=first + 3, late=0)
+    side.summary(name, step=first + 3, rewards=before + 3)
     with pytest.raises(UserError, match="takes a tally"):
         client.tally(decision, 2, 1)
 

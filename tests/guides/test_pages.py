@@ -31,7 +31,7 @@ def resolves(page, link):
 def test_the_readme_shows_the_example_that_is_tested():
     blocks = re.findall(r"^```python\n(.*?)^```", PAGES[0].read_text(), re.DOTALL | re.MULTILINE)
 
-    assert blocks == [(ROOT / "examples" / "client.py").read_text()]
+    assert blocks == [(ROOT / "examples" / "embedded.py").read_text()]
 
 
 def test_every_relative_link_leads_to_a_file_and_a_heading_that_exist():

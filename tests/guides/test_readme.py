@@ -4,7 +4,7 @@ from collections import deque
 from tests.guides.page import Page
 
 
-def test_the_readmes_first_example_finds_the_better_gateway(app):
+def test_the_readmes_example_on_kafka_finds_the_better_gateway(app):
     page = Page("README.md", app)
     assert page.quotes("toml", "examples/agent.toml")
     (block,) = (block for block in page.commands if "examples/client.py" in block)
