@@ -9,10 +9,11 @@ import random
 import tempfile
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 from statistics import median
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from river import bandit, proba
@@ -25,7 +26,7 @@ COUNTRIES = ["DE", "FR", "US", "JP"]
 
 
 class Case(NamedTuple):
-    table: dict[str, Any] = {}
+    table: Mapping[str, Any] = MappingProxyType({})
     is_amount: bool = False
     has_id: bool = False
     gap: float | None = None

@@ -14,7 +14,8 @@ import numpy as np
 import pytest
 from confluent_kafka.admin import NewTopic
 
-from stream_agent.client import Client, Decision, published, rewards
+from stream_agent.client import Client, Decision, published
+from stream_agent.client import kafka as transport
 from stream_agent.protocol.draw import draw_for_key
 from tests.client.support import LONG, connect, create_topics, decision, settings
 from tests.support.deployment import wait_until
@@ -152,7 +153,8 @@ def test_a_reward_that_has_grown_too_old_for_its_topic_is_still_sent(app):
     app.send("decisions", decision("e", 1, "a", weights=WEIGHTS))
 
     with closing(connect(app)) as client:
-        with patch.object(rewards, "time", SimpleNamespace(time_ns=lambda: 10**18, time=time.time)):
+        long_ago = SimpleNamespace(**vars(time) | {"time_ns": lambda: 10**18})
+        with patch.object(transport, "time", long_ago):
             client.reward('["e", null, "a", null]', 1)
 
         assert sent(app, client) == [{"experiment": "e", "arm": "a", "reward": 1}]

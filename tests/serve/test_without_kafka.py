@@ -153,7 +153,7 @@ def test_with_a_bearer_token_only_the_probes_answer_without_it(down):
 
 @pytest.mark.parametrize("address", ["0.0.0.0", "::", "", "10.0.0.7", "sidecar"])
 def test_it_will_not_start_beyond_loopback_without_a_bearer_token(down, monkeypatch, address):
-    monkeypatch.setattr(main, "_serve", lambda _: pytest.fail("it would have listened"))
+    monkeypatch.setattr(main, "_serve", lambda *_: pytest.fail("it would have listened"))
     config = load_config(down.config_path, {"STREAM_AGENT_SERVE__BIND": address})
 
     with pytest.raises(ConfigError, match=r"serve\.bearer_token must be set"):
