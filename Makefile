@@ -7,13 +7,14 @@ PIP_INSTALL = $(BIN)/python -m pip install --quiet --disable-pip-version-check
 JOBS ?= 3
 PYTEST = OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses $(JOBS) --dist loadfile --no-loadscope-reorder
 
-.PHONY: help demo test quick faults floors lint programs constraints
+.PHONY: help demo test quick faults gauntlet floors lint programs constraints
 
 help:
 	@echo "make demo         watch the worker learn, on a local Apache Kafka"
 	@echo "make test         run the tests; ARGS='tests/local -x' goes to pytest"
 	@echo "make quick        run the tests that need no broker"
 	@echo "make faults       strike every kind of fault twice, under traffic; about 15 minutes"
+	@echo "make gauntlet     play the agent beside plain rivals in every world; ARGS=--help"
 	@echo "make floors       run the tests that need no broker on the oldest versions that are allowed"
 	@echo "make lint         check style, formatting, types and the layers of imports"
 	@echo "make constraints  lock the dependencies again; ARGS=--upgrade takes newer versions"
@@ -29,6 +30,11 @@ quick: programs
 
 faults: programs
 	$(BIN)/python -m tests.faults.run $(ARGS)
+
+# scikit-learn has the digits. The rest of the extra `bench` is large, and not needed here.
+gauntlet: .venv/dev.installed
+	@$(PIP_INSTALL) --constraint constraints.txt scikit-learn
+	OMP_NUM_THREADS=1 $(BIN)/python -m benchmarks.gauntlet $(ARGS)
 
 # In an environment of its own. Only what pyproject.toml names for users is held at its floor.
 floors: BIN := .venv/floors/bin

@@ -2,7 +2,7 @@
 
     python -m benchmarks.context.noise --data FOLDER
 
-The score is that of benchmarks.regret.split. Both runs of a seed meet the same luck.
+The score is that of benchmarks.gauntlet.series. Both runs of a seed meet the same luck.
 """
 
 import argparse
@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.context.cases import zipf
-from benchmarks.regret import split_worlds as worlds
+from benchmarks.gauntlet import series as worlds
 from benchmarks.regret.harness import average
 from stream_agent.policies.registry import build_policy, policy_class
 from stream_agent.policies.spaces import Arms
@@ -61,7 +61,7 @@ def main() -> None:
         + "|"
     )
     for name in options.series:
-        cells = worlds.series(options.data, name)[: options.rows]
+        cells = worlds.read_series(options.data, name)[: options.rows]
         even, span = cells.mean(), worlds.all_seeing(cells) - cells.mean()
         plain, noisy = (
             np.array([play(cells, options.trials, seed, noisy=each) for seed in seeds])

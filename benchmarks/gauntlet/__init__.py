@@ -1,0 +1,1 @@
+"""The embedded agent with default settings, beside plain rivals, in every world that we know."""
