@@ -90,7 +90,7 @@ class Measure:
         if math.isinf(figure := self.over(values)):
             return "never"
         has_error = error and self.over is fmean and len(values) > 1
-        return format(average(values) if has_error else figure, self.form)
+        return format(average(values) if has_error else figure, f"z{self.form}")
 
     def target(self) -> str:
         if self.least is not None:

@@ -89,10 +89,12 @@ def _all_seeing(content: bytes, arms: int) -> float:
 
 def score(run: Run, cells: Floats, step_seconds: int, trials: int) -> float:
     """0 for an even split, and 1 for the all-seeing yardstick. The seed shuffles the arms."""
-    played = run.rng.permutation(cells[: run.steps(len(cells))], axis=1)
+    cells = cells[: run.steps(len(cells))]
+    played = run.rng.permutation(cells, axis=1)
     player = run.player(cells.shape[1], step_seconds=step_seconds)
     lead = Traffic(player).play(played, trials).earned.mean() - played.mean()
-    return lead / (all_seeing(cells) - cells.mean())
+    span = all_seeing(cells) - cells.mean()
+    return lead / span if span > 1e-9 else 0.0  # A series that is cut short may offer nothing.
 
 
 def made_up(
