@@ -73,6 +73,14 @@ public final class AgentClient implements AutoCloseable {
                 .flatMap(step -> step.play(key, eligible, features));
     }
 
+    /** Up to {@code count} different arms, for retries or for a slot of several items. */
+    public List<Step.Decision> ranked(String experiment, int count,
+            String key, Collection<String> eligible, Map<String, ?> context) {
+        JsonNode features = context == null ? null : JSON.valueToTree(context);
+        Step step = newest.get(experiment);
+        return step == null ? List.of() : step.ranked(count, key, eligible, features);
+    }
+
     /** Reports what came of a decision. Rewards with the same id count once. */
     public void reward(Step.Decision decision, double reward, String id) {
         send(decision, JSON.createObjectNode().put("reward", reward).put("id", id));

@@ -1,6 +1,8 @@
 import java.nio.charset.StandardCharsets;
+import java.util.LinkedHashMap;
 import java.util.Map;
 import java.util.Optional;
+import java.util.Set;
 import java.util.concurrent.ThreadLocalRandom;
 import net.jpountz.xxhash.XXHash64;
 import net.jpountz.xxhash.XXHashFactory;
@@ -26,6 +28,20 @@ public record Draw(String arm, double probability) {
         return drawn == null
                 ? Optional.empty()
                 : Optional.of(new Draw(drawn, weights.get(drawn) / total));
+    }
+
+    /** The probes get their chances at random, and the key picks among the other arms. */
+    public static Optional<Draw> withProbes(
+            Map<String, Double> chances, Set<String> probes, String experiment, String key) {
+        Optional<Draw> atRandom = from(chances, experiment, null);
+        if (key == null || atRandom.isEmpty() || probes.contains(atRandom.get().arm())) {
+            return atRandom;
+        }
+        Map<String, Double> others = new LinkedHashMap<>(chances);
+        others.keySet().removeAll(probes);
+        double total = chances.values().stream().mapToDouble(each -> each).sum();
+        return from(others, experiment, key)
+                .map(drawn -> new Draw(drawn.arm(), chances.get(drawn.arm()) / total));
     }
 
     /** A number strictly between 0 and 1, which a key fixes. */

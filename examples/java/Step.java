@@ -2,10 +2,13 @@ import com.fasterxml.jackson.databind.JsonNode;
 import com.fasterxml.jackson.databind.node.JsonNodeFactory;
 import com.fasterxml.jackson.databind.node.ObjectNode;
 import java.time.Instant;
+import java.util.ArrayList;
 import java.util.Collection;
 import java.util.LinkedHashMap;
+import java.util.List;
 import java.util.Map;
 import java.util.Optional;
+import java.util.Set;
 
 /** A decision as the agent has published it, and what one request plays of it. */
 public record Step(JsonNode published, Instant began) {
@@ -20,7 +23,7 @@ public record Step(JsonNode published, Instant began) {
     /** Empty if the request can use no arm that is in play. Any argument may be null. */
     public Optional<Decision> play(String key, Collection<String> eligible, JsonNode context) {
         if (published.has("weights")) {
-            return split(key, eligible, context);
+            return split(key, eligible, context, 0);
         }
         return Optional.of(oneArm(key))
                 .filter(made -> eligible == null || eligible.contains(made.arm().asText()));
@@ -32,28 +35,62 @@ public record Step(JsonNode published, Instant began) {
         return published.has("seconds") && Instant.now().isAfter(began.plusMillis(millis));
     }
 
-    private Optional<Decision> split(String key, Collection<String> eligible, JsonNode context) {
-        Map<String, Double> weights = new LinkedHashMap<>();
-        published.get("weights").fieldNames().forEachRemaining(arm -> {
-            if (eligible == null || eligible.contains(arm)) {
-                weights.put(arm, published.get("weights").get(arm).asDouble());
-            }
-        });
-        boolean hasContext = context != null && !context.isEmpty();
-        Map<String, Double> chances = hasContext && published.has("model")
-                ? new ContextModel(published.get("model")).probabilities(context, eligible)
-                : weights;
-        return Draw.from(chances, experiment(), key).map(draw -> {
+    /** Up to {@code count} different arms, each drawn among those that are left. */
+    public List<Decision> ranked(
+            int count, String key, Collection<String> eligible, JsonNode context) {
+        List<Decision> given = new ArrayList<>();
+        List<String> left = new ArrayList<>(eligible == null ? weights().keySet() : eligible);
+        Optional<Decision> next = play(key, eligible, context);
+        while (next.isPresent()) {
+            given.add(next.get());
+            left.removeIf(next.get().arm().asText()::equals);
+            boolean wantsMore = given.size() < count && published.has("weights");
+            next = wantsMore ? split(key, left, context, given.size()) : Optional.empty();
+        }
+        return given;
+    }
+
+    /** What one request draws from. They need not add up to 1. */
+    public Map<String, Double> chances(
+            Collection<String> eligible, JsonNode context, boolean isFallback) {
+        Ranking ranking = new Ranking(published.path("ranking"));
+        boolean isRanked = eligible != null && published.has("ranking");
+        Collection<String> arms = isRanked ? ranking.playable(eligible, isFallback) : eligible;
+        Map<String, Double> weights = weights();
+        if (context != null && !context.isEmpty() && published.has("model")) {
+            var own = new ContextModel(published.get("model")).probabilities(context, arms);
+            weights = own.isEmpty() && isRanked ? weights : own;
+        }
+        if (isRanked) {
+            return ranking.chances(weights, arms);
+        }
+        weights.keySet().removeIf(arm -> arms != null && !arms.contains(arm));
+        return weights;
+    }
+
+    private Optional<Decision> split(
+            String key, Collection<String> eligible, JsonNode context, int place) {
+        Set<String> probes = new Ranking(published.path("ranking")).probes();
+        String ownKey = key == null || place == 0 ? key : key + "\n" + place;
+        var chances = chances(eligible, context, place > 0);
+        return Draw.withProbes(chances, probes, experiment(), ownKey).map(draw -> {
             Decision made = decision(JSON.textNode(draw.arm()), draw.probability());
             made.report().put("probability", draw.probability());
             if (eligible != null) {
-                weights.keySet().forEach(made.report().putArray("eligible")::add);
+                eligible.forEach(made.report().putArray("eligible")::add);
             }
-            if (hasContext) {
+            if (context != null && !context.isEmpty()) {
                 made.report().set("context", context.deepCopy());
             }
             return made;
         });
+    }
+
+    private Map<String, Double> weights() {
+        Map<String, Double> weights = new LinkedHashMap<>();
+        JsonNode given = published.path("weights");
+        given.fieldNames().forEachRemaining(arm -> weights.put(arm, given.get(arm).asDouble()));
+        return weights;
     }
 
     private Decision oneArm(String key) {

@@ -1,4 +1,4 @@
-"""An operator's orders: `pin`, `unpin`, `pause`, `resume`, `rollout`, `reset`."""
+"""An operator's orders: `pin`, `unpin`, `pause`, `resume`, `add`, `rollout`, `reset`."""
 
 import contextlib
 import difflib
@@ -59,12 +59,13 @@ def pause(
     config: ConfigFile,
     experiment: Name,
     arm: ArmName,
+    seconds: Annotated[float | None, typer.Option(help="Resume by itself after this long.")] = None,
     by: By = None,
     why: Why = None,
     wait: Wait = WAIT_SECONDS,
 ) -> None:
     """Stop playing an arm. What was learned about it is kept."""
-    _order(load_config(config, os.environ), "pause", experiment, arm, by, why, wait)
+    _order(load_config(config, os.environ), "pause", experiment, arm, by, why, wait, seconds)
 
 
 def resume(
@@ -77,6 +78,18 @@ def resume(
 ) -> None:
     """Let a paused arm be played again."""
     _order(load_config(config, os.environ), "resume", experiment, arm, by, why, wait)
+
+
+def add(
+    config: ConfigFile,
+    experiment: Name,
+    arm: ArmName,
+    by: By = None,
+    why: Why = None,
+    wait: Wait = WAIT_SECONDS,
+) -> None:
+    """Give an experiment one more arm. What it has learned about the others is kept."""
+    _order(load_config(config, os.environ), "add", experiment, arm, by, why, wait)
 
 
 def rollout(

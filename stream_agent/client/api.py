@@ -8,11 +8,14 @@ import msgspec
 
 from stream_agent.client import arguments
 from stream_agent.client.decision import A, Context, Decision
+from stream_agent.client.published import Published
 from stream_agent.client.transport import Health, Transport
+from stream_agent.protocol import limits
 from stream_agent.protocol.messages import Name, RequestMessage
 
 T = TypeVar("T")
 _Probability = Annotated[float, msgspec.Meta(gt=0, le=1)]
+_Count = Annotated[int, msgspec.Meta(ge=1, le=limits.ARMS)]
 
 
 class Api(ABC):
@@ -52,6 +55,46 @@ class Api(ABC):
         ):
             return decision
         return self._default(experiment, default, None, arms, values)
+
+    def ranked(
+        self,
+        experiment: str,
+        count: int,
+        default: str,
+        *,
+        key: object = None,
+        eligible: Iterable[str] | None = None,
+        context: Mapping[str, object] | None = None,
+    ) -> list[Decision[str]]:
+        """Up to `count` different arms, for retries or for a slot of several items.
+
+        The first is as `decision` gives it, and each later one is drawn among the arms that are
+        left. Report a reward for those that you play, and nothing for the others.
+        """
+        arguments.checked(count, _Count, "the count")
+        arguments.checked(default, Name, "the default")
+        arms = None if eligible is None else arguments.eligible_arms(eligible, default)
+        given = [self.decision(experiment, default, key=key, eligible=arms, context=context)]
+        transport, values = self._here(), given[0].context
+        text = None if key is None else arguments.key_text(key)
+        published = transport.peek(experiment)
+        left = dict.fromkeys(arms or (published.arms if published else ()))
+        while len(given) < count:
+            left.pop(given[-1].arm, None)
+            rest, decision = tuple(left), None
+            if published and published.weights and published.request_id is None:
+                decision = published.play(transport.luck, text, rest, values, False, len(given))
+            if decision is None:
+                if (arm := _last_resort(published, default, rest)) is None:
+                    break
+                decision = Decision(experiment, arm, eligible=rest, context=values)
+            given.append(decision)
+        return given
+
+    def arms(self, experiment: str) -> list[str]:
+        """The arms that the newest decision shows, which with weights is all of them."""
+        published, _ = self._here().newest(experiment)
+        return published.arms if published else []
 
     def played(
         self,
@@ -269,6 +312,13 @@ class BlockingApi(Api):
         return self._wait(
             self._request(experiment, default, request_id, eligible, context, timeout)
         )
+
+
+def _last_resort(published: Published | None, default: str, arms: tuple[str, ...]) -> str | None:
+    """Where the agent has no say: the default, then the caller's order, and a paused arm last."""
+    paused = published.paused if published else ()
+    allowed = [arm for arm in arms if not (published and published.is_barred(arm))]
+    return min(allowed, key=lambda arm: (arm in paused, arm != default), default=None)
 
 
 def at_once(coroutine: Coroutine[Any, Any, T]) -> T:

@@ -10,11 +10,12 @@ from typing import Annotated, Any, Generic, TypeVar
 
 import msgspec
 from msgspec import Meta, Struct
-from msgspec.structs import replace
 
 from stream_agent.client.decision import A, Context, Decision
-from stream_agent.protocol.draw import among, draw, draw_for_key, luck_of
+from stream_agent.protocol.draw import among, draw_with_probes, key_at, luck_of
 from stream_agent.protocol.messages import ArmValue
+from stream_agent.protocol.names import is_printable
+from stream_agent.protocol.ranking import Ranking
 from stream_agent.protocol.rule import Model
 
 # Long enough for a slow commit or a rebalance, and short against an outage.
@@ -43,13 +44,14 @@ class _Probe(Struct, gc=False):
 
 
 class _Wheel(Struct):
-    """The decisions that requests with the same eligible arms can get, made once for the step."""
+    """What requests with the same eligible arms draw from. Those with no context share one."""
 
-    weights: dict[str, float]
-    by_arm: dict[str, Decision[Any]]
+    eligible: tuple[str, ...] | None
+    chances: dict[str, float]
     edges: list[float]
-    """Where in [0, 1) each slot but the first begins."""
-    slots: list[Decision[Any] | None]
+    """Where in [0, 1) each arm but the first begins."""
+    arms: list[str | None]
+    made: dict[str, Decision[Any]] = {}
 
 
 class Published(Struct, dict=True):
@@ -68,6 +70,8 @@ class Published(Struct, dict=True):
     probe: _Probe | None = None
     seconds: float | None = None
     paused: frozenset[str] = frozenset()
+    ranking: msgspec.Raw = msgspec.Raw()
+    added: tuple[str, ...] = ()
 
     def overdue_at(self, *, is_fresh: bool) -> float:
         """When, by the monotonic clock, the next decision will be well overdue.
@@ -89,7 +93,20 @@ class Published(Struct, dict=True):
         """Less the names that are no arms, for which the agent would reject a reward."""
         if eligible is None or self.weights is None:
             return eligible
+        if self._ranking and self._ranking.newcomer:
+            return tuple(filter(is_printable, eligible))
         return tuple(filter(self.weights.__contains__, eligible))
+
+    @property
+    def arms(self) -> list[str]:
+        """As far as it shows them."""
+        shown = self.weights or (self.best, self.arm, *self.added, *sorted(self.paused))
+        return [arm for arm in shown if isinstance(arm, str)]
+
+    def is_barred(self, arm: str) -> bool:
+        """Whether a guard allows it no traffic at all."""
+        rank = self._ranking.arms.get(arm) if self._ranking else None
+        return rank is not None and not rank.most and arm not in self.paused
 
     def unpaused(self, default: A, eligible: tuple[str, ...] | None) -> A:
         """The caller's default or, if that is paused, another arm that the caller can play."""
@@ -106,40 +123,65 @@ class Published(Struct, dict=True):
         eligible: tuple[str, ...] | None,
         context: Context | None,
         is_overdue: bool,
+        place: int = 0,
     ) -> Decision[Any] | None:
-        """One caller's arm, or None if it can use none of those that are to be played."""
+        """One caller's arm, or None if it can use none of those that are to be played.
+
+        `place` is the number of arms that it has been given before this one.
+        """
         if self.weights is None:
             decision = self._fallback if is_overdue else self._probe_or_arm(luck, key)
             return decision if eligible is None or decision.arm in eligible else None
-        if context and self._model is not None:
-            weights = self._model.probabilities(context, eligible)
-            if key is None:
-                drawn = draw(weights, luck())
-            else:
-                drawn = draw_for_key(weights, self.experiment, key)
-            return drawn and self._drawn(*drawn, self.known(eligible), context)
-        wheel = self._wheels.get(eligible) or self._make_wheel(eligible)
+        is_fallback, model = place > 0, self._model if context else None
+        wheel = None if model else self._wheels[is_fallback].get(eligible)
+        if wheel is None:
+            wheel = self._make_wheel(eligible, is_fallback, context if model else None)
         if key is None:
-            found = wheel.slots[bisect_right(wheel.edges, luck())]
+            arm = wheel.arms[bisect_right(wheel.edges, luck())]
         else:
-            drawn = draw_for_key(wheel.weights, self.experiment, key)
-            found = drawn and wheel.by_arm[drawn[0]]
-        return replace(found, context=context) if found and context else found
+            key = key_at(key, place) if place else key
+            arm = draw_with_probes(wheel.chances, self._probes, luck, self.experiment, key)
+        if arm is None:
+            return None
+        if context:
+            return self._drawn(arm, wheel.chances[arm], wheel.eligible, context)
+        if (made := wheel.made.get(arm)) is None:
+            made = wheel.made[arm] = self._drawn(arm, wheel.chances[arm], wheel.eligible)
+        return made
+
+    def _chances(
+        self, eligible: tuple[str, ...] | None, context: Context | None, is_fallback: bool
+    ) -> dict[str, float]:
+        """Those of the arms that have any. They add up to 1, or there are none."""
+        weights, model = self.weights or {}, self._model if context else None
+        if eligible is not None and (ranking := self._ranking):
+            ranks = ranking.playable(eligible, is_fallback=is_fallback)
+            if model and context:
+                weights = model.probabilities(context, ranks) or weights
+            return ranking.chances(weights, ranks)
+        if model and context:
+            weights = model.probabilities(context, eligible)
+        elif eligible is not None:
+            weights = among(weights, set(eligible))
+        total = sum(weights.values())
+        return {arm: weight / total for arm, weight in weights.items() if weight}
 
     @_Once
-    def _wheels(self) -> dict[tuple[str, ...] | None, _Wheel]:
-        return {}
+    def _wheels(self) -> tuple[dict[tuple[str, ...] | None, _Wheel], ...]:
+        """Those of first choices, and those of fallbacks."""
+        return {}, {}
 
-    def _make_wheel(self, eligible: tuple[str, ...] | None) -> _Wheel:
-        weights, known = self.weights or {}, self.known(eligible)
-        weights = weights if known is None else among(weights, set(known))
-        total = sum(weights.values())
-        shares = {arm: weight / total for arm, weight in weights.items() if weight}
-        by_arm = {arm: self._drawn(arm, share, known) for arm, share in shares.items()}
-        edges = list(accumulate(shares.values()))[:-1]
-        wheel = _Wheel(weights, by_arm, edges, [*by_arm.values()] or [None])
-        if len(self._wheels) * len(self.weights or ()) < _MOST_PREPARED:
-            self._wheels[eligible] = wheel
+    def _make_wheel(
+        self, eligible: tuple[str, ...] | None, is_fallback: bool, context: Context | None
+    ) -> _Wheel:
+        known = self.known(eligible)
+        chances = self._chances(known, context, is_fallback)
+        wheel = _Wheel(
+            known, chances, list(accumulate(chances.values()))[:-1], [*chances] or [None]
+        )
+        wheels = self._wheels[is_fallback]
+        if not context and len(wheels) * len(eligible or self.weights or ()) < _MOST_PREPARED:
+            wheels[eligible] = wheel
         return wheel
 
     def _drawn(
@@ -151,7 +193,7 @@ class Published(Struct, dict=True):
     ) -> Decision[Any]:
         # The leader is the waiting arm, and the other weights are its probes.
         role = "waiting" if arm == self.best else "explore"
-        reason = "pinned" if self.reason == "pinned" else role
+        reason = "pinned" if self.reason == "pinned" and arm == self.arm else role
         return self._with(arm, probability, reason, eligible, context)
 
     def _probe_or_arm(self, luck: Callable[[], float], key: str | None) -> Decision[Any]:
@@ -172,6 +214,17 @@ class Published(Struct, dict=True):
         if self.reason == "pinned" or (self.arm == self.best and self.probe is None):
             return self._whole
         return self._with(self.best, 1.0, "waiting" if self.arm == self.best else "overdue")
+
+    @_Once
+    def _ranking(self) -> Ranking | None:
+        try:
+            return _decode_ranking(self.ranking)
+        except msgspec.DecodeError:
+            return None  # There is none, or it is of a later release. The weights still serve.
+
+    @_Once
+    def _probes(self) -> set[str]:
+        return self._ranking.probes() if self._ranking else set()
 
     @_Once
     def _model(self) -> Model | None:
@@ -207,6 +260,7 @@ class Published(Struct, dict=True):
         )
 
 
+_decode_ranking = msgspec.json.Decoder(Ranking).decode
 _decode = msgspec.json.Decoder(Published).decode
 
 

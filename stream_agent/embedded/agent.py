@@ -73,11 +73,23 @@ class _Embedded(Api):
         """Hand the choice back to the policy."""
         self._order("unpin", experiment, by=by, why=why)
 
-    def pause(
+    def add(
         self, experiment: str, arm: str, *, by: str | None = None, why: str | None = None
     ) -> None:
+        """Give an experiment one more arm. What it has learned about the others is kept."""
+        self._order("add", experiment, arm=arm, by=by, why=why)
+
+    def pause(
+        self,
+        experiment: str,
+        arm: str,
+        *,
+        seconds: float | None = None,
+        by: str | None = None,
+        why: str | None = None,
+    ) -> None:
         """Stop playing an arm. What was learned about it is kept."""
-        self._order("pause", experiment, arm=arm, by=by, why=why)
+        self._order("pause", experiment, arm=arm, seconds=seconds, by=by, why=why)
 
     def resume(
         self, experiment: str, arm: str, *, by: str | None = None, why: str | None = None

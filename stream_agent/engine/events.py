@@ -98,6 +98,9 @@ class StepDecision(Struct, frozen=True, array_like=True, omit_defaults=True, gc=
     model: dict[str, Any] | None = None
     probe: Probe | None = None
     paused: list[str] | None = None
+    ranking: bytes | None = None
+    """As JSON."""
+    added: list[str] | None = None
 
 
 class Outcome(StrEnum):

@@ -4,7 +4,7 @@ It stands on memory.py, on transitions.py, which opens with the invariants, and 
 """
 
 from abc import abstractmethod
-from collections.abc import Set
+from collections.abc import Collection, Set
 
 from msgspec.structs import replace
 
@@ -47,7 +47,7 @@ class Experiment(Intake):
         if earlier := self.steps.answer_to(request.request_id):
             out.repeats.append((len(out.decisions), earlier))
         else:
-            step = self._begin(now, out, self._checked_eligible(request.eligible), request)
+            step = self._begin(now, out, self._checked_eligible(request.eligible, now), request)
             step.ended = now
             step.is_blameless = request.time is not None and now - request.time > _PATIENCE_MILLIS
         self.state.active_at = now
@@ -56,7 +56,7 @@ class Experiment(Intake):
         """`since` is when a standing order was given. Such an order is no sign of activity."""
         controls = self.state.controls
         pin = controls.pin
-        controls.obey(self.spec, order, now if since is None else since)
+        self.note_order(order, now if since is None else since)
         if order.action == "reset":
             self._forget()
         if since is None:
@@ -65,11 +65,40 @@ class Experiment(Intake):
             self._interrupt(now, out)
         self._ensure_step(now, out)
 
+    def note_order(self, order: Order, time: int) -> None:
+        """Change the controls or the arms, but no step. Raises Rejected."""
+        self.state.controls.obey(self.spec, order, time)
+        if order.action == "add" and (arm := str(order.arm)) not in self.spec.arm_names:
+            if self.learner.fault:
+                raise Rejected(Cause.REFUSED, "no arm can be added while the policy is set aside")
+            self._change_arms([arm], (), time, is_ordered=True)
+
+    def _change_arms(
+        self, new: Collection[str], leaving: Collection[str], now: int, *, is_ordered: bool = False
+    ) -> None:
+        """Open steps stay as they are. The next one has these arms."""
+        staying = [arm for arm in self.spec.arms or () if arm not in leaving]
+        earlier, self.spec = self.spec, replace(self.spec, arms=(*staying, *new))
+        self._follow_spec(earlier)
+        for arm in leaving:
+            self.own_arms.lose(arm)
+        for arm in new:
+            self.own_arms.gain(arm, is_ordered=is_ordered)
+            self._arm_counts(arm).offered = now
+        self.state.shares, self._is_restated = Shares(), True
+
+    def _follow_spec(self, earlier: Spec) -> None:
+        """Carry the counts and the policy over from the earlier spec to the present one."""
+        spec = self.spec
+        self.arms = {arm: tally for arm, tally in self.arms.items() if arm in spec.arm_names}
+        if spec.space != earlier.space:
+            self.learner.respace(spec)
+
     @abstractmethod
     def _is_overtaken_by(self, order: Order, step: Step) -> bool:
         """Whether a command other than a pin or an unpin ends this step."""
 
-    def _checked_eligible(self, names: list[str] | None) -> Set[str] | None:
+    def _checked_eligible(self, names: list[str] | None, now: int) -> Set[str] | None:
         if names is None:
             return None
         if self.spec.arms is None:
@@ -90,9 +119,7 @@ class Experiment(Intake):
             for step in [step for step in self.steps if not self._may_stay_open(step)]:
                 self._close(step)
             self._judge(self.steps.take_unheard(), out, is_missing=False)
-            self.arms = {arm: tally for arm, tally in self.arms.items() if arm in spec.arm_names}
-        if spec.space != earlier.space:
-            self.learner.respace(spec)
+        self._follow_spec(earlier)
         if spec.rollout != earlier.rollout:
             self.state.controls.rollout = None
         if spec.step.on_request or self.state.split is not None:
@@ -111,7 +138,9 @@ class Experiment(Intake):
         """What a new revision keeps: step numbers, remembered ids and requests, pins and pauses."""
         self._forget()
         self.state.split = self.state.pending = self.state.controls.rollout = None
-        return Image(self.state, answered=self.steps.answered, ids=self._ids)
+        return Image(
+            self.state, answered=self.steps.answered, ids=self._ids, own_arms=self.own_arms
+        )
 
     def skip_past(self, number: int, now: int) -> None:
         """Go on above this step number, after a gap that is no idleness and no arm's fault."""

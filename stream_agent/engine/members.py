@@ -31,6 +31,7 @@ class Members:
         self.senders = Senders()
         self.standing = StandingOrders()
         self._footprint = 0
+        self._footprints: dict[str, int] = {}
 
     def limit(self, capacity: int, megabytes: int | None) -> None:
         """Cap the number of active experiments, and the sum of their footprints."""
@@ -54,7 +55,7 @@ class Members:
             self.retired[name] = experiment
         else:
             self.active[name] = experiment
-            self._footprint += experiment.footprint
+            self._measure(experiment)
 
     def put_expired(self, name: str, last_step: int) -> None:
         self._take_out(name)
@@ -87,7 +88,7 @@ class Members:
         state.obeyed = self.standing.newest
         for standing in self.standing.after(0, name):
             with suppress(Rejected):
-                state.controls.obey(spec, standing.order, standing.since)
+                experiment.note_order(standing.order, standing.since)
         return experiment
 
     def _check_room(self, experiment: Experiment) -> None:
@@ -107,14 +108,16 @@ class Members:
 
     def _adopt(self, experiment: Experiment, spec: Spec, out: Effects) -> None:
         earlier = experiment.spec
+        own_arms, spec = experiment.own_arms.under(spec)
         # A worker that still has the old file must not undo a new revision.
-        if spec == earlier or spec.revision < earlier.revision:
+        if (spec, own_arms) == (earlier, experiment.own_arms) or spec.revision < earlier.revision:
             return
         # The lessons that wait for a policy that is set aside are about the arms that it had.
         same_revision = spec.revision == earlier.revision
         if same_revision and not spec.offers_the_same(earlier) and experiment.policy is None:
             return
         self._take_out(experiment.state.name)
+        experiment.own_arms = own_arms
         if same_revision:
             experiment.reconfigure(spec, out.now, out)
         else:
@@ -123,9 +126,16 @@ class Members:
         self.put(experiment)
         out.changed[experiment.state.name] = None
 
+    def _measure(self, experiment: Experiment) -> None:
+        """An active experiment's footprint changes with its arms."""
+        name, size = experiment.state.name, experiment.footprint
+        self._footprint += size - self._footprints.get(name, 0)
+        self._footprints[name] = size
+        experiment.is_crowded = self._footprint > self._room
+
     def _take_out(self, name: str) -> None:
-        if experiment := self.active.pop(name, None):
-            self._footprint -= experiment.footprint
+        self.active.pop(name, None)
+        self._footprint -= self._footprints.pop(name, 0)
         self.retired.pop(name, None)
         self.expired.pop(name, None)
 

@@ -26,6 +26,10 @@ class Memory:
         kind: type[BasePolicy[Any, Any]] | None = None,
     ) -> None:
         self.spec, self.state, self.arms = spec, image.state, image.arms
+        self.own_arms = image.own_arms
+        """How the arms of `spec` differ from those of the table."""
+        self.is_crowded = False
+        """Its partition has no memory to spare for more arms."""
         self.steps = OpenSteps(image.steps, image.answered, image.unheard)
         self.learner = Learner(image.state.name, spec, image.policy, version, kind)
         self.current = self._step_in_force()
@@ -70,6 +74,7 @@ class Memory:
             self.steps.answered,
             self._ids,
             self.steps.unheard,
+            self.own_arms,
         )
 
     def take_change(self) -> Change | None:

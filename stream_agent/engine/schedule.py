@@ -126,6 +126,8 @@ class Schedule(Members):
     def _review(self, experiment: Experiment, out: Effects) -> None:
         """Report what has befallen its policy, and set its timers."""
         name, learner = experiment.state.name, experiment.learner
+        if experiment.spec.new_arms or experiment.own_arms.gained:
+            self._measure(experiment)
         if learner.error is not None:
             text = "is set aside, because its policy failed. It keeps its rewards, and is retried"
             out.incidents.append(Incident(name, text, learner.error))

@@ -23,6 +23,7 @@ Share = Annotated[float, Meta(ge=0, le=1)]
 _REQUEST_GRACE_SECONDS = 300
 _SPLIT_STEP_SECONDS = 1.0
 _SPLIT_GRACE_SECONDS = 30.0
+_ARM_IDLE_SECONDS = 86_400.0
 
 
 def millis(seconds: float) -> int:
@@ -157,6 +158,8 @@ class Spec(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
     baseline: str | dict[str, Share] | None = None
     rollout: Share = 1.0
     context: Annotated[dict[str, FeatureKind], Meta(max_length=limits.FEATURES)] = {}
+    new_arms: bool = False
+    arm_idle_seconds: Duration = _ARM_IDLE_SECONDS
 
     @cached_property
     def space(self) -> Space:
@@ -182,6 +185,13 @@ class Spec(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
     @cached_property
     def arm_names(self) -> frozenset[str]:
         return frozenset(self.arms or ())
+
+    @cached_property
+    def named_arms(self) -> frozenset[str]:
+        """Those that the baseline or a guard names."""
+        baseline = {self.baseline: 1.0} if isinstance(self.baseline, str) else self.baseline
+        tables = baseline, self.guard.min_share, self.guard.max_share
+        return frozenset(arm for table in tables if isinstance(table, dict) for arm in table)
 
     @cached_property
     def policy_name(self) -> str:
@@ -257,10 +267,13 @@ class Spec(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
             raise ValueError(f"`policy` {self.policy_name} cannot honour `{key}`; use hct-auto")
 
     def _validate_split(self) -> None:
+        if self.arm_idle_seconds != _ARM_IDLE_SECONDS and not self.new_arms:
+            raise ValueError("`arm_idle_seconds` needs `new_arms = true`")
         if not self.splits:
             asked = {
                 "baseline": self.baseline,
                 "context": self.context,
+                "new_arms": self.new_arms,
                 "rollout": self.rollout < 1,
             }
             if key := next((key for key, given in asked.items() if given), None):

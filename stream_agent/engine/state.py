@@ -11,6 +11,7 @@ from stream_agent.engine.host.learner import PolicyState
 from stream_agent.engine.one_arm.lag import Lag
 from stream_agent.engine.one_arm.shares import Shares
 from stream_agent.engine.orders.controls import Controls
+from stream_agent.engine.own_arms import OwnArms
 from stream_agent.engine.recent_ids import RecentIds
 from stream_agent.engine.silence import Silence
 from stream_agent.engine.split.pending import Pending
@@ -32,6 +33,8 @@ class ArmCounts(Struct, array_like=True, gc=False):
     total: float = 0.0
     recent: float | None = None
     """A moving average that shows an outage within a few rewards, whatever the policy."""
+    offered: int = 0
+    """With `new_arms`: when a request could last have had it."""
 
     def add(self, total: float, count: int = 1) -> None:
         self.rewards += count
@@ -106,6 +109,7 @@ class Image(Struct, array_like=True):
     answered: dict[str, bytes] = {}
     ids: RecentIds = field(default_factory=RecentIds)
     unheard: list[Step] = []
+    own_arms: OwnArms = field(default_factory=OwnArms)
 
 
 class Change(Struct, array_like=True):

@@ -43,7 +43,7 @@ class Transitions(Memory, ABC):
 
     def tick(self, now: int, watermark: int, out: Effects, has_time: HasTime = always) -> None:
         """Do what is due. Steps end by the clock, but settle only once the watermark has passed."""
-        if self.state.controls.expire_pin(now):
+        if self.state.controls.expire(now):
             self._interrupt(now, out)
         elif self.current and (due := self._ends_at(self.current)) is not None and due <= now:
             self._end(self.current, now, out)
@@ -77,12 +77,11 @@ class Transitions(Memory, ABC):
         return (self.state.rewarded_at or 0) + _QUIET_MILLIS if is_awake else None
 
     def wakes_at(self) -> int | None:
-        """When the clock next ends the step in force or a pin."""
+        """When the clock next ends the step in force, a pin or a pause."""
         ends = None if self.current is None else self._ends_at(self.current)
-        pin = self.state.controls.pin
-        if pin is None or pin.until is None:
+        if (until := self.state.controls.expires_at()) is None:
             return ends
-        return pin.until if ends is None else min(ends, pin.until)
+        return until if ends is None else min(ends, until)
 
     def settles_at(self) -> int | None:
         """The watermark at which the oldest open step settles."""
@@ -119,13 +118,16 @@ class Transitions(Memory, ABC):
         state = self.state
         while len(self.steps.by_number) >= self.spec.step.max_open:
             self._evict(out)
-        if state.controls.pin is not None:
-            state.controls.expire_pin(now)
+        if state.controls.pin or state.controls.paused:
+            state.controls.expire(now)
         if state.silence.suspect is not None and self._may_probe():
             playable = state.controls.playable(self.spec, eligible) or self.spec.arm_names
             eligible = state.silence.probe(state.step + 1, playable) or eligible
         step = self._decide(now, eligible, request)
         decision = step.decision
+        if self.own_arms.gained and decision.weights is None:
+            # Nothing else in it would tell a sidecar of them.
+            step.decision = decision = replace(decision, added=list(self.own_arms.gained))
         out.decisions.append(decision)
         if decision.model is not None:
             # It is large, and only clients read it.

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from typing import Any
 
 import numpy as np
+from msgspec import json
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
@@ -19,6 +20,7 @@ from stream_agent.policies.base import BasePolicy
 from stream_agent.policies.spaces import Arm, Context
 from stream_agent.protocol import limits
 from stream_agent.protocol.draw import among
+from stream_agent.protocol.ranking import Ranking
 from stream_agent.protocol.rule import Model
 
 HOUR = 3600.0
@@ -55,14 +57,17 @@ class Driver:
         self, context: Context | None = None, eligible: Collection[str] | None = None
     ) -> dict[str, float]:
         """What a client would draw one request's arm from. Empty if the step plays one arm."""
+        weights = self.decision.weights or {}
         if context and self._model:
             return self._model.probabilities(context, eligible)
-        weights = self.decision.weights or {}
         if eligible is None:
             return weights
-        weights = among(weights, eligible)
-        total = sum(weights.values())
-        return {arm: each / total if total else 1 / len(weights) for arm, each in weights.items()}
+        ranking = (
+            json.decode(self.decision.ranking, type=Ranking) if self.decision.ranking else None
+        )
+        chances = ranking.chances(weights, ranking.playable(eligible)) if ranking else {}
+        arms = among(weights, eligible)
+        return {arm: chances.get(arm, 0.0) if chances else 1 / len(arms) for arm in arms}
 
     def report(self, arm: Arm, count: int, total: float, **fields: Any) -> None:
         """A tally of trials that were played in this step. `fields` are those of a Reward."""

@@ -1,6 +1,6 @@
 """How one request gets its arm from published weights. Clients in any language do the same."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from math import log2
 
 from xxhash import xxh64_intdigest
@@ -46,6 +46,27 @@ def draw_for_key(
         if speed > lead:
             drawn, lead = arm, speed
     return None if drawn is None else (drawn, weights[drawn] / total)
+
+
+def draw_with_probes(
+    chances: Mapping[str, float],
+    probes: Collection[str],
+    luck: Callable[[], float],
+    experiment: str,
+    key: str,
+) -> str | None:
+    """The probes get their chances at random, and the key picks among the other arms."""
+    if probes:
+        if (drawn := draw(chances, luck())) and drawn[0] in probes:
+            return drawn[0]
+        chances = {arm: chance for arm, chance in chances.items() if arm not in probes}
+    drawn = draw_for_key(chances, experiment, key)
+    return drawn[0] if drawn else None
+
+
+def key_at(key: str, place: int) -> str:
+    """A fallback's key. With the first choice's luck again, its probability would be wrong."""
+    return f"{key}\n{place}" if place else key
 
 
 def luck_of(experiment: str, key: str, arm: str) -> float:

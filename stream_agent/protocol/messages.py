@@ -8,8 +8,9 @@ from msgspec import Meta, Struct
 
 from stream_agent.protocol import limits
 from stream_agent.protocol.history import History
+from stream_agent.protocol.ranking import Ranking
 
-Action: TypeAlias = Literal["pin", "unpin", "pause", "resume", "reset", "rollout", "learn"]
+Action: TypeAlias = Literal["pin", "unpin", "pause", "resume", "reset", "rollout", "learn", "add"]
 Reason: TypeAlias = Literal["explore", "waiting", "exploit", "pinned"]
 Name = Annotated[str, Meta(min_length=1, max_length=limits.NAME_LENGTH)]
 Id = Annotated[str, Meta(min_length=1, max_length=limits.ID_LENGTH)]
@@ -92,6 +93,8 @@ class DecisionMessage(Struct, frozen=True, omit_defaults=True, gc=False):
     model: dict[str, Any] | None = None
     probe: ProbeMessage | None = None
     paused: list[Name] | None = None
+    ranking: Ranking | None = None
+    added: list[Name] | None = None
 
 
 class ReceiptMessage(Struct, omit_defaults=True):

@@ -7,6 +7,9 @@ from msgspec import Meta, Struct
 from stream_agent.protocol import limits
 from stream_agent.protocol.messages import ArmValue, Id, Integer, Name, Time
 
+MOST_COUNT = 100
+"""Each fallback's token lists the arms that were left, so an answer grows with both."""
+
 Eligible = Annotated[
     list[Name],
     Meta(min_length=1, max_length=limits.ARMS, description="The only arms that it can use."),
@@ -16,6 +19,9 @@ Features = Annotated[
 ]
 Token = Annotated[str, Meta(description="Signed text that stands for the decision in /reward.")]
 Probability = Annotated[float, Meta(gt=0, le=1, description="The chance that this arm had.")]
+Count = Annotated[
+    int, Meta(ge=1, le=MOST_COUNT, description="How many arms to give, with the `fallbacks`.")
+]
 
 
 class Question(Struct, forbid_unknown_fields=True, gc=False):
@@ -26,6 +32,7 @@ class Question(Struct, forbid_unknown_fields=True, gc=False):
     context: Features | None = None
     eligible: Eligible | None = None
     request_id: Id | Integer | None = None
+    count: Count = 1
 
 
 class OwnChoice(Struct, forbid_unknown_fields=True, gc=False):
@@ -37,14 +44,18 @@ class OwnChoice(Struct, forbid_unknown_fields=True, gc=False):
     eligible: Eligible | None = None
 
 
-class Answer(Struct, gc=False):
-    """What to play. A default has the `reason` "default", and no `step` or `probability`."""
+class Answer(Struct, omit_defaults=True, gc=False):
+    """What to play. A default has the `reason` "default", and no `step` or `probability`.
+
+    With a `count` above 1, `fallbacks` has the next arms in order.
+    """
 
     arm: ArmValue
     probability: Probability | None
     token: Token
     step: int | None
     reason: str
+    fallbacks: "list[Answer] | None" = None
 
 
 class Result(Struct, forbid_unknown_fields=True, gc=False):
@@ -81,7 +92,7 @@ class Problem(Struct):
 
 
 class FlagQuestion(Struct):
-    """OpenFeature's evaluation context: `targetingKey`, `eligible` and the features."""
+    """An evaluation context: `targetingKey`, `eligible`, `fallbacks` and the features."""
 
     context: dict[str, Any] | None = None
 

@@ -21,21 +21,38 @@ async def evaluate(sidecar: Sidecar, name: str, asked: FlagQuestion) -> Flag:
     fields = {"key": context.get("targetingKey"), "context": context}
     if spec.arms and isinstance(eligible := context.get("eligible"), list):
         fields["eligible"] = eligible
+    # Not `count`, which an application's own evaluation context is likely to have.
+    more = context.get("fallbacks")
+    if isinstance(more, int | float) and spec.arms and "fallbacks" not in spec.context:
+        fields["count"] = int(more) + 1
     try:
         question = msgspec.convert(fields, Question)
     except msgspec.ValidationError as error:
-        raise UserError(str(error).replace("$.key", "targetingKey").replace("$.", "")) from None
+        raise UserError(
+            str(error)
+            .replace("$.key", "targetingKey")
+            .replace("$.count", "fallbacks + 1")
+            .replace("$.", "")
+        ) from None
     answer = await sidecar.decide(name, question)
     if answer.step is None or answer.probability is None:
         raise sidecar.undecided(name)
     value: Any = answer.arm
     variant = value if isinstance(value, str) else msgspec.json.encode(value).decode()
+    metadata: dict[str, str | int | float] = {
+        "token": answer.token,
+        "step": answer.step,
+        "probability": answer.probability,
+    }
+    # OpenFeature's metadata is flat.
+    for place, each in enumerate(answer.fallbacks or (), 1):
+        metadata |= {f"fallback.{place}": str(each.arm), f"fallback.{place}.token": each.token}
     return Flag(
         name,
         _BOOLEANS.get(variant, value) if spec.arm_names == _BOOLEANS.keys() else value,
         variant,
         "SPLIT" if answer.probability < 1 else "STATIC",
-        {"token": answer.token, "step": answer.step, "probability": answer.probability},
+        metadata,
     )
 
 

@@ -38,10 +38,7 @@ class Sidecar:
             id(spec): [self.metrics.decisions.labels(name, s) for s in ("agent", "default")]
             for name, spec in config.experiments.items()
         }
-        self._arms = {
-            id(spec): dict.fromkeys(spec.arms or ()) for spec in config.experiments.values()
-        }
-        """Each table's, and those that decisions have shown: a worker's file may be newer."""
+        self._shown: dict[str, dict[str, None]] = {}
 
     def health(self) -> Health:
         health = self.client.health()
@@ -63,11 +60,19 @@ class Sidecar:
         if known == []:
             raise UserError(f"`eligible` names no arm of {quoted(name)}")
         context, default = _features(spec, question.context), question.default
+        if question.count > 1:
+            if spec.step.on_request or not spec.arms:
+                raise UserError(f"`count` needs arms and shared steps, unlike {quoted(name)}")
+            if known is None and not (spec.splits and self.client.arms(name)):
+                known = self._arms(name, spec)
+                eligible = [*known, default] if isinstance(default, str) else known
+            default = default or _default(name, spec, key, known)
         if eligible and known and spec.step.on_request:
             # The worker would leave a request unanswered that names an arm it does not know.
             eligible = [arm for arm in eligible if arm in known or arm == default]
         # The client demands a default. The configuration's costs a draw, and is seldom needed.
         stand_in: Any = default or (eligible[0] if eligible else "none")
+        fallbacks: list[Decision[Any]] | None = None
         if spec.step.on_request:
             decision = await self.client.request(
                 name,
@@ -77,7 +82,11 @@ class Sidecar:
                 context=context,
                 timeout=self._timeout,
             )
-            self._note_arms(spec, decision)
+            self._note_arms(name, spec)
+        elif question.count > 1:
+            decision, *fallbacks = self.client.ranked(
+                name, question.count, stand_in, key=key, eligible=eligible, context=context
+            )
         else:
             decision = self.client.decision(
                 name, stand_in, key=key, eligible=eligible, context=context
@@ -87,7 +96,9 @@ class Sidecar:
             if (arm := _default(name, spec, key, known)) is None:
                 raise self.undecided(name, "; give a `default`")
             decision = replace(decision, arm=self.client.unpaused(name, arm, known))
-        return self._answer(decision)
+        if fallbacks is None:
+            return self._answer(decision)
+        return replace(self._answer(decision), fallbacks=[*map(self._answer, fallbacks)])
 
     def played(self, name: str, own: OwnChoice) -> Answer:
         spec = self.spec(name)
@@ -110,9 +121,8 @@ class Sidecar:
         decision = self.client.decision(name, spec.arms[0])
         if decision.step is None or decision.time is None:
             raise self.undecided(name)
-        self._note_arms(spec, decision)
         shares = decision.weights or {decision.arm: 1.0}
-        weights = dict.fromkeys(self._arms[id(spec)], 0.0) | shares
+        weights = dict.fromkeys(self._arms(name, spec), 0.0) | shares
         return Weights(weights, decision.step, iso_time(round(decision.time.timestamp() * 1000)))
 
     def undecided(self, name: str, advice: str = "") -> Refusal:
@@ -121,15 +131,27 @@ class Sidecar:
         return Refusal(HTTPStatus.SERVICE_UNAVAILABLE, message + advice)
 
     def _known_arms(self, name: str, spec: Spec, names: list[str]) -> list[str]:
-        arms = self._arms[id(spec)]
-        if spec.arms and not spec.step.on_request and any(arm not in arms for arm in names):
-            self._note_arms(spec, self.client.decision(name, spec.arms[0]))
+        if spec.arm_names.issuperset(names):
+            return names
+        if spec.new_arms:
+            return [arm for arm in names if not name_fault(arm)]
+        arms = set(self._arms(name, spec))
         return [arm for arm in names if arm in arms]
 
-    def _note_arms(self, spec: Spec, decision: Decision[Any]) -> None:
-        if spec.arms and not decision.is_default:
-            shown = decision.weights or (decision.arm, decision.best)
-            self._arms[id(spec)] |= {arm: None for arm in shown if isinstance(arm, str)}
+    def _arms(self, name: str, spec: Spec) -> list[str]:
+        """The table's, and those of the newest decision: arms are added, and files change."""
+        if not spec.arms:
+            return []
+        self._note_arms(name, spec)
+        shown = self.client.arms(name) if spec.splits else self._shown.get(name, ())
+        return [*dict.fromkeys([*spec.arms, *shown])]
+
+    def _note_arms(self, name: str, spec: Spec) -> None:
+        """A step of one arm shows few of them, so those of a worker's newer file are kept."""
+        if spec.arms and not spec.splits:
+            for arm in self.client.arms(name):
+                if arm not in spec.arm_names:
+                    self._shown.setdefault(name, {})[arm] = None
 
     def _answer(self, decision: Decision[Any]) -> Answer:
         token = self._signer.sign(decision.token)

@@ -75,6 +75,11 @@ class Adherence(Struct, array_like=True):
     """The evidence that those with a context were drawn from their steps' models."""
     recent: RecentShares = field(default_factory=RecentShares)
 
+    def forget(self, arms: Iterable[str]) -> None:
+        for arm in arms:
+            self.seen.pop(arm, None)
+            self.due.pop(arm, None)
+
     def follows_models(self, lead: float, count: float) -> bool:
         """Add the logarithm of the likelihood ratio of so many trials, and judge."""
         self.lead = self.lead * _MEMORY / (_MEMORY + count) + lead

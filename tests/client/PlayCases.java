@@ -17,7 +17,11 @@ public final class PlayCases {
             var result = results.addObject();
             step.play(each.get("key").asText(), eligible, each.get("context"))
                     .ifPresent(made -> result.putPOJO("played", made));
-            if (published.has("model")) {
+            if (each.has("fallback")) {
+                boolean isFallback = each.get("fallback").asBoolean();
+                result.putPOJO("chances", step.chances(eligible, each.get("context"), isFallback));
+                result.putPOJO("ranked", step.ranked(9, each.get("key").asText(), eligible, each.get("context")));
+            } else if (published.has("model")) {
                 var model = new ContextModel(published.get("model"));
                 result.putPOJO("probabilities", model.probabilities(each.get("context"), eligible));
             }

@@ -94,3 +94,40 @@ def test_java_plays_and_reports_what_python_does(java):
         if ours is not None and ours.weights:
             fields = json.loads(split_value(ours, 1, None)).keys() - {"experiment", "reward"}
             assert theirs["report"].keys() == fields
+
+
+def ranked_case(case):
+    published = decision("gateway", 1, "a", **DRAWS["decisions"][case["decision"]])
+    return {"key": "", "eligible": None, "fallback": False} | case | {"decision": published}
+
+
+@pytest.mark.parametrize("case", DRAWS["chances"], ids=lambda case: case["name"])
+def test_python_draws_by_the_chances_of_the_vectors(case):
+    published = from_record(json.dumps(ranked_case(case)["decision"]).encode())
+    asked = tuple(case["eligible"]), case["context"], False, int(case["fallback"])
+
+    drawn = [published.play(lambda n=n: (n + 0.5) / 1000, None, *asked) for n in range(1000)]
+
+    stated = {each.arm: each.probability for each in drawn if each}
+    assert stated == pytest.approx(case["chances"], abs=DRAWS["tolerance"])
+    shares = {arm: n / 1000 for arm, n in Counter(each.arm for each in drawn if each).items()}
+    assert shares == pytest.approx(case["chances"], abs=0.0011)
+
+
+def test_python_gives_a_key_the_fallbacks_of_the_vectors():
+    for case in DRAWS["ranked"]:
+        published = from_record(json.dumps(ranked_case(case)["decision"]).encode())
+        for place, arm in enumerate(case["arms"]):
+            left = tuple(sorted(case["arms"][place:]))
+            assert published.play(None, case["key"], left, None, False, place).arm == arm
+
+
+@pytest.mark.slow
+def test_java_gives_the_chances_and_the_fallbacks_of_the_vectors(java):
+    cases = [ranked_case(case) for case in DRAWS["chances"] + DRAWS["ranked"]]
+
+    for case, result in zip(cases, java(cases), strict=True):
+        if "chances" in case:
+            assert result["chances"] == pytest.approx(case["chances"], abs=DRAWS["tolerance"])
+        else:
+            assert [each["arm"] for each in result["ranked"]] == case["arms"]

@@ -66,10 +66,11 @@ def test_serve_learns_and_its_tokens_and_state_outlast_sigkill(host, config, sta
 
 
 def test_decide_gives_no_paused_arm_while_another_can_be_played(host, config, state):
-    config.write_text('[experiments.e]\narms = ["x", "y", "z"]\nbaseline = "x"')
+    config.write_text('[experiments.e]\narms = ["x", "y", "z"]\nbaseline = { x = 0.5, y = 0.5 }')
     with Agent(config, state=state) as agent:
         agent.pause("e", "x")
         agent.pin("e", "y")
+        agent.rollout("e", 0)
     served = Served(host, embedded=state).wait_ready()
 
     def decided(**question):

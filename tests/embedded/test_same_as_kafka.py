@@ -236,7 +236,7 @@ def test_a_paused_default_gives_way_to_an_eligible_arm(side, kind):
 
     decision = client.decision(name, "x", eligible=["x", "z"])
 
-    assert (decision.arm, decision.reason) == ("z", "default")
+    assert (decision.arm, decision.is_default) == ("z", kind == "loop")
     assert client.decision(name, "x", eligible=["x"]).arm == "x"
 
 

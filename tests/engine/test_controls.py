@@ -67,7 +67,7 @@ def test_the_best_arm_is_never_played_while_paused_and_keeps_its_statistics(poli
         ("pin", {"arm": "zeta"}, "no arm 'zeta'"),
         ("pin", {"arm": "b"}, "is paused"),
         ("pause", {"arm": "a"}, "is pinned"),
-        ("pause", {"arm": "c", "seconds": 5}, "no `seconds`"),
+        ("resume", {"arm": "c", "seconds": 5}, "no `seconds`"),
         ("reset", {"arm": "a"}, "no `arm`"),
         ("unpin", {"experiment": "other"}, "not configured"),
     ],

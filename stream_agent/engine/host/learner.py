@@ -167,7 +167,9 @@ class Learner:
 
     def respace(self, spec: Spec) -> None:
         """Carry what was learned over to other arms, features, ranges or lengths of a step."""
-        if self.policy is not None:
+        # A snapshot with no lessons after it serves as it is, so arms may join in quick succession.
+        is_saved = self._policy is None and not (self._stored.lessons or self._fresh)
+        if not (is_saved and self._stored.saved) and self.policy is not None:
             self._save()
         self.spec, self._policy, self._opening = spec, None, None
 

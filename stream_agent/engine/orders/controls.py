@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from stream_agent.engine.catalog import is_pattern
 from stream_agent.engine.events import Cause, Order, Rejected
+from stream_agent.engine.own_arms import fits
 from stream_agent.engine.spec import Spec, millis
 from stream_agent.policies.spaces import Arm
 from stream_agent.protocol.names import quoted
@@ -22,6 +23,15 @@ class ArmOrder(Struct, frozen=True):
     why: str | None = None
     is_standing: bool = False
     """It was given for a pattern."""
+
+    def has_expired(self, now: int) -> bool:
+        return self.until is not None and self.until <= now
+
+    def rewound(self, now: int) -> "ArmOrder":
+        """One that was given by a clock that ran ahead keeps its length, from now."""
+        if self.since <= now:
+            return self
+        return replace(self, since=now, until=self.until and now + self.until - self.since)
 
 
 class Rollout(Struct, frozen=True):
@@ -63,6 +73,20 @@ def _checked_setting(spec: Spec, arm: Arm) -> Arm:
     return setting
 
 
+def _check_addition(spec: Spec, arm: Arm) -> None:
+    if not isinstance(arm, str):
+        raise _refuse("add needs an arm's name")
+    if arm in spec.arm_names:
+        return
+    wider = replace(spec, arms=(*(spec.arms or ()), arm))
+    try:
+        wider.validate()
+    except ValueError as error:
+        raise _refuse(f"{quoted(arm)} cannot be added: {error}") from None
+    if not fits(spec, list(wider.arms or ())):
+        raise _refuse(f"{quoted(arm)} cannot be added: there are as many arms as there may be")
+
+
 def can_play(spec: Spec, arm: Arm) -> bool:
     """Whether this is one of the arms, or a setting within the parameters' ranges."""
     try:
@@ -89,8 +113,8 @@ class Controls(Struct, omit_defaults=True):
         """Check a command and make its change to the orders, or raise Rejected."""
         if order.action == "learn" or order.history is not None:
             raise _refuse('only learn takes a `history`, for one experiment with policy = "split"')
-        if order.seconds is not None and order.action != "pin":
-            raise _refuse(f"{order.action} takes no `seconds`: only a pin expires")
+        if order.seconds is not None and order.action not in ("pin", "pause"):
+            raise _refuse(f"{order.action} takes no `seconds`: only a pin or a pause expires")
         if (order.share is None) == (order.action == "rollout"):
             raise _refuse("rollout needs a `share`, and no other command takes one")
         if order.action == "rollout" and not spec.splits:
@@ -107,6 +131,9 @@ class Controls(Struct, omit_defaults=True):
             raise _refuse(f"{order.action} needs an `arm`")
         if order.action != "pin" and spec.arms is None:
             raise _refuse(f"{order.action} needs named arms; pin a setting instead")
+        if order.action == "add":
+            _check_addition(spec, order.arm)
+            return
         check_arm(spec, order.arm)
         arm = _checked_setting(spec, order.arm)
         until = None if order.seconds is None else now + millis(order.seconds)
@@ -127,11 +154,20 @@ class Controls(Struct, omit_defaults=True):
             raise _refuse(f"{quoted(arm)} is the last arm that is not paused")
         self.paused[arm] = given
 
-    def expire_pin(self, now: int) -> bool:
-        """Drop the pin if its time is up. True if it was."""
-        if self.pin is None or self.pin.until is None or now < self.pin.until:
+    def expires_at(self) -> int | None:
+        """When the time of a pin or a pause is next up."""
+        if self.pin is None and not self.paused:
+            return None
+        orders = self.pin, *self.paused.values()
+        return min((o.until for o in orders if o and o.until is not None), default=None)
+
+    def expire(self, now: int) -> bool:
+        """Drop the pin and the pauses whose time is up. True if there were any."""
+        if (due := self.expires_at()) is None or now < due:
             return False
-        self.pin = None
+        if self.pin and self.pin.has_expired(now):
+            self.pin = None
+        self.paused = {arm: each for arm, each in self.paused.items() if not each.has_expired(now)}
         return True
 
     def playable(self, spec: Spec, eligible: Set[str] | None) -> Set[str] | None:
@@ -149,7 +185,5 @@ class Controls(Struct, omit_defaults=True):
             self.pin = None
 
     def rewind(self, now: int) -> None:
-        """A pin that was given by a clock that ran ahead keeps its length, from now."""
-        pin = self.pin
-        if pin is not None and pin.since > now:
-            self.pin = replace(pin, since=now, until=pin.until and now + pin.until - pin.since)
+        self.pin = self.pin and self.pin.rewound(now)
+        self.paused = {arm: each.rewound(now) for arm, each in self.paused.items()}

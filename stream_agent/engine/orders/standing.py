@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from stream_agent.engine.catalog import Catalog, matcher
 from stream_agent.engine.events import Cause, Order, Rejected
@@ -48,14 +49,20 @@ class StandingOrders:
                 yield each
 
 
-def check_order(catalog: Catalog, order: Order) -> None:
+def check_order(catalog: Catalog, standing: StandingOrders, order: Order) -> None:
     """Raise Rejected unless some table that the pattern overlaps could obey the command."""
     pattern = order.experiment
     refusal = Rejected(Cause.UNKNOWN_EXPERIMENT, f"no experiment matches {quoted(pattern)}")
     for table, spec in catalog.specs.items():
         if matcher(pattern).match(table) or matcher(table).match(pattern):
+            is_added = any(
+                (each.order.action, each.order.arm) == ("add", order.arm)
+                for each in standing.orders
+            )
+            may_have_it = spec.arms and (is_added or spec.new_arms) and order.action != "add"
+            arms = (*(spec.arms or ()), str(order.arm))
             try:
-                Controls().obey(spec, order, 0)
+                Controls().obey(replace(spec, arms=arms) if may_have_it else spec, order, 0)
             except Rejected as error:
                 refusal = error
             else:
@@ -65,4 +72,4 @@ def check_order(catalog: Catalog, order: Order) -> None:
 
 def _matter(order: Order) -> tuple[str, str, object]:
     subject = _SUBJECTS.get(order.action, order.action)
-    return order.experiment, subject, order.arm if subject == "pause" else None
+    return order.experiment, subject, order.arm if subject in ("pause", "add") else None

@@ -18,6 +18,7 @@ from stream_agent.engine.split.features import checked_context
 from stream_agent.engine.split.history import take_part
 from stream_agent.engine.split.intake import SplitIntake
 from stream_agent.engine.split.models import StepModels
+from stream_agent.engine.split.ranks import check_standings, published_ranking
 from stream_agent.engine.split.steering import Steered, Steering, checked_model
 from stream_agent.engine.steps import Draw, Step
 from stream_agent.policies.weights import Split
@@ -42,7 +43,7 @@ class SplitExperiment(SplitIntake):
         if rule.rest_when_idle:
             return size
         steps = min(_MOST_ENDED_STEPS, rule.grace // rule.length) if rule.length else 0
-        return size + 6144 * arms + steps * (400 + 150 * arms)
+        return size + 6144 * arms + steps * (400 + 200 * arms)
 
     @property
     def rollout(self) -> float:
@@ -64,7 +65,20 @@ class SplitExperiment(SplitIntake):
         context = checked_context(self.spec.context, request.context)
         super().request(replace(request, context=context), now, out)
 
+    def _checked_eligible(self, names: list[str] | None, now: int) -> Set[str] | None:
+        if self.spec.new_arms:
+            if new := [arm for arm in dict.fromkeys(names or ()) if arm not in self.spec.arm_names]:
+                leaving = self._making_room(new, offered := set(names or ()))
+                self._change_arms(new, leaving, now)
+                names = sorted(offered.difference(leaving))
+            eligible = super()._checked_eligible(names, now)
+            self._note_offer(eligible, now)
+            return eligible
+        return super()._checked_eligible(names, now)
+
     def _decide(self, now: int, eligible: Set[str] | None, request: Request | None) -> Step:
+        if self.spec.new_arms:
+            self._drop_idle(now)
         spec, state = self.spec, self.state
         context = request.context if request else None
         if state.newest is not None:
@@ -114,6 +128,9 @@ class SplitExperiment(SplitIntake):
             _in_users_units(spec, proposal.expected),
             played.model if played and not request else None,
             paused=list(state.controls.paused) or None,
+            ranking=None
+            if request
+            else published_ranking(spec, proposal, weights, self.rollout, pinned),
         )
         return Step(decision, None, draw=behind)
 
@@ -172,7 +189,7 @@ class SplitExperiment(SplitIntake):
             self._settle(next(iter(self.steps)), out)
 
     def _is_overtaken_by(self, order: Order, step: Step) -> bool:
-        return order.action in ("pause", "resume", "rollout")
+        return order.action in ("pause", "resume", "rollout", "add")
 
     def _may_stay_open(self, step: Step) -> bool:
         return step.decision.request_id is None or super()._may_stay_open(step)
@@ -198,7 +215,8 @@ def _checked(proposal: Split, arms: Sequence[str]) -> Split:
     weights, expected = dict(zip(arms, shares, strict=True)), proposal.expected
     if not math.isfinite(sum(map(float, expected.values()))):
         expected = {arm: value for arm, value in expected.items() if math.isfinite(value)}
-    return Split(weights, expected, proposal.model, proposal.contexts, tables)
+    check_standings(proposal, arms)
+    return replace(proposal, weights=weights, expected=expected, tables=tables)
 
 
 def _in_users_units(spec: Spec, expected: Mapping[str, float]) -> dict[str, float] | None:

@@ -5,7 +5,7 @@ corrected by each trial's error over its probability. Rewards here lie in [0, 1]
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from typing import TypeAlias
 
 from msgspec import Struct, field
@@ -130,6 +130,15 @@ class Gain(Struct):
             self.real.scores.merge()
             self.proposed.scores.merge()
         self.busy = False
+
+    def forget(self, arms: Set[str]) -> None:
+        """Arms that have left count as one, under a name that no arm can have."""
+        for covers in self.real.covers, self.proposed.covers:
+            for arm in sorted(arms & covers.keys()):
+                own, gone = covers.pop(arm), covers.setdefault("", _Cover())
+                gone.needed += own.needed
+                gone.covered += own.covered
+                gone.squares += own.squares
 
     def earned(self) -> Interval | None:
         """What was really earned per request, less what the baseline would have earned."""

@@ -14,7 +14,8 @@ from stream_agent.engine.split import allocation
 from stream_agent.engine.split.features import checked_context
 from stream_agent.engine.split.history import log_holding
 from stream_agent.engine.split.tallies import tally_sums
-from stream_agent.engine.split.teaching import MOST_PENDING, SplitTeaching
+from stream_agent.engine.split.teaching import MOST_PENDING
+from stream_agent.engine.split.turnover import Turnover
 from stream_agent.engine.steps import Step
 from stream_agent.policies.spaces import Context
 from stream_agent.policies.weights import Trials
@@ -25,15 +26,20 @@ _Drawn: TypeAlias = tuple[float | None, float, tuple[str, ...] | None, Context |
 """The fields of Trials from `probability` on."""
 
 
-class SplitIntake(SplitTeaching):
+class SplitIntake(Turnover):
     def reward(self, reward: Reward, now: int, out: Effects) -> None:
         spec, state = self.spec, self.state
-        if reward.arm is not None:
+        leaving = None
+        if spec.new_arms and isinstance(reward.arm, str) and reward.arm not in spec.arm_names:
+            leaving = self._making_room([reward.arm], reward.eligible or ())
+        elif reward.arm is not None:
             check_arm(spec, reward.arm)
         step = self._step_of(reward)
         decision = step.decision if step else self._settled_answer(reward)
         # A consumer that knows only `arm` has played that one.
         arm = reward.arm or (decision.arm if decision else None)
+        if reward.arm is None and arm not in spec.arm_names:
+            arm = None  # It has left since.
         count, total, unit, squares = self._sums(reward, arm)
         trials = None
         if isinstance(arm, str):
@@ -57,6 +63,10 @@ class SplitIntake(SplitTeaching):
             counts.late += count
             out.counts[Outcome.LATE] += count
             return
+        if spec.new_arms:
+            if leaving is not None:
+                self._change_arms([trials.arm], leaving, now)
+            self._note_draw(trials.arm, reward.probability, reward.eligible, now)
         if total != reward.value:
             counts.clipped += count
             out.counts[Outcome.CLIPPED] += count
@@ -107,7 +117,16 @@ class SplitIntake(SplitTeaching):
             units = values if bounds.is_unit else list(map(bounds.to_unit, values))
             total, squares = float(sum(units)), float(sum(map(mul, units, units)))
             self._gather(Trials(key[1], len(units), total, squares, *drawn[key]))
+            if self.spec.new_arms:
+                self._note_draw(*key[1:], now)
         return True
+
+    def _note_draw(
+        self, arm: str, probability: float | None, eligible: Sequence[str] | None, now: int
+    ) -> None:
+        """An arm that was drawn with no word of `eligible` was drawn among them all."""
+        is_open = probability is not None and not self.spec.step.on_request
+        self._note_offer(eligible or (None if is_open else [arm]), now)
 
     def _number_at(self, time: int) -> int:
         step = self.steps.in_force_at(time, self.state.step)
@@ -161,10 +180,10 @@ class SplitIntake(SplitTeaching):
         if names is not None:
             if arm not in names:
                 raise Rejected(Cause.IMPOSSIBLE, "the arm that was played is not among `eligible`")
-            eligible = self._stratum(self.spec.arm_names.intersection(names))
+            eligible = self._stratum(self.spec.arm_names.intersection(names) | {arm})
         if decision is None:
             return probability, 0.0, eligible, context, number
-        if probability is None and eligible and decision.weights:
+        if probability is None and eligible and decision.weights and arm in decision.weights:
             if not (context and (models := self._models.of(decision.step)) and models.played):
                 probability = allocation.scaled(decision.weights, eligible)[arm] or None
         elif probability is None and decision.request_id is not None and arm == decision.arm:

@@ -11,12 +11,13 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from stream_agent.engine.events import Effects
+from stream_agent.engine.events import Effects, StepDecision
 from stream_agent.engine.experiment import Experiment
 from stream_agent.engine.host.lessons import Advanced, Observed
 from stream_agent.engine.spec import Spec
 from stream_agent.engine.split.models import RecentModels
 from stream_agent.engine.split.pending import Pending
+from stream_agent.engine.split.ranks import full_rollout
 from stream_agent.engine.split.state import SplitState
 from stream_agent.engine.state import Change
 from stream_agent.engine.steps import Draw, Step
@@ -172,11 +173,19 @@ class SplitTeaching(Experiment):
             for pool, shares in models.pooled(some):
                 gain.add([pool], baseline, shares, expected)
             trials = [each for each in trials if not each.context]
-        by_eligible: dict[object, list[Trials]] = {}
+        by_eligible: dict[tuple[str, ...] | None, list[Trials]] = {}
         for each in trials:
             by_eligible.setdefault(each.eligible, []).append(each)
-        for alike in by_eligible.values():
-            gain.add(alike, baseline, proposed, expected)
+        decision = self._decision_near(number)
+        packed = decision.ranking if decision and any(by_eligible) else None
+        ranking = full_rollout(packed) if packed else None
+        for eligible, alike in by_eligible.items():
+            shares = ranking.chances(proposed, ranking.playable(eligible or ())) if ranking else {}
+            gain.add(alike, baseline, shares or proposed, expected)
+
+    def _decision_near(self, number: int) -> StepDecision | None:
+        step = self.steps.by_number.get(number) or self.steps.oldest()
+        return step.decision if step else self.state.newest
 
     def _behind(self, number: int) -> tuple[Mapping[str, float], Mapping[str, float]]:
         """The policy's own weights in a step, and the rewards that it expected."""

@@ -1,5 +1,7 @@
 """What the agent publishes, as bytes."""
 
+from typing import Any
+
 import msgspec
 from msgspec import Struct
 
@@ -39,6 +41,7 @@ class Receipt(Struct, frozen=True):
 
 def decision_value(d: StepDecision) -> bytes:
     time = iso_time(d.time)
+    ranking: Any = d.ranking and msgspec.Raw(d.ranking)
     return _encode(
         DecisionMessage(
             d.experiment,
@@ -55,6 +58,8 @@ def decision_value(d: StepDecision) -> bytes:
             d.model,
             ProbeMessage(d.probe.arm, d.probe.share, d.probe.since) if d.probe else None,
             d.paused,
+            ranking,
+            d.added,
         )
     )
 

@@ -87,7 +87,7 @@ class Processor:
 
     def _order_all(self, command: Order, record: Record, out: Output) -> None:
         """A pattern's home checks its orders, and relays them to every other partition."""
-        check_order(self.roster.catalog, command)
+        check_order(self.roster.catalog, self.roster.standing, command)
         self.roster.order_all(command, out)
         r = record
         relayed = PlainRecord(r.topic, r.partition, r.offset, r.timestamp, r.key, r.value, _RELAY)

@@ -9,7 +9,7 @@ from msgspec import Struct, msgpack
 
 from stream_agent.policies.base import ArmsReport, Choice, NoOptions, Policy, WeighsRewards
 from stream_agent.policies.remix_auto import verdict
-from stream_agent.policies.remix_auto.shares import Ranking, rank
+from stream_agent.policies.remix_auto.shares import Deal, rank
 from stream_agent.policies.remix_auto.slot_model import SlotModel, plain_fits
 from stream_agent.policies.remix_auto.slots import MAX_SLOTS, SavedSlots, Slots
 from stream_agent.policies.rng import Rng, shuffled
@@ -34,7 +34,7 @@ class _Rotation(Struct, gc=False):
 class _Saved(Struct, array_like=True):
     names: tuple[str, ...]
     slots: SavedSlots
-    ranking: Ranking
+    ranking: Deal
     measure_at: int
     step: int
     phase: float
@@ -161,7 +161,7 @@ class RemixAuto(Policy[Arms, NoOptions], WeighsRewards):
         # A fresh random phase makes each share the exact probability of its choice.
         self._follow(rank(slots, fits, memory, steady, length), self._rng.uniform())
 
-    def _follow(self, ranking: Ranking, phase: float) -> None:
+    def _follow(self, ranking: Deal, phase: float) -> None:
         self._ranking, self._phase = ranking, phase
         pulls = [standing.pulls for standing in ranking.standings]
         self._due = sum(pulls) + ranking.length

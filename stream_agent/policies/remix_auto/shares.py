@@ -42,7 +42,7 @@ class RankedArm(Struct, array_like=True, gc=False):
     noise: float
 
 
-class Ranking(Struct, array_like=True):
+class Deal(Struct, array_like=True):
     """All that fixes the shares of a slot of about `length` rewards, whichever arms may play."""
 
     standings: list[RankedArm]
@@ -98,7 +98,7 @@ class Ranking(Struct, array_like=True):
         return max(odds, min(least, _LEAST_PROBES_SHARE / len(self.standings)))
 
 
-def rank(slots: Slots, fits: Fits, memory: float, steady: bool, length: int) -> Ranking:
+def rank(slots: Slots, fits: Fits, memory: float, steady: bool, length: int) -> Deal:
     """The ranking for the next slot."""
     standings = [
         RankedArm(
@@ -108,6 +108,6 @@ def rank(slots: Slots, fits: Fits, memory: float, steady: bool, length: int) -> 
         )
         for arm, fit in zip(slots.totals, fits, strict=True)
     ]
-    ranking = Ranking(standings, memory, steady, length)
+    ranking = Deal(standings, memory, steady, length)
     ranking.proving = ranking.is_proof_cheap(slots.pulls)
     return ranking
