@@ -8,7 +8,7 @@ import numpy as np
 
 from benchmarks.gauntlet.family import Measure, Run, Table, World
 from benchmarks.gauntlet.players import Floats, Ints, Keyless, Player, Requests, arm_name
-from benchmarks.gauntlet.rivals import FixedOrder
+from benchmarks.gauntlet.rivals import FixedOrder, Thompson
 from benchmarks.gauntlet.traffic import Traffic
 
 PARTS = 10
@@ -96,6 +96,19 @@ FAMILY = Table(
             second_choice,
             [Measure("share", "Share of the 0.90 arm", ".1%", least=0.95)],
             {"a fixed order": partial(FixedOrder, [0, 1, 2])},
+        ),
+        World(
+            "retry",
+            retry,
+            [Measure("failed", "Requests that fail twice", ".3%", most=0.0005)],
+            {"a fixed order of the living": partial(FixedOrder, [1, 2, 3, 4])},
+        ),
+        World(
+            "headlines",
+            headlines,
+            [Measure("clicked", "Slots that are clicked", ".2%", least=0.0306)],
+            {"Thompson less 5% a step": partial(Thompson, steps=math.log(0.5, 0.95), events=0)},
+            seed_share=1 / 4,
         ),
         World("sessions", sessions, [Measure("moved", "Keys that change arm", ".1%", most=0.1)]),
         World(
