@@ -101,3 +101,39 @@ def test_an_export_of_a_running_agent_goes_on_in_kafka(app, state):
     assert decision.step > last.step
     assert (decision.best, decision.weights["adyen"]) == ("stripe", 0)
     wait_for(app, "gateway", rewards=1001)
+
+
+def test_serve_gives_fallbacks_and_follows_arms_that_its_file_does_not_have(host, config, state):
+    config.write_text(
+        '[experiments.e]\narms = ["x", "y"]\nnew_arms = true\n'
+        '[experiments.asked]\narms = ["x", "y"]\npolicy = "tracker"\nstep.on_request = true\n'
+        '[experiments."p.*"]\narms = ["x", "y"]'
+    )
+    with Agent(config, state=state) as agent:
+        agent.add("e", "z")
+        agent.add("asked", "z")
+    served = Served(host, embedded=state).wait_ready()
+
+    def ranked(name, **question):
+        answer = served.ok(f"/decide/{name}", question)
+        return [answer, *answer["fallbacks"]]
+
+    answers = ranked("e", count=9)
+    assert sorted(each["arm"] for each in answers) == ["x", "y", "z"]
+    assert [each["probability"] for each in answers] == pytest.approx([1 / 3, 1 / 2, 1], abs=0.01)
+    assert "fallbacks" not in served.ok("/decide/e", {})
+    assert [(e["arm"], e["reason"]) for e in ranked("p.1", count=3)] == [
+        ("x", "default"),
+        ("y", "default"),
+    ]
+
+    context = {"eligible": ["x", "new"], "fallbacks": 1}
+    flag = served.ok("/ofrep/v1/evaluate/flags/e", {"context": context})
+    assert {flag["value"], flag["metadata"]["fallback.1"]} == {"x", "new"}
+    for token in flag["metadata"]["token"], flag["metadata"]["fallback.1.token"]:
+        served.ok("/reward", {"token": token, "reward": 1})
+    wait_until(lambda: "new" in served.ok("/weights/e", method="GET")["weights"], "it to join")
+
+    served.ok("/decide/asked", {"eligible": ["x"]})
+    assert served.ok("/decide/asked", {"eligible": ["z"]})["arm"] == "z"
+    assert served.call("/decide/asked", {"count": 2})[0] == 400
