@@ -40,11 +40,19 @@ def explain(name: str, spec: Spec) -> list[str]:
         f"{'clipped' if reward.out_of_range == 'clip' else 'rejected'}.",
         *(_split_steps(spec) if spec.splits else _steps(spec.step)),
         *_idle_steps(name, spec),
+        *_new_arms(spec),
         *_missing(spec),
         *_guard(spec),
     ]
     policy = build_policy(policy_class(spec.policy_name), spec.space, spec.options, spec.seed)
     return [*sentences, *policy.describe(), _pace(spec.step), *_advice(spec)]
+
+
+def _new_arms(spec: Spec) -> list[str]:
+    if not spec.new_arms:
+        return []
+    idle = duration(spec.arm_idle_seconds)
+    return [f"An arm joins by its first reward, and leaves if it is not offered for {idle}."]
 
 
 def _split_steps(spec: Spec) -> list[str]:
@@ -100,7 +108,7 @@ def _idle_steps(name: str, spec: Spec) -> list[str]:
         return ["A step that has had no reward rests until one comes."]
     if not is_pattern(name):
         return []
-    decision_bytes = 160 + (60 * len(spec.arm_names) if spec.splits else 0)
+    decision_bytes = 160 + (110 * len(spec.arm_names) if spec.splits else 0)
     gigabytes = 1000 * decision_bytes * 86_400 / spec.step.seconds / 1e9
     if gigabytes < 1:
         return []

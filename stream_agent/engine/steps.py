@@ -42,6 +42,12 @@ class Step(Struct, array_like=True, omit_defaults=True, gc=False):
     probed: tuple[int, float] = (0, 0.0)
     """The part of `count` and `total` that came from the decision's probe."""
 
+    def end(self, now: int) -> None:
+        """Only the newest ranking is ever read, and ended steps are many."""
+        self.ended = now
+        if self.decision.ranking is not None:
+            self.decision = replace(self.decision, ranking=None)
+
 
 class StepsChange(Struct, array_like=True, omit_defaults=True):
     opened: list[Step] = []
@@ -216,6 +222,8 @@ class OpenSteps:
             self._drop(self.by_number[number])
         for number, ended, count, total, is_blameless in change.updated:
             step = self.by_number[number]
+            if step.ended is None and ended is not None:
+                step.end(ended)
             step.ended, step.count, step.total, step.is_blameless = (
                 ended,
                 count,

@@ -157,7 +157,7 @@ class Transitions(Memory, ABC):
             self.steps.touch(step)
 
     def _end(self, step: Step, now: int, out: Effects) -> None:
-        step.ended = now
+        step.end(now)
         self.current = None
         rule = self.spec.step
         # One that time has ended waits for the watermark, even with no grace.

@@ -85,6 +85,14 @@ def test_a_pin_with_an_expiry_ends_by_itself(live):
     assert after["reason"] != "pinned"
 
 
+def test_an_arm_is_added_and_then_paused_for_a_time(live):
+    begin("add", live.config_path, "gateway.added", "newpay")
+    assert "newpay" in summary(live, "gateway.added")["arms"]
+
+    succeed("pause", live.config_path, "gateway.added", "newpay", "--seconds", 3600)
+    assert summary(live, "gateway.added")["paused"]["newpay"]["until"] is not None
+
+
 def test_pausing_the_arm_in_play_moves_off_it_in_mid_step(live):
     begin("unpin", live.config_path, "gateway.pause")
     arm = summary(live, "gateway.pause")["playing"]

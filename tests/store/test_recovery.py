@@ -16,9 +16,10 @@ MIXED = (
     + arms("step = { on_request = true, grace_seconds = 5, max_open = 4 }", table="asked")
     + arms("idle_seconds = 6", table="p.*", policy="remix-ucb")
     + arms("rollout = 0.8\nguard = { max_share = 0.6 }", table="split", policy="split")
+    + arms("new_arms = true\narm_idle_seconds = 8", table="open", policy="split")
     + box("step = { rewards = 2, grace_seconds = 3 }\nguard = { min_seconds = 1 }")
 )
-NAMES = ["counted", "timed", "asked", "p.1", "p.2", "split", "e"]
+NAMES = ["counted", "timed", "asked", "p.1", "p.2", "split", "open", "open", "e"]
 
 
 @pytest.mark.parametrize("policy", ARM_POLICIES + BOX_POLICIES)
@@ -41,13 +42,15 @@ def act(driver, rng):
     roll = rng.random()
     if roll < 0.55:
         fields = rng.choice([{}, {"step": rng.choice(steps[-3:])}, {"arm": "a"}])
+        if name == "open":
+            fields = {"arm": (arm := rng.choice("abcxyz")), "eligible": [arm, rng.choice("abcxyz")]}
         driver.reward(rng.random(), experiment=name, id=str(rng.randrange(80)), **fields)
     elif roll < 0.7:
         driver.request(rng.randrange(30), experiment="asked")
     elif roll < 0.78:
-        action = rng.choice(["pin", "unpin", "pause", "resume", "reset"])
-        expiry = {"seconds": 3} if action == "pin" else {}
-        driver.command(action, experiment=name, arm=rng.choice("abc"), **expiry)
+        action = rng.choice(["pin", "unpin", "pause", "resume", "reset", "add"])
+        expiry = {"seconds": 3} if action in ("pin", "pause") else {}
+        driver.command(action, experiment=name, arm=rng.choice("abcx"), **expiry)
     else:
         driver.wait(rng.choice([0.3, 1, 4]))
 

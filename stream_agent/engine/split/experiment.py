@@ -43,7 +43,7 @@ class SplitExperiment(SplitIntake):
         if rule.rest_when_idle:
             return size
         steps = min(_MOST_ENDED_STEPS, rule.grace // rule.length) if rule.length else 0
-        return size + 6144 * arms + steps * (400 + 200 * arms)
+        return size + 6144 * arms + steps * (400 + 150 * arms)
 
     @property
     def rollout(self) -> float:

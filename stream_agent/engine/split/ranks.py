@@ -28,7 +28,7 @@ def check_standings(proposal: Split, arms: Sequence[str]) -> None:
 def published_ranking(
     spec: Spec, proposal: Split, weights: Mapping[str, float], rollout: float, pinned: str | None
 ) -> bytes:
-    """As JSON, in which an open step holds it in a fraction of the memory."""
+    """As JSON, which is how it is stored and sent."""
     arms, guard = list(proposal.weights), spec.guard
     standings = proposal.standings or {a: Standing(w, 0.0) for a, w in proposal.weights.items()}
     top = max(standings[arm].score for arm in arms)

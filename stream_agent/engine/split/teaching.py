@@ -11,7 +11,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from stream_agent.engine.events import Effects, StepDecision
+from stream_agent.engine.events import Effects
 from stream_agent.engine.experiment import Experiment
 from stream_agent.engine.host.lessons import Advanced, Observed
 from stream_agent.engine.spec import Spec
@@ -176,16 +176,12 @@ class SplitTeaching(Experiment):
         by_eligible: dict[tuple[str, ...] | None, list[Trials]] = {}
         for each in trials:
             by_eligible.setdefault(each.eligible, []).append(each)
-        decision = self._decision_near(number)
-        packed = decision.ranking if decision and any(by_eligible) else None
+        newest = self.state.newest
+        packed = newest.ranking if newest and any(by_eligible) else None
         ranking = full_rollout(packed) if packed else None
         for eligible, alike in by_eligible.items():
             shares = ranking.chances(proposed, ranking.playable(eligible or ())) if ranking else {}
             gain.add(alike, baseline, shares or proposed, expected)
-
-    def _decision_near(self, number: int) -> StepDecision | None:
-        step = self.steps.by_number.get(number) or self.steps.oldest()
-        return step.decision if step else self.state.newest
 
     def _behind(self, number: int) -> tuple[Mapping[str, float], Mapping[str, float]]:
         """The policy's own weights in a step, and the rewards that it expected."""

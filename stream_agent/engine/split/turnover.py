@@ -17,7 +17,7 @@ class Turnover(SplitTeaching):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self._noted: set[str] = set()
-        self._noted_at = self._swept_at = -_NOTE_MILLIS
+        self._noted_at = 0
 
     def _making_room(self, new: Collection[str], offered: Collection[str]) -> list[str]:
         """The arms that must leave for these to join, the longest idle first. Raises Rejected."""
@@ -41,18 +41,19 @@ class Turnover(SplitTeaching):
 
     def _note_offer(self, arms: Iterable[str] | None, now: int) -> None:
         """None is every arm."""
-        if not 0 <= now - self._noted_at < _NOTE_MILLIS:
+        # Rounded, so that noting it again after a restart changes nothing.
+        if (now := now - now % _NOTE_MILLIS) != self._noted_at:
             self._noted, self._noted_at = set(), now
         known = self.spec.arm_names
         if not self._noted.issuperset(arms := known if arms is None else arms):
             for arm in sorted(known.intersection(arms) - self._noted):
-                self._arm_counts(arm).offered = now
+                self._arm_counts(arm).offered = max(now, self._offered_at(arm))
                 self._noted.add(arm)
 
     def _drop_idle(self, now: int) -> None:
-        if 0 <= now - self._swept_at < _NOTE_MILLIS or self.learner.fault:
+        newest, most = self.state.newest, millis(self.spec.arm_idle_seconds)
+        if self.learner.fault or (newest and newest.time // _NOTE_MILLIS == now // _NOTE_MILLIS):
             return
-        self._swept_at, most = now, millis(self.spec.arm_idle_seconds)
         # An arm of the table stays through a silence, or a quiet weekend would empty the table.
         heard_at, gained, idle = self.state.rewarded_at or 0, self.own_arms.gained, []
         for arm in self._may_leave():
@@ -64,6 +65,10 @@ class Turnover(SplitTeaching):
             idle = sorted(idle, key=self._offered_at)[:-1]
         if idle:
             self._change_arms((), idle, now)
+
+    def _forget(self) -> None:
+        super()._forget()
+        self._noted = set()
 
     def _may_leave(self) -> list[str]:
         """An order, a guard or the baseline that names an arm must not be lost with it."""
