@@ -83,7 +83,7 @@ class Experiment(Intake):
         for arm in leaving:
             self.own_arms.lose(arm)
         for arm in new:
-            self.own_arms.gain(arm, is_ordered=is_ordered)
+            self.own_arms.gained[arm] = is_ordered
             self._arm_counts(arm).offered = now
         self.state.shares, self._is_restated = Shares(), True
 

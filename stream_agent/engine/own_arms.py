@@ -12,15 +12,13 @@ from stream_agent.protocol import limits
 
 class OwnArms(Struct, array_like=True):
     gained: dict[str, bool] = {}
-    """The arms that the table does not list, and whether each came by an order."""
+    """The arms that have come since, in order, and whether each came by an operator's order."""
     lost: list[str] = []
-    """The arms that it lists, and that have left."""
+    """The table's arms that have left. One that has come back is in `gained` as well."""
 
-    def gain(self, arm: str, *, is_ordered: bool) -> None:
-        if arm in self.lost:
-            self.lost.remove(arm)
-        else:
-            self.gained[arm] = is_ordered
+    def is_listed(self, arm: str) -> bool:
+        """Whether one of the experiment's arms is also in its table."""
+        return arm not in self.gained or arm in self.lost
 
     def lose(self, arm: str) -> None:
         if self.gained.pop(arm, None) is None:
@@ -34,7 +32,7 @@ class OwnArms(Struct, array_like=True):
         own = OwnArms(lost=[arm for arm in self.lost if arm in may_leave])
         arms = [arm for arm in table.arms if arm not in own.lost]
         for arm, is_ordered in self.gained.items():
-            is_kept = arm not in table.arm_names and (is_ordered or table.new_arms)
+            is_kept = arm not in arms and (is_ordered or table.new_arms)
             if is_kept and fits(table, [*arms, arm]):
                 own.gained[arm] = is_ordered
                 arms.append(arm)

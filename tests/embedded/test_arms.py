@@ -106,7 +106,42 @@ def test_a_flood_of_names_stays_within_the_limits(clock):
         report(agent, f"{number:200}")
 
     assert len(arms(agent)) == 250
-    assert agent.summary("e")["rewards"] == 400
+    assert (agent.summary("e")["rewards"], agent.summary("e")["set_aside"]) == (400, None)
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        {"guard": {"min_share": 0.15, "max_share": 0.6}, "rollout": 0.5},
+        {"context": {"size": "category"}},
+        {"step": {"on_request": True}, "reward": {"missing": 0}},
+        {"step": {"rewards": 7}, "baseline": "a"},
+    ],
+)
+def test_arms_that_keep_changing_cost_no_reward_and_no_fault(clock, caplog, table):
+    agent, luck = (
+        Agent(tables(new_arms=True, arm_idle_seconds=2, **table), clock=clock),
+        random.Random(0),
+    )
+    waiting, sent = [], 0
+
+    for number in range(1500):
+        clock.now += luck.choice([0.001] * 30 + [3])
+        live, size = [f"n{number // 100 + n}" for n in range(4)], luck.choice("SL")
+        asked = {"eligible": live, "context": {"size": size} if "context" in table else None}
+        if table.get("step") == {"on_request": True}:
+            given = [agent.request("e", live[0], **asked)]
+        else:
+            given = agent.ranked("e", 2, live[0], key=number, **asked)
+        assert {each.arm for each in given} <= set(live)
+        waiting += [(each, (int(each.arm[1:]) % 2 == 0) == (size == "S")) for each in given]
+        while len(waiting) > 20:
+            agent.reward(*waiting.pop(luck.randrange(20)))
+            sent += 1
+
+    summary = agent.summary("e")
+    assert (summary["rewards"], summary["set_aside"], caplog.text) == (sent, None, "")
+    assert len(summary["arms"]) < 10
 
 
 @pytest.mark.parametrize("policy", ["split", "remix-auto", "tracker", "remix-ucb"])

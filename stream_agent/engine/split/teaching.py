@@ -42,6 +42,7 @@ class SplitTeaching(Experiment):
         pending = self._pending
         if pending.latest:
             windows = pending.take_windows(self.state.step - _RECENT_STEPS)
+            windows = [each for each in windows if each[0] in self.spec.arm_names]
             if self.current and self.spec.step.seconds and not pending.has_jumped:
                 pending.has_jumped = bool(
                     self.learner.ask(lambda policy: any(starmap(policy.jumped, windows)))

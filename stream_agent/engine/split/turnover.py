@@ -55,11 +55,11 @@ class Turnover(SplitTeaching):
         if self.learner.fault or (newest and newest.time // _NOTE_MILLIS == now // _NOTE_MILLIS):
             return
         # An arm of the table stays through a silence, or a quiet weekend would empty the table.
-        heard_at, gained, idle = self.state.rewarded_at or 0, self.own_arms.gained, []
+        heard_at, is_listed, idle = self.state.rewarded_at or 0, self.own_arms.is_listed, []
         for arm in self._may_leave():
             if not (offered := self._offered_at(arm)) or offered > now:
                 self._arm_counts(arm).offered = now
-            elif (now if arm in gained else heard_at) - offered >= most + _NOTE_MILLIS:
+            elif (heard_at if is_listed(arm) else now) - offered >= most + _NOTE_MILLIS:
                 idle.append(arm)
         if len(idle) == len(self.spec.arm_names) - len(self.state.controls.paused):
             idle = sorted(idle, key=self._offered_at)[:-1]
@@ -86,4 +86,6 @@ class Turnover(SplitTeaching):
             self.split.gain.forget(gone)
             self.split.adherence.forget(gone)
             self._noted -= gone
+            for arm in gone:
+                self._pending.latest.pop(arm, None)
         super()._follow_spec(earlier)
