@@ -28,6 +28,8 @@ class Arms(Struct, frozen=True):
     """Where a reward of 0 in the user's units lies on the policy's scale, maybe outside [0, 1]."""
     step_seconds: float | None = None
     """The length of a timed step. It may have changed since a snapshot."""
+    bounded: bool = True
+    """Whether rewards lie in [0, 1]. If not, they come in their own units, which `split` learns."""
 
 
 class Parameter(Struct, frozen=True, forbid_unknown_fields=True):
