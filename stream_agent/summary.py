@@ -3,8 +3,9 @@
 from typing import Any
 
 from msgspec import json
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
+from stream_agent.engine.alarms import undermine
 from stream_agent.engine.events import Probe
 from stream_agent.engine.experiment import Experiment
 from stream_agent.engine.host.learner import PolicyState
@@ -15,6 +16,8 @@ from stream_agent.engine.state import ArmCounts
 from stream_agent.policies.base import ArmEstimate, ArmsReport, ContextReport, Estimate, TreeReport
 from stream_agent.protocol.messages import iso_time
 from stream_agent.protocol.names import quoted
+from stream_agent.stats.claims import Claims
+from stream_agent.stats.intervals import Interval
 from stream_agent.store.envelope import encode
 
 
@@ -28,7 +31,7 @@ def _summary(experiment: Experiment) -> dict[str, Any]:
     spec, state = experiment.spec, experiment.state
     counts, controls, newest = state.counts, state.controls, state.newest
     report, report_fault = _report(experiment)
-    return {
+    summary: dict[str, Any] = {
         "policy": spec.policy_name,
         "goal": spec.reward.goal,
         "step": state.step,
@@ -53,13 +56,16 @@ def _summary(experiment: Experiment) -> dict[str, Any]:
         "state_bytes": len(encode(experiment.image(PolicyState()))) + experiment.learner.size(),
         "set_aside": experiment.learner.fault,
         **report_fault,
-        **(_split(experiment) if isinstance(experiment, SplitExperiment) else {}),
+        "alarms": [],
         **(
             _arms(report, spec.reward, experiment.arms)
             if isinstance(report, ArmsReport)
             else _tree(report, spec.reward, newest.probe if newest else None)
         ),
     }
+    if isinstance(experiment, SplitExperiment):
+        summary |= _split(experiment, summary["arms"])
+    return summary
 
 
 def arms_down(experiment: Experiment) -> list[str]:
@@ -83,25 +89,55 @@ def _report(experiment: Experiment) -> tuple[ArmsReport | TreeReport, dict[str, 
     return ArmsReport(arms=dict.fromkeys(arms, ArmEstimate(pulls=0, mean=None))), fault
 
 
-def _split(experiment: SplitExperiment) -> dict[str, Any]:
-    spec, newest, gain = experiment.spec, experiment.state.newest, experiment.split.gain
+def _split(experiment: SplitExperiment, arms: dict[str, Any]) -> dict[str, Any]:
+    """The claims are the engine's, whatever the policy has reported."""
+    spec, newest, split = experiment.spec, experiment.state.newest, experiment.split
+    claims, units, alarms = experiment.claims(), spec.reward, split.alarms
+    gains = {"gain": split.evidence.earned, "projected_gain": split.evidence.projected}
     return {
         "weights": newest and newest.weights,
         "baseline": spec.baseline_weights,
         "rollout": experiment.rollout,
-        "gain": _gain(gain.earned(), spec.reward),
-        "projected_gain": _gain(gain.projected(), spec.reward),
-        "history_trials": sum(log.trials for log in experiment.split.logs.values()),
+        **{
+            key: None if undermine(alarms, "gain") else _gain(claims.gain(contrast), units)
+            for key, contrast in gains.items()
+        },
+        "history_trials": sum(log.trials for log in split.logs.values()),
+        "alarms": [asdict(each) for each in alarms],
+        "ahead": None if undermine(alarms, "ahead") else claims.ahead,
+        "winner": None if undermine(alarms, "winner") else claims.winner(spec.verdict.days),
+        "verdict_days": spec.verdict.days,
+        "control": spec.control,
+        "arms": {arm: each | _claims_of(arm, experiment, claims) for arm, each in arms.items()},
     }
 
 
-def _gain(gain: tuple[float, float, float] | None, units: RewardSpec) -> dict[str, float] | None:
+def _claims_of(arm: str, experiment: SplitExperiment, claims: Claims) -> dict[str, Any]:
+    units, control, alarms = (
+        experiment.spec.reward,
+        experiment.spec.control,
+        experiment.split.alarms,
+    )
+    pulls = own.pulls if (own := claims.evidence.rewards.get(arm)) else 0
+    estimate, lift = Estimate(pulls=pulls, mean=None), None
+    if not undermine(alarms, "mean", arm) and (mean := claims.mean(arm)):
+        estimate = Estimate(pulls=pulls, **asdict(mean))
+    if control and control != arm and not undermine(alarms, "lift", arm, control):
+        lift = claims.lift(arm, control)
+    relative = asdict(lift.relative) if lift and lift.relative else None
+    return _estimate(estimate, units) | {
+        "effective_samples": claims.sums(arm).samples,
+        "lift": {"absolute": _gain(lift.absolute, units), "relative": relative} if lift else None,
+    }
+
+
+def _gain(gain: Interval | None, units: RewardSpec) -> dict[str, float] | None:
     """Above 0 is better, whatever the goal."""
     if gain is None:
         return None
-    # Rounded, or the gain of traffic that follows the baseline would show as -9.5e-18.
-    mean, low, high = ((round(value, 7) or 0.0) * (units.max - units.min) for value in gain)
-    return {"mean": mean, "low": low, "high": high}
+    # Or the gain of traffic that follows the baseline would show as -9.5e-18.
+    ends, span = asdict(gain).items(), units.max - units.min
+    return {key: value * span if abs(value) > 1e-13 else 0.0 for key, value in ends}
 
 
 def _arms(report: ArmsReport, units: RewardSpec, by_arm: dict[str, ArmCounts]) -> dict[str, Any]:
@@ -119,6 +155,7 @@ def _arms(report: ArmsReport, units: RewardSpec, by_arm: dict[str, ArmCounts]) -
             "recent_reward": counts.recent,
         }
     return {
+        "ahead": report.winner,
         "winner": report.winner,
         "waiting_arm": report.waiting_arm,
         "epoch": report.epoch,
@@ -144,7 +181,7 @@ def _tree(report: TreeReport, units: RewardSpec, probe: Probe | None) -> dict[st
         for leaf in report.leaves
     ]
     return {
-        "gain": _gain(report.gain, units),
+        "gain": _gain(Interval(*report.gain) if report.gain else None, units),
         "probe": probe and {"arm": probe.arm, "share": probe.share, "since": probe.since},
         "nodes": report.nodes,
         "depth": report.depth,

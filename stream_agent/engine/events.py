@@ -131,6 +131,8 @@ class Incident(NamedTuple):
     experiment: str | None
     text: str
     error: BaseException | None = None
+    is_alarm: bool = False
+    """It tells of the data, and of no fault in the agent."""
 
     def __str__(self) -> str:
         who = (

@@ -33,6 +33,8 @@ class Memory:
         self.steps = OpenSteps(image.steps, image.answered, image.unheard)
         self.learner = Learner(image.state.name, spec, image.policy, version, kind)
         self.current = self._step_in_force()
+        self.untold: list[str] = []
+        """What has become of its alarms, and is yet to be logged."""
         self._kind = kind
         self._ids, self._new_ids = image.ids, bytearray()
         self._changed_arms: dict[str, None] = {}
@@ -54,6 +56,10 @@ class Memory:
     def footprint(self) -> int:
         """About how many bytes of memory it takes, before any ids and requests."""
         return 4096 + 512 * len(self.spec.arm_names)
+
+    def restate(self) -> None:
+        """Have the store take a whole image next."""
+        self._is_restated = True
 
     # The results share their parts with the experiment: encode them before it goes on.
 

@@ -132,6 +132,8 @@ class Schedule(Members):
             text = "is set aside, because its policy failed. It keeps its rewards, and is retried"
             out.incidents.append(Incident(name, text, learner.error))
             out.changed[name] = learner.error = None
+        while experiment.untold:
+            out.incidents.append(Incident(name, experiment.untold.pop(0), is_alarm=True))
         if learner.differed:
             text = (
                 f"would not make {learner.differed} of its published choices again. They stand, "

@@ -139,6 +139,16 @@ class GuardSpec(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
         )
 
 
+class VerdictSpec(Struct, frozen=True, forbid_unknown_fields=True):
+    """For how long a lead must hold before its arm is the winner. With 0, being ahead is enough."""
+
+    days: Annotated[float, Meta(ge=0, le=3650)] = 7.0
+
+    def __post_init__(self) -> None:
+        if 0 < self.days < 0.001:
+            raise ValueError("`days` must be 0, or at least 0.001")
+
+
 class Spec(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
     """One table under `[experiments]`."""
 
@@ -160,6 +170,8 @@ class Spec(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
     context: Annotated[dict[str, FeatureKind], Meta(max_length=limits.FEATURES)] = {}
     new_arms: bool = False
     arm_idle_seconds: Duration = _ARM_IDLE_SECONDS
+    control: str | None = None
+    verdict: VerdictSpec = VerdictSpec()
 
     @cached_property
     def space(self) -> Space:
@@ -187,10 +199,15 @@ class Spec(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
         return frozenset(self.arms or ())
 
     @cached_property
+    def sorted_arms(self) -> tuple[str, ...]:
+        return tuple(sorted(self.arm_names))
+
+    @cached_property
     def named_arms(self) -> frozenset[str]:
-        """Those that the baseline or a guard names."""
+        """Those that the baseline, the control or a guard names."""
         baseline = {self.baseline: 1.0} if isinstance(self.baseline, str) else self.baseline
-        tables = baseline, self.guard.min_share, self.guard.max_share
+        control = self.control and {self.control: 1.0}
+        tables = baseline, control, self.guard.min_share, self.guard.max_share
         return frozenset(arm for table in tables if isinstance(table, dict) for arm in table)
 
     @cached_property
@@ -273,6 +290,8 @@ class Spec(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
             asked = {
                 "baseline": self.baseline,
                 "context": self.context,
+                "control": self.control is not None,
+                "verdict": self.verdict != VerdictSpec(),
                 "new_arms": self.new_arms,
                 "rollout": self.rollout < 1,
             }
@@ -281,6 +300,8 @@ class Spec(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
             return
         if fault := self._why_no_weights():
             raise ValueError(fault)
+        if self.control is not None and self.control not in self.arm_names:
+            raise ValueError(f"`control` names {self.control!r}, which is not an arm")
         for feature in self.context:
             if fault := name_fault(feature):
                 raise ValueError(f"`context`: {fault}")

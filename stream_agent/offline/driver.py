@@ -133,4 +133,5 @@ def seconds_a_step(times: NDArray[np.float64] | None, rows_per_step: int) -> flo
 
 def _raise_faults(out: Output) -> None:
     for incident in out.incidents:
-        raise incident.error or UserError(str(incident))
+        if not incident.is_alarm:
+            raise incident.error or UserError(str(incident))

@@ -33,6 +33,8 @@ class Trials(Struct, frozen=True, array_like=True, gc=False):
     context: Context | None = None
     step: int = 0
     """The number of the step in which they were played, or 0 if the engine does not know it."""
+    bucket: int | None = None
+    """Of their key's hash, if they were drawn by key. Only the engine's own sums need it."""
 
 
 class Standing(Struct, frozen=True, gc=False):
@@ -64,6 +66,8 @@ class Split(Struct, frozen=True):
     """One for each eligible arm, or none at all, and then the arms rank by their weights."""
     newcomer: Standing | None = None
     """That of an arm which has no results yet. Without it, the others' standings are averaged."""
+    load_bound: tuple[str, ...] = ()
+    """The arms whose reward depends on their share. Each raises the alarm `load_dependent`."""
 
 
 class SplitPolicy(BasePolicy[Arms, OptionsT]):

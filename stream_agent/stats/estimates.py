@@ -12,6 +12,7 @@ import numpy as np
 from msgspec import Struct
 
 from stream_agent.stats.arrays import Floats
+from stream_agent.stats.intervals import Interval as Interval
 
 STRETCHES = 960
 """Scores are summed over at most so many stretches of time."""
@@ -20,17 +21,6 @@ _Z = 1.96
 _STUDENT = {32: 2.04, 12: 2.18, 5: 2.57}
 """The 97.5% point of Student's t, by degrees of freedom."""
 _STUDENT_OF_3 = 3.18
-
-
-class Interval(Struct, frozen=True):
-    """An estimate, and the ends of its 95% interval."""
-
-    mean: float
-    low: float
-    high: float
-
-    def __format__(self, style: str) -> str:
-        return f"{self.mean + 0.0:{style}} [{self.low + 0.0:{style}}, {self.high + 0.0:{style}}]"
 
 
 class Bounds(Struct, frozen=True):

@@ -16,7 +16,17 @@ LEAST_PROBABILITY = 1e-9
 _MEMORY = 500
 """In trials. More than this at once speak for themselves."""
 _MOST_SETS = 32
+_TRUSTED_WEIGHT = 1000.0
 _PLAIN_DEVIATIONS = 4.5
+
+
+def most_weight(requests: float, pulls: float, at_once: float = 0.0) -> float:
+    """A trial that claims to stand for more requests than this counts as a usual one of its arm.
+
+    It would outweigh the luck of all the others, and its probability is likely to be wrong. This is
+    the switch estimator (Wang, Agarwal and Dudík, 2017), at the threshold of Ionides (2008).
+    """
+    return max(_TRUSTED_WEIGHT, at_once, requests / math.sqrt(pulls or 1))
 
 
 class Drawn(Protocol):

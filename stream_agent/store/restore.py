@@ -16,6 +16,7 @@ from stream_agent.engine.state import Change
 from stream_agent.store import parts
 from stream_agent.store.envelope import damaged, decode, sealed_size, too_new, unseal, version_of
 from stream_agent.store.ledger import Ledger, Source
+from stream_agent.store.migrations import format2
 from stream_agent.store.migrations.format1 import Format1
 from stream_agent.store.snapshots import Mark, Snapshots, patch_name
 from stream_agent.store.values import (
@@ -112,6 +113,8 @@ class Restorer:
         if self._parts or (self._checkpoint and at.sequence < self._checkpoint.sequence):
             raise damaged(f"the journal of {self._where}", f"entry {at.sequence + 1} is missing")
         roster, obsolete = self._roster, []
+        for experiment in (roster.active | roster.retired).values():
+            format2.upgrade(experiment)
         if self._format1 is not None:
             obsolete = self._format1.finish(at.time)
             for name in (*roster.active, *roster.retired, *roster.expired):

@@ -170,6 +170,14 @@ def test_shadow_mode_says_what_choosing_by_context_would_have_earned():
     assert summary["projected_gain"]["mean"] == pytest.approx(BEST - EVEN, abs=0.035)
 
 
+def test_means_are_over_all_requests_and_not_those_that_an_arm_was_given():
+    driver = gateway("rollout = 0.7")
+    serve(driver, 40)
+    for name, arm in driver.summary()["arms"].items():
+        truth = fmean(each[name] for each in CHANCES.values())
+        assert truth - 0.15 < arm["low"] < truth < arm["high"] < truth + 0.15
+
+
 def test_a_router_that_ignores_the_model_is_not_given_its_probabilities():
     driver = gateway()
     serve(driver, 30, reported=False, weights_of=lambda *_: dict.fromkeys("abc", 1 / 3))

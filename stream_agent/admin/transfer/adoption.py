@@ -18,6 +18,7 @@ from stream_agent.errors import UserError
 from stream_agent.ingest.wire.output import Output
 from stream_agent.protocol.names import quoted
 from stream_agent.store.ledger import Ledger
+from stream_agent.store.migrations import format2
 from stream_agent.store.values import StoredExperiment
 
 
@@ -62,6 +63,7 @@ class Adoption:
     def _insert(self, roster: Roster, stored: StoredExperiment, out: Output) -> str:
         name, was_set_aside = stored.name, stored.image.policy.fault is not None
         experiment = stored.open(quoted(name))
+        format2.upgrade(experiment)
         if experiment.policy is None and not was_set_aside:
             fault = experiment.learner.fault
             raise UserError(f"cannot open {quoted(name)} from the export file: {fault}")

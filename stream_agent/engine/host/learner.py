@@ -96,6 +96,11 @@ class Learner:
         return self._stored.fault
 
     @property
+    def stored(self) -> PolicyState:
+        """As it was stored, for a migration to read."""
+        return self._stored
+
+    @property
     def policy(self) -> Any:
         """The policy, or None while it is set aside."""
         if self._policy is None and self._stored.fault is None:

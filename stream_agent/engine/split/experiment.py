@@ -56,6 +56,9 @@ class SplitExperiment(SplitIntake):
             return
         self._has_new_logs = True
         if trials := take_part(self.spec, self.split.logs, self.state.counts, order.history, now):
+            for each in trials:
+                self._see_tally(each)
+            self.split.evidence.add_history(trials)
             self.learner.teach(Observed(trials))
             self.state.active_at = now
             self._interrupt(now, out)
@@ -88,6 +91,8 @@ class SplitExperiment(SplitIntake):
         if playable is not None:
             arms = tuple(arm for arm in arms if arm in playable)
         proposal = self._proposal(arms)
+        if self.learner.fault is None:
+            self._judge_load([arm for arm in proposal.load_bound if arm in spec.arm_names])
         pin = state.controls.pin
         pinned = str(pin.arm) if pin is not None and pin.arm in arms else None
         proposed = weights = proposal.weights

@@ -21,6 +21,7 @@ from stream_agent.policies.spaces import Context
 from stream_agent.policies.weights import Trials
 
 _ACCEPTED = Outcome.ACCEPTED
+_FIRST_TRIALS, _FEW_TRIALS = 1000, 100
 
 _Drawn: TypeAlias = tuple[float | None, float, tuple[str, ...] | None, Context | None, int]
 """The fields of Trials from `probability` on."""
@@ -40,7 +41,7 @@ class SplitIntake(Turnover):
         arm = reward.arm or (decision.arm if decision else None)
         if reward.arm is None and arm not in spec.arm_names:
             arm = None  # It has left since.
-        count, total, unit, squares = self._sums(reward, arm)
+        count, total, unit, squares = self._sums(reward)
         trials = None
         if isinstance(arm, str):
             number = decision.step if decision else reward.step or self._step_before(reward.time)
@@ -75,6 +76,10 @@ class SplitIntake(Turnover):
         counts.total += total
         out.counts[_ACCEPTED] += count
         self._arm_counts(trials.arm).add(total, count)
+        if reward.count is None:
+            self._see(trials.arm, unit, unit)
+        else:
+            self._see_tally(trials)
         self._gather(trials)
         # The step in force counts every trial that arrives, or a delay could keep it from ending.
         if counted := self.current or step:
@@ -116,6 +121,7 @@ class SplitIntake(Turnover):
         for key, values in alike.items():
             units = values if bounds.is_unit else list(map(bounds.to_unit, values))
             total, squares = float(sum(units)), float(sum(map(mul, units, units)))
+            self._see(key[1], float(min(units)), float(max(units)))
             self._gather(Trials(key[1], len(units), total, squares, *drawn[key]))
             if self.spec.new_arms:
                 self._note_draw(*key[1:], now)
@@ -151,14 +157,16 @@ class SplitIntake(Turnover):
             return None
         return self.steps.answer_to(reward.request_id)
 
-    def _sums(self, reward: Reward, arm: object) -> tuple[int, float, float, float]:
+    def _sums(self, reward: Reward) -> tuple[int, float, float, float]:
         """The count, the total in the user's units, and the total and squares in the policy's."""
         bounds, value, count = self.spec.reward, reward.value, reward.count
         if reward.discard:
             return 0, 0.0, 0.0, 0.0
         if count is not None:
-            before = own.rewards if (own := self.arms.get(str(arm))) else 0
-            return count, *tally_sums(count, value, reward.squares, bounds, before)
+            busiest = max(self.split.busiest, self.current.count if self.current else 0)
+            # It may overtake the trials that it adds to, so only far too much is impossible.
+            amendable = max(2 * busiest, _FIRST_TRIALS - self.state.counts.rewards, _FEW_TRIALS)
+            return count, *tally_sums(count, value, reward.squares, bounds, amendable)
         if not bounds.min <= value <= bounds.max:
             value = self._clip(value)
         unit = bounds.to_unit(value)

@@ -45,24 +45,33 @@ class StepModels(NamedTuple):
             for at, chance in zip(places, chances.tolist(), strict=True):
                 trials[at] = replace(trials[at], probability=chance or None)
 
-    def pooled(self, trials: Sequence[Trials]) -> Iterator[tuple[Trials, dict[str, float]]]:
-        """Trials that the gain would weigh alike as one, each with the policy's shares for it."""
+    def pooled(
+        self, trials: Sequence[Trials]
+    ) -> Iterator[tuple[Trials, Mapping[str, float], Mapping[str, float]]]:
+        """Trials that weigh alike as one, each with its shares as proposed and as played."""
         proposed, arms = _probabilities(self.proposed, trials), self.proposed.model["arms"]
+        rows = proposed
+        if self.played and self.played is not self.proposed:
+            rows = np.concatenate([proposed, _probabilities(self.played, trials)])
         chances = np.maximum([each.probability or 1.0 for each in trials], LEAST_PROBABILITY)
         own = _own(self.proposed, trials, proposed)
-        kinds = numbered([(each.arm, each.eligible, not each.probability) for each in trials])
+        kinds = numbered([(t.arm, t.eligible, not t.probability, t.bucket) for t in trials])
         firsts, pool = pools(kinds, _GRADES * np.log(chances), _GRADES * own)
         counts = np.array([each.count for each in trials], np.float64)
         totals, squares = [each.total for each in trials], [each.squares for each in trials]
         weights = np.maximum(counts, 1e-9)
         sums: list[ArrayLike] = [counts, totals, squares, weights, weights / chances]
-        table = np.array([np.bincount(pool, each) for each in (*sums, *(weights * proposed))])
+        table = np.array([np.bincount(pool, each) for each in (*sums, *(weights * rows))])
         for first, row in zip(firsts, table.T.tolist(), strict=True):
             one, (count, total, square, weight, inverse, *shares) = trials[first], row
             chance = one.probability and weight / inverse
+            drawn = chance, one.age, one.eligible, None, one.step, one.bucket
+            shares = [each / weight for each in shares]
+            played = dict(zip(arms, shares[-len(arms) :], strict=True))
             yield (
-                Trials(one.arm, round(count), total, square, chance, one.age, one.eligible),
-                {arm: each / weight for arm, each in zip(arms, shares, strict=True)},
+                Trials(one.arm, round(count), total, square, *drawn),
+                dict(zip(arms, shares[: len(arms)], strict=True)),
+                played if self.played else self.weights,
             )
 
 

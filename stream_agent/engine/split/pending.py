@@ -68,7 +68,17 @@ class Pending(Struct, array_like=True, dict=True):
         return {_likeness(each): place for place, each in enumerate(self.trials)}
 
 
+def without_buckets(trials: list[Trials]) -> list[Trials]:
+    """A policy has no use for them, and would have many times the work."""
+    if all(each.bucket is None for each in trials):
+        return trials
+    merged = Pending()
+    for each in trials:
+        merged.add(replace(each, bucket=None), is_recent=False)
+    return merged.trials
+
+
 def _likeness(trials: Trials) -> Hashable:
-    likeness = trials.step, trials.arm, trials.probability, trials.eligible
+    likeness = trials.step, trials.arm, trials.probability, trials.eligible, trials.bucket
     context = trials.context
     return likeness if context is None else (*likeness, *context, *context.values())

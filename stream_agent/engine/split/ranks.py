@@ -55,9 +55,22 @@ def published_ranking(
     return _encode(Ranking(ranks, newcomer))
 
 
-def full_rollout(ranking: bytes) -> Ranking:
-    """What goes with the policy's own weights."""
-    return Ranking({arm: replace(r, fixed=0.0) for arm, r in _decode(ranking).arms.items()})
+def chances_among(
+    packed: bytes | None,
+    eligible: Sequence[str],
+    proposed: Mapping[str, float],
+    weights: Mapping[str, float],
+) -> tuple[Mapping[str, float], Mapping[str, float]]:
+    """What these arms would get under the policy's own weights, and under those published."""
+    own = played = None
+    if packed:
+        ranking = _decode(packed)
+        own = played = ranking.chances(weights, ranking.playable(eligible))
+        if proposed is not weights:
+            ranking = Ranking({arm: replace(r, fixed=0.0) for arm, r in ranking.arms.items()})
+            own = ranking.chances(proposed, ranking.playable(eligible))
+    scaled = allocation.scaled
+    return own or scaled(proposed, eligible), played or scaled(weights, eligible)
 
 
 def _typical(standings: Sequence[Standing]) -> Standing:

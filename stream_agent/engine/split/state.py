@@ -1,10 +1,14 @@
 """What a split experiment stores besides what every experiment does."""
 
+from typing import Any
+
 from msgspec import Struct, field
 
-from stream_agent.engine.split.gain import Gain
+from stream_agent.engine.alarms import Alarm
 from stream_agent.policies.rng import Rng
 from stream_agent.protocol.history import Outline, Period
+from stream_agent.stats.evidence import Evidence
+from stream_agent.stats.losses import Losses
 from stream_agent.stats.probabilities import Adherence
 
 
@@ -31,6 +35,13 @@ class SplitState(Struct, array_like=True):
     """
 
     rng: Rng
-    gain: Gain = field(default_factory=Gain)
+    gain_of_format_2: Any = None
     adherence: Adherence = field(default_factory=Adherence)
     logs: dict[str, LearnedLog] = {}
+    evidence: Evidence = field(default_factory=Evidence)
+    losses: Losses = field(default_factory=Losses)
+    alarms: list[Alarm] = []
+    strays: list[str] = []
+    """Arms that have been played while they had no share."""
+    busiest: int = 0
+    """The most trials that have come in one step."""

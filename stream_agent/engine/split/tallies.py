@@ -8,19 +8,21 @@ _SLACK = 1e-6
 
 
 def tally_sums(
-    count: int, given: float, squares: float | None, bounds: RewardSpec, trials_before: int
+    count: int, given: float, squares: float | None, bounds: RewardSpec, amendable: int
 ) -> tuple[float, float, float]:
     """The total in the user's units, and the total and the squares in the policy's.
 
-    Raises Rejected if no rewards within the range could add up to this tally.
+    Raises Rejected if no rewards within the range could add up to this tally. One with a
+    count of 0 adds to at most `amendable` trials.
     """
     total, span = given, bounds.max - bounds.min
     if not count:
-        # It may overtake the trials that it adds to, so only what is far too much is impossible.
-        if abs(total) > span * (trials_before + 1000):
-            raise _impossible(f"a `sum` of {total:g} is more than this arm's trials could gain")
+        if abs(total) > span * amendable:
+            raise _impossible(f"a `sum` of {total:g} is more than one step's trials could gain")
         change = total / span if bounds.goal == "maximize" else -total / span
-        return total, change, change
+        # The squares change as if rewards of 0 became this, or else this became 0.
+        zero, each = min(1.0, max(0.0, bounds.zero)), min(1.0, max(-1.0, change))
+        return total, change, change * (2 * zero + (each if 0 <= zero + each <= 1 else -each))
     mean, scale = total / count, max(abs(bounds.min), abs(bounds.max))
     if not bounds.min - _SLACK * scale <= mean <= bounds.max + _SLACK * scale:
         if bounds.out_of_range == "reject":

@@ -1,4 +1,4 @@
-"""How a split experiment's trials reach its policy and its gain.
+"""How a split experiment's trials reach its policy and its evidence.
 
 They are observed when a step ends, or sooner if they grow many or their step is about to close.
 """
@@ -12,14 +12,13 @@ from typing import Any
 from msgspec.structs import replace
 
 from stream_agent.engine.events import Effects
-from stream_agent.engine.experiment import Experiment
 from stream_agent.engine.host.lessons import Advanced, Observed
 from stream_agent.engine.spec import Spec
 from stream_agent.engine.split.models import RecentModels
-from stream_agent.engine.split.pending import Pending
-from stream_agent.engine.split.ranks import full_rollout
+from stream_agent.engine.split.pending import Pending, without_buckets
 from stream_agent.engine.split.state import SplitState
-from stream_agent.engine.state import Change
+from stream_agent.engine.split.weighing import Weighing
+from stream_agent.engine.state import Change, Image
 from stream_agent.engine.steps import Draw, Step
 from stream_agent.policies.rng import Rng
 from stream_agent.policies.spaces import Context
@@ -31,11 +30,10 @@ _RECENT_STEPS = 3
 """Results of older steps say too little about now to end a step early."""
 
 
-class SplitTeaching(Experiment):
+class SplitTeaching(Weighing):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
-        self._models = RecentModels()
-        self._has_weighed = self._has_new_logs = False
+        self._has_new_logs = False
         self._attach()
 
     def end_batch(self, now: int, out: Effects) -> None:
@@ -61,20 +59,31 @@ class SplitTeaching(Experiment):
         self._advance(1.0)
 
     def merge(self, change: Change) -> None:
+        if change.state.split is not None:
+            change.state.split.evidence = self.split.evidence.merged(change.state.split.evidence)
         split = change.state.split = change.state.split or self.split
         split.logs, split.rng = split.logs or self.split.logs, change.rng or split.rng
         super().merge(change)
         self._attach()
 
     def take_change(self) -> Change | None:
-        change, split = super().take_change(), self.split
-        if change is not None and not self._has_new_logs:
-            if not self._has_weighed:
+        split = self.split
+        self._is_restated |= split.evidence.is_reshaped
+        if (change := super().take_change()) is not None:
+            if self._has_weighed or self._has_new_logs:
+                logs = split.logs if self._has_new_logs else {}
+                change.state.split = replace(
+                    split, logs=logs, evidence=split.evidence.take_change()
+                )
+            else:
                 change.state.split, change.rng = None, split.rng
-            elif split.logs:
-                change.state.split = replace(split, logs={})
         self._has_weighed = self._has_new_logs = False
         return change
+
+    def take_image(self) -> Image:
+        self.split.evidence.take_change()
+        self.split.evidence.is_reshaped = False
+        return super().take_image()
 
     def _attach(self) -> None:
         state = self.state
@@ -104,6 +113,7 @@ class SplitTeaching(Experiment):
         if missing is not None:
             unit, draw = self.spec.reward.to_unit(missing), step.draw or Draw()
             drawn = decision.probability, 0.0, draw.eligible, draw.context, decision.step
+            self._see(str(decision.arm), unit, unit)
             self._gather(Trials(str(decision.arm), 1, unit, unit * unit, *drawn))
         for each in self._pending.trials[-_MOST_PENDING_AT_REST:]:
             if each.step == decision.step:
@@ -112,13 +122,12 @@ class SplitTeaching(Experiment):
                 break
 
     def _advance(self, elapsed: float) -> None:
-        pending, gain = self._pending, self.split.gain
+        pending = self._pending
         if pending.trials:
             self._hand_over()
         self.learner.teach(Advanced(elapsed))
-        if gain.busy:
-            gain.end_step()
-            self._has_weighed = True
+        if (step := self.steps.by_number.get(self.state.step)) and step.count > self.split.busiest:
+            self.split.busiest, self._has_weighed = step.count, True
         pending.latest, pending.has_jumped = {}, False
 
     def _hand_over(self) -> None:
@@ -135,13 +144,27 @@ class SplitTeaching(Experiment):
         for number, trials in by_step.items():
             if age := self._age(number):
                 trials[:] = [replace(each, age=age) for each in trials]
+        made_up: list[Trials] = []
         try:
+            unstated: set[int] = set()
             if not is_complete:
+                unstated = {
+                    n for n, some in by_step.items() if not all(t.probability for t in some)
+                }
                 self._fill_in(by_step)
             for number, trials in by_step.items():
-                self._weigh(number, trials)
+                if number in unstated:
+                    trials = self._by_their_shares(trials)
+                made_up += self._weigh(number, trials, is_stated=number not in unstated)
+            self._judge_losses()
         finally:
-            self.learner.teach(Observed(list(chain.from_iterable(by_step.values()))))
+            came = without_buckets(list(chain.from_iterable(by_step.values())))
+            self.learner.teach(Observed(came + made_up))
+
+    def _by_their_shares(self, trials: list[Trials]) -> list[Trials]:
+        """For the evidence, which needs a probability for each."""
+        recent = self.split.adherence.recent
+        return [t if t.probability else replace(t, probability=recent.of(t)) for t in trials]
 
     def _age(self, number: int) -> float:
         newest, step = self.state.newest, self.steps.by_number.get(number)
@@ -151,13 +174,16 @@ class SplitTeaching(Experiment):
 
     def _fill_in(self, by_step: Mapping[int, list[Trials]]) -> None:
         """Give a probability to the trials that have none, if their step is still open."""
-        adherence, unknown = self.split.adherence, {}
+        adherence, unknown, closed = self.split.adherence, {}, []
         for number, trials in by_step.items():
             if models := self._models.of(number):
                 models.fill_in(trials, adherence)
             step, some = self.steps.by_number.get(number), [t for t in trials if not t.probability]
             if some and step and step.decision.weights:
                 unknown[number] = step.decision.weights, some
+            else:
+                closed += some
+        adherence.recent.count(closed)
         follows = adherence.follows_weights(list(unknown.values()))
         real_shares = cache(adherence.recent.shares)
         for number, (weights, _) in unknown.items():
@@ -166,34 +192,8 @@ class SplitTeaching(Experiment):
                     shares = weights if follows else real_shares(each.eligible)
                     trials[place] = replace(each, probability=shares.get(each.arm) or None)
 
-    def _weigh(self, number: int, trials: list[Trials]) -> None:
-        """Add one step's trials to the gain."""
-        gain, baseline = self.split.gain, self.spec.baseline_weights
-        proposed, expected = self._behind(number)
-        if (models := self._models.nearest(number)) and (some := [t for t in trials if t.context]):
-            for pool, shares in models.pooled(some):
-                gain.add([pool], baseline, shares, expected)
-            trials = [each for each in trials if not each.context]
-        by_eligible: dict[tuple[str, ...] | None, list[Trials]] = {}
-        for each in trials:
-            by_eligible.setdefault(each.eligible, []).append(each)
-        newest = self.state.newest
-        packed = newest.ranking if newest and any(by_eligible) else None
-        ranking = full_rollout(packed) if packed else None
-        for eligible, alike in by_eligible.items():
-            shares = ranking.chances(proposed, ranking.playable(eligible or ())) if ranking else {}
-            gain.add(alike, baseline, shares or proposed, expected)
-
-    def _behind(self, number: int) -> tuple[Mapping[str, float], Mapping[str, float]]:
-        """The policy's own weights in a step, and the rewards that it expected."""
-        # What is forgotten of a step is taken from the oldest that is not.
-        step = self.steps.by_number.get(number) or self.steps.oldest()
-        decision = step.decision if step else self.state.newest
-        proposed = (step and step.draw and step.draw.proposed) or (decision and decision.weights)
-        estimates = (decision and decision.estimates) or {}
-        return proposed or self.spec.baseline_weights, self.spec.reward.to_units(estimates)
-
     def _forget(self) -> None:
         super()._forget()
+        self._replace_alarms([])
         self.state.split, self.state.pending = SplitState(self.split.rng), None
         self._attach()

@@ -83,7 +83,10 @@ class Turnover(SplitTeaching):
 
     def _follow_spec(self, earlier: Spec) -> None:
         if gone := earlier.arm_names - self.spec.arm_names:
-            self.split.gain.forget(gone)
+            self.split.evidence.forget(gone)
+            self.split.losses.forget(gone)
+            self.split.strays = [arm for arm in self.split.strays if arm not in gone]
+            self._replace_alarms([each for each in self.split.alarms if each.arm not in gone])
             self.split.adherence.forget(gone)
             self._noted -= gone
             for arm in gone:

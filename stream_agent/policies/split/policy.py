@@ -1,4 +1,4 @@
-"""Passes trials to the model of the present and to the long-run evidence, and publishes weights.
+"""Passes trials to the model of the present, and publishes weights.
 
 >>> policy = TrafficSplit(Arms(("main", "spare")), NoOptions(), seed=0, state=None)
 >>> def play(steps, **chances):
@@ -18,14 +18,14 @@ from collections.abc import Mapping, Sequence, Set
 
 from msgspec import Struct, field, msgpack, structs
 
-from stream_agent.policies.base import ArmsReport, NoOptions
+from stream_agent.policies.base import ArmEstimate, ArmsReport, NoOptions
 from stream_agent.policies.spaces import Arms
 from stream_agent.policies.split.allocation import allocate
 from stream_agent.policies.split.inbox import Inbox, Reading
 from stream_agent.policies.split.kalman import MOST_JOINT_ARMS
-from stream_agent.policies.split.long_run import LEAST_STEPS, LongRun
+from stream_agent.policies.split.long_run import LongRun
 from stream_agent.policies.split.model import Model, ModelState
-from stream_agent.policies.split.strata import Eligible, Strata
+from stream_agent.policies.split.strata import Strata
 from stream_agent.policies.weights import Split, SplitPolicy, Standing, Trials
 
 _FAILING = 0.5
@@ -46,7 +46,7 @@ class _State(Struct, array_like=True):
 
 
 class TrafficSplit(SplitPolicy[NoOptions]):
-    """Earns the most now, and gives the long-run verdict. It uses no seed."""
+    """Earns the most now. It uses no seed."""
 
     def __init__(self, space: Arms, options: NoOptions, seed: int, state: bytes | None) -> None:
         self._listed = space.names
@@ -62,21 +62,9 @@ class TrafficSplit(SplitPolicy[NoOptions]):
         self.record(trials)
         self.follow(trials)
 
-    def record(self, trials: Sequence[Trials], lifts: Mapping[str, float] | None = None) -> None:
-        """Teach only the long-run means. `lifts` are added to the forecasts for these trials."""
-        expected = dict(zip(self._names, self._model.means, strict=True))
-        for name, lift in (lifts or {}).items():
-            expected[name] += lift
-        long_run, strata = self._state.long_run, self._state.strata
-        if len(strata.kinds) < 2:
-            long_run.add(trials, expected)
-            return
-        kinds: dict[Eligible, list[Trials]] = {}
-        for each in trials:
-            kinds.setdefault(each.eligible or (), []).append(each)
-        for eligible, alike in kinds.items():
-            doubt = math.sqrt(strata.doubt(eligible) * self._model.noise.scale())
-            long_run.add(alike, expected, strata.offset(eligible), doubt)
+    def record(self, trials: Sequence[Trials]) -> None:
+        """Teach only the averages of the whole run."""
+        self._state.long_run.add(trials)
 
     def follow(self, trials: Sequence[Trials]) -> None:
         """Teach only the forecasts. A mean reward may lie a little outside [0, 1]."""
@@ -97,7 +85,6 @@ class TrafficSplit(SplitPolicy[NoOptions]):
 
     def advance(self, elapsed: float) -> None:
         state, inbox = self._state, self._state.inbox
-        state.long_run.end_step()
         kept = 0.9**elapsed
         state.trials = kept * state.trials + inbox.count
         state.steps = kept * state.steps + elapsed
@@ -165,15 +152,12 @@ class TrafficSplit(SplitPolicy[NoOptions]):
 
     def report(self) -> ArmsReport:
         model, arms = self._model, {}
-        for name, estimate in self._state.long_run.estimates(self._listed).items():
-            number = self._numbers[name]
+        for name in self._listed:
+            number, pulls = self._numbers[name], self._state.long_run.pulls(name)
             current = model.means[number] if model.has_seen(number) else None
-            arms[name] = structs.replace(estimate, current=current, down=self._is_down(number))
-        return ArmsReport(arms=arms, winner=self.winner())
-
-    def winner(self) -> str | None:
-        """The long-run verdict, without the rest of the report."""
-        return self._state.long_run.winner(self._names)
+            down = self._is_down(number)
+            arms[name] = ArmEstimate(pulls=pulls, mean=None, current=current, down=down)
+        return ArmsReport(arms=arms)
 
     def snapshot(self) -> bytes:
         return msgpack.encode(structs.replace(self._state, model=self._model.save()))
@@ -182,8 +166,6 @@ class TrafficSplit(SplitPolicy[NoOptions]):
         lines = [
             "Its own weights start even. Then it gives most of them to the arm with the best"
             " forecast for the next step, and probes the others by what a probe could teach.",
-            f"It names a long-run winner once the evidence allows, and not before {LEAST_STEPS}"
-            " steps have had rewards.",
         ]
         if len(self._names) > MOST_JOINT_ARMS:
             lines.append(

@@ -40,11 +40,6 @@ class Strata(Struct, array_like=True):
         kind = self.kinds.get(eligible)
         return kind.offset if kind else 0.0
 
-    def doubt(self, eligible: Eligible) -> float:
-        """The variance of that offset, over the variance of a single reward."""
-        kind = self.kinds.get(eligible)
-        return 1 / (kind.overlap + _PRIOR_TRIALS) if kind and len(self.kinds) > 1 else 0.0
-
     def add(self, eligible: Eligible, arm: str, count: float, error: float) -> None:
         """Take trials, and the sum of their errors from the arm's forecast."""
         kind = self.kinds.get(eligible)

@@ -87,13 +87,6 @@ def test_a_new_value_and_a_missing_feature_lean_on_the_known_ones(policy):
         assert chances["a"] > 0.9
 
 
-def test_long_run_means_are_over_all_requests_and_not_those_that_an_arm_was_given(policy):
-    play(policy, 40, country_and_card, by_country, seed=1)
-    for name, truth in {"a": 0.8625, "b": 0.7125, "c": 0.6}.items():
-        estimate = policy.report().arms[name]
-        assert estimate.low < truth < estimate.high
-
-
 def test_features_of_pure_noise_change_no_weight():
     plain, noisy = build({}), build({"country": "category", "card": "category"})
     for each in plain, noisy:

@@ -71,10 +71,9 @@ class ContextSplit(SplitPolicy[NoOptions]):
         if not (self._features and trials):
             self._plain.observe(trials)
             return
-        # The verdict's forecasts must not have seen these trials, but the levels had better be
-        # spared an outage that they reveal. So the effects learn between the two.
+        # The effects learn first, so that the levels are spared an outage that these trials reveal.
         state, batch = self._state, self._batch(trials)
-        self._record(batch)
+        self._plain.record(trials)
         state.trials += float(batch.counts.dot([each.age is not None for each in trials]))
         state.waiting += trials
         if len(state.waiting) >= _BATCH_TRIALS or (
@@ -200,16 +199,6 @@ class ContextSplit(SplitPolicy[NoOptions]):
         state.waiting, state.waited, state.traffic = [], 0.0, state.trials / (state.steps + 1)
         self.__dict__.pop("_publisher", None)
         self.__dict__.pop("_lifts", None)
-
-    def _record(self, batch: Batch) -> None:
-        """Teach the verdict what each trial would have earned with an average context."""
-        effects = self._effects
-        if not effects.matters:
-            self._plain.record(_without_context(batch))
-            return
-        table = effects.usual(batch.columns) - effects.drops(batch.columns) - self._lifts
-        lifts = dict(zip(effects.arms, (self._lifts - self._origins()).tolist(), strict=True))
-        self._plain.record(batch.pooled(batch.of_own_arm(table), batch.counts >= 0), lifts)
 
     def _follow(self, batch: Batch) -> None:
         """Teach the levels what the context does not explain."""

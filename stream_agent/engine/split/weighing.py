@@ -1,0 +1,166 @@
+"""How a split experiment's trials enter its evidence, and when that raises an alarm."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypeAlias
+
+from msgspec.structs import replace
+
+from stream_agent.engine import alarms
+from stream_agent.engine.alarms import Alarm
+from stream_agent.engine.events import StepDecision
+from stream_agent.engine.experiment import Experiment
+from stream_agent.engine.split.allocation import scaled
+from stream_agent.engine.split.models import RecentModels
+from stream_agent.engine.split.ranks import chances_among
+from stream_agent.engine.split.state import SplitState
+from stream_agent.policies.weights import Trials
+from stream_agent.stats.claims import Claims, Scale
+from stream_agent.stats.evidence import Contrast
+
+Shares: TypeAlias = Mapping[str, float]
+
+_LEAST_PATIENCE_SECONDS = 30.0
+
+
+class Weighing(Experiment):
+    split: SplitState
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._models = RecentModels()
+        self._has_weighed = False
+
+    def claims(self) -> Claims:
+        """In the policy's units."""
+        return Claims(self.split.evidence, self.spec.arms or (), Scale(zero=self.spec.reward.zero))
+
+    def _see(self, arm: str, low: float, high: float) -> None:
+        self._has_weighed |= self.split.evidence.see(arm, low, high)
+
+    def _see_tally(self, trials: Trials) -> None:
+        """Sums show no extremes, so take the two values that would give them, one of them 0."""
+        count, total = trials.count, trials.total
+        zero = min(1.0, max(0.0, self.spec.reward.zero))
+        one = other = total / count if count else zero
+        if not count:
+            other += total
+        elif (variance := trials.squares / count - one * one) > 1e-12 * one * one:
+            deviation = variance**0.5
+            if one == zero or deviation < abs(one - zero) / 100:
+                one, other = one - deviation, one + deviation
+            else:
+                one, other = zero, one + variance / (one - zero)
+        low, high = (one, other) if one < other else (other, one)
+        self._see(trials.arm, max(0.0, low), min(1.0, high))
+
+    def _weigh(self, number: int, trials: list[Trials], *, is_stated: bool) -> list[Trials]:
+        """Take one step's trials, whose probabilities were either stated or filled in.
+
+        Gives trials that stand for those which went missing.
+        """
+        split, spec, step = self.split, self.spec, self.steps.by_number.get(number)
+        if (decision := self._decision_near(number)) is None:
+            return []
+        now, age = (self.state.newest or decision).time / 1000, trials[0].age or 0.0
+        played = decision.time / 1000 if step else now - age * (spec.step.seconds or 0)
+        split.evidence.pass_time(now, spec.verdict.days)
+        proposed, expected = self._behind(number)
+        made_up: list[Trials] = []
+        for alike, own, shares in self._drawn_alike(number, trials, decision, proposed):
+            eligible, baseline = alike[0].eligible, spec.baseline_weights
+            offered = self._offered(alike, shares, decision)
+            if eligible:
+                baseline = scaled(baseline, eligible)
+            split.evidence.add(alike, offered, expected, baseline, own)
+            split.losses.add(alike, shares if step and is_stated else None, played, now)
+            if split.losses.losing:
+                made_up += self._made_up(alike, shares)
+        return made_up
+
+    def _drawn_alike(
+        self, number: int, trials: list[Trials], decision: StepDecision, proposed: Shares
+    ) -> Iterator[tuple[Sequence[Trials], Shares, Shares]]:
+        """Groups of trials, each with the policy's own shares for it and those that were played."""
+        # Only the newest decision keeps its ranking.
+        weights, ranking = decision.weights or proposed, (self.state.newest or decision).ranking
+        if (models := self._models.nearest(number)) and (some := [t for t in trials if t.context]):
+            for pool, own, shares in models.pooled(some):
+                yield [pool], own, shares
+            trials = [each for each in trials if not each.context]
+        by_eligible: dict[tuple[str, ...] | None, list[Trials]] = {}
+        for each in trials:
+            by_eligible.setdefault(each.eligible, []).append(each)
+        for eligible, alike in by_eligible.items():
+            if eligible is None:
+                yield alike, proposed, weights
+            else:
+                yield alike, *chances_among(ranking, eligible, proposed, weights)
+
+    def _offered(
+        self, trials: Sequence[Trials], shares: Shares, decision: StepDecision
+    ) -> tuple[str, ...]:
+        """The arms that had a chance. A router of the user's own may play one that has no share."""
+        split, arms = self.split, trials[0].eligible or self.spec.sorted_arms
+        if all(map(shares.get, arms)):
+            return arms
+        if decision.reason == "pinned":
+            return tuple(filter(shares.get, arms))
+        paused = decision.paused or ()
+        for each in trials:
+            is_stray = shares.get(each.arm) == 0 and each.arm not in paused
+            if is_stray and each.step == decision.step and each.arm not in split.strays:
+                split.strays.append(each.arm)
+        return tuple(a for a in arms if shares.get(a) or (a in split.strays and a not in paused))
+
+    def _made_up(self, trials: Sequence[Trials], shares: Shares) -> Iterator[Trials]:
+        """A missing result counts as the worst that was seen, so no arm profits from silence."""
+        evidence, reward = self.split.evidence, self.spec.reward
+        worst = evidence.low if evidence.low < evidence.high else 0.0
+        if reward.missing is not None:
+            worst = reward.to_unit(reward.missing)
+        for arm, count in self.split.losses.missing(sum(t.count for t in trials), shares).items():
+            sums = {"count": count, "total": count * worst, "squares": count * worst * worst}
+            yield replace(trials[0], arm=arm, probability=shares[arm], bucket=None, **sums)
+
+    def _judge_losses(self) -> None:
+        losses, rewards = self.split.losses, self.split.evidence.rewards
+        now = self.state.newest.time if self.state.newest else 0
+        patience = max(_LEAST_PATIENCE_SECONDS, self.spec.step.grace / 1000)
+        if (lost := losses.judge(now / 1000, patience, rewards.keys())) is not None:
+            for arm in lost.keys() & rewards.keys():
+                rewards[arm].lost += lost[arm]
+            self._sound(
+                "lost_results", (alarms.lost_results(a, losses.rate(a)) for a in losses.losing)
+            )
+
+    def _judge_load(self, arms: Sequence[str]) -> None:
+        split = self.split
+        if arms or split.alarms:
+            had_any = any(each.cause == "load_dependent" for each in split.alarms)
+            self._sound("load_dependent", map(alarms.load_dependent, arms))
+            if had_any and not arms:
+                # What was summed meanwhile is wrong, and would stay in the gain for good.
+                split.evidence.earned, split.evidence.projected = Contrast(), Contrast()
+
+    def _sound(self, cause: str, standing: Iterable[Alarm]) -> None:
+        """These are now the alarms of this cause."""
+        others = [each for each in self.split.alarms if each.cause != cause]
+        self._replace_alarms(sorted([*others, *standing], key=repr))
+
+    def _replace_alarms(self, after: list[Alarm]) -> None:
+        if after != self.split.alarms:
+            self.untold += alarms.changes(self.split.alarms, after)
+            self.split.alarms, self._has_weighed = after, True
+
+    def _decision_near(self, number: int) -> StepDecision | None:
+        step = self.steps.by_number.get(number) or self.steps.oldest()
+        return step.decision if step else self.state.newest
+
+    def _behind(self, number: int) -> tuple[Shares, Shares]:
+        """The policy's own weights in a step, and the rewards that it expected."""
+        # What is forgotten of a step is taken from the oldest that is not.
+        step = self.steps.by_number.get(number) or self.steps.oldest()
+        decision = step.decision if step else self.state.newest
+        proposed = (step and step.draw and step.draw.proposed) or (decision and decision.weights)
+        estimates = (decision and decision.estimates) or {}
+        return proposed or self.spec.baseline_weights, self.spec.reward.to_units(estimates)

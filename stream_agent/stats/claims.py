@@ -1,0 +1,309 @@
+"""What the evidence allows to be said, live and of a log.
+
+The means, their differences and the gain are about the requests so far. They rest on the random
+draw alone, so they hold however the rewards swing (Ham and others, 2022). That an arm will stay
+ahead is another claim, which rests on a test across the days.
+"""
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+from statistics import fmean
+from typing import NamedTuple
+
+import numpy as np
+
+from stream_agent.stats.arrays import Floats
+from stream_agent.stats.evidence import (
+    LEAST_PERIODS,
+    UNPAIRED,
+    Contrast,
+    Evidence,
+    Sums,
+    Unweighted,
+)
+from stream_agent.stats.intervals import (
+    ONE_LOOK,
+    Interval,
+    across_groups,
+    all_looks,
+    moved_by,
+    student,
+)
+
+_LEAST_SAMPLES = 10
+_LEAST_REQUESTS = 30
+_MOST_UNCOVERED = 0.05
+"""There is no gain while more than this share of the traffic has no trials to stand for it."""
+_ACROSS_DAYS = 2.9
+_ACROSS_DAYS_ONCE = 2.1
+
+
+class Scale(NamedTuple):
+    """The rewards' possible range, where 0 lies, and 1 if more is better or else -1."""
+
+    low: float = 0.0
+    high: float = 1.0
+    zero: float = 0.0
+    sign: int = 1
+
+
+class Lift(NamedTuple):
+    """Above 0 is better. There is no `relative` while the control's mean may be 0."""
+
+    absolute: Interval
+    relative: Interval | None
+
+
+class _Estimate(NamedTuple):
+    """`luck` and `blind` are margins, down and up. Those of luck add in squares."""
+
+    mean: float
+    luck: tuple[float, float]
+    blind: tuple[float, float]
+    variance: float
+    """If its trials were independent."""
+
+
+class Claims:
+    """With `once`, the intervals are for one look. Otherwise they hold for all looks at once."""
+
+    def __init__(
+        self, evidence: Evidence, arms: Sequence[str], scale: Scale, *, once: bool = False
+    ) -> None:
+        self.evidence, self._arms, self._scale, self._once = evidence, arms, scale, once
+        self._places: dict[str, set[int]] = {arm: set() for arm in arms}
+        for place, table in evidence.tables.items():
+            for arm in table.keys() & self._places.keys():
+                self._places[arm].add(place)
+        self._estimates: dict[tuple[str, frozenset[int]], _Estimate | None] = {}
+        is_varied = evidence.low < evidence.high
+        # Only while all rewards have been the same does the declared range say what else may come.
+        self._low, self._high = (evidence.low, evidence.high) if is_varied else scale[:2]
+
+    def sums(self, arm: str) -> Sums:
+        return self._sums(arm, self._places[arm])
+
+    def mean(self, arm: str) -> Interval | None:
+        """What the arm would have earned on the requests that it could have been given."""
+        return self._interval(self._estimate(arm, self._places[arm]))
+
+    def of_any(self, sums: Sums, buckets: list[float]) -> Interval | None:
+        """The same for any other way of choosing among the arms."""
+        rewards = self.evidence.rewards.values()
+        pulls, squared = sum(r.pulls for r in rewards), sum(r.squared_errors for r in rewards)
+        pooled = Unweighted(pulls, sum(r.total for r in rewards), squared, self._low, self._high)
+        return self._interval(self._estimate_of(sums, pooled, buckets, 1.0))
+
+    def difference(self, arm: str, other: str) -> Interval | None:
+        """The arm's mean less the other's, on the requests that either could have been given."""
+        if (pair := self._pair(arm, other)) is None:
+            return None
+        ours, theirs = pair
+        # Each end joins the two means' own margins on that side (Zou and Donner, 2008).
+        down, up = (
+            math.hypot(ours.luck[way], theirs.luck[1 - way])
+            + ours.blind[way]
+            + theirs.blind[1 - way]
+            for way in (0, 1)
+        )
+        gap, most = ours.mean - theirs.mean, self._scale.high - self._scale.low
+        return Interval(gap, max(-most, gap - down), min(most, gap + up))
+
+    def lift(self, arm: str, control: str) -> Lift | None:
+        if (gap := self.difference(arm, control)) is None or not (pair := self._pair(arm, control)):
+            return None
+        absolute, base = gap.scaled(self._scale.sign), pair[1]
+        level = base.mean - self._scale.zero
+        doubt = max(base.luck) + max(base.blind)
+        if abs(level) <= doubt:
+            return Lift(absolute, None)
+        # Fieller's interval (1954): the ratios r for which gap - r * level could be 0.
+        ends = []
+        for way, margin in (-1, gap.mean - gap.low), (1, gap.high - gap.mean):
+            shared = min(doubt, margin) ** 2
+            square, middle = level * level - doubt * doubt, gap.mean * level + shared
+            root = math.sqrt(max(0.0, middle * middle - square * (gap.mean**2 - margin**2)))
+            ends.append((middle + math.copysign(1, level) * way * root) / square)
+        ratio = Interval(gap.mean / level, min(ends), max(ends))
+        return Lift(absolute, ratio.scaled(self._scale.sign * math.copysign(1, level)))
+
+    @cached_property
+    def leader(self) -> str | None:
+        """The arm to measure the others against, whether or not its lead is luck."""
+        samples = {arm: self.sums(arm).samples for arm in self._arms}
+        tried = [arm for arm in self._arms if samples[arm] >= _LEAST_SAMPLES]
+        if not (tried := tried or [arm for arm in self._arms if samples[arm]]):
+            return None
+        leader, *rivals = tried
+        for rival in rivals:
+            pair = self._pair(rival, leader)
+            if pair and self._scale.sign * (pair[0].mean - pair[1].mean) > 0:
+                leader = rival
+        return leader
+
+    @cached_property
+    def ahead(self) -> str | None:
+        """The arm that has been better than all others so far.
+
+        To beat each rival at the two-sided level is enough, however many there are (Hung and
+        Fithian, 2019).
+        """
+        leader = self.leader
+        if leader is None or len(self._arms) < 2:
+            return None
+        gaps = (self.difference(leader, rival) for rival in self._arms if rival != leader)
+        return leader if all(gap and gap.scaled(self._scale.sign).low > 0 for gap in gaps) else None
+
+    def winner(self, days: float) -> str | None:
+        """The arm that is ahead, if its lead has held from day to day for so many days."""
+        periods, leader = self.evidence.periods, self.ahead
+        if leader is None or not days:
+            return leader
+        if periods.days < days * (1 - 1e-9) or len(periods.marks) <= LEAST_PERIODS:
+            return None
+        holds = all(self._holds(leader, rival) for rival in self._arms if rival != leader)
+        return leader if holds else None
+
+    def gain(self, contrast: Contrast) -> Interval | None:
+        """None while too much of it rests on arms that had no trials."""
+        requests, span = contrast.requests, self._high - self._low
+        uncovered = max(0.0, contrast.uncovered - 4 * math.sqrt(contrast.squared_weights))
+        if requests < _LEAST_REQUESTS or uncovered > _MOST_UNCOVERED * requests:
+            return None
+        # A few heavy trials may all have come out alike, so their own errors are not enough.
+        variance = max(contrast.squared_errors, contrast.usual_errors, 0.0)
+        variance += contrast.largest**2 / 4
+        z = self._z(max(requests / len(self._arms), contrast.squared_weights / len(self._arms)))
+        margin = z * math.sqrt(variance)
+        if contrast.buckets:
+            sizes, errors = np.reshape(contrast.buckets, (-1, 2)).T
+            whole = float(sizes.sum())
+            margin = across_groups(whole * moved_by(errors, sizes, whole), sizes, variance, z)
+        lost = sum(each.lost for each in self.evidence.rewards.values())
+        margin = (margin + uncovered * math.sqrt(self._pool[1]) + lost * span) / requests
+        mean, most = contrast.total / requests, self._scale.high - self._scale.low
+        mean = min(most, max(-most, mean))
+        return Interval(mean, max(-most, mean - margin), min(most, mean + margin))
+
+    def _z(self, trials: float) -> float:
+        return ONE_LOOK if self._once else all_looks(trials)
+
+    def _sums(self, arm: str, places: set[int]) -> Sums:
+        return Sums.of_all(self.evidence.tables[place][arm] for place in sorted(places))
+
+    def _shared(self, arm: str, other: str) -> set[int]:
+        return self._places[arm] & self._places[other] - {UNPAIRED}
+
+    def _pair(self, arm: str, other: str) -> tuple[_Estimate, _Estimate] | None:
+        places = self._shared(arm, other)
+        ours, theirs = self._estimate(arm, places), self._estimate(other, places)
+        return (ours, theirs) if ours and theirs else None
+
+    def _interval(self, found: _Estimate | None) -> Interval | None:
+        if found is None:
+            return None
+        down, up = (luck + blind for luck, blind in zip(found.luck, found.blind, strict=True))
+        least, most = self._scale[:2]
+        return Interval(found.mean, max(least, found.mean - down), min(most, found.mean + up))
+
+    def _estimate(self, arm: str, places: set[int]) -> _Estimate | None:
+        if (key := (arm, frozenset(places))) not in self._estimates:
+            sums, evidence = self._sums(arm, places), self.evidence
+            own, buckets = evidence.rewards.get(arm) or Unweighted(), evidence.buckets.get(arm, [])
+            part = sums.weights / (self.sums(arm).weights or 1) if buckets else 1.0
+            self._estimates[key] = self._estimate_of(sums, own, buckets, part)
+        return self._estimates[key]
+
+    def _estimate_of(
+        self, sums: Sums, own: Unweighted, buckets: list[float], part: float
+    ) -> _Estimate | None:
+        """The sums hold that `part` of the arm's weights."""
+        if not (own.pulls and sums.weights and sums.requests):
+            return None
+        samples, bias = sums.samples, sums.errors / sums.weights
+        mean = min(self._scale.high, max(self._scale.low, sums.mean))
+        scatter = max(0.0, own.squared_errors / own.pulls)
+        # A few heavy trials may all have come out alike, so their own errors are not enough.
+        variance = max(sums.squared_errors / sums.weights**2 - bias**2 / samples, scatter / samples)
+        variance += (max(0.0, own.high - own.low) / 2 / samples) ** 2
+        z = self._z(sums.squared_weights / len(self._arms) ** 2)
+        z *= student(ONE_LOOK, samples - 1) / ONE_LOOK
+        plain = z * math.sqrt(variance)
+        if buckets:
+            sizes, errors = np.reshape(buckets, (-1, 2)).T
+            moves = moved_by(errors, sizes, sums.weights / part) / math.sqrt(part)
+            plain = across_groups(moves, sizes, variance, z)
+        rooms = max(0.0, mean - self._low), max(0.0, self._high - mean)
+        down, up = (
+            # As in Wilson's interval, a mean that lay further that way would have more variance.
+            (half := slope * z * z / (samples + z * z) / 2) + math.hypot(half, plain)
+            for slope in self._slopes(own, scatter)
+        )
+        if samples < 3:
+            down, up = max(down, rooms[0]), max(up, rooms[1])
+        unseen, lost = sums.unseen, min(1.0, own.lost / sums.requests)
+        # Where it had no trials, it may have paid as unusually as single rewards do.
+        far = 2 * math.sqrt(self._pool[1])
+        below, above = (unseen * min(room, far) + lost * room for room in rooms)
+        return _Estimate(mean, (down, up), (below, above), variance)
+
+    def _slopes(self, own: Unweighted, scatter: float) -> tuple[float, float]:
+        """How fast the rewards' variance would grow with a lower mean, and with a higher one.
+
+        The arm's own skew shows that, and so does the variance of all arms together, which knows
+        of rewards that this arm may not have had yet. For successes and failures both are exact.
+        """
+        average, (pooled, variance) = own.total / own.pulls, self._pool
+        if self.evidence.low >= self.evidence.high:
+            return average - self._low, self._high - average
+        skew = own.high + own.low - 2 * average if own.low <= own.high else 0.0
+        borrowed = (variance - scatter) / (pooled - average) if pooled != average else 0.0
+        widest = self._high + self._low - 2 * average
+        borrowed = min(max(0.0, widest), max(min(0.0, widest), borrowed))
+        if variance <= scatter:
+            borrowed = 0.0
+        return max(0.0, -skew, -borrowed), max(0.0, skew, borrowed)
+
+    @cached_property
+    def _pool(self) -> tuple[float, float]:
+        """The mean and the variance of a reward of an arm drawn evenly."""
+        played = [each for each in self.evidence.rewards.values() if each.pulls]
+        if not played:
+            return 0.0, 0.0
+        mean = fmean(each.total / each.pulls for each in played)
+        return mean, fmean(
+            max(0.0, each.squared_errors) / each.pulls + (each.total / each.pulls - mean) ** 2
+            for each in played
+        )
+
+    def _holds(self, leader: str, rival: str) -> bool:
+        """Student's test of the lead across the periods that have ended."""
+        places, pair = self._shared(leader, rival), self._pair(leader, rival)
+        ours, theirs = self._by_period(leader, places), self._by_period(rival, places)
+        kept = ours[0] > 0
+        if pair is None or kept.sum() < LEAST_PERIODS or not (ours[2].any() and theirs[2].any()):
+            return False
+        lead, moves = 0.0, np.zeros(kept.sum())
+        for sign, (requests, forecasts, weights, errors) in (
+            (1, ours[:, kept]),
+            (-1, theirs[:, kept]),
+        ):
+            for totals, sizes in (forecasts, requests), (errors, weights):
+                lead += sign * totals.sum() / (sizes.sum() or 1)
+                moves += sign * moved_by(totals, sizes, sizes.sum())
+        least, z = (
+            pair[0].variance + pair[1].variance,
+            _ACROSS_DAYS_ONCE if self._once else _ACROSS_DAYS,
+        )
+        margin = across_groups(moves, ours[0, kept], least, z, in_order=True)
+        return self._scale.sign * lead > margin
+
+    def _by_period(self, arm: str, places: set[int]) -> Floats:
+        """A row for each of a mark's four sums, and a column for each period."""
+        nothing = (0.0, 0.0, 0.0, 0.0)
+        marks = [
+            [mark.get(place, {}).get(arm, nothing) for place in sorted(places)]
+            for mark in self.evidence.periods.marks
+        ]
+        return np.asarray(np.diff(np.sum(marks, axis=1), axis=0).T)
