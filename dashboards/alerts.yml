@@ -147,6 +147,14 @@ groups:
           summary: "{{ $labels.arm }} is failing in {{ $labels.experiment }}."
           runbook: docs/runbook.md#streamagentarmdown
 
+      - alert: StreamAgentAlarm
+        expr: max by (namespace, job, experiment, cause) (max_over_time(stream_agent_experiment_alarm[1m])) == 1
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.experiment }} has the alarm {{ $labels.cause }}, and withholds what that puts in doubt."
+          runbook: docs/runbook.md#streamagentalarm
+
       - alert: StreamAgentExperimentSetAside
         expr: max by (namespace, job, experiment) (max_over_time(stream_agent_experiment_set_aside[1m])) == 1
         for: 2m

@@ -365,6 +365,26 @@ tests:
               runbook: docs/runbook.md#streamagentarmdown
       - { alertname: StreamAgentArmDown, eval_time: 8m }
 
+  - name: one alarm stands through a rebalance, and another soon ends
+    interval: 1m
+    input_series:
+      - series: stream_agent_experiment_alarm{job="stream-agent", instance="a", experiment="e", cause="lost_results"}
+        values: _ 1 1 stale
+      - series: stream_agent_experiment_alarm{job="stream-agent", instance="b", experiment="e", cause="lost_results"}
+        values: _ _ _ 1x9 stale
+      - series: stream_agent_experiment_alarm{job="stream-agent", instance="b", experiment="e", cause="load_dependent"}
+        values: _ 1x4 stale
+    alert_rule_test:
+      - { alertname: StreamAgentAlarm, eval_time: 10m }
+      - alertname: StreamAgentAlarm
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: { severity: warning, job: stream-agent, experiment: e, cause: lost_results }
+            exp_annotations:
+              summary: "e has the alarm lost_results, and withholds what that puts in doubt."
+              runbook: docs/runbook.md#streamagentalarm
+      - { alertname: StreamAgentAlarm, eval_time: 15m }
+
   - name: an experiment is set aside, and later mended
     interval: 1m
     input_series:

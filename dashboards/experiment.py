@@ -121,7 +121,7 @@ def _orders(name: str, title: str, metric: str, color: str) -> AnnotationQuery:
 
 def _now() -> list[Panel]:
     last_reward = _value("experiment_last_reward_timestamp_seconds")
-    return [
+    panels = [
         words(
             "Policy",
             "The policy and its goal.",
@@ -151,6 +151,20 @@ def _now() -> list[Panel]:
             _value("arm_winner", "arm"),
             "No winner",
         ),
+        words(
+            "Ahead",
+            "The arm that has been better than all others so far. Its lead may not last.",
+            "arm",
+            _value("arm_ahead", "arm"),
+            "None clearly",
+        ),
+        words(
+            "Alarms",
+            "Why some figures are withheld. The runbook says what to do.",
+            "cause",
+            _value("experiment_alarm", "cause"),
+            "None",
+        ),
         figure("Step", "The newest step.", "locale", _value("experiment_step")),
         figure(
             "Since the last reward",
@@ -159,6 +173,7 @@ def _now() -> list[Panel]:
             f"time() - ({last_reward} > 0)",
         ).no_value("None yet"),
     ]
+    return [panel.span(24 // len(panels)) for panel in panels]
 
 
 def _split() -> list[Panel]:

@@ -30,6 +30,7 @@ FIELDS = {
     "count": "The number of trials in a tally. With 0, `sum` adds to trials reported earlier.",
     "sum": "The sum of a tally's rewards.",
     "sum_of_squares": "The sum of their squares, if it is known.",
+    "bucket": "If the arm was drawn for a key: which of 32 groups that key falls into.",
     "weights": "Each arm's share of the traffic. They add up to 1, and `arm` is drawn from them.",
     "estimates": "The reward that each arm is expected to give now.",
     "model": "What gives the arms' probabilities for a request's context.",

@@ -76,6 +76,9 @@ public record Step(JsonNode published, Instant began) {
         return Draw.withProbes(chances, probes, experiment(), ownKey).map(draw -> {
             Decision made = decision(JSON.textNode(draw.arm()), draw.probability());
             made.report().put("probability", draw.probability());
+            if (key != null) {
+                made.report().put("bucket", (int) (32 * Draw.luck(experiment(), key, "")));
+            }
             if (eligible != null) {
                 eligible.forEach(made.report().putArray("eligible")::add);
             }

@@ -114,6 +114,8 @@ def _troubles(name: str, summary: Summary) -> Iterator[str]:
         )
     if fault := summary.get("report_fault"):
         yield f"{name}: no estimates, as its policy raised {printable(fault)} when asked for them"
+    for alarm in summary["alarms"][:_WEIGHTS_IN_A_ROW]:
+        yield f"{name}: ALARM {alarm['cause']}. {alarm['text']}"
     down = [(arm, each) for arm, each in summary.get("arms", {}).items() if each["down"]]
     for arm, each in down[:_WEIGHTS_IN_A_ROW]:
         weight = percent((summary["weights"] or {}).get(arm, 0))

@@ -11,6 +11,7 @@ from stream_agent.client.decision import A, Context, Decision
 from stream_agent.client.published import Published
 from stream_agent.client.transport import Health, Transport
 from stream_agent.protocol import limits
+from stream_agent.protocol.draw import bucket_of
 from stream_agent.protocol.messages import Name, RequestMessage
 
 T = TypeVar("T")
@@ -102,6 +103,7 @@ class Api(ABC):
         arm: str,
         *,
         probability: float | None = None,
+        key: object = None,
         eligible: Iterable[str] | None = None,
         context: Mapping[str, object] | None = None,
     ) -> Decision[str]:
@@ -109,13 +111,15 @@ class Api(ABC):
 
         Args:
             probability: The chance with which the caller's router chose this arm, if it knows.
+            key: Whose request it is, if the router keeps users on their arms.
         """
         arguments.checked(arm, Name, "the arm")
         arguments.checked(probability, _Probability | None, "the probability")
         arms = None if eligible is None else arguments.eligible_arms(eligible, arm)
         values = None if context is None else arguments.context_values(context)
+        bucket = None if key is None else bucket_of(experiment, arguments.key_text(key))
         own = Decision(
-            experiment, arm, None, "own", None, probability, eligible=arms, context=values
+            experiment, arm, None, "own", None, probability, None, None, None, arms, values, bucket
         )
         split, _ = self._here().newest(experiment)
         if split is None or split.request_id is not None or split.weights is None:

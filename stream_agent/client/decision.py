@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from stream_agent.errors import UserError
-from stream_agent.protocol.messages import ArmValue, Id, Name, StepNumber
+from stream_agent.protocol.messages import ArmValue, Bucket, Id, Name, StepNumber
 from stream_agent.protocol.names import quoted
 
 A = TypeVar("A", str, dict[str, Any])
@@ -32,6 +32,8 @@ class Decision(Struct, Generic[A], frozen=True, gc=False):
     """Those of the step, if the experiment splits its traffic."""
     eligible: tuple[str, ...] | None = None
     context: Context | None = None
+    bucket: int | None = None
+    """Of the key's hash, if a split experiment's arm was drawn for a key."""
 
     def __hash__(self) -> int:
         return hash((self.experiment, self.step, self.request_id))
@@ -53,18 +55,20 @@ class Decision(Struct, Generic[A], frozen=True, gc=False):
         fields: list[object] = [self.experiment, step, self.arm, self.request_id]
         # A one-arm decision keeps the four fields that every release can read.
         if self.weights is not None or (step is None and self._has_details):
-            fields.append(_Details(self.probability, self.eligible, self.context))
+            fields.append(_Details(self.probability, self.eligible, self.context, self.bucket))
         return encode(fields).decode()
 
     @property
     def _has_details(self) -> bool:
-        return self.reason != "overdue" and bool(self.probability or self.eligible or self.context)
+        has_any = self.probability or self.eligible or self.context or self.bucket is not None
+        return self.reason != "overdue" and bool(has_any)
 
 
 class _Details(Struct, omit_defaults=True, gc=False):
     probability: Annotated[float, Meta(gt=0, le=1)] | None = None
     eligible: tuple[Name, ...] | None = None
     context: Context | None = None
+    bucket: Bucket | None = None
 
 
 class _Token(Struct, array_like=True, gc=False):
@@ -96,4 +100,5 @@ def from_token(text: str) -> Decision[Any]:
         weights=None if token.step is None else {},
         eligible=details.eligible,
         context=details.context,
+        bucket=details.bucket,
     )

@@ -12,7 +12,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from stream_agent.client.decision import A, Context, Decision
-from stream_agent.protocol.draw import among, draw_with_probes, key_at, luck_of
+from stream_agent.protocol.draw import among, bucket_of, draw_with_probes, key_at, luck_of
 from stream_agent.protocol.messages import ArmValue
 from stream_agent.protocol.names import is_printable
 from stream_agent.protocol.ranking import Ranking
@@ -51,7 +51,7 @@ class _Wheel(Struct):
     edges: list[float]
     """Where in [0, 1) each arm but the first begins."""
     arms: list[str | None]
-    made: dict[str, Decision[Any]] = {}
+    made: dict[tuple[str, int | None], Decision[Any]] = {}
 
 
 class Published(Struct, dict=True):
@@ -137,16 +137,17 @@ class Published(Struct, dict=True):
         if wheel is None:
             wheel = self._make_wheel(eligible, is_fallback, context if model else None)
         if key is None:
-            arm = wheel.arms[bisect_right(wheel.edges, luck())]
+            arm, bucket = wheel.arms[bisect_right(wheel.edges, luck())], None
         else:
-            key = key_at(key, place) if place else key
+            bucket, key = bucket_of(self.experiment, key), key_at(key, place) if place else key
             arm = draw_with_probes(wheel.chances, self._probes, luck, self.experiment, key)
         if arm is None:
             return None
         if context:
-            return self._drawn(arm, wheel.chances[arm], wheel.eligible, context)
-        if (made := wheel.made.get(arm)) is None:
-            made = wheel.made[arm] = self._drawn(arm, wheel.chances[arm], wheel.eligible)
+            return self._drawn(arm, wheel.chances[arm], wheel.eligible, context, bucket)
+        if (made := wheel.made.get((arm, bucket))) is None:
+            made = self._drawn(arm, wheel.chances[arm], wheel.eligible, None, bucket)
+            wheel.made[arm, bucket] = made
         return made
 
     def _chances(
@@ -189,12 +190,13 @@ class Published(Struct, dict=True):
         arm: str,
         probability: float,
         eligible: tuple[str, ...] | None,
-        context: Context | None = None,
+        context: Context | None,
+        bucket: int | None,
     ) -> Decision[Any]:
         # The leader is the waiting arm, and the other weights are its probes.
         role = "waiting" if arm == self.best else "explore"
         reason = "pinned" if self.reason == "pinned" and arm == self.arm else role
-        return self._with(arm, probability, reason, eligible, context)
+        return self._with(arm, probability, reason, eligible, context, bucket)
 
     def _probe_or_arm(self, luck: Callable[[], float], key: str | None) -> Decision[Any]:
         if (probe := self.probe) is None:
@@ -243,6 +245,7 @@ class Published(Struct, dict=True):
         reason: str,
         eligible: tuple[str, ...] | None = None,
         context: Context | None = None,
+        bucket: int | None = None,
     ) -> Decision[Any]:
         request_id = None if self.request_id is None else str(self.request_id)
         return Decision(
@@ -257,6 +260,7 @@ class Published(Struct, dict=True):
             self.weights,
             eligible,
             context,
+            bucket,
         )
 
 

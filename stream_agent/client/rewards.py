@@ -76,6 +76,7 @@ def split_value(
     """One result, or a tally of `count` equal rewards."""
     value = RewardMessage(None, decision.experiment, decision.step, decision.arm, name, request_id)
     value.probability, value.context = decision.probability, decision.context or None
+    value.bucket = decision.bucket
     value.eligible = None if decision.eligible is None else sorted(set(decision.eligible))
     if result is None:
         value.discard = True
@@ -93,5 +94,5 @@ def _likeness(decision: Decision[Any], reward: float) -> Hashable:
     """Only equal rewards are folded, so one that is out of range takes no other with it."""
     # As JSON, in which true and 1 differ.
     context = encode(decision.context) if decision.context else None
-    drawn = decision.arm, decision.probability, decision.eligible, context
+    drawn = decision.arm, decision.probability, decision.eligible, context, decision.bucket
     return decision.experiment, decision.step, reward, drawn

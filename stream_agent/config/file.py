@@ -39,7 +39,7 @@ class LimitsConfig(Struct, frozen=True, forbid_unknown_fields=True):
 
     experiments: Annotated[int, Meta(ge=1, le=1_000_000)] = 20_000
     megabytes: Annotated[int, Meta(ge=1, le=2**20)] | None = None
-    metric_series: Annotated[int, Meta(ge=0, le=1_000_000)] = 8_000
+    metric_series: Annotated[int, Meta(ge=0, le=1_000_000)] = 8_500
 
 
 class Config(Struct, frozen=True, forbid_unknown_fields=True):

@@ -39,6 +39,7 @@ class Reward(Event, frozen=True, tag=0):
     probability: float | None = None
     eligible: list[str] | None = None
     context: dict[str, Any] | None = None
+    bucket: int | None = None
 
 
 class Request(Event, frozen=True, tag=1):

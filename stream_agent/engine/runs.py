@@ -27,10 +27,12 @@ class Single(Protocol):
     def probability(self) -> float | None: ...
     @property
     def eligible(self) -> list[str] | None: ...
+    @property
+    def bucket(self) -> int | None: ...
 
 
-Likeness: TypeAlias = tuple[int, str, float | None, Sequence[str] | None]
-"""How a trial was drawn: its step, its arm, and the probability and eligible arms that it names."""
+Likeness: TypeAlias = tuple[int, str, float | None, Sequence[str] | None, int | None]
+"""How a trial was drawn: its step, arm, probability, eligible arms and bucket."""
 
 
 def grouped(
@@ -41,6 +43,6 @@ def grouped(
     by_arm: defaultdict[str, list[float]] = defaultdict(list)
     for each, step in zip(run, steps, strict=True):
         eligible = None if each.eligible is None else tuple(each.eligible)
-        alike[step, each.arm, each.probability, eligible].append(each.reward)
+        alike[step, each.arm, each.probability, eligible, each.bucket].append(each.reward)
         by_arm[each.arm].append(each.reward)
     return alike, by_arm

@@ -5,6 +5,8 @@ from math import log2
 
 from xxhash import xxh64_intdigest
 
+from stream_agent.protocol.limits import BUCKETS
+
 
 def among(weights: Mapping[str, float], eligible: Collection[str]) -> dict[str, float]:
     """The weights of the eligible arms. The draws below scale them to add up to 1."""
@@ -67,6 +69,15 @@ def draw_with_probes(
 def key_at(key: str, place: int) -> str:
     """A fallback's key. With the first choice's luck again, its probability would be wrong."""
     return f"{key}\n{place}" if place else key
+
+
+def bucket_of(experiment: str, key: str) -> int:
+    """It goes with a reward, so that intervals can allow for users who return. No arm is "".
+
+    >>> bucket_of("gateway", "customer-7")
+    6
+    """
+    return int(BUCKETS * luck_of(experiment, key, ""))
 
 
 def luck_of(experiment: str, key: str, arm: str) -> float:

@@ -19,6 +19,7 @@ Integer = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
 StepNumber = Annotated[int, Meta(ge=1, le=2**63 - 1)]
 ArmValue = Name | Annotated[dict[Name, Integer | float], Meta(max_length=limits.PARAMETERS)]
 Eligible = Annotated[list[Name], Meta(max_length=limits.ARMS)]
+Bucket = Annotated[int, Meta(ge=0, lt=limits.BUCKETS)]
 Share = Annotated[float, Meta(ge=0, le=1)]
 Time = Annotated[str, Meta(extra_json_schema={"format": "date-time"})]
 
@@ -43,6 +44,7 @@ class RewardMessage(Struct, omit_defaults=True, gc=False):
     count: Annotated[int, Meta(ge=0, le=limits.TRIALS)] | None = None
     sum: float | None = None
     sum_of_squares: float | None = None
+    bucket: Bucket | None = None
 
 
 class RequestMessage(Struct, omit_defaults=True, gc=False):

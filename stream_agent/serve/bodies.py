@@ -40,6 +40,7 @@ class OwnChoice(Struct, forbid_unknown_fields=True, gc=False):
 
     arm: Name
     probability: Probability | None = None
+    key: str | Integer | None = None
     context: Features | None = None
     eligible: Eligible | None = None
 

@@ -109,7 +109,12 @@ class Sidecar:
         context = _features(spec, own.context)
         return self._answer(
             self.client.played(
-                name, own.arm, probability=own.probability, eligible=own.eligible, context=context
+                name,
+                own.arm,
+                probability=own.probability,
+                key=own.key,
+                eligible=own.eligible,
+                context=context,
             )
         )
 

@@ -15,10 +15,9 @@ from typing import Protocol, TypeAlias
 from msgspec import Struct, field
 from msgspec.structs import astuple, replace
 
+from stream_agent.protocol.limits import BUCKETS
 from stream_agent.stats.probabilities import most_weight
 
-BUCKETS = 32
-"""Users fall into so many, by the hash of their key."""
 UNPAIRED = 0
 """The table of trials that count for their arm's mean, but compare it with no other."""
 LEAST_PERIODS = 7

@@ -11,7 +11,8 @@ from statistics import median
 
 from msgspec import Struct
 
-from stream_agent.stats.evidence import BUCKETS, Results
+from stream_agent.protocol.limits import BUCKETS
+from stream_agent.stats.evidence import Results
 
 _PLAIN_DEVIATIONS = 6.0
 """It is high because the test is made twice a minute, for years."""

@@ -94,6 +94,7 @@ def test_java_plays_and_reports_what_python_does(java):
         if ours is not None and ours.weights:
             fields = json.loads(split_value(ours, 1, None)).keys() - {"experiment", "reward"}
             assert theirs["report"].keys() == fields
+            assert theirs["report"]["bucket"] == ours.bucket
 
 
 def ranked_case(case):

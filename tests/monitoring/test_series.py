@@ -10,6 +10,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from stream_agent.clock import wall_clock
 from stream_agent.config.file import LimitsConfig, parse_config
+from stream_agent.engine.alarms import CAUSES, Alarm, lost_results
 from stream_agent.engine.catalog import Catalog
 from stream_agent.engine.events import Effects, Order, Request, Reward
 from stream_agent.engine.roster import Roster
@@ -169,6 +170,8 @@ def test_no_experiment_takes_more_series_than_are_set_aside_for_it(space):
     agent.play("e", lambda arm: arm == "a", 1500)
     experiment = agent.roster.active["e"]
     agent.send(Order("e", "pin", experiment.policy.best(), seconds=60))
+    if split := experiment.state.split:
+        split.alarms = [Alarm(cause, "a", "") for cause in CAUSES]
     taken = [sample for sample in agent.scrape() if "experiment" in sample.labels]
     assert len(taken) <= most_series(experiment.spec, 100) < 1.3 * len(taken)
 
@@ -230,6 +233,15 @@ def test_a_newcomer_takes_no_place_until_one_is_free():
     assert agent.scrape().labels("experiment_info") == {"a", "y"}
 
 
+@pytest.mark.parametrize("budget", [None, 0])
+def test_an_alarm_has_a_series_even_where_its_experiment_has_no_others(budget):
+    agent = Agent(f"[experiments.e]\n{ARMS}", budget)
+    agent.play("e", lambda _: 1, 5)
+    assert not agent.scrape().where("experiment_alarm")
+    agent.roster.active["e"].split.alarms = [lost_results(arm, 0.7) for arm in "ab"]
+    assert agent.scrape().value("experiment_alarm", experiment="e", cause="lost_results") == 1
+
+
 def test_of_a_thousand_arms_the_most_played_and_the_paused_are_shown():
     arms = f"arms = {[f'arm-{number}' for number in range(1000)]}"
     agent = Agent("\n".join(f"[experiments.e{number}]\n{arms}" for number in range(12)))
@@ -240,7 +252,7 @@ def test_of_a_thousand_arms_the_most_played_and_the_paused_are_shown():
 
     shown = {sample.labels["arm"] for sample in page.where("arm_pulls_total", experiment="e0")}
     assert {"arm-998", "arm-999"} < shown
-    assert page.value("experiment_arms_left_out", experiment="e0") == 1000 - len(shown) == 900
+    assert page.value("experiment_arms_left_out", experiment="e0") == 1000 - len(shown) == 894
     assert len(page) < agent.budget
 
 

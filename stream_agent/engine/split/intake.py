@@ -23,7 +23,9 @@ from stream_agent.policies.weights import Trials
 _ACCEPTED = Outcome.ACCEPTED
 _FIRST_TRIALS, _FEW_TRIALS = 1000, 100
 
-_Drawn: TypeAlias = tuple[float | None, float, tuple[str, ...] | None, Context | None, int]
+_Drawn: TypeAlias = tuple[
+    float | None, float, tuple[str, ...] | None, Context | None, int, int | None
+]
 """The fields of Trials from `probability` on."""
 
 
@@ -45,7 +47,7 @@ class SplitIntake(Turnover):
         trials = None
         if isinstance(arm, str):
             number = decision.step if decision else reward.step or self._step_before(reward.time)
-            likeness = number, arm, reward.probability, reward.eligible
+            likeness = number, arm, reward.probability, reward.eligible, reward.bucket
             drawn = self._drawn(likeness, reward.context, step, decision)
             trials = Trials(arm, count, unit, squares, *drawn)
 
@@ -124,7 +126,7 @@ class SplitIntake(Turnover):
             self._see(key[1], float(min(units)), float(max(units)))
             self._gather(Trials(key[1], len(units), total, squares, *drawn[key]))
             if self.spec.new_arms:
-                self._note_draw(*key[1:], now)
+                self._note_draw(*key[1:4], now)
         return True
 
     def _note_draw(
@@ -176,7 +178,7 @@ class SplitIntake(Turnover):
         self, likeness: Likeness, given: object, step: Step | None, decision: StepDecision | None
     ) -> _Drawn:
         """What a reward and its step say of its draw, in the `given` context. Raises Rejected."""
-        number, arm, probability, names = likeness
+        number, arm, probability, names, bucket = likeness
         eligible = None
         if probability is not None and not 0 < probability <= 1:
             raise Rejected(
@@ -190,7 +192,7 @@ class SplitIntake(Turnover):
                 raise Rejected(Cause.IMPOSSIBLE, "the arm that was played is not among `eligible`")
             eligible = self._stratum(self.spec.arm_names.intersection(names) | {arm})
         if decision is None:
-            return probability, 0.0, eligible, context, number
+            return probability, 0.0, eligible, context, number, bucket
         if probability is None and eligible and decision.weights and arm in decision.weights:
             if not (context and (models := self._models.of(decision.step)) and models.played):
                 probability = allocation.scaled(decision.weights, eligible)[arm] or None
@@ -200,7 +202,7 @@ class SplitIntake(Turnover):
             context = context or step.draw.context
             if (playable := step.draw.eligible) and arm in playable:
                 eligible = tuple(each for each in playable if each in (eligible or playable))
-        return probability, 0.0, eligible, context, number
+        return probability, 0.0, eligible, context, number, bucket
 
     def _stratum(self, eligible: Set[str] | None) -> tuple[str, ...] | None:
         return None if eligible in (None, self.spec.arm_names) else tuple(sorted(eligible or ()))

@@ -101,6 +101,7 @@ def reward_event(m: RewardMessage, record: Record) -> Reward:
         m.probability,
         m.eligible,
         m.context,
+        m.bucket,
     )
 
 
@@ -162,7 +163,7 @@ def _not_a_sender() -> Rejected:
 def _with_whole_numbers(record: Record) -> RewardMessage:
     """Many encoders write a whole number as "3" or 3.0."""
     fields: dict[str, Any] = _parse(_raw_fields, record)
-    for name in fields.keys() & {"step", "count"}:
+    for name in fields.keys() & {"step", "count", "bucket"}:
         if found := _WHOLE.fullmatch(fields[name]):
             fields[name] = int(found[2])
     try:

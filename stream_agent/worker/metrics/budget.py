@@ -53,6 +53,7 @@ class Watchlist:
         self._silent: list[tuple[float, str]] = []
         self._full: list[tuple[float, str]] = []
         self._aside: list[tuple[float, str]] = []
+        self._alarmed: list[tuple[float, str]] = []
 
     def look_at(self, name: str, experiment: Experiment) -> None:
         state = experiment.state
@@ -65,9 +66,12 @@ class Watchlist:
             _keep(self._full, 0, name)
         if experiment.learner.fault is not None:
             _keep(self._aside, 0, name)
+        if state.split and state.split.alarms:
+            _keep(self._alarmed, 0, name)
 
     def worst(self) -> set[str]:
-        return {name for _, name in self._pinned + self._silent + self._full + self._aside}
+        kept = self._pinned + self._silent + self._full + self._aside + self._alarmed
+        return {name for _, name in kept}
 
 
 class Patrol:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from statistics import fmean
 from typing import Any, NamedTuple
 
+from stream_agent.engine.alarms import CAUSES
 from stream_agent.engine.experiment import Experiment
 from stream_agent.engine.orders.controls import ArmOrder
 from stream_agent.engine.spec import Spec
@@ -25,6 +26,7 @@ FAMILIES = {
     "experiment_open_steps": ("gauge", "Steps that still take rewards."),
     "experiment_open_steps_limit": ("gauge", "The experiment's step.max_open."),
     "experiment_set_aside": ("gauge", "1 while its policy is set aside after an error, else 0."),
+    "experiment_alarm": ("gauge", "1 for each cause for which an alarm stands."),
     "experiment_state_bytes": ("gauge", "The size of the experiment's snapshot."),
     "experiment_pin_start_timestamp_seconds": ("gauge", "When the pin in force was set."),
     "experiment_pin_end_timestamp_seconds": ("gauge", "When the pin ends, if it has an end."),
@@ -41,6 +43,7 @@ FAMILIES = {
     "arm_playing": ("gauge", "1 for the arm of the newest decision."),
     "arm_best": ("gauge", "1 for the best arm so far."),
     "arm_waiting": ("gauge", "1 for the waiting arm."),
+    "arm_ahead": ("gauge", "1 for the arm that has been better than all others so far."),
     "arm_winner": ("gauge", "1 for the arm that the verdict names."),
     "arm_decisions_total": ("counter", "Decisions that played the arm."),
     "arm_pulls_total": ("counter", "Steps of the arm that the policy has learned from."),
@@ -64,8 +67,8 @@ FAMILIES = {
 SERIES_PER_ARM = 8
 _MORE_PER_SPLIT_ARM = 3
 _SERIES_OF_ANY_EXPERIMENT = 13 + len(REASONS)
-_SERIES_OF_A_CONTEST = 10
-_MORE_OF_A_SPLIT = 4
+_SERIES_OF_A_CONTEST = 11
+_MORE_OF_A_SPLIT = 4 + len(CAUSES)
 _SERIES_OF_A_TREE = 5
 _SERIES_PER_PARAMETER = 2
 
@@ -121,6 +124,8 @@ def alert_series(experiment: Experiment) -> Iterator[Datum]:
     yield Datum("experiment_set_aside", experiment.learner.fault is not None)
     yield Datum("experiment_open_steps", len(experiment.steps))
     yield Datum("experiment_open_steps_limit", experiment.spec.step.max_open)
+    for cause in {alarm.cause for alarm in state.split.alarms} if state.split else ():
+        yield Datum("experiment_alarm", 1, {"cause": cause})
     if pin := state.controls.pin:
         yield Datum("experiment_pin_start_timestamp_seconds", pin.since / 1000, _labels_of(pin))
         yield Datum("experiment_pin_end_timestamp_seconds", pin.until and pin.until / 1000)
@@ -142,6 +147,7 @@ def _contest(summary: dict[str, Any]) -> Iterator[Datum]:
         "arm_playing": summary["playing"],
         "arm_best": summary["best"],
         "arm_waiting": summary["waiting_arm"],
+        "arm_ahead": summary["ahead"],
         "arm_winner": summary["winner"],
     }
     yield from (Datum(family, 1, {"arm": arm}) for family, arm in roles.items() if arm is not None)
