@@ -169,6 +169,8 @@ def test_no_experiment_takes_more_series_than_are_set_aside_for_it(space):
     agent = Agent(f"[experiments.e]\n{space}")
     agent.play("e", lambda arm: arm == "a", 1500)
     experiment = agent.roster.active["e"]
+    for arm in "abc" if experiment.state.split else ():
+        agent.send(Reward("e", arm == "a", agent.now, arm=arm))
     agent.send(Order("e", "pin", experiment.policy.best(), seconds=60))
     if split := experiment.state.split:
         split.alarms = [Alarm(cause, "a", "") for cause in CAUSES]
