@@ -6,6 +6,7 @@ from msgspec import json
 from msgspec.structs import asdict, replace
 
 from stream_agent.engine.alarms import undermine
+from stream_agent.engine.answer import answer
 from stream_agent.engine.events import Probe
 from stream_agent.engine.experiment import Experiment
 from stream_agent.engine.host.learner import PolicyState
@@ -15,7 +16,7 @@ from stream_agent.engine.split.experiment import SplitExperiment
 from stream_agent.engine.state import ArmCounts
 from stream_agent.policies.base import ArmEstimate, ArmsReport, ContextReport, Estimate, TreeReport
 from stream_agent.protocol.messages import iso_time
-from stream_agent.protocol.names import quoted
+from stream_agent.protocol.names import printable, quoted
 from stream_agent.stats.claims import Claims
 from stream_agent.stats.intervals import Interval
 from stream_agent.store.envelope import encode
@@ -94,7 +95,12 @@ def _split(experiment: SplitExperiment, arms: dict[str, Any]) -> dict[str, Any]:
     spec, newest, split = experiment.spec, experiment.state.newest, experiment.split
     claims, units, alarms = experiment.claims(), spec.reward, split.alarms
     gains = {"gain": split.evidence.earned, "projected_gain": split.evidence.projected}
+    has_days = spec.verdict.days > 0
+    winner = None if undermine(alarms, "winner") else claims.winner(spec.verdict.days)
+    if (lead := claims.lead) and lead.gap:
+        lead = lead._replace(gap=lead.gap.scaled(units.max - units.min))
     return {
+        "answer": answer(lead, winner, alarms, spec.verdict.days, "from day to day" * has_days),
         "weights": newest and newest.weights,
         "baseline": spec.baseline_weights,
         "rollout": experiment.rollout,
@@ -105,7 +111,7 @@ def _split(experiment: SplitExperiment, arms: dict[str, Any]) -> dict[str, Any]:
         "history_trials": sum(log.trials for log in split.logs.values()),
         "alarms": [asdict(each) for each in alarms],
         "ahead": None if undermine(alarms, "ahead") else claims.ahead,
-        "winner": None if undermine(alarms, "winner") else claims.winner(spec.verdict.days),
+        "winner": winner,
         "verdict_days": spec.verdict.days,
         "control": spec.control,
         "arms": {arm: each | _claims_of(arm, experiment, claims) for arm, each in arms.items()},
@@ -154,7 +160,11 @@ def _arms(report: ArmsReport, units: RewardSpec, by_arm: dict[str, ArmCounts]) -
             "mean_reward": counts.total / counts.rewards if counts.rewards else None,
             "recent_reward": counts.recent,
         }
+    winner = report.winner and printable(report.winner)
     return {
+        "answer": f"{winner} wins, so use it: it has passed the policy's own test."
+        if winner
+        else "Keep it running: its policy has named no winner, so the best arm may yet change.",
         "ahead": report.winner,
         "winner": report.winner,
         "waiting_arm": report.waiting_arm,
@@ -181,6 +191,7 @@ def _tree(report: TreeReport, units: RewardSpec, probe: Probe | None) -> dict[st
         for leaf in report.leaves
     ]
     return {
+        "answer": "Keep it running: a search names no winner, and its best setting may yet move.",
         "gain": _gain(Interval(*report.gain) if report.gain else None, units),
         "probe": probe and {"arm": probe.arm, "share": probe.share, "since": probe.since},
         "nodes": report.nodes,

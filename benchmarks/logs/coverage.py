@@ -3,7 +3,7 @@
 Run from the project's root: python -m benchmarks.logs.coverage DATA_FOLDER
 
 Beside it are z-intervals of the plain averages, and of averages weighted by inverse probability.
-A row of a series is one step, and a trial succeeds with its arm's cell as its chance.
+A row of a series is an hour, and a trial succeeds with its arm's cell as its chance.
 """
 
 import argparse
@@ -19,7 +19,6 @@ from benchmarks.regret.harness import table
 from stream_agent.engine.spec import RewardSpec
 from stream_agent.offline.evaluate.scoring import Scorer
 from stream_agent.offline.evaluate.shadow import play_split
-from stream_agent.offline.evaluate.verdict import judge
 from stream_agent.offline.evaluate.weighting import weigh
 from stream_agent.offline.read.rows import Log
 from stream_agent.offline.read.table import read_table
@@ -28,7 +27,7 @@ from stream_agent.policies.registry import build_policy, policy_class
 from stream_agent.policies.spaces import Arms
 from stream_agent.policies.weights import Trials
 from stream_agent.stats.arrays import Floats
-from stream_agent.stats.estimates import Interval, arm_intervals
+from stream_agent.stats.intervals import Interval
 
 FIRST_SEED = 1000
 """The method was tuned on seeds below this one."""
@@ -69,7 +68,9 @@ def route(cells: Floats, router: str, rng: np.random.Generator) -> Log:
         steps.append((picks, rewards, shares[picks]))
     picks, rewards, chances = map(np.concatenate, zip(*steps, strict=True))
     names = tuple(map(str, range(arms)))
-    return Log(arms=names, picks=picks, totals=rewards, counts=np.ones(len(picks)), chances=chances)
+    counts, times = np.ones(len(picks)), 3600.0 * (np.arange(len(picks)) // TRIALS)
+    columns = {"totals": rewards, "counts": counts, "chances": chances, "times": times}
+    return Log(arms=names, picks=picks, is_dated=True, **columns)
 
 
 def live_split(cells: Floats, rng: np.random.Generator) -> float:
@@ -101,7 +102,7 @@ def z_intervals(log: Log, weighted: bool = False) -> list[Interval]:
 
 def scorers(log: Log) -> Iterator[tuple[str, Scorer]]:
     for label, each in ("", log), (", no probabilities", structs.replace(log, chances=None)):
-        yield label, Scorer(each, weigh(each).weights)
+        yield label, Scorer(each, weigh(each).weights, days=7)
 
 
 def coverage(folder: Path, seeds: range, with_split: bool) -> None:
@@ -123,13 +124,17 @@ def coverage(folder: Path, seeds: range, with_split: bool) -> None:
             for router in ROUTERS:
                 log = route(cells, router, rng)
                 for label, scorer in scorers(log):
-                    arms = list(arm_intervals(scorer.arms()).values())
+                    arms = [scorer.claims.mean(arm) for arm in log.arms]
                     note(f"Arms: evaluate{label}", router, arms, truths)
-                    even = scorer.uniform().interval()
+                    even = scorer.claims.of_any(*scorer.uniform())
                     note(f"Even split: evaluate{label}", router, [even], [truths.mean()])
                     if with_split and not label:
-                        shadow = play_split(scorer, RewardSpec(), TRIALS, lambda share: None)
-                        note("split: evaluate", router, [shadow.earned], [live])
+                        edges = log.cut(STEPS)
+                        shadow = play_split(scorer, RewardSpec(), TRIALS, edges, lambda _: None)
+                        earned = scorer.claims.of_any(shadow.sums, shadow.buckets)
+                        truth = (shadow.traffic * cells).sum() / len(log)
+                        note("split: its own weights", router, [earned], [truth])
+                        note("split: a live run", router, [earned], [live])
                 note("Arms: z-interval", router, z_intervals(log), truths)
                 note("Arms: weighted z-interval", router, z_intervals(log, weighted=True), truths)
 
@@ -154,9 +159,7 @@ def verdicts(seeds: range) -> None:
                 process = swinging(0.1 if steps else 1e-6, steps or 1)
                 cells = np.column_stack([process(rng, mean, STEPS) for mean in means])
                 log = route(cells, "epsilon-greedy", rng)
-                found = [
-                    judge(scorer.arms(), 1, 0.01).winner is not None for _, scorer in scorers(log)
-                ]
+                found = [scorer.claims.winner(7) is not None for _, scorer in scorers(log)]
                 a, b = z_intervals(log)
                 named.append(
                     [*found, abs(a.mean - b.mean) > np.hypot(a.high - a.mean, b.high - b.mean)]

@@ -63,7 +63,14 @@ LogFile = Annotated[
 ArmColumn = Annotated[str | None, _column("The arm that was played.")]
 RewardColumn = Annotated[str | None, _column("What it earned.")]
 ProbabilityColumn = Annotated[str | None, _column("The chance with which it got that arm.")]
-TimeColumn = Annotated[str | None, _column("When. Default: the rows are in order of time.")]
+TimeColumn = Annotated[str | None, _column("When. Default: a column of dates in order, if any.")]
+UnitColumn = Annotated[
+    str | None, _column("The user. Default: a column whose repeated values keep their arm.")
+]
+Control = Annotated[str | None, typer.Option(metavar="ARM", help="Give each arm's lift over it.")]
+Days = Annotated[
+    float, typer.Option(min=0, max=3650, help="For how long a winner's lead must have held.")
+]
 ContextColumns = Annotated[
     list[str] | None,
     _column("One or more features of the request. Add :category or :number to say which each is."),

@@ -8,6 +8,8 @@ from stream_agent.cli.arguments import (
     ArmColumn,
     AsJson,
     ContextColumns,
+    Control,
+    Days,
     Decimal,
     Encoding,
     Goal,
@@ -18,6 +20,7 @@ from stream_agent.cli.arguments import (
     Report,
     RewardColumn,
     TimeColumn,
+    UnitColumn,
     context_columns,
     mark_of,
 )
@@ -31,8 +34,11 @@ def evaluate(
     reward: RewardColumn = None,
     probability: ProbabilityColumn = None,
     time: TimeColumn = None,
+    unit: UnitColumn = None,
     context: ContextColumns = None,
     goal: GoalOption = Goal.MAXIMIZE,
+    control: Control = None,
+    days: Days = 7,
     tolerance: Annotated[
         float | None,
         typer.Option(min=1e-100, max=1e100, help="A gap between arms too small to matter."),
@@ -61,6 +67,7 @@ def evaluate(
         reward=reward,
         probability=probability,
         time=time,
+        unit=unit,
         context=context_columns(call, context),
         experiment=experiment,
         decimal=mark_of(decimal),
@@ -70,5 +77,5 @@ def evaluate(
         log = read_log(file, layout, progress)
     name = typer.format_filename(file, shorten=True)
     with progress_bar("Estimating") as progress:
-        found = evaluate(name, log, goal.value, tolerance, rows_per_step, progress)
+        found = evaluate(name, log, goal.value, rows_per_step, progress, days, tolerance, control)
     present(found, as_json, report, plots)

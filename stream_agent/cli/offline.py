@@ -8,6 +8,8 @@ import typer
 from stream_agent.cli.arguments import (
     AsJson,
     ContextColumns,
+    Control,
+    Days,
     Decimal,
     Encoding,
     Goal,
@@ -100,6 +102,8 @@ def replay(
             min=1, help="Each row is a request, and so many share a decision. With --context: 100."
         ),
     ] = None,
+    control: Control = None,
+    days: Days = 7,
     decimal: Decimal = None,
     encoding: Encoding = "utf-8-sig",
     as_json: AsJson = False,
@@ -132,7 +136,9 @@ def replay(
     name = typer.format_filename(file, shorten=True)
     reward = reward_spec(table, goal.value, low, high, trials)
     with progress_bar() as progress:
-        found = replay(name, table, policy or [], reward, conditions, progress, holds_requests)
+        found = replay(
+            name, table, policy or [], reward, conditions, progress, holds_requests, days, control
+        )
     present(found, as_json, report, plots)
 
 

@@ -62,6 +62,8 @@ def _print_findings(findings: "Findings") -> None:
     console = Console(markup=False, emoji=False, highlight=False)
     # An interval that is broken over two lines is harder to read than a long line.
     wide = Console(markup=False, emoji=False, highlight=False, width=max(console.width, 110))
+    if findings.answer:
+        console.print(f"{findings.answer}\n", soft_wrap=True)
     console.print(findings.title, style="bold")
     console.print("\n".join(findings.setup))
     for part in findings.parts:

@@ -5,8 +5,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from msgspec import Struct
+from numpy.typing import NDArray
 
 from stream_agent.engine.spec import RewardSpec
+from stream_agent.stats.arrays import Floats
+from stream_agent.stats.intervals import Interval
 
 
 class Part(Struct, frozen=True):
@@ -20,6 +23,8 @@ class Findings(Struct, frozen=True, kw_only=True):
     """`table` and `notes` are the main part, between those of `preamble` and `sequel`."""
 
     title: str
+    answer: str = ""
+    """What to do, in one sentence."""
     setup: list[str]
     preamble: list[Part] = []
     table: list[list[str]]
@@ -33,6 +38,21 @@ class Findings(Struct, frozen=True, kw_only=True):
     @property
     def parts(self) -> list[Part]:
         return [*self.preamble, Part(self.table, self.notes), *self.sequel]
+
+
+class Results(Findings, frozen=True, kw_only=True):
+    """Of a log or a live experiment. Tables have a row for each stretch, and a column an arm."""
+
+    arms: Sequence[str]
+    means: dict[str, Interval | None]
+    policies: dict[str, Interval | None] = {}
+    edges: NDArray[Any]
+    """Of the stretches: dates, or what `axis` names."""
+    axis: str = "time (UTC)"
+    counts: Floats
+    totals: Floats
+    shadow: Floats | None = None
+    """The requests that split would have given each arm."""
 
 
 def direction(reward: RewardSpec) -> int:

@@ -12,6 +12,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
+from msgspec import Struct
 
 from stream_agent.stats.arrays import Floats
 from stream_agent.stats.evidence import (
@@ -48,11 +49,21 @@ class Scale(NamedTuple):
     sign: int = 1
 
 
-class Lift(NamedTuple):
+class Lift(Struct, frozen=True):
     """Above 0 is better. There is no `relative` while the control's mean may be 0."""
 
     absolute: Interval
     relative: Interval | None
+
+
+class Lead(NamedTuple):
+    """How much better the leader has been than the arm that is hardest to rule out."""
+
+    arm: str
+    rival: str
+    gap: Interval | None
+    unseen: float
+    """The share of their requests for which one of them had no trials."""
 
 
 class _Estimate(NamedTuple):
@@ -71,7 +82,7 @@ class Claims:
     def __init__(
         self, evidence: Evidence, arms: Sequence[str], scale: Scale, *, once: bool = False
     ) -> None:
-        self.evidence, self._arms, self._scale, self._once = evidence, arms, scale, once
+        self.evidence, self._arms, self.scale, self._once = evidence, arms, scale, once
         self._places: dict[str, set[int]] = {arm: set() for arm in arms}
         for place, table in evidence.tables.items():
             for arm in table.keys() & self._places.keys():
@@ -107,14 +118,14 @@ class Claims:
             + theirs.blind[1 - way]
             for way in (0, 1)
         )
-        gap, most = ours.mean - theirs.mean, self._scale.high - self._scale.low
+        gap, most = ours.mean - theirs.mean, self.scale.high - self.scale.low
         return Interval(gap, max(-most, gap - down), min(most, gap + up))
 
     def lift(self, arm: str, control: str) -> Lift | None:
         if (gap := self.difference(arm, control)) is None or not (pair := self._pair(arm, control)):
             return None
-        absolute, base = gap.scaled(self._scale.sign), pair[1]
-        level = base.mean - self._scale.zero
+        absolute, base = gap.scaled(self.scale.sign), pair[1]
+        level = base.mean - self.scale.zero
         doubt = max(base.luck) + max(base.blind)
         if abs(level) <= doubt:
             return Lift(absolute, None)
@@ -126,7 +137,7 @@ class Claims:
             root = math.sqrt(max(0.0, middle * middle - square * (gap.mean**2 - margin**2)))
             ends.append((middle + math.copysign(1, level) * way * root) / square)
         ratio = Interval(gap.mean / level, min(ends), max(ends))
-        return Lift(absolute, ratio.scaled(self._scale.sign * math.copysign(1, level)))
+        return Lift(absolute, ratio.scaled(self.scale.sign * math.copysign(1, level)))
 
     @cached_property
     def leader(self) -> str | None:
@@ -138,22 +149,35 @@ class Claims:
         leader, *rivals = tried
         for rival in rivals:
             pair = self._pair(rival, leader)
-            if pair and self._scale.sign * (pair[0].mean - pair[1].mean) > 0:
+            if pair and self.scale.sign * (pair[0].mean - pair[1].mean) > 0:
                 leader = rival
         return leader
 
     @cached_property
+    def lead(self) -> Lead | None:
+        leader, sign = self.leader, self.scale.sign
+        if leader is None or len(self._arms) < 2:
+            return None
+        found = ((arm, self.difference(leader, arm)) for arm in self._arms if arm != leader)
+        gaps = [(arm, gap and gap.scaled(sign)) for arm, gap in found]
+        rival, gap = min(gaps, key=lambda each: each[1].low if each[1] else -math.inf)
+        places = self._shared(leader, rival)
+        return Lead(leader, rival, gap, max(self._sums(a, places).unseen for a in (leader, rival)))
+
+    @property
     def ahead(self) -> str | None:
         """The arm that has been better than all others so far.
 
         To beat each rival at the two-sided level is enough, however many there are (Hung and
         Fithian, 2019).
         """
-        leader = self.leader
-        if leader is None or len(self._arms) < 2:
-            return None
-        gaps = (self.difference(leader, rival) for rival in self._arms if rival != leader)
-        return leader if all(gap and gap.scaled(self._scale.sign).low > 0 for gap in gaps) else None
+        lead = self.lead
+        return lead.arm if lead and lead.gap and lead.gap.low > 0 else None
+
+    @property
+    def deviation(self) -> float:
+        """That of single rewards."""
+        return math.sqrt(self._pool[1])
 
     def winner(self, days: float) -> str | None:
         """The arm that is ahead, if its lead has held from day to day for so many days."""
@@ -181,8 +205,8 @@ class Claims:
             whole = float(sizes.sum())
             margin = across_groups(whole * moved_by(errors, sizes, whole), sizes, variance, z)
         lost = sum(each.lost for each in self.evidence.rewards.values())
-        margin = (margin + uncovered * math.sqrt(self._pool[1]) + lost * span) / requests
-        mean, most = contrast.total / requests, self._scale.high - self._scale.low
+        margin = (margin + uncovered * self.deviation + lost * span) / requests
+        mean, most = contrast.total / requests, self.scale.high - self.scale.low
         mean = min(most, max(-most, mean))
         return Interval(mean, max(-most, mean - margin), min(most, mean + margin))
 
@@ -204,7 +228,7 @@ class Claims:
         if found is None:
             return None
         down, up = (luck + blind for luck, blind in zip(found.luck, found.blind, strict=True))
-        least, most = self._scale[:2]
+        least, most = self.scale[:2]
         return Interval(found.mean, max(least, found.mean - down), min(most, found.mean + up))
 
     def _estimate(self, arm: str, places: set[int]) -> _Estimate | None:
@@ -222,7 +246,7 @@ class Claims:
         if not (own.pulls and sums.weights and sums.requests):
             return None
         samples, bias = sums.samples, sums.errors / sums.weights
-        mean = min(self._scale.high, max(self._scale.low, sums.mean))
+        mean = min(self.scale.high, max(self.scale.low, sums.mean))
         scatter = max(0.0, own.squared_errors / own.pulls)
         # A few heavy trials may all have come out alike, so their own errors are not enough.
         variance = max(sums.squared_errors / sums.weights**2 - bias**2 / samples, scatter / samples)
@@ -244,7 +268,7 @@ class Claims:
             down, up = max(down, rooms[0]), max(up, rooms[1])
         unseen, lost = sums.unseen, min(1.0, own.lost / sums.requests)
         # Where it had no trials, it may have paid as unusually as single rewards do.
-        far = 2 * math.sqrt(self._pool[1])
+        far = 2 * self.deviation
         below, above = (unseen * min(room, far) + lost * room for room in rooms)
         return _Estimate(mean, (down, up), (below, above), variance)
 
@@ -297,13 +321,13 @@ class Claims:
             _ACROSS_DAYS_ONCE if self._once else _ACROSS_DAYS,
         )
         margin = across_groups(moves, ours[0, kept], least, z, in_order=True)
-        return self._scale.sign * lead > margin
+        return self.scale.sign * lead > margin
 
     def _by_period(self, arm: str, places: set[int]) -> Floats:
         """A row for each of a mark's four sums, and a column for each period."""
         nothing = (0.0, 0.0, 0.0, 0.0)
         marks = [
-            [mark.get(place, {}).get(arm, nothing) for place in sorted(places)]
+            [mark.get(place, {}).get(arm, nothing)[:4] for place in sorted(places)]
             for mark in self.evidence.periods.marks
         ]
         return np.asarray(np.diff(np.sum(marks, axis=1), axis=0).T)

@@ -114,7 +114,7 @@ class Contrast(Struct, array_like=True, gc=False):
 
 Table: TypeAlias = dict[str, Sums]
 """For requests that could each have been given any of these arms, and no other."""
-Mark: TypeAlias = dict[int, dict[str, tuple[float, float, float, float]]]
+Mark: TypeAlias = dict[int, dict[str, tuple[float, ...]]]
 """The first four sums of each table and arm, as they stood when a period began."""
 
 
@@ -376,6 +376,24 @@ class Evidence(Struct, array_like=True, dict=True):
                 sums[each.arm][1] += each.total
         usual = total / pulls if pulls else 0.0
         return {arm: own / count if count else usual for arm, (count, own) in sums.items()}
+
+
+def extremes(count: int, total: float, squares: float, zero: float) -> tuple[float, float]:
+    """Sums show no extremes, so take the two values that would give them, one of them `zero`.
+
+    >>> extremes(10, 4.0, 8.0, 0.0)
+    (0.0, 2.0)
+    """
+    one = other = total / count if count else zero
+    if not count:
+        other += total
+    elif (variance := squares / count - one * one) > 1e-12 * one * one:
+        deviation = variance**0.5
+        if one == zero or deviation < abs(one - zero) / 100:
+            one, other = one - deviation, one + deviation
+        else:
+            one, other = zero, one + variance / (one - zero)
+    return (one, other) if one < other else (other, one)
 
 
 def _take(

@@ -16,7 +16,7 @@ from stream_agent.stats.evidence import Results
 
 _PLAIN_DEVIATIONS = 6.0
 """It is high because the test is made twice a minute, for years."""
-_LEAST_LOSS = 0.02
+LEAST_LOSS = 0.02
 _MENDED_ODDS = math.log(1000)
 _SAME_PROBABILITY = 0.15
 _UNHEARD_SECONDS = 3600.0
@@ -159,13 +159,13 @@ class Losses(Struct, array_like=True):
             loss.mended = max(0.0, loss.mended + odds)
             if not loss.mended:
                 account.add(cohort)
-            if loss.mended < _MENDED_ODDS and rate < 1 - _LEAST_LOSS / 2:
+            if loss.mended < _MENDED_ODDS and rate < 1 - LEAST_LOSS / 2:
                 return cohort.requests * (1 - rate)
             del self.losing[arm], self.judged[arm]
             return 0.0
         account.add(cohort)
         shortfall = account.debit - account.credit
-        if shortfall <= _LEAST_LOSS * account.debit:
+        if shortfall <= LEAST_LOSS * account.debit:
             # Starting afresh keeps a long clean past from hiding a new loss.
             del self.judged[arm]
         elif is_short(shortfall, account.variance, self.crowds, _PLAIN_DEVIATIONS):

@@ -33,12 +33,19 @@ def draw(share_of_a, chances, seed=0):
     }
 
 
+def dated(columns, days=1):
+    """With a column of times, which `evaluate` finds by itself."""
+    seconds = np.arange(len(columns["psp"])) * (days * 86_400 / len(columns["psp"]))
+    return columns | {"when": np.datetime64("2026-03-02") + (1000 * seconds).astype("m8[ms]")}
+
+
 def steady(means, rows, share_of_a=0.5):
     return draw(share_of_a, np.tile(means, (rows, 1)))
 
 
 def favoured_when_bad(bad, share=0.85):
-    return draw(np.where(bad, share, 1 - share), MEANS + np.where(bad, -0.25, 0.25)[:, None])
+    chances = MEANS + np.where(bad, -0.25, 0.25)[:, None]
+    return dated(draw(np.where(bad, share, 1 - share), chances), days=10)
 
 
 def evaluate(path, *flags):
@@ -85,6 +92,7 @@ def test_probabilities_that_do_not_fit_the_counts_are_not_used(save):
     assert "do not fit the counts: a was played 2." in found["warnings"][0]
     assert found["probabilities"] == "counted"
     assert holds(found["arms"]["a"], 0.66, 0.1)
+    assert [(each["cause"], each["arm"]) for each in found["alarms"]] == [("lost_results", "b")]
 
 
 def test_tiny_and_missing_probabilities_and_a_rare_arm_are_named(save):
@@ -102,16 +110,15 @@ def test_arms_that_were_played_one_after_the_other_have_no_winner(save):
     found = evaluate(path, "--time", "t")
     assert (found["winner"], found["verdict"]) == (None, "cannot_tell")
     assert "little or no chance of being played" in found["warnings"][1]
-    assert "taken to have been played side by side" in evaluate(path)["notes"][0]
 
 
 def test_long_streaks_make_no_winner_of_equal_arms(save):
     streaks = np.repeat(np.random.default_rng(3).uniform(0.2, 0.8, (20, 2)), 500, axis=0)
-    found = evaluate(save(**draw(0.5, streaks)))
+    found = evaluate(save(**dated(draw(0.5, streaks), days=20)))
     a, b = found["arms"].values()
     assert abs(a["logged_mean"] - b["logged_mean"]) > 0.03, "a z-test would name a winner"
-    assert found["winner"] is None
-    assert holds(a, 0.5, 0.4) and holds(b, 0.5, 0.4)
+    assert (found["ahead"], found["winner"], found["verdict"]) == ("b", None, "ahead")
+    assert holds(a["difference"], streaks.mean(axis=0) @ [1, -1], 0.04)
 
 
 def test_it_says_how_much_more_it_needs_or_that_the_gap_does_not_matter(save):
@@ -152,6 +159,76 @@ def test_tallies_and_eligible_arms_are_allowed_for(tmp_path):
     assert b["unseen"] == pytest.approx(1 / 3, abs=0.02)
 
 
+def test_a_lead_of_one_day_is_no_winner_unless_a_day_is_enough(save):
+    path = save(**dated(steady([0.6, 0.5], 8000)))
+    assert [evaluate(path)[key] for key in ("ahead", "winner")] == ["a", None]
+    assert evaluate(path)["answer"].startswith("a is ahead, but keep testing")
+    assert evaluate(path, "--days", 1)["winner"] == "a"
+    assert evaluate(save(**dated(steady([0.6, 0.5], 8000), days=7)))["winner"] == "a"
+
+
+def test_a_log_without_times_gives_the_same_answer_in_every_order(save):
+    columns, answers = steady([0.23, 0.2], 20_000), []
+    luck = np.random.default_rng(0).random(20_000)
+    for order in luck, (columns["psp"] == "a") + 1.02 * luck, columns["ok"]:
+        found = evaluate(save(**{k: v[np.argsort(order)] for k, v in columns.items() if k != "p"}))
+        answers.append([found["arms"][arm][key] for arm in "ab" for key in ("mean", "low", "high")])
+        assert found["winner"] == "a" and "has no times" in found["notes"][0]
+    assert answers[1:] == [pytest.approx(answers[0])] * 2
+
+
+def test_the_column_of_users_is_found_and_widens_the_intervals(save):
+    rng = np.random.default_rng(0)
+    users = rng.integers(200, size=20_000)
+    bought = rng.random(20_000) < rng.beta(0.5, 0.5, 200)[users]
+    others = {"request": range(20_000), "country": users % 7 + rng.integers(30, size=20_000)}
+    columns = {"psp": np.where(users % 2, "a", "b"), "ok": bought.astype(int), **others}
+    blind = evaluate(save(**columns | {"price": 5 + users % 2}))
+    path = save(**columns, who=users)
+    found = evaluate(path)
+    assert blind["arms"]["a"]["high"] - blind["arms"]["a"]["low"] < 0.02
+    assert found["arms"]["a"]["high"] - found["arms"]["a"]["low"] > 0.1
+    assert "same 'who'" in found["notes"][0] and holds(found["arms"]["a"], 0.5, 0.2)
+    assert evaluate(path, "--unit", "who")["arms"] == found["arms"]
+
+
+def test_lost_results_raise_an_alarm_and_make_no_claim(save):
+    columns = steady([0.1, 0.09], 40_000)
+    is_lost = (columns["psp"] == "b") & (columns["ok"] == 0) & (np.arange(40_000) % 10 < 3)
+    path = save(**{name: values[~is_lost] for name, values in columns.items()})
+    found = evaluate(path, "--probability", "p", "--control", "a")
+    assert [(each["cause"], each["arm"]) for each in found["alarms"]] == [("lost_results", "b")]
+    assert {found[key] for key in ("leader", "ahead", "winner")} == {None}
+    assert found["arms"]["b"]["mean"] is found["arms"]["b"]["lift"] is None
+    text = command("evaluate", path, "--arm", "psp", "--reward", "ok", "--probability", "p")
+    assert text.startswith("Choose no arm until")
+
+
+@pytest.mark.parametrize(("of_b", "is_noted"), [(45_489, True), (44_900, False), (80_000, False)])
+def test_a_split_that_misses_an_even_plan_is_noted(tmp_path, of_b, is_noted):
+    tallies = [{"arm": "a", "count": 44_700, "sum": 8502}, {"arm": "b", "count": of_b, "sum": 8279}]
+    (path := tmp_path / "log.jsonl").write_text("\n".join(map(json.dumps, tallies)))
+    found = figures("evaluate", path)
+    assert any("do not match an even split" in each for each in found["warnings"]) == is_noted
+    assert not found["alarms"]
+
+
+def test_tallies_of_amounts_without_squares_are_not_taken_for_exact(tmp_path):
+    tallies = [{"arm": "a", "count": 1000, "sum": 4840.5}, {"arm": "b", "count": 1000, "sum": 5100}]
+    (path := tmp_path / "log.jsonl").write_text("\n".join(map(json.dumps, tallies)))
+    assert figures("evaluate", path)["ahead"] is None
+
+
+def test_lift_is_over_the_control_and_above_0_is_better(save):
+    path = save(**steady([0.4, 0.5], 20_000))
+    lift = evaluate(path, "--control", "a")["arms"]["b"]["lift"]
+    assert holds(lift["absolute"], 0.1, 0.03) and holds(lift["relative"], 0.25, 0.09)
+    lift = evaluate(path, "--control", "a", "--goal", "minimize")["arms"]["b"]["lift"]
+    assert holds(lift["absolute"], -0.1, 0.03) and holds(lift["relative"], -0.25, 0.09)
+    with pytest.raises(UserError, match="none of the arms"):
+        evaluate(path, "--control", "c")
+
+
 @pytest.mark.slow
 def test_split_is_found_to_gain_from_context(save):
     abroad = np.random.default_rng(1).random(6000) < 0.5
@@ -167,11 +244,11 @@ def test_split_is_found_to_gain_from_context(save):
 
 def test_split_is_found_to_beat_every_fixed_arm_through_outages_of_costs(save):
     down = (np.arange(20_000)[:, None] // 4000 == [1, 3]).astype(float)
-    columns = draw(0.5, 0.1 + 0.85 * down)
+    columns = dated(draw(0.5, 0.1 + 0.85 * down))
     found = evaluate(save(**columns | {"ok": 100 + 900 * columns["ok"]}), "--goal", "minimize")
     split = found["policies"]["split"]
-    # Always avoiding the outage costs 190. Two outages say little of the next, so `high` is far up.
-    assert split["low"] < 190 < split["mean"] < min(a["mean"] for a in found["arms"].values()) - 100
+    # Always avoiding the outage costs 190.
+    assert 190 < split["low"] < split["high"] < min(a["mean"] for a in found["arms"].values()) - 100
     assert split["gain"]["mean"] == pytest.approx(split["mean"] - found["logged_mean"])
 
 

@@ -198,7 +198,8 @@ def test_rows_without_a_trial_are_counted_and_other_dates_keep_the_order(read):
     log = read(
         csv(["1/2/2026,b,1,,", "2/2/2026,,1,,", "3/2/2026,none,0,,", "1/1/2026,b,NA,,"]), **COLUMNS
     )
-    assert (log.arms, log.totals.tolist(), log.times) == (("b", "none"), [1, 0], None)
+    assert (log.arms, log.totals.tolist(), log.is_dated) == (("b", "none"), [1, 0], False)
+    assert log.times.tolist() == [0, 1]
     assert log.notes[0] == "Rows left out: 1 (no reward), 1 (no arm)."
     assert "'1/2/2026' is neither a number nor an ISO date" in log.notes[1]
 
@@ -228,7 +229,11 @@ def test_another_programs_lines_keep_their_repeated_ids(read):
 
 def test_rows_of_one_day_that_are_grouped_by_arm_are_mixed(read):
     lines = [f"2026-01-0{day},{arm},1,," for day in (1, 2) for arm in "aaaaaabbbbbb"]
-    assert read(csv(lines), **COLUMNS).picks.tolist() == [0, 1] * 12
+    log = read(csv(lines), **COLUMNS)
+    assert set(log.cut(8)) <= {0, *(1 + np.flatnonzero(np.diff(log.times))), len(log)}
+    mixed = log.mixed()
+    assert (np.diff(log.times[mixed]) >= 0).all()
+    assert np.count_nonzero(np.diff(log.picks[mixed])) > np.count_nonzero(np.diff(log.picks))
 
 
 def test_our_own_messages_need_no_flags(read):

@@ -15,7 +15,7 @@ from stream_agent.engine.split.ranks import chances_among
 from stream_agent.engine.split.state import SplitState
 from stream_agent.policies.weights import Trials
 from stream_agent.stats.claims import Claims, Scale
-from stream_agent.stats.evidence import Contrast
+from stream_agent.stats.evidence import Contrast, extremes
 
 Shares: TypeAlias = Mapping[str, float]
 
@@ -38,19 +38,8 @@ class Weighing(Experiment):
         self._has_weighed |= self.split.evidence.see(arm, low, high)
 
     def _see_tally(self, trials: Trials) -> None:
-        """Sums show no extremes, so take the two values that would give them, one of them 0."""
-        count, total = trials.count, trials.total
         zero = min(1.0, max(0.0, self.spec.reward.zero))
-        one = other = total / count if count else zero
-        if not count:
-            other += total
-        elif (variance := trials.squares / count - one * one) > 1e-12 * one * one:
-            deviation = variance**0.5
-            if one == zero or deviation < abs(one - zero) / 100:
-                one, other = one - deviation, one + deviation
-            else:
-                one, other = zero, one + variance / (one - zero)
-        low, high = (one, other) if one < other else (other, one)
+        low, high = extremes(trials.count, trials.total, trials.squares, zero)
         self._see(trials.arm, max(0.0, low), min(1.0, high))
 
     def _weigh(self, number: int, trials: list[Trials], *, is_stated: bool) -> list[Trials]:

@@ -1,21 +1,23 @@
 """The answers that `evaluate` gives, and the warnings where a log has none."""
 
-import math
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 from typing import Any, Literal
 
-from msgspec import structs
+import numpy as np
 
+from stream_agent.engine.alarms import undermine
 from stream_agent.engine.spec import RewardSpec
 from stream_agent.offline.evaluate.scoring import Scorer
 from stream_agent.offline.evaluate.shadow import Shadow, play_split, usual_rows_per_step
-from stream_agent.offline.evaluate.verdict import MOST_UNSEEN, Verdict, judge, usual_tolerance
+from stream_agent.offline.evaluate.verdict import MOST_UNSEEN, figures_of, judge, shown
 from stream_agent.offline.evaluate.weighting import weigh
-from stream_agent.offline.findings import Findings, Part, direction, listed, number_format
-from stream_agent.offline.read.rows import Log
-from stream_agent.stats.estimates import Interval, Score
+from stream_agent.offline.findings import Part, Results, direction, listed, number_format
+from stream_agent.offline.read.rows import Log, stretch_of_rows
+from stream_agent.stats.evidence import Sums
+from stream_agent.stats.intervals import Interval
 
+_STRETCHES = 120
 _FEW_SAMPLES = 30
 _ARM_TERMS = (
     "An arm's mean is what playing it for every request would have earned, with a 95% interval. "
@@ -23,103 +25,101 @@ _ARM_TERMS = (
 )
 
 
-class Evaluation(Findings, frozen=True, kw_only=True):
-    """What the plots need, beside the findings."""
-
-    scorer: Scorer
-    verdict: Verdict
-    policies: dict[str, Interval]
-    shadow: Shadow
-
-
 def evaluate(
     name: str,
     log: Log,
     goal: Literal["maximize", "minimize"],
-    tolerance: float | None,
     rows_per_step: int | None,
     progress: Callable[[float], None],
-) -> Evaluation:
-    weighting = weigh(log)
-    scorer = Scorer(log, weighting.weights)
-    low, high = scorer.bounds.rewards
+    days: float,
+    tolerance: float | None = None,
+    control: str | None = None,
+) -> Results:
+    weighting, (low, high) = weigh(log), log.reward_range()
     reward = RewardSpec(low, high if high > low else low + abs(low), goal)
-    logged, scores = scorer.logged(), scorer.arms()
-    tolerance = tolerance or usual_tolerance(logged.mean, _deviation(log, reward))
-    verdict = judge(scores, direction(reward), tolerance)
-    shadow = play_split(scorer, reward, rows_per_step or usual_rows_per_step(log), progress)
+    scorer = Scorer(log, weighting.weights, direction(reward), days)
+    verdict = judge(scorer, len(log), tolerance=tolerance, control=control, alarms=weighting.alarms)
+    edges = np.unique(log.cut(min(_STRETCHES, log.trials // (20 * min(8, len(log.arms))))))
+    shadow = play_split(scorer, reward, rows_per_step or usual_rows_per_step(log), edges, progress)
 
-    policies = {"logged": logged, "uniform": scorer.uniform(), "split": shadow.score}
-    gains = {"uniform": policies["uniform"].less(logged), "split": shadow.gain}
-    earned = {label: score.interval() for label, score in policies.items()} | {
-        "split": shadow.earned
-    }
-    results = {
-        label: _figures(policies[label], earned[label], gains.get(label)) for label in earned
-    }
+    claims, logged = scorer.claims, float(log.totals.sum()) / log.trials
+    ways = {"logged": scorer.logged(), "uniform": scorer.uniform()}
+    ways["split"] = shadow.sums, shadow.buckets
+    earned = {label: claims.of_any(*way) for label, way in ways.items()}
+    if undermine(weighting.alarms, "gain"):
+        earned |= {"uniform": None, "split": None}
+    bases = {"logged": None, "uniform": logged, "split": shadow.logged}
+    results = {label: _figures(ways[label][0], earned[label], bases[label]) for label in ways}
     ips, snips = scorer.plain() or (None, None)
     results["uniform"] |= {"ips": ips, "snips": snips}
     results["split"] |= {"rows_per_step": shadow.rows_per_step}
-    pulls, totals = scorer.counts.sum(axis=0).tolist(), scorer.totals.sum(axis=0).tolist()
     arms = {
-        arm: {"rows": round(count), "logged_mean": total / count if count else None}
-        | _figures(scores[arm], verdict.means[arm], scores[arm].less(logged))
+        arm: {"rows": own.pulls, "logged_mean": own.total / own.pulls if own.pulls else None}
+        | _figures(claims.sums(arm), verdict.means[arm], logged)
         | verdict.arm_figures(arm)
-        for arm, count, total in zip(log.arms, pulls, totals, strict=True)
+        for arm, own in claims.evidence.rewards.items()
     }
-    warnings = [*weighting.warnings, *_doubts(scores, shadow.score)]
+    warnings = [*weighting.warnings, *_doubts({a: claims.sums(a) for a in arms}, shadow.sums)]
+    alarms = [f"Alarm {each.cause}: {each.text}" for each in weighting.alarms]
     # Two digits of the narrowest interval.
-    style = number_format(50 * (logged.interval().high - logged.interval().low) or high)
-    return Evaluation(
+    style = number_format(50 * (e.high - e.low) if (e := earned["logged"]) else high)
+    table = verdict.table(style)
+    table[0][1:1] = "Trials", "Effective"
+    for row in table[1:]:
+        row[1:1] = f"{arms[row[0]]['rows']:,}", f"{arms[row[0]]['effective_samples']:,.0f}"
+    labelled = {"as logged": results["logged"], "even split": results["uniform"]}
+    if leader := verdict.figures["leader"]:
+        labelled[f"always {leader}"] = arms[leader]
+    notes, stretches = [*log.notes, *_of_times(log)], stretch_of_rows(edges)
+    moments = edges if log.times is None else log.times[np.minimum(edges, len(log) - 1)]
+    return Results(
         title=f"Evaluation of {name}",
-        setup=_describe(log, reward),
+        answer=verdict.figures["answer"],
+        setup=_describe(log, reward) + notes,
         preamble=[
-            Part([], [f"Warning: {warning}" for warning in warnings]),
-            Part(
-                _arm_table(arms, verdict, direction(reward), style),
-                [
-                    _ARM_TERMS,
-                    verdict.sentence(len(log), style),
-                    *_reversal(arms, verdict, reward, style),
-                ],
-            ),
+            Part([], alarms + [f"Warning: {warning}" for warning in warnings]),
+            Part(table, [_ARM_TERMS, *_reversal(arms, verdict.figures["ahead"], reward, style)]),
         ],
-        table=_policy_table(results, verdict.leader, arms[verdict.leader], style),
-        notes=[_of_split(shadow, reward, bool(log.features))],
+        table=_policy_table(labelled | {"split": results["split"]}, style),
+        notes=[_of_split(shadow, results["split"]["gain"], reward, bool(log.features))],
         figures={
             "rows": log.trials,
-            "logged_mean": float(log.totals.sum()) / log.trials,
+            "logged_mean": logged,
             "goal": goal,
             "probabilities": weighting.origin,
             "arms": arms,
-            **verdict.figures(len(log)),
+            **verdict.figures,
             "policies": results,
             "warnings": warnings,
-            "notes": log.notes,
+            "notes": notes,
         },
-        scorer=scorer,
-        verdict=verdict,
-        policies=earned,
-        shadow=shadow,
+        arms=log.arms,
+        means=verdict.means,
+        policies=dict(zip(("as logged", "even split", "split"), earned.values(), strict=True)),
+        edges=(moments * 1000).astype("M8[ms]") if log.is_dated else moments,
+        axis="time (UTC)" if log.is_dated else "time",
+        counts=log.tabulate(stretches, log.counts),
+        totals=log.tabulate(stretches, log.totals),
+        shadow=shadow.traffic,
     )
 
 
-def _deviation(log: Log, reward: RewardSpec) -> float:
-    """That of single rewards."""
-    total = squares = 0.0
-    for rows in log.chunks():
-        _, totals, squared = log.unit_sums(rows, reward)
-        total, squares = total + totals.sum(), squares + squared.sum()
-    variance = squares / log.trials - (total / log.trials) ** 2
-    return (reward.max - reward.min) * math.sqrt(max(0.0, variance))
+def _figures(sums: Sums, earned: Interval | None, logged: float | None) -> dict[str, Any]:
+    gain = {} if logged is None else {"gain": earned and earned.scaled(1, -logged)}
+    return figures_of(earned) | {"effective_samples": sums.samples, "unseen": sums.unseen} | gain
 
 
-def _figures(score: Score, earned: Interval, gain: Interval | None) -> dict[str, Any]:
-    figures = structs.asdict(earned) | {"effective_samples": score.samples}
-    return figures | {"unseen": score.unseen} | ({"gain": gain} if gain else {})
+def _of_times(log: Log) -> Iterator[str]:
+    if log.times is None:
+        yield (
+            "The log has no times, so its rows count as independent and in no order, and an arm "
+            "that is ahead is the winner. If results come in streaks, give --time."
+        )
+    elif not log.is_dated:
+        yield "The times are no dates, so a winner's lead is tested across 16 parts of the log."
 
 
-def _doubts(arms: dict[str, Score], split: Score) -> Iterator[str]:
+def _doubts(arms: dict[str, Sums], split: Sums) -> Iterator[str]:
     if few := [arm for arm, score in arms.items() if score.samples < _FEW_SAMPLES]:
         yield (
             f"Hardly played, with fewer than {_FEW_SAMPLES} effective trials: {listed(few)}. The "
@@ -153,53 +153,34 @@ def _describe(log: Log, reward: RewardSpec) -> list[str]:
         lines.append(
             f"Context: {listed([f'{each.name} (a {each.kind})' for each in log.features])}."
         )
-    return lines + log.notes
-
-
-def _arm_table(
-    arms: dict[str, dict[str, Any]], verdict: Verdict, sign: int, style: str
-) -> list[list[str]]:
-    rows = [["Arm", "Trials", "Effective", "Mean", "Less the leader"]]
-    for arm in verdict.ranking(sign):
-        found, gap = arms[arm], verdict.differences.get(arm)
-        counts = f"{found['rows']:,}", f"{found['effective_samples']:,.0f}"
-        mean = f"{verdict.means[arm]:{style}}"
-        rows.append([arm, *counts, mean, f"{gap:+{style}}" if gap else "leader"])
-    return rows
+    return lines
 
 
 def _reversal(
-    arms: dict[str, dict[str, Any]], verdict: Verdict, reward: RewardSpec, style: str
+    arms: dict[str, dict[str, Any]], ahead: str | None, reward: RewardSpec, style: str
 ) -> Iterator[str]:
-    """A winner that the user's own averages contradict needs a word of explanation."""
+    """A lead that the user's own averages contradict needs a word of explanation."""
     plain = {arm: found["logged_mean"] for arm, found in arms.items() if found["rows"]}
     seeming = max(plain, key=lambda arm: direction(reward) * plain[arm])
-    if verdict.winner in plain and seeming != (winner := verdict.leader):
+    if ahead and seeming != ahead:
         yield (
             f"By the plain averages {seeming} looks better, at {plain[seeming]:{style}} against "
-            f"{plain[winner]:{style}}. That is because {winner} was given the harder requests."
+            f"{plain[ahead]:{style}}. That is because {ahead} was given the harder requests."
         )
 
 
-def _policy_table(
-    results: dict[str, dict[str, Any]], leader: str, figures: dict[str, Any], style: str
-) -> list[list[str]]:
-    labelled = {
-        "as logged": results["logged"],
-        "even split": results["uniform"],
-        f"always {leader}": figures,
-        "split": results["split"],
-    }
+def _policy_table(labelled: dict[str, dict[str, Any]], style: str) -> list[list[str]]:
     rows = [["Policy", "Effective", "Would have earned", "Less the log"]]
     for label, found in labelled.items():
-        earned = Interval(found["mean"], found["low"], found["high"])
-        gain = f"{found['gain']:+{style}}" if "gain" in found else ""
-        rows.append([label, f"{found['effective_samples']:,.0f}", f"{earned:{style}}", gain])
+        ends = found["mean"], found["low"], found["high"]
+        gain = shown(found["gain"], f"+{style}") if "gain" in found else ""
+        earned = shown(None if None in ends else Interval(*ends), style)
+        rows.append([label, f"{found['effective_samples']:,.0f}", earned, gain])
     return rows
 
 
-def _of_split(shadow: Shadow, reward: RewardSpec, has_context: bool) -> str:
-    ends = [direction(reward) * end for end in (shadow.gain.low, shadow.gain.high)]
+def _of_split(shadow: Shadow, gain: Interval | None, reward: RewardSpec, has_context: bool) -> str:
+    ends = [direction(reward) * end for end in (gain.low, gain.high)] if gain else [0.0]
     if min(ends) > 0:
         outcome = "split would clearly have done better than the logged routing."
     elif max(ends) < 0:

@@ -32,10 +32,10 @@ class Outcomes:
         for groups in log.groupings():
             self._explain(groups, _context_effects(*self._tables(groups)))
         parts = min(len(log) // 10, _MOST_STRETCHES, _MOST_CELLS // len(log.arms))
-        stretches = stretch_of_rows(log.cut(parts))
+        stretches = stretch_of_rows(np.unique(log.cut(parts)))
         self._explain(stretches, self._levels(*self._tables(stretches)))
 
-    def guess(self, rows: slice) -> Floats:
+    def guess(self, rows: Codes | slice) -> Floats:
         """A row for each of those rows, and a column for each arm."""
         return np.asarray(self._means + sum(table[groups[rows]] for groups, table in self._effects))
 

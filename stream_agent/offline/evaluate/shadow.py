@@ -7,6 +7,7 @@ for it (Dudík, Erhan, Langford and Li, 2012).
 
 import math
 from collections.abc import Callable, Iterator
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -17,12 +18,12 @@ from numpy.typing import NDArray
 from stream_agent.engine.spec import RewardSpec, Spec
 from stream_agent.offline.driver import Driver, seconds_a_step
 from stream_agent.offline.evaluate.scoring import Scorer
-from stream_agent.offline.read.rows import Log
+from stream_agent.offline.read.rows import Codes, Log
 from stream_agent.policies.registry import policy_class
 from stream_agent.policies.spaces import Context
 from stream_agent.protocol import limits
 from stream_agent.stats.arrays import Floats
-from stream_agent.stats.estimates import Interval, Score
+from stream_agent.stats.evidence import Sums
 
 MOST_ROWS_WITH_CONTEXT = 100_000
 """Each of these costs the policy some work, so a longer log is sampled evenly."""
@@ -31,13 +32,13 @@ _MOST_SHARES = 2_000_000
 
 
 class Shadow(Struct, frozen=True):
-    """`shares` has a row for each stretch of time, with the mean weight of each arm."""
+    """`traffic` has a row for each stretch of time, with the requests that each arm would get."""
 
-    score: Score
-    earned: Interval
-    gain: Interval
-    """Its mean less that which was logged."""
-    shares: Floats
+    sums: Sums
+    buckets: list[float]
+    logged: float
+    """The mean reward of the rows that were used."""
+    traffic: Floats
     rows_per_step: int
     stride: int
     """One row in so many was used."""
@@ -50,7 +51,11 @@ def usual_rows_per_step(log: Log) -> int:
 
 
 def play_split(
-    scorer: Scorer, reward: RewardSpec, rows_per_step: int, progress: Callable[[float], None]
+    scorer: Scorer,
+    reward: RewardSpec,
+    rows_per_step: int,
+    edges: Codes,
+    progress: Callable[[float], None],
 ) -> Shadow:
     log = scorer.log
     stride = -(-len(log) // MOST_ROWS_WITH_CONTEXT) if log.features else 1
@@ -63,31 +68,27 @@ def play_split(
     seconds = seconds_a_step(log.times if log.is_dated else None, rows_per_step)
     driver = Driver(spec, policy_class("split"), seconds)
     logged_requests = _LoggedRequests(log, driver)
-    stretches = len(scorer.edges) - 1
-    sums, traffic, squares = np.zeros((5, stretches)), np.zeros((stretches, len(log.arms))), 0.0
+    order, sums = log.mixed(), np.zeros(7)
+    buckets = np.zeros(0 if log.buckets is None else 2 * limits.BUCKETS)
+    traffic = np.zeros((len(edges) - 1, len(log.arms)))
     for start in range(0, len(log), rows_per_step):
-        for rows in _pieces(log, start, rows_per_step, stride):
-            numbers, counts = np.arange(rows.start, rows.stop, stride), log.counts[rows]
-            shares = logged_requests.shares(numbers)
+        for piece in _pieces(log, start, rows_per_step, stride):
+            rows, counts = order[piece], log.counts[order[piece]].astype(np.float64)
+            shares = logged_requests.shares(rows)
             ratios = shares[np.arange(len(shares)), log.picks[rows]] * scorer.weights[rows]
-            guesses = counts * np.einsum("ij,ij->i", shares, scorer.outcomes.guess(rows))
-            errors = ratios * scorer.outcomes.errors[rows]
-            places = np.searchsorted(scorer.edges, numbers, "right") - 1
+            guessed = counts @ np.einsum("ij,ij->i", shares, scorer.outcomes.guess(rows))
+            scores = scorer.scores(rows, ratios)
+            sums += [log.totals[rows].sum(), counts.sum(), guessed, *scores.sum(axis=1)]
+            buckets += scorer.buckets(rows, scores)
+            places = np.searchsorted(edges, np.arange(piece.start, piece.stop, stride), "right") - 1
             firsts = np.flatnonzero(np.diff(places, prepend=-1))
-            scores = np.stack([counts, guesses, errors, ratios * counts, log.totals[rows]])
-            sums[:, places[firsts]] += np.add.reduceat(scores, firsts, axis=1)
             traffic[places[firsts]] += np.add.reduceat(shares * counts[:, None], firsts)
-            squares += float(counts @ ratios**2)
-            logged_requests.report(numbers, np.minimum(1, ratios))
+            logged_requests.report(rows, np.minimum(1, ratios))
         driver.next_step()
         progress(start / len(log))
-    requests, guesses, errors, weights, totals = sums
-    score = Score(requests, guesses, errors, weights, squares, scorer.bounds)
-    logged = Score(requests, np.zeros_like(totals), totals, requests, requests.sum(), scorer.bounds)
-    shares = traffic / np.maximum(requests, 1)[:, None]
-    # Another run would have caught other spells, so those that this one caught count as chance.
-    earned = score.interval(score.swings - scorer.uniform().swings)
-    return Shadow(score, earned, score.less(logged), shares, rows_per_step, stride)
+    total, *others = sums.tolist()
+    logged = total / (others[0] or 1)
+    return Shadow(Sums(*others), buckets.tolist(), logged, traffic, rows_per_step, stride)
 
 
 def _pieces(log: Log, start: int, length: int, stride: int) -> Iterator[slice]:
@@ -101,8 +102,7 @@ class _LoggedRequests:
 
     def __init__(self, log: Log, driver: Driver) -> None:
         self._log, self._driver, self._rng = log, driver, np.random.default_rng(0)
-        labels = log.eligible.labels if log.eligible else [""]
-        self._sets = [sorted({*text.split("\n")} & {*log.arms}) or None for text in labels]
+        self._sets = [None if on.all() else [*compress(log.arms, on)] for on in log.offered()]
 
     def shares(self, rows: NDArray[Any]) -> Floats:
         """Each arm's chance, with a row for each of those rows."""

@@ -1,122 +1,128 @@
-"""Which arm wins and how surely, or what it would take to tell."""
+"""What a log or a table shows of its arms, or what it would take to tell."""
 
 import math
-from collections.abc import Mapping
-from typing import Any, Literal
+from collections.abc import Sequence
+from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import asdict
 
-from stream_agent.stats.estimates import Interval, Score, arm_intervals
+from stream_agent.engine.alarms import Alarm, undermine
+from stream_agent.engine.answer import answer
+from stream_agent.errors import UserError
+from stream_agent.offline.evaluate.scoring import Scorer
+from stream_agent.protocol.names import quoted
+from stream_agent.stats.claims import Lift
+from stream_agent.stats.intervals import ONE_LOOK, Interval
 
-_POWER = (1.96 + 0.84) / 1.96
+_POWER = (ONE_LOOK + 0.84) / ONE_LOOK
 """A true gap of so many margins is found four times in five."""
-_LEAST_SAMPLES = 10
 MOST_UNSEEN = 0.1
 """An arm that has no trials for more than this share of the requests was not really tested."""
 
 
-class Verdict(Struct, frozen=True, kw_only=True):
-    """`differences` has each arm's mean less the leader's."""
+class Verdict(Struct, frozen=True):
+    """Arms are listed from the leader down. `differences` has their means less the leader's."""
 
-    state: Literal["winner", "too_close", "needs_data", "cannot_tell"]
-    leader: str
-    rival: str | None
-    """The arm that is hardest to rule out."""
-    means: dict[str, Interval]
-    differences: dict[str, Interval]
-    tolerance: float
-    growth: float | None = None
-    """How many times as much data would probably settle it."""
-
-    @property
-    def winner(self) -> str | None:
-        return self.leader if self.state == "winner" else None
-
-    def ranking(self, direction: int) -> list[str]:
-        """The leader, and then the others from best to worst."""
-        others = sorted(self.differences, key=lambda arm: -direction * self.means[arm].mean)
-        return [self.leader, *others]
-
-    def figures(self, rows: int) -> dict[str, Any]:
-        return {
-            "leader": self.leader,
-            "winner": self.winner,
-            "verdict": self.state,
-            "tolerance": self.tolerance,
-            "rows_needed": self.rows_needed(rows),
-        }
+    means: dict[str, Interval | None]
+    differences: dict[str, Interval | None]
+    lifts: dict[str, Lift | None]
+    figures: dict[str, Any]
 
     def arm_figures(self, arm: str) -> dict[str, Any]:
-        found = self.means[arm]
-        return {
-            "mean": found.mean,
-            "low": found.low,
-            "high": found.high,
-            "difference": self.differences.get(arm, Interval(0.0, 0.0, 0.0)),
-        }
+        mean, lift = self.means[arm], self.lifts.get(arm)
+        return figures_of(mean) | {"difference": self.differences[arm], "lift": lift}
 
-    def rows_needed(self, rows: int) -> int | None:
-        """How many more, to two digits."""
-        return None if self.growth is None else math.ceil(float(f"{rows * (self.growth - 1):.2g}"))
-
-    def sentence(self, rows: int, style: str) -> str:
-        if self.rival is None:
-            return f"There is no verdict, as {self.leader} is the only arm."
-        gap = self.differences[self.rival]
-        lead = Interval(-gap.mean, -gap.high, -gap.low)
-        versus = f"its difference from {self.rival} is {lead:+{style}}"
-        if self.state == "winner":
-            return f"{self.leader} wins: it is clearly better than every other arm, and {versus}."
-        if self.state == "too_close":
-            return (
-                f"There is no winner, and the best arms are too close to matter: none is more than "
-                f"{self.tolerance:{style}} better than {self.leader}, and {versus}."
+    def table(self, style: str, heading: str = "Mean") -> list[list[str]]:
+        control = self.figures["control"]
+        rows = [["Arm", heading, "Less the leader"] + [f"Lift over {control}"] * bool(control)]
+        for arm, mean in self.means.items():
+            gap, lift = shown(self.differences[arm], f"+{style}"), self.lifts.get(arm)
+            rows.append(
+                [arm, shown(mean, style), "leader" if arm == self.figures["leader"] else gap]
             )
-        if self.state == "cannot_tell":
-            return (
-                f"There is no winner: {self.leader} leads, but {versus}. More data of this kind "
-                "would not settle it, until both arms get some traffic at all times."
-            )
-        return (
-            f"There is no winner yet: {self.leader} leads, but {versus}. About "
-            f"{self.rows_needed(rows):,} more rows like these would probably find a winner, or "
-            f"show that the gap is below {self.tolerance:{style}}."
-        )
+            if control:
+                relative = lift and lift.relative
+                lifted = (
+                    shown(relative, "+.1%")
+                    if relative
+                    else shown(lift.absolute if lift else None, style)
+                )
+                rows[-1].append("control" if arm == control else lifted)
+        return rows
 
 
-def usual_tolerance(mean: float, deviation: float) -> float:
-    """A gap too small to matter: 1% of the mean, or 2% of the rewards' deviation if less."""
-    return min(0.01 * abs(mean), 0.02 * deviation) or 0.02 * deviation or 0.01 * (abs(mean) or 1)
+def figures_of(found: Interval | None) -> dict[str, Any]:
+    return asdict(found) if found else dict.fromkeys(Interval.__struct_fields__)
 
 
-def judge(scores: Mapping[str, Score], direction: int, tolerance: float) -> Verdict:
-    """`direction` is 1 if more is better, else -1."""
-    # An arm with a few lucky trials would otherwise be the one that all are measured against.
-    leader = max(
-        scores,
-        key=lambda arm: (scores[arm].samples >= _LEAST_SAMPLES, direction * scores[arm].mean),
-    )
-    first = scores[leader]
-    differences = {arm: score.less(first) for arm, score in scores.items() if arm != leader}
-    hopes = {arm: gap.high if direction > 0 else -gap.low for arm, gap in differences.items()}
-    rival = max(hopes, key=hopes.__getitem__, default=None)
-    state: Any = "cannot_tell"
-    growth = None
-    if rival is not None:
-        gap = -direction * differences[rival].mean
-        if hopes[rival] < 0:
-            state = "winner"
-        elif hopes[rival] + gap <= tolerance:
+def shown(found: Interval | None, style: str) -> str:
+    return f"{found:{style}}" if found else "-"
+
+
+def judge(
+    scorer: Scorer,
+    rows: int,
+    *,
+    tolerance: float | None = None,
+    control: str | None = None,
+    alarms: Sequence[Alarm] = (),
+    paired: Scorer | None = None,
+) -> Verdict:
+    """The arms are compared by `paired`, if that is given."""
+    log, claims, compared = scorer.log, scorer.claims, (paired or scorer).claims
+    if control is not None and control not in log.arms:
+        raise UserError(f"--control {quoted(control)} is none of the arms {quoted(log.arms)}")
+    tolerance = tolerance or _usual_tolerance(scorer)
+    means = {a: None if undermine(alarms, "mean", a) else claims.mean(a) for a in log.arms}
+    lead = None if undermine(alarms, "ahead") else compared.lead
+    leader = None if undermine(alarms, "ahead") else compared.leader
+    ahead = lead and compared.ahead
+    winner = ahead and compared.winner(scorer.days)
+    state, needed = "winner" if winner else "ahead" if ahead else "cannot_tell", None
+    if lead and not ahead and (gap := lead.gap):
+        margin = gap.mean - gap.low
+        if margin <= tolerance:
             state = "too_close"
-        elif max(first.unseen, scores[rival].unseen) <= MOST_UNSEEN:
-            state = "needs_data"
-            growth = max(1.1, (_POWER * (hopes[rival] + gap) / max(gap, tolerance)) ** 2)
+        elif lead.unseen <= MOST_UNSEEN:
+            growth = max(1.1, (_POWER * margin / max(gap.mean, tolerance)) ** 2)
+            state, needed = "needs_data", math.ceil(float(f"{rows * (growth - 1):.2g}"))
+    basis = "" if log.times is None else "from day to day" if log.is_dated else "through the log"
+    advice = {
+        "too_close": f"Use any of the best, as none is better by more than {tolerance:.3g}",
+        "needs_data": f"Collect about {needed or 0:,} more rows like these",
+        "cannot_tell": "Give every arm some traffic at all times, and look again",
+    }
+    if len(log.arms) < 2:
+        advice[state] = "Add an arm to compare with"
+    ranks = {a: -claims.scale.sign * m.mean if m else math.inf for a, m in means.items()}
+    arms = sorted(log.arms, key=lambda arm: (arm != leader, ranks[arm]))
+    differences = {a: compared.difference(a, leader) if leader else None for a in arms}
     return Verdict(
-        state=state,
-        leader=leader,
-        rival=rival,
-        means=arm_intervals(scores),
-        differences=differences,
-        tolerance=tolerance,
-        growth=growth,
+        {arm: means[arm] for arm in arms},
+        differences | ({leader: Interval(0.0, 0.0, 0.0)} if leader else {}),
+        {
+            arm: claims.lift(arm, control)
+            for arm in arms
+            if control and arm != control and not undermine(alarms, "lift", arm, control)
+        },
+        {
+            "answer": answer(
+                lead, winner, alarms, scorer.days * log.is_dated, basis, advice.get(state, "")
+            ),
+            "leader": leader,
+            "ahead": ahead,
+            "winner": winner,
+            "verdict": state,
+            "tolerance": tolerance,
+            "rows_needed": needed,
+            "control": control,
+            "alarms": list(alarms),
+        },
     )
+
+
+def _usual_tolerance(scorer: Scorer) -> float:
+    """A gap too small to matter: 1% of the mean, or 2% of the rewards' deviation if less."""
+    mean, deviation = float(scorer.log.totals.sum()) / scorer.log.trials, scorer.claims.deviation
+    return min(0.01 * abs(mean), 0.02 * deviation) or 0.02 * deviation or 0.01 * (abs(mean) or 1)

@@ -6,19 +6,25 @@ weighted until they add up to all the requests in each stretch of time, and in e
 """
 
 import math
+from statistics import NormalDist
 from typing import Literal, TypeAlias
 
 import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
+from stream_agent.engine.alarms import Alarm, lost_results
 from stream_agent.offline.read.rows import Codes, Column, Log, stretch_of_rows
 from stream_agent.stats.arrays import Floats
+from stream_agent.stats.losses import LEAST_LOSS, is_short
 
 Origin: TypeAlias = Literal["logged", "counted", "mixed"]
 
 _MOST_CELLS = 4_000_000
 _RAKING_ROUNDS = 4
+_PLAINLY_EVEN = 0.9
+_ALARM_ABOVE_NOTE = 1.5
+"""In standard errors."""
 
 
 class Weighting(Struct, frozen=True):
@@ -27,12 +33,15 @@ class Weighting(Struct, frozen=True):
     weights: Column
     origin: Origin
     warnings: list[str]
+    alarms: list[Alarm] = []
 
 
 def weigh(log: Log) -> Weighting:
     """Use the log's probabilities wherever it has them, unless its counts contradict them."""
     if log.chances is None:
-        return Weighting(_counted(log), "counted", [_warning("The log has no probabilities", log)])
+        note, _ = _mismatch(log, None, is_misfit=False)
+        warning = _warning("The log has no probabilities", log)
+        return Weighting(_counted(log), "counted", [warning, *note])
     missing = np.isnan(log.chances)
     weights = np.where(missing, np.float32(0), 1 / log.chances)
     warnings = []
@@ -41,21 +50,23 @@ def weigh(log: Log) -> Weighting:
             f"Some probabilities are tiny, down to {np.nanmin(log.chances):.2g}. One such row "
             f"would outweigh many others, so the weight of {capped:,} of them is capped."
         )
-    if misfit := _misfit(log, weights):
-        return Weighting(_counted(log), "counted", [_warning(misfit, log)])
+    misfit = _misfit(log, weights)
+    note, alarms = ([], []) if missing.any() else _mismatch(log, weights, is_misfit=bool(misfit))
+    if misfit:
+        return Weighting(_counted(log), "counted", [_warning(misfit, log)], alarms)
     if not missing.any():
-        return Weighting(weights, "logged", warnings)
+        return Weighting(weights, "logged", warnings + note, alarms)
     np.copyto(weights, _counted(log), where=missing)
     gaps = f"The probability is missing or 0 in {missing.sum():,} of the rows"
     return Weighting(weights, "mixed", [_warning(gaps, log), *warnings])
 
 
 def _warning(cause: str, log: Log) -> str:
-    seen = "the time and the context" if log.features else "the time"
+    seen = ["the time"] * (log.times is not None) + ["the context"] * bool(log.features)
     return (
-        f"{cause}, so each arm's share of the nearby rows stands in. That corrects for a router "
-        f"that went by {seen}. If it went by anything else, or reacted within a few rows, the "
-        "figures may be off by more than their intervals."
+        f"{cause}, so each arm's share of like rows stands in. That is right for a router that "
+        f"went by {' and '.join(seen) or 'chance alone'}. If it went by anything else, or reacted "
+        "within a few rows, the figures may be off by more than their intervals."
     )
 
 
@@ -85,6 +96,49 @@ def _misfit(log: Log, weights: Column) -> str | None:
     )
 
 
+def _mismatch(
+    log: Log, weights: Column | None, *, is_misfit: bool
+) -> tuple[list[str], list[Alarm]]:
+    """A note if some arm has too few rows for the plan, or an alarm if that is beyond doubt.
+
+    Without probabilities, the plan is known only where the split is all but even.
+    """
+    counts, arms = log.tabulate(None, log.counts)[0], len(log.arms)
+    stood_for = squares = counts
+    if weights is None:
+        is_planned = counts.min() > _PLAINLY_EVEN * counts.max() and log.eligible is None
+    else:
+        stood_for = log.tabulate(None, weights, log.counts)[0]
+        squares = log.tabulate(None, weights, weights, log.counts)[0]
+        # Where probabilities vary, an arm may be short because it had no chance at times.
+        is_planned = np.allclose(squares * counts, stood_for**2, 1e-4) and weights.max() > 1
+        is_planned = is_planned and (counts / np.maximum(1, stood_for)).sum() < 1.02
+    if arms < 2 or not (is_planned or (is_misfit and squares.max() > counts.max())):
+        return [], []
+    sizes = np.bincount(log.eligible.values, log.counts) if log.eligible else counts.sum()[None]
+    offered = np.maximum(1, sizes @ log.offered()[: len(sizes)])
+    rates, doubts = stood_for / offered, squares / offered**2
+    top = int((rates - 2 * np.sqrt(doubts)).argmax())
+    short = int(((rates[top] - rates) / np.sqrt(doubts + doubts[top])).argmax())
+    crowds = [] if log.buckets is None else log.tabulate(log.buckets, log.counts).sum(1).tolist()
+    # In rows of the short arm.
+    scale = counts[short] / (rates[short] or 1)
+    shortfall, variance = scale * (rates[top] - rates[short]), scale**2 * doubts[[top, short]].sum()
+    bar, rate = NormalDist().inv_cdf(1 - 0.01 / arms / (arms - 1)), rates[short] / rates[top]
+    is_lost = weights is not None and rate < 1 - LEAST_LOSS
+    if is_lost and is_short(shortfall, variance, crowds, bar + _ALARM_ABOVE_NOTE):
+        return [], [lost_results(log.arms[short], float(rate))]
+    if not is_short(shortfall, variance, crowds, bar):
+        return [], []
+    plan = "an even split" if weights is None else "their probabilities"
+    note = (
+        f"The counts do not match {plan}: {log.arms[short]} has {counts[short]:,.0f} trials and "
+        f"{log.arms[top]} {counts[top]:,.0f}, which luck explains less than once in 100 times. "
+        "If results were lost, the comparison may be biased."
+    )
+    return [note], []
+
+
 def _counted(log: Log) -> Column:
     groupings: list[Codes] = [*log.groupings(), _steady_stretches(log)]
     requests = [log.tabulate(groups, log.counts).sum(1, keepdims=True) for groups in groupings]
@@ -108,7 +162,10 @@ def _steady_stretches(log: Log) -> Codes:
     the arms that were played better than chance would.
     """
     arms = len(log.arms)
-    most = min(len(log) // (2 * arms), _MOST_CELLS // arms)
+    # A tally has trials enough to show the shares of its own moment.
+    most = min(log.trials // (2 * arms), 4 * len(log), _MOST_CELLS // arms)
+    if log.times is not None and 2 * np.count_nonzero(np.diff(log.times)) >= len(log):
+        most = min(most, len(log) // (2 * arms))
     edges = log.cut(2 ** int(math.log2(max(1, most))))
     counts = log.tabulate(stretch_of_rows(edges), log.counts)
     cost = _surprise(counts)

@@ -20,7 +20,8 @@ from stream_agent.protocol import limits
 from stream_agent.protocol.history import PastTally
 from stream_agent.protocol.names import quoted
 from stream_agent.stats.arrays import Floats
-from stream_agent.stats.estimates import Interval, Score, arm_intervals
+from stream_agent.stats.evidence import Sums
+from stream_agent.stats.intervals import Interval
 
 _MOST_TALLIES = 40_000
 _USUAL_WIDTH = 5
@@ -49,18 +50,17 @@ def summarize(
     log: Log, weighting: Weighting, reward: RewardSpec, arms: Set[str]
 ) -> list[PastTally]:
     """Tallies of these arms: one each, or with features one for each arm and context."""
-    scores = Scorer(log, weighting.weights).arms()
-    intervals, variances = arm_intervals(scores), _variances(log, reward)
+    claims, variances = Scorer(log, weighting.weights).claims, _variances(log, reward)
     worth = np.zeros(len(log.arms))
-    for place, (arm, score) in enumerate(scores.items()):
-        if arm in arms and score.samples:
-            worth[place] = _worth(score, intervals[arm], variances[place])
+    for place, arm in enumerate(log.arms):
+        if arm in arms and (found := claims.mean(arm)):
+            worth[place] = _worth(claims.sums(arm), found, variances[place])
     if log.features:
         return _by_context(log, weighting, worth, reward)
     tallies = []
-    for (arm, score), count, variance in zip(scores.items(), worth, variances, strict=True):
+    for arm, count, variance in zip(log.arms, worth, variances, strict=True):
         if count:
-            mean = min(reward.max, max(reward.min, score.mean))
+            mean = min(reward.max, max(reward.min, claims.sums(arm).mean))
             square = mean**2 + min(variance, (mean - reward.min) * (reward.max - mean))
             share = float(count / worth.sum())
             tallies.append(
@@ -78,8 +78,8 @@ def _variances(log: Log, reward: RewardSpec) -> Floats:
     return np.asarray(np.maximum(0, squares - means**2) * (reward.max - reward.min) ** 2)
 
 
-def _worth(score: Score, interval: Interval, variance: float) -> int:
-    """The effective trials, or fewer if streaks or blind spots have widened the interval."""
+def _worth(score: Sums, interval: Interval, variance: float) -> int:
+    """The effective trials, or fewer if returning users or blind spots widen the interval."""
     worth, width = score.samples * (1 - score.unseen), interval.high - interval.low
     if variance and width:
         worth = min(worth, variance * (_USUAL_WIDTH / width) ** 2)

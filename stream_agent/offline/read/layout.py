@@ -22,6 +22,7 @@ class LogLayout(Struct, frozen=True, kw_only=True):
     reward: str | None = None
     probability: str | None = None
     time: str | None = None
+    unit: str | None = None
     context: Sequence[str] = ()
     experiment: str | None = None
     decimal: Mark | None = None
@@ -45,6 +46,11 @@ class Roles:
         self.chance = self._optional("--probability", layout.probability, ["probability"])
         clocks = [name for name in ("time", "step") if name in source.names]
         self.time = self._optional("--time", layout.time, clocks)
+        self.found_time: str | None = None
+        self.has_buckets = self.is_ours and not layout.unit and "bucket" in source.names
+        self.unit = self._optional("--unit", layout.unit, ["bucket"] * self.has_buckets)
+        if self.unit in (self.arm, self.reward, self.chance or "", self.time or ""):
+            raise UserError(f"--unit {quoted(self.unit)} names a column that has another use")
         self.features = dict(map(self._feature, layout.context))
         """By the user's name: the column, and its kind if that was given."""
 
@@ -58,7 +64,8 @@ class Roles:
     @property
     def columns(self) -> set[str]:
         ours = ["experiment", "eligible", "id"] if self.is_ours else []
-        return {self.arm, *self.numeric, *(column for column, _ in self.features.values()), *ours}
+        features = (column for column, _ in self.features.values())
+        return {self.arm, *self.numeric, *features, *ours, *filter(None, [self.unit])}
 
     def _optional(self, flag: str, name: str | None, in_ours: Sequence[str]) -> str | None:
         if name:

@@ -3,7 +3,7 @@
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from stream_agent.offline.read import cells
 from stream_agent.offline.read.columns import Clock, Gathered, Labels, fingerprints, numbers
 from stream_agent.offline.read.folder import open_source
 from stream_agent.offline.read.formats import Cells, LogSource, RowBatch
+from stream_agent.offline.read.guesses import find_time, find_unit
 from stream_agent.offline.read.layout import TALLY, LogLayout, Roles
 from stream_agent.offline.read.ordering import as_seconds, first_of_each, time_order
 from stream_agent.offline.read.rows import Feature, Log
@@ -38,6 +39,14 @@ def read_log(
     try:
         with open_source(path, layout.encoding, named) as source:
             roles = Roles(source, layout)
+            # A pipe cannot be read twice.
+            can_guess = path.is_file() or path.is_dir()
+            if can_guess and not (roles.time or traced):
+                with suppress(UserError), open_source(path, layout.encoding, named) as again:
+                    roles.time = roles.found_time = find_time(again, roles.columns)
+            if can_guess and not roles.unit:
+                with suppress(UserError), open_source(path, layout.encoding, named) as again:
+                    roles.unit = find_unit(again, roles.arm, roles.columns)
             reader = _Reader(source, layout, roles)
             for batch in source.batches(roles.columns, roles.numeric):
                 reader.take(batch)
@@ -95,6 +104,8 @@ class _Reader:
             with self._placing(batch, self._roles.time):
                 times = self._clock.read(_only(kept, batch.columns[self._roles.time]))
             found["times"] = times, "d", np.nan
+        if self._roles.unit:
+            found["buckets"] = self._buckets(list(batch.columns[self._roles.unit])), "B", np.nan
         for name in self._features:
             found[f"context.{name}"] = self._feature(batch, name)
         for name, (values, typecode, absent) in found.items():
@@ -126,6 +137,15 @@ class _Reader:
         found["ids"] = fingerprints(list(batch.columns["id"])), "Q", 0
         found["eligible"] = self._labels["eligible"].read(batch.columns["eligible"]), "h", 0
         return np.where(tallied, sums, rewards)
+
+    def _buckets(self, users: list[str]) -> NDArray[Any]:
+        """A row that names no user is one by itself."""
+        if self._roles.has_buckets:
+            hashes = np.array([int(u[:2]) + limits.BUCKETS if u.isdecimal() else 0 for u in users])
+        else:
+            hashes = fingerprints(["" if cells.is_lost(each) else each for each in users])
+        alone = np.random.default_rng(self._rows).integers(limits.BUCKETS, size=len(users))
+        return np.where(hashes > 0, hashes % limits.BUCKETS, alone)
 
     def _feature(self, batch: RowBatch, name: str) -> tuple[NDArray[Any], str, float]:
         column, kind = self._features[name]
@@ -185,7 +205,7 @@ class _Reader:
             raise UserError(f"no row holds a trial; left out: {skipped or 'none'}")
         notes = [f"Rows left out: {skipped}."] if skipped else []
         if self._clock.unread is not None:
-            columns.pop("times", None)
+            columns["times"] = np.arange(len(columns["picks"]), dtype=np.float64)
             notes.append(
                 f"The time {quoted(self._clock.unread)} is neither a number nor an ISO date, so "
                 "the rows are taken in the file's order."
@@ -197,13 +217,19 @@ class _Reader:
         ordered = sorted(arms, key=lambda arm: (len(arm) * arm.isdigit(), arm.casefold(), arm))
         places = np.array([0, *map(ordered.index, arms)], np.int16)
         columns["picks"] = places[columns["picks"]]
-        order, remark = time_order(columns.get("times"), columns["picks"])
-        if order is not None:
+        if self._roles.found_time:
+            notes.append(f"The column {quoted(self._roles.found_time)} is taken for the time.")
+        if self._roles.unit and not (self._layout.unit or self._roles.has_buckets):
+            notes.append(
+                f"Rows with the same {quoted(self._roles.unit)} have the same arm, so they are "
+                "taken for one user's."
+            )
+        if "times" in columns and (order := time_order(columns["times"])) is not None:
             _select(columns, order)
             if traced:
                 columns["places"] = order
         is_dated = "times" in columns and (as_seconds(columns["times"]) or self._clock.has_dates)
-        return self._log(tuple(ordered), columns, is_dated, notes + remark)
+        return self._log(tuple(ordered), columns, is_dated, notes)
 
     def _log(
         self, arms: tuple[str, ...], columns: dict[str, Any], is_dated: bool, notes: list[str]
@@ -229,6 +255,7 @@ class _Reader:
             is_dated=is_dated,
             features=features,
             eligible=eligible,
+            buckets=columns.get("buckets"),
             places=columns.get("places"),
             ids=columns.get("ids"),
             notes=notes,

@@ -62,11 +62,14 @@ class Log(Struct, frozen=True, kw_only=True):
     chances: Column | None = None
     """The logged probability of the row's arm, or nan."""
     times: Floats | None = None
+    """Rows of the same time have no order, and without times none has."""
     is_dated: bool = False
     """Whether `times` are seconds since 1970, and not just some count."""
     features: list[Feature] = []
     eligible: Feature | None = None
     """Its labels are the eligible arms, one a line."""
+    buckets: NDArray[np.uint8] | None = None
+    """Of each row's user, if users return."""
     places: Codes | None = None
     """Where each row was in the file, if that was asked for and they have been rearranged."""
     ids: NDArray[np.uint64] | None = None
@@ -88,7 +91,7 @@ class Log(Struct, frozen=True, kw_only=True):
         def cut_feature(feature: Feature) -> Feature:
             return replace(feature, values=feature.values[rows])
 
-        columns = ("picks", "totals", "counts", "squares", "chances", "times", "ids")
+        columns = ("picks", "totals", "counts", "squares", "chances", "times", "ids", "buckets")
         return replace(
             self,
             places=None if self.places is None else self.places[rows].argsort().argsort(),
@@ -130,10 +133,27 @@ class Log(Struct, frozen=True, kw_only=True):
         features = self.features + ([self.eligible] if self.eligible else [])
         return [feature.groups(least=10 * len(self.arms)) for feature in features]
 
+    def offered(self) -> NDArray[np.bool_]:
+        """A row for each label of `eligible`, with the arms that it allows."""
+        labels = self.eligible.labels if self.eligible else [""]
+        sets = [{*text.split("\n")} & {*self.arms} or {*self.arms} for text in labels]
+        return np.array([[arm in each for arm in self.arms] for each in sets])
+
     def cut(self, parts: int) -> Codes:
-        """The edges of so many stretches with about as many rows each, and none empty."""
-        parts = max(1, min(parts, len(self)))
-        return np.arange(parts + 1) * len(self) // parts
+        """The edges of stretches with about as many rows each. Some are empty where times tie."""
+        starts = np.arange(parts := max(1, parts)) * len(self) // parts
+        if self.times is None:
+            return np.array([0, len(self)])
+        return np.append(np.searchsorted(self.times, self.times[starts]), len(self))
+
+    def mixed(self) -> Codes:
+        """The rows in the order of time, and otherwise at random, however the file had them."""
+        times, rng = self.times, np.random.default_rng(0)
+        order = np.arange(len(self), dtype=np.int32)
+        if times is not None and (times[1:] > times[:-1]).all():
+            return order
+        rng.shuffle(order)
+        return order if times is None else order[np.argsort(times[order], kind="stable")]
 
     def chunks(self) -> Iterator[slice]:
         """Work on a large log goes in pieces, so that no step needs much more memory."""

@@ -11,9 +11,8 @@ from typing import cast
 from matplotlib import rc_context
 
 from stream_agent.errors import UserError
-from stream_agent.offline.evaluate.evaluation import Evaluation
-from stream_agent.offline.findings import Findings, Part
-from stream_agent.offline.report import arms, context, log, parameters, totals
+from stream_agent.offline.findings import Findings, Part, Results
+from stream_agent.offline.report import arms, context, parameters, results, totals
 from stream_agent.offline.report.style import SETTINGS, Plot
 from stream_agent.offline.simulate.comparison import Comparison
 from stream_agent.offline.simulate.scenarios.base import ArmsWorld
@@ -23,6 +22,8 @@ _FIRST_SEED = "The plots of traffic, intervals, the measured gain and the tree s
 _CSS = """
 body { font: 16px/1.5 system-ui, sans-serif; color: #1f2933; background: white;
        max-width: 56rem; margin: 2rem auto; padding: 0 1rem; overflow-wrap: anywhere }
+.answer { font-size: 1.25rem; background: #eaf2fb; border-left: .3rem solid #0b5cad;
+          padding: .8rem 1rem }
 h2 { margin: 2.5rem 0 0 }
 img { width: 100% }
 table { border-collapse: collapse; margin: 1.5rem 0; font-variant-numeric: tabular-nums }
@@ -49,8 +50,8 @@ def write_report(findings: Findings, page: Path | None, folder: Path | None) -> 
 
 
 def _plots(findings: Findings) -> Iterator[Plot]:
-    if isinstance(findings, Evaluation):
-        yield from log.plots(findings)
+    if isinstance(findings, Results):
+        yield from results.plots(findings)
     elif isinstance(findings, Comparison):
         if findings.regret:
             yield totals.regret(findings)
@@ -74,6 +75,7 @@ def _page(findings: Findings, plots: list[Plot]) -> str:
             '<meta name="viewport" content="width=device-width, initial-scale=1">',
             f"{_element('title', findings.title)}<style>{_CSS}</style>",
             _element("h1", findings.title),
+            f'<p class="answer">{escape(findings.answer)}</p>' * bool(findings.answer),
             _element("p", " ".join(findings.setup)),
             *map(_part, findings.parts),
             _element("p", _FIRST_SEED) if has_seeds else "",

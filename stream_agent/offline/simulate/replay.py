@@ -9,8 +9,10 @@ from msgspec.structs import asdict
 
 from stream_agent.engine.spec import RewardSpec
 from stream_agent.errors import UserError
-from stream_agent.offline.evaluate.verdict import Verdict, judge, usual_tolerance
+from stream_agent.offline.evaluate.scoring import Scorer
+from stream_agent.offline.evaluate.verdict import Verdict, judge
 from stream_agent.offline.findings import Part, direction, number_format
+from stream_agent.offline.read.rows import Log
 from stream_agent.offline.read.table import Table
 from stream_agent.offline.simulate import context_worth, replay_text
 from stream_agent.offline.simulate.advice import advise, lead, step_leads, with_many_trials
@@ -26,7 +28,9 @@ from stream_agent.offline.simulate.runner import (
 )
 from stream_agent.offline.simulate.scenarios.base import ArmsWorld, Series
 from stream_agent.offline.simulate.weights import tell_of_weights
-from stream_agent.stats.estimates import Bounds, Score
+from stream_agent.stats.arrays import Floats
+
+_MOST_ARMS_SHOWN = 20
 
 
 def reward_spec(
@@ -57,9 +61,12 @@ def replay(
     conditions: Conditions,
     progress: Progress,
     holds_requests: bool = False,
+    days: float = 7.0,
+    control: str | None = None,
 ) -> Comparison:
     """Play each policy once. Say whether context pays or, with none named, which suits."""
     world, rows = ArmsWorld.of_table(table, reward), len(table.rewards)
+    verdict = _judge(table, direction(reward), conditions, days, control)
     row_name = "request" if holds_requests else "step"
     contenders = (context_worth.with_and_without if holds_requests else line_up)(labels, world)
     runs = {
@@ -97,17 +104,17 @@ def replay(
             advice.reasons.append(with_many_trials(table, reward, advice.policy, conditions, style))
         headline = advice.policy
         sequel.append(Part([], [" ".join([f"Use {headline}.", *advice.reasons])]))
-    verdict = _judge(table, reward, uniform_mean)
     is_advised = advice or (context and context["pays"])
     return Comparison(
         title=f"Replay of {name}",
+        answer=verdict.figures["answer"],
         setup=[
             *replay_text.describe(table, world, reward, conditions, row_name),
             f"The best fixed arm is {world.best_arm}, with a mean of {fixed_mean:{style}}; "
             f"an even split gives {uniform_mean:{style}}.",
         ],
         preamble=[
-            Part(replay_text.arm_table(verdict, reward, style), [verdict.sentence(rows, style)])
+            Part(verdict.table(style, "Mean, with 95% interval")[: 1 + _MOST_ARMS_SHOWN], [])
         ],
         table=[
             ["Policy", "Mean reward", "Lead over best-fixed", "Most played"],
@@ -128,7 +135,7 @@ def replay(
             "best_fixed_mean": fixed_mean,
             "uniform_mean": uniform_mean,
             "arms": {arm: verdict.arm_figures(arm) for arm in table.arms},
-            **verdict.figures(rows),
+            **verdict.figures,
             "goal": reward.goal,
             **asdict(conditions),
             "columns_left_out": table.left_out,
@@ -147,13 +154,30 @@ def replay(
     )
 
 
-def _judge(table: Table, reward: RewardSpec, mean: float) -> Verdict:
-    """Which column has the best mean in the long run, of which the file is a sample."""
-    least, most = float(np.nanmin(table.rewards)), float(np.nanmax(table.rewards))
-    bounds = Bounds((least, most), (least, most))
-    columns = zip(table.arms, table.rewards.T, strict=True)
-    scores = {arm: Score.of_series(column, bounds) for arm, column in columns}
-    return judge(scores, direction(reward), usual_tolerance(mean, float(np.nanstd(table.rewards))))
+def _judge(
+    table: Table, sign: int, conditions: Conditions, days: float, control: str | None
+) -> Verdict:
+    """The table is judged as a log that has a trial for each cell."""
+    rewards, seconds = table.rewards, conditions.step_seconds / conditions.rows_per_step
+    times = seconds * np.arange(len(rewards), dtype=float) if table.times is None else table.times
+
+    def scorer(cells: Floats) -> Scorer:
+        rows, picks = np.nonzero(~np.isnan(cells))
+        log = Log(
+            arms=table.arms,
+            picks=picks,
+            totals=cells[rows, picks],
+            counts=np.ones(len(rows)),
+            times=times[rows],
+            is_dated=True,
+        )
+        return Scorer(log, len(rows) / np.bincount(picks)[picks], sign, days)
+
+    plain = scorer(rewards)
+    # What a row does to all its arms alike cancels out of their differences from the leader.
+    base = rewards[:, [table.arms.index(plain.claims.leader or table.arms[0])]]
+    paired = scorer(rewards - np.where(np.isnan(base), np.nanmean(base), base))
+    return judge(plain, len(rewards), control=control, paired=paired)
 
 
 def _result(run: Playthrough, arms: tuple[str, ...]) -> dict[str, Any]:

@@ -5,14 +5,11 @@ import json
 import numpy as np
 
 from stream_agent.engine.spec import RewardSpec
-from stream_agent.offline.evaluate.verdict import Verdict
-from stream_agent.offline.findings import direction, listed
+from stream_agent.offline.findings import listed
 from stream_agent.offline.read.table import Table
 from stream_agent.offline.simulate.runner import Conditions
 from stream_agent.offline.simulate.scenarios.base import ArmsWorld
 from stream_agent.protocol.names import counted
-
-_MOST_ARMS_SHOWN = 20
 
 
 def describe(
@@ -45,14 +42,6 @@ def describe(
     if clipped := int(((table.rewards < reward.min) | (table.rewards > reward.max)).sum()):
         lines.append(f"Cells outside the range, clipped for learning only: {clipped:,}.")
     return lines
-
-
-def arm_table(verdict: Verdict, reward: RewardSpec, style: str) -> list[list[str]]:
-    rows = [["Arm", "Long-run mean, with 95% interval", "Less the leader"]]
-    for arm in verdict.ranking(direction(reward))[:_MOST_ARMS_SHOWN]:
-        gap = verdict.differences.get(arm)
-        rows.append([arm, f"{verdict.means[arm]:{style}}", f"{gap:+{style}}" if gap else "leader"])
-    return rows
 
 
 def configuration(table: Table, reward: RewardSpec, label: str) -> str:

@@ -8,7 +8,7 @@ from stream_agent.engine.spec import RewardSpec
 from stream_agent.offline.findings import Part, direction
 from stream_agent.offline.simulate.runner import Playthrough, checkpoints, totals_so_far
 from stream_agent.offline.simulate.scenarios.base import ArmsWorld, Environment, Series
-from stream_agent.stats.estimates import Interval
+from stream_agent.stats.intervals import Interval
 
 _BARS = " ▁▂▃▄▅▆▇█"
 _WIDTH = 32
@@ -46,7 +46,7 @@ def tell_of_weights(
         "winner": winner,
         "winner_since": since,
     }
-    rows = [["Arm", f"Weights of {label} over time", "Last", "Long-run mean"]]
+    rows = [["Arm", f"Weights of {label} over time", "Last", "Mean"]]
     for place in sorted(np.argsort(run.pulls, kind="stable")[::-1][:_MOST_ARMS_SHOWN]):
         arm, bars = str(run.arms[place]), _sparkline(run.weights[:, place])
         ends = [summary["arms"].get(arm, {}).get(key) for key in ("mean", "low", "high")]

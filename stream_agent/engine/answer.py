@@ -1,0 +1,39 @@
+"""The sentence with which `status`, `evaluate` and a report open: what to do, and how surely."""
+
+import math
+from collections.abc import Sequence
+
+from stream_agent.engine.alarms import Alarm, undermine
+from stream_agent.protocol.names import printable
+from stream_agent.stats.claims import Lead
+
+
+def answer(
+    lead: Lead | None,
+    winner: str | None,
+    alarms: Sequence[Alarm],
+    days: float,
+    basis: str = "from day to day",
+    advice: str = "Keep it running",
+) -> str:
+    """A winner's lead must hold by `basis` for `days`. `advice` is for when no arm is ahead."""
+    for alarm in alarms:
+        if undermine([alarm], "ahead"):
+            return f"Choose no arm until the alarm {alarm.cause} is mended, as it may mislead."
+    if lead is None or (gap := lead.gap) is None:
+        return f"{advice}: there are not yet results of two arms to compare."
+    arm, rival = printable(lead.arm), printable(lead.rival)
+    # Two digits of the margin.
+    places = 1 - math.floor(math.log10(min(gap.mean - gap.low, 1e100) or abs(gap.mean) or 1))
+    style = f"z,.{max(0, places)}f" if abs(places) < 9 else ".3g"
+    size = f"{gap.mean:{style}} a trial (95% sure of {gap.low:{style}} to {gap.high:{style}})"
+    if gap.low <= 0:
+        return f"{advice}: no arm is clearly ahead, and {arm} leads {rival} by {size}."
+    beaten = f"it has beaten its closest rival, {rival}, by {size}"
+    if winner:
+        held = f", and its lead has held {basis}" if basis else ", if results are independent"
+        return f"{arm} wins, so use it: {beaten}{held}."
+    lack = f"its lead has yet to hold {basis}" + (f" for {days:g} days or more" if days else "")
+    if doubts := [each.cause for each in alarms if undermine([each], "winner")]:
+        lack = f"the alarm {doubts[0]} stands"
+    return f"{arm} is ahead, but keep testing: {beaten}, but {lack}."
