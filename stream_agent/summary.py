@@ -34,7 +34,7 @@ def _summary(experiment: Experiment) -> dict[str, Any]:
     report, report_fault = _report(experiment)
     summary: dict[str, Any] = {
         "policy": spec.policy_name,
-        "goal": spec.reward.goal,
+        "goal": spec.units.goal,
         "step": state.step,
         "playing": newest and newest.arm,
         "reason": newest and newest.reason,
@@ -59,7 +59,7 @@ def _summary(experiment: Experiment) -> dict[str, Any]:
         **report_fault,
         "alarms": [],
         **(
-            _arms(report, spec.reward, experiment.arms)
+            _arms(report, spec.units, experiment.arms)
             if isinstance(report, ArmsReport)
             else _tree(report, spec.reward, newest.probe if newest else None)
         ),
@@ -93,7 +93,7 @@ def _report(experiment: Experiment) -> tuple[ArmsReport | TreeReport, dict[str, 
 def _split(experiment: SplitExperiment, arms: dict[str, Any]) -> dict[str, Any]:
     """The claims are the engine's, whatever the policy has reported."""
     spec, newest, split = experiment.spec, experiment.state.newest, experiment.split
-    claims, units, alarms = experiment.claims(), spec.reward, split.alarms
+    claims, units, alarms = experiment.claims(), spec.units, split.alarms
     gains = {"gain": split.evidence.earned, "projected_gain": split.evidence.projected}
     has_days = spec.verdict.days > 0
     winner = None if undermine(alarms, "winner") else claims.winner(spec.verdict.days)
@@ -120,7 +120,7 @@ def _split(experiment: SplitExperiment, arms: dict[str, Any]) -> dict[str, Any]:
 
 def _claims_of(arm: str, experiment: SplitExperiment, claims: Claims) -> dict[str, Any]:
     units, control, alarms = (
-        experiment.spec.reward,
+        experiment.spec.units,
         experiment.spec.control,
         experiment.split.alarms,
     )

@@ -128,6 +128,7 @@ channels:
               - unknown_experiment
               - too_many_experiments
               - unknown_arm
+              - unknown_metric
               - wrong_arm
               - future_step
               - not_on_request

@@ -31,6 +31,9 @@ FIELDS = {
     "sum": "The sum of a tally's rewards.",
     "sum_of_squares": "The sum of their squares, if it is known.",
     "bucket": "If the arm was drawn for a key: which of 32 groups that key falls into.",
+    "metrics": "The value of each metric that is known, or in a tally its sum. With a `count` of 0 "
+    "they amend a trial that was reported earlier.",
+    "metric_squares": "In a tally, each metric's sum of squares, if it is known.",
     "weights": "Each arm's share of the traffic. They add up to 1, and `arm` is drawn from them.",
     "estimates": "The reward that each arm is expected to give now.",
     "model": "What gives the arms' probabilities for a request's context.",
@@ -100,6 +103,7 @@ KINDS = {
 REWARD_FORMS = [
     {"required": ["reward"], "properties": {"reward": {"not": {"type": "null"}}}},
     {"required": ["count", "sum"]},
+    {"required": ["metrics"], "properties": {"metrics": {"type": "object"}}},
     {"required": ["discard"], "properties": {"discard": {"const": True}}},
 ]
 

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Coroutine, Iterable, Mapping
-from typing import Annotated, Any, Self, SupportsFloat, TypeVar
+from typing import Annotated, Any, Self, SupportsFloat, TypeAlias, TypeVar
 
 import msgspec
 
@@ -15,6 +15,8 @@ from stream_agent.protocol.draw import bucket_of
 from stream_agent.protocol.messages import Name, RequestMessage
 
 T = TypeVar("T")
+Values: TypeAlias = SupportsFloat | Mapping[str, SupportsFloat | None]
+"""A plain reward, or a value for each metric that is known."""
 _Probability = Annotated[float, msgspec.Meta(gt=0, le=1)]
 _Count = Annotated[int, msgspec.Meta(ge=1, le=limits.ARMS)]
 
@@ -133,19 +135,24 @@ class Api(ABC):
             eligible=split.known(arms),
         )
 
-    def reward(
-        self, decision: Decision[Any] | str, reward: SupportsFloat, *, id: object = None
-    ) -> None:
+    def reward(self, decision: Decision[Any] | str, reward: Values, *, id: object = None) -> None:
         """Report what came of a decision, or of its `token`. It waits for no broker and no disk."""
         name = None if id is None else arguments.id_text(id, "the reward's id")
-        self._here().report(arguments.decision_of(decision), arguments.finite(reward), name)
+        self._here().report(arguments.decision_of(decision), arguments.result_of(reward), name)
+
+    def amend(self, decision: Decision[Any] | str, metrics: Values, *, id: object = None) -> None:
+        """Report what became known of a trial later. It is no new trial.
+
+        A metric that comes with every reward, as a plain one does, is added to.
+        """
+        self.tally(decision, 0, metrics, id=id)
 
     def tally(
         self,
         decision: Decision[Any] | str,
         count: int,
-        sum: SupportsFloat,
-        sum_of_squares: SupportsFloat | None = None,
+        sum: Values,
+        sum_of_squares: Values | None = None,
         *,
         id: object = None,
     ) -> None:

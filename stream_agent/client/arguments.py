@@ -24,6 +24,14 @@ class Tally(msgspec.Struct, frozen=True, gc=False):
     squares: float | None
 
 
+class Metrics(msgspec.Struct, frozen=True, gc=False):
+    """One trial's values. With a `count` they are a tally's sums, or with 0 an amendment."""
+
+    values: dict[str, float]
+    count: int | None = None
+    squares: dict[str, float] | None = None
+
+
 def check_default(default: object) -> None:
     if not default or not isinstance(default, (str, dict)):
         raise UserError(
@@ -77,11 +85,37 @@ def finite(reward: SupportsFloat, what: str = "the reward") -> float:
     return number
 
 
-def tally_of(count: object, total: SupportsFloat, squares: SupportsFloat | None) -> Tally:
+def metric_values(given: object) -> dict[str, float]:
+    """A copy, as JSON can carry it. None and NaN are values that are not known."""
+    if not isinstance(given, Mapping) or len(given) > limits.METRICS:
+        raise UserError(f"metrics come as a dict of up to {limits.METRICS}, not {quoted(given)}")
+    values = {}
+    for name, value in given.items():
+        if not (isinstance(name, str) and name.isascii() and 0 < len(name) <= limits.NAME_LENGTH):
+            raise UserError(f"{quoted(name)} is no metric's name")
+        if value is not None and not hasattr(value, "__float__"):
+            raise UserError(f"the metric {quoted(name)} is a number, not {quoted(value)}")
+        if type(value) is float and math.isfinite(value):
+            values[name] = value
+        elif value is not None and value == value:
+            values[name] = finite(value, f"the metric {quoted(name)}:")
+    return values
+
+
+def result_of(reward: Any) -> float | Metrics:
+    if hasattr(reward, "items"):
+        return Metrics(metric_values(reward))
+    return finite(reward)
+
+
+def tally_of(count: object, total: Any, squares: Any) -> Tally | Metrics:
     if not (isinstance(count, (int, Integral)) and 0 <= int(count) <= limits.TRIALS):
         raise UserError(
             f"the count must be a whole number from 0 to {limits.TRIALS:,}, not {quoted(count)}"
         )
+    if hasattr(total, "items"):
+        by_name = None if squares is None else metric_values(squares)
+        return Metrics(metric_values(total), int(count), by_name)
     of_squares = None if squares is None else finite(squares, "the sum of squares")
     return Tally(int(count), finite(total, "the sum"), of_squares)
 

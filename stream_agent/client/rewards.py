@@ -4,14 +4,14 @@ from collections.abc import Callable, Hashable
 from functools import partial
 from typing import Any, TypeAlias
 
-from stream_agent.client.arguments import Tally, message_value
+from stream_agent.client.arguments import Metrics, Tally, message_value
 from stream_agent.client.buffer import Buffer, Message
 from stream_agent.client.decision import Decision, encode
 from stream_agent.client.published import Published
 from stream_agent.errors import UserError
 from stream_agent.protocol.messages import RewardMessage
 
-Result: TypeAlias = float | Tally | None
+Result: TypeAlias = float | Tally | Metrics | None
 """None is a discard."""
 
 
@@ -56,12 +56,13 @@ class Rewards:
 
 def count_of(result: Result) -> int:
     """How many rewards it is in `health`. A tally that only adds to earlier trials is one."""
-    return result.count or 1 if isinstance(result, Tally) else 1
+    return result.count or 1 if isinstance(result, Tally | Metrics) else 1
 
 
 def one_arm_value(decision: Decision[Any], result: Result, name: str | None) -> bytes:
-    if isinstance(result, Tally):
-        raise UserError("only an experiment that splits its traffic takes a tally")
+    if isinstance(result, Tally | Metrics):
+        what = "a tally" if isinstance(result, Tally) else "metrics"
+        raise UserError(f"only an experiment that splits its traffic takes {what}")
     played = decision.experiment, decision.step, decision.arm
     return message_value(RewardMessage(result, *played, name, discard=result is None), "the reward")
 
@@ -82,6 +83,9 @@ def split_value(
         value.discard = True
     elif isinstance(result, Tally):
         value.count, value.sum, value.sum_of_squares = result.count, result.sum, result.squares
+    elif isinstance(result, Metrics):
+        value.count, value.metrics = result.count, result.values
+        value.metric_squares = result.squares
     elif count > 1:
         value.count, value.sum = count, count * result
         value.sum_of_squares = count * result * result

@@ -62,15 +62,17 @@ class SourceConfig(Struct, forbid_unknown_fields=True):
     eligible: Cel | None = None
     context: Cel | dict[str, Cel] | None = None
     discard: Cel | bool | None = None
+    metrics: Cel | dict[str, Cel] | None = None
 
     def __post_init__(self) -> None:
         if (self.experiment is None) == (self.experiment_from is None):
             raise ValueError("give either `experiment` or `experiment_from`")
-        is_tally = self.count is not None
+        is_tally = self.count is not None and not (self.metrics and self.sum is None)
         if is_tally != (self.sum is not None) or (self.sum_of_squares and not is_tally):
             raise ValueError("a tally needs both `count` and `sum`")
-        if is_tally == (self.reward is not None) and (is_tally or self.discard is not True):
-            raise ValueError("give either `reward`, or `count` and `sum`")
+        has_result = is_tally or self.reward is not None or self.metrics or self.discard is True
+        if not has_result or (self.count is not None and self.reward is not None):
+            raise ValueError("give either `reward`, or `count` and `sum`, or `metrics`")
         if self.start not in ("end", "beginning"):
             try:
                 time = datetime.fromisoformat(str(self.start))

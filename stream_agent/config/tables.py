@@ -39,7 +39,7 @@ def override(tables: dict[str, Any], environ: Mapping[str, str]) -> None:
             if not isinstance(table, dict):
                 raise ConfigError(f"{variable}: `{parent}` is not a table")
         key = _spelled(key, table)
-        if key in ("bootstrap_servers", "reward_topics", "arms"):
+        if key in ("bootstrap_servers", "reward_topics", "arms", "constraints"):
             listed = text.strip()[1:-1] if re.fullmatch(r"\s*\[.*\]\s*", text) else text
             table[key] = [item.strip(" \"'") for item in listed.split(",") if item.strip()]
         else:

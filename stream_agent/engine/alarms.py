@@ -16,14 +16,18 @@ Claim: TypeAlias = Literal["mean", "lift", "ahead", "winner", "gain"]
 CAUSES: dict[str, frozenset[Claim]] = {
     "lost_results": frozenset({"mean", "lift", "ahead", "winner", "gain"}),
     "load_dependent": frozenset({"winner", "gain"}),
+    "missing_metric": frozenset({"winner"}),
+    "unmet_limit": frozenset(),
 }
 """The claims that each undermines. A mean and a lift are those of the alarm's own arm."""
 
 
-class Alarm(Struct, frozen=True, gc=False):
+class Alarm(Struct, frozen=True, omit_defaults=True, gc=False):
     cause: str
     arm: str | None
     text: str
+    subject: str | None = None
+    """The metric, the constraint or the budget that it is about."""
 
 
 def lost_results(arm: str, rate: float) -> Alarm:
@@ -44,6 +48,16 @@ def load_dependent(arm: str) -> Alarm:
     )
 
 
+def missing_metric(name: str) -> Alarm:
+    text = f"Rewards come, but for over ten minutes none has had a value for `{name}`."
+    return Alarm("missing_metric", None, text, name)
+
+
+def unmet_limit(limit: str, arm: str | None) -> Alarm:
+    text = f"`{limit}` does not hold. The agent keeps as close to it as what comes first allows."
+    return Alarm("unmet_limit", arm, text, limit)
+
+
 def undermine(alarms: Iterable[Alarm], claim: Claim, *arms: str) -> bool:
     """Whether any of them undermines the claim: about one of these arms, or else at all."""
     return any(
@@ -56,9 +70,9 @@ def changes(before: Iterable[Alarm], after: Iterable[Alarm]) -> Iterator[str]:
     old, new = _by_subject(before), _by_subject(after)
     for (cause, _), alarm in ((key, each) for key, each in new.items() if key not in old):
         yield f"raises the alarm {cause}. {alarm.text}"
-    for cause, arm in (key for key in old if key not in new):
-        yield f"ends the alarm {cause}" + ("" if arm is None else f" for {quoted(arm)}")
+    for cause, subject in (key for key in old if key not in new):
+        yield f"ends the alarm {cause}" + ("" if subject is None else f" for {quoted(subject)}")
 
 
 def _by_subject(alarms: Iterable[Alarm]) -> Mapping[tuple[str, str | None], Alarm]:
-    return {(each.cause, each.arm): each for each in alarms}
+    return {(each.cause, each.subject or each.arm): each for each in alarms}

@@ -40,6 +40,11 @@ class Reward(Event, frozen=True, tag=0):
     eligible: list[str] | None = None
     context: dict[str, Any] | None = None
     bucket: int | None = None
+    metrics: Any = None
+    """A value for each name, or in a tally a sum. With a `count` of 0 they amend a trial."""
+    metric_squares: Any = None
+    has_value: bool = True
+    """If not, it has only `metrics`."""
 
 
 class Request(Event, frozen=True, tag=1):
@@ -181,6 +186,7 @@ class Cause(StrEnum):
     UNKNOWN_EXPERIMENT = "unknown_experiment"
     TOO_MANY_EXPERIMENTS = "too_many_experiments"
     UNKNOWN_ARM = "unknown_arm"
+    UNKNOWN_METRIC = "unknown_metric"
     WRONG_ARM = "wrong_arm"
     FUTURE_STEP = "future_step"
     NOT_ON_REQUEST = "not_on_request"

@@ -91,7 +91,7 @@ class Experiment(Intake):
         """Carry the counts and the policy over from the earlier spec to the present one."""
         spec = self.spec
         self.arms = {arm: tally for arm, tally in self.arms.items() if arm in spec.arm_names}
-        if spec.space != earlier.space:
+        if spec.space != earlier.space or spec.forecasters != earlier.forecasters:
             self.learner.respace(spec)
 
     @abstractmethod

@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
+from stream_agent.engine.metrics.goal import REWARD, BudgetSpec, Expression, Goal, MetricSpec
 from stream_agent.policies.base import BasePolicy, SearchesSafely
 from stream_agent.policies.registry import build_policy, parse_options, policy_class
 from stream_agent.policies.spaces import Arms, Box, FeatureKind, Parameter, Space
@@ -72,6 +73,24 @@ class RewardSpec(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
         """The inverse of `to_unit`."""
         position = value if self.goal == "maximize" else 1.0 - value
         return self.min + position * (self.max - self.min)
+
+
+class OwnUnits(RewardSpec, frozen=True):
+    """An objective has no range, so a policy takes it as it is, but for its sign."""
+
+    @property
+    def zero(self) -> float:
+        return 0.0
+
+    @cached_property
+    def is_unit(self) -> bool:
+        return self.goal == "maximize"
+
+    def to_unit(self, reward: float) -> float:
+        return reward if self.is_unit else 0.0 - reward
+
+    def from_unit(self, value: float) -> float:
+        return self.to_unit(value)
 
 
 class StepSpec(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
@@ -172,13 +191,43 @@ class Spec(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
     arm_idle_seconds: Duration = _ARM_IDLE_SECONDS
     control: str | None = None
     verdict: VerdictSpec = VerdictSpec()
+    maximize: Expression | None = None
+    minimize: Expression | None = None
+    constraints: Annotated[tuple[Expression, ...], Meta(max_length=limits.CONSTRAINTS)] = ()
+    budgets: Annotated[tuple[BudgetSpec, ...], Meta(max_length=limits.BUDGETS)] = ()
+    metrics: dict[str, MetricSpec] = {}
+
+    @property
+    def objective(self) -> str | None:
+        return self.minimize if self.maximize is None else self.maximize
+
+    @cached_property
+    def goal(self) -> Goal | None:
+        """None for a plain reward with no limits on it. Raises ValueError."""
+        if self.objective is None and not (self.constraints or self.budgets or self.metrics):
+            return None
+        objective = REWARD if self.objective is None else self.objective
+        return Goal(self.units.goal, objective, self.constraints, self.budgets, self.metrics)
+
+    @property
+    def forecasters(self) -> list[str]:
+        return self.goal.forecasters if self.goal else []
+
+    @cached_property
+    def units(self) -> RewardSpec:
+        """Those of what is optimised."""
+        if self.objective is None:
+            return self.reward
+        return OwnUnits(goal="minimize" if self.maximize is None else "maximize")
 
     @cached_property
     def space(self) -> Space:
         # Sorted, so that reordering the file cannot swap the axes under a tree.
         if self.arms:
             features = tuple(sorted(self.context.items()))
-            return Arms(self.arms, features, self.reward.zero, self.step.seconds)
+            return Arms(
+                self.arms, features, self.units.zero, self.step.seconds, self.objective is None
+            )
         return Box(dict(sorted((self.parameters or {}).items())))
 
     def offers_the_same(self, other: "Spec") -> bool:
@@ -204,10 +253,11 @@ class Spec(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
 
     @cached_property
     def named_arms(self) -> frozenset[str]:
-        """Those that the baseline, the control or a guard names."""
+        """Those that the baseline, the control, a guard or a budget names."""
         baseline = {self.baseline: 1.0} if isinstance(self.baseline, str) else self.baseline
         control = self.control and {self.control: 1.0}
-        tables = baseline, control, self.guard.min_share, self.guard.max_share
+        limited = {each.arm: 1.0 for each in self.budgets if each.arm}
+        tables = baseline, control, limited, self.guard.min_share, self.guard.max_share
         return frozenset(arm for table in tables if isinstance(table, dict) for arm in table)
 
     @cached_property
@@ -258,6 +308,7 @@ class Spec(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
             if count > 1:
                 raise ValueError(f"`arms` lists {name!r} twice")
         self._validate_guard()
+        self._validate_goal()
         try:
             kind = policy_class(self.policy_name)
         except ValueError as error:
@@ -265,6 +316,16 @@ class Spec(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
         self._validate_policy(kind)
         self._validate_split()
         self._validate_search(kind)
+
+    def _validate_goal(self) -> None:
+        if self.maximize is not None and self.minimize is not None:
+            raise ValueError("give either `maximize` or `minimize`")
+        if self.objective is not None and self.reward != RewardSpec():
+            raise ValueError(f"`reward` does not go with `{self.units.goal}`, which needs no range")
+        if self.objective is None and REWARD in self.metrics:
+            raise ValueError("the options of a plain reward are under `reward`, not `metrics`")
+        if self.goal:
+            self.goal.validate(self.arm_names)
 
     def _validate_search(self, kind: type[BasePolicy[Any, Any]]) -> None:
         asked = {"guard.probe_share": self.guard.probe_share}
@@ -294,6 +355,10 @@ class Spec(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
                 "verdict": self.verdict != VerdictSpec(),
                 "new_arms": self.new_arms,
                 "rollout": self.rollout < 1,
+                self.units.goal: self.objective is not None,
+                "constraints": self.constraints,
+                "budgets": self.budgets,
+                "metrics": self.metrics,
             }
             if key := next((key for key, given in asked.items() if given), None):
                 raise ValueError(f'`{key}` needs a policy that publishes weights: policy = "split"')
@@ -373,6 +438,10 @@ class Spec(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
         """What a policy's learning rests on: the parameters, or their names if it can move it."""
         return set(self.parameters or ()) if issubclass(kind, SearchesSafely) else self.parameters
 
+    def _objective_terms(self) -> object:
+        goal = self.goal if self.objective is not None else None
+        return goal and (goal.sign, goal.terms, goal.constant)
+
     def conflict(self, earlier: "Spec") -> str | None:
         """The key, if any, whose change makes what was learned under `earlier` meaningless."""
         if earlier.policy_name != self.policy_name:
@@ -381,6 +450,7 @@ class Spec(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
         meanings = {
             "options": (parse_options(kind, earlier.options), parse_options(kind, self.options)),
             "parameters": (earlier._axes(kind), self._axes(kind)),
+            self.units.goal: (earlier._objective_terms(), self._objective_terms()),
             "reward.min": (earlier.reward.min, self.reward.min),
             "reward.max": (earlier.reward.max, self.reward.max),
             "reward.goal": (earlier.reward.goal, self.reward.goal),

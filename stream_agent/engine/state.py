@@ -8,6 +8,7 @@ from msgspec import Struct, field
 
 from stream_agent.engine.events import StepDecision
 from stream_agent.engine.host.learner import PolicyState
+from stream_agent.engine.metrics.meters import Meters
 from stream_agent.engine.one_arm.lag import Lag
 from stream_agent.engine.one_arm.shares import Shares
 from stream_agent.engine.orders.controls import Controls
@@ -97,6 +98,7 @@ class ExperimentState(Struct, array_like=True):
     """The number of the last standing order that it has seen."""
     lag: Lag | None = None
     """From the first late reward on, with `StepSpec.follows_lag`."""
+    meters: Meters | None = None
 
 
 class Image(Struct, array_like=True):

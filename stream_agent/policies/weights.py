@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence, Set
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from msgspec import Struct
 
@@ -11,6 +11,9 @@ from stream_agent.policies.spaces import Arms, Context
 
 if TYPE_CHECKING:
     from stream_agent.policies.split.context.bulk import Tables
+
+Moments: TypeAlias = tuple[int, float, float]
+"""A count, a total and a sum of squares."""
 
 
 class Trials(Struct, frozen=True, array_like=True, gc=False):
@@ -35,6 +38,8 @@ class Trials(Struct, frozen=True, array_like=True, gc=False):
     """The number of the step in which they were played, or 0 if the engine does not know it."""
     bucket: int | None = None
     """Of their key's hash, if they were drawn by key. Only the engine's own sums need it."""
+    measures: dict[str, Moments] | None = None
+    """In the engine, trials with metrics have their sums here. A policy gets them one by one."""
 
 
 class Standing(Struct, frozen=True, gc=False):

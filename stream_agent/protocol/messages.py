@@ -21,14 +21,24 @@ ArmValue = Name | Annotated[dict[Name, Integer | float], Meta(max_length=limits.
 Eligible = Annotated[list[Name], Meta(max_length=limits.ARMS)]
 Bucket = Annotated[int, Meta(ge=0, lt=limits.BUCKETS)]
 Share = Annotated[float, Meta(ge=0, le=1)]
+Metrics = Annotated[
+    Any,
+    Meta(
+        extra_json_schema={
+            "type": ["object", "null"],
+            "additionalProperties": {"type": ["number", "boolean", "null"]},
+        }
+    ),
+]
+"""The engine checks them, so that it can name the one that is wrong."""
 Time = Annotated[str, Meta(extra_json_schema={"format": "date-time"})]
 
 
 class RewardMessage(Struct, omit_defaults=True, gc=False):
     """The result of playing a decision, or a tally of many. Unknown fields are ignored.
 
-    It has `reward`, or `count` and `sum`, or `discard`. Only split steps read the fields from
-    `probability` on.
+    It has `reward`, or `count` and `sum`, or `metrics`, or `discard`. Only split steps read the
+    fields from `probability` on.
     """
 
     reward: float | bool | str | None = None
@@ -44,6 +54,8 @@ class RewardMessage(Struct, omit_defaults=True, gc=False):
     count: Annotated[int, Meta(ge=0, le=limits.TRIALS)] | None = None
     sum: float | None = None
     sum_of_squares: float | None = None
+    metrics: Metrics = None
+    metric_squares: Metrics = None
     bucket: Bucket | None = None
 
 

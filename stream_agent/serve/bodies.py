@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 
 from stream_agent.protocol import limits
-from stream_agent.protocol.messages import ArmValue, Id, Integer, Name, Time
+from stream_agent.protocol.messages import ArmValue, Id, Integer, Metrics, Name, Time
 
 MOST_COUNT = 100
 """Each fallback's token lists the arms that were left, so an answer grows with both."""
@@ -60,16 +60,23 @@ class Answer(Struct, omit_defaults=True, gc=False):
 
 
 class Result(Struct, forbid_unknown_fields=True, gc=False):
-    """What came of a decision: a `reward`, or `discard` if no arm is to be blamed."""
+    """What came of a decision: a `reward`, its `metrics`, or `discard` if no arm is to be blamed.
+
+    With `amend` it adds what became known later, and is no new trial.
+    """
 
     token: Token
     reward: float | bool | None = None
     id: Id | Integer | None = None
     discard: bool = False
+    metrics: Metrics = None
+    amend: bool = False
 
     def __post_init__(self) -> None:
-        if (self.reward is None) != self.discard:
-            raise ValueError("give either `reward` or `discard`")
+        if (self.reward is not None) + (self.metrics is not None) + self.discard != 1:
+            raise ValueError("give either `reward` or `discard`, or else `metrics`")
+        if self.amend and self.discard:
+            raise ValueError("`amend` does not go with `discard`")
 
 
 class Queued(Struct):

@@ -8,8 +8,12 @@ from typing import Any
 
 from stream_agent.client import Decision
 from stream_agent.client.api import AsyncApi
+from stream_agent.client.arguments import metric_values
 from stream_agent.client.decision import from_token
 from stream_agent.engine.catalog import Catalog
+from stream_agent.engine.events import Rejected
+from stream_agent.engine.metrics.goal import REWARD
+from stream_agent.engine.metrics.values import checked_values
 from stream_agent.errors import UserError
 from stream_agent.serve.bodies import Result
 from stream_agent.serve.refusal import Refusal
@@ -35,10 +39,12 @@ class Rewards:
         """Raises UserError."""
         if (token := self._signer.verify(result.token)) is not None:
             decision = self._checked(token, result)
-            if result.reward is None:
+            if result.discard:
                 self._client.discard(decision)
             else:
-                self._client.reward(decision, result.reward, id=result.id)
+                report = self._client.amend if result.amend else self._client.reward
+                values = result.metrics if result.reward is None else result.reward
+                report(decision, values, id=result.id)
         elif (token := self._signer.unverified(result.token)) is not None:
             self._checked(token, result)
             if len(self.held) >= self._most or self._held_bytes >= _MOST_HELD_BYTES:
@@ -78,7 +84,16 @@ class Rewards:
             raise Refusal(HTTPStatus.FORBIDDEN, _NOT_OURS) from None
         # A sidecar with a newer file may have given a token for an experiment that is not in ours.
         spec, reward = self._catalog.spec_for(decision.experiment), result.reward
-        if spec and reward is not None and spec.reward.out_of_range == "reject":
+        if result.metrics is not None:
+            metric_values(result.metrics)
+        if spec and not result.discard and (spec.goal or reward is None):
+            try:
+                checked_values(spec, reward, result.metrics, 0 if result.amend else 1)
+            except Rejected as error:
+                raise UserError(str(error)) from None
+            reward = result.metrics.get(REWARD) if reward is None else reward
+        is_ranged = spec and spec.objective is None and spec.reward.out_of_range == "reject"
+        if spec and is_ranged and reward is not None and not result.amend:
             low, high = spec.reward.min, spec.reward.max
             if not low <= reward <= high:
                 raise UserError(f"the reward {reward:g} is outside {low:g} to {high:g}")

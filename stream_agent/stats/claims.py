@@ -49,6 +49,15 @@ class Scale(NamedTuple):
     sign: int = 1
 
 
+def own_scale(evidence: Evidence) -> Scale:
+    """For values with no range. While all are the same, they may be successes, or may double."""
+    if evidence.low < evidence.high:
+        return Scale(-math.inf, math.inf)
+    seen = evidence.low if evidence.low == evidence.high else 0.0
+    far = (seen or 1.0) if seen in (-1, 0, 1) else 2 * seen
+    return Scale(min(0.0, far), max(0.0, far))
+
+
 class Lift(Struct, frozen=True):
     """Above 0 is better. There is no `relative` while the control's mean may be 0."""
 

@@ -18,6 +18,7 @@ from stream_agent.engine.events import HasTime, always
 from stream_agent.engine.host.lessons import Chose, Closed, Imposed, Lesson, fold
 from stream_agent.engine.spec import Spec
 from stream_agent.policies.base import BasePolicy, Choice
+from stream_agent.policies.panel import open_policy
 from stream_agent.policies.registry import BUILT_IN, build_policy, policy_class
 from stream_agent.policies.spaces import Arm
 from stream_agent.protocol.messages import Reason
@@ -287,7 +288,12 @@ class Learner:
             raise ValueError(
                 f"its state has version {self.version}, from a newer release of the policy"
             )
-        policy: Any = build_policy(kind, spec.space, spec.options, self.seed, stored.snapshot())
+        policy = open_policy(
+            lambda space, state: build_policy(kind, space, spec.options, self.seed, state),
+            spec.space,
+            spec.forecasters,
+            stored.snapshot(),
+        )
         foreign, differed = set(stored.foreign), 0
         for packed in stored.lessons:
             for lesson in _decode(packed):

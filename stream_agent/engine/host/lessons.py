@@ -17,6 +17,7 @@ from stream_agent.policies.base import (
     TakesAnyArm,
     WeighsRewards,
 )
+from stream_agent.policies.panel import Panel
 from stream_agent.policies.spaces import Arm
 from stream_agent.policies.weights import SplitPolicy, Trials
 
@@ -71,7 +72,7 @@ class Imposed(_Lesson, frozen=True, tag=2):
     count: int
 
     def teach(self, policy: OneArmPolicy | SplitPolicy[Any], foreign: set[int]) -> None:
-        if isinstance(policy, SplitPolicy):
+        if isinstance(policy, SplitPolicy | Panel):
             total = self.mean * self.count
             policy.observe([Trials(str(self.arm), self.count, total, total, age=None)])
         elif isinstance(self.arm, str):
@@ -103,10 +104,21 @@ class Paired(_Lesson, frozen=True, tag=5):
         policy.pair(self.is_paired)
 
 
-Lesson: TypeAlias = Paired | Chose | Closed | Imposed | Observed | Advanced
+class Forecast(_Lesson, frozen=True, tag=6):
+    """Trials for one of a panel's other policies."""
+
+    name: str
+    trials: list[Trials]
+
+    def teach(self, policy: object, foreign: set[int]) -> None:
+        if isinstance(policy, Panel) and self.name in policy.others:
+            policy.others[self.name].observe(self.trials)
 
 
-def fold(lesson: Paired | Imposed | Observed | Advanced, sums: list[Imposed]) -> None:
+Lesson: TypeAlias = Paired | Chose | Closed | Imposed | Observed | Advanced | Forecast
+
+
+def fold(lesson: Paired | Imposed | Observed | Advanced | Forecast, sums: list[Imposed]) -> None:
     """Add a lesson's rewards to one sum for each arm, which takes no more room as more come."""
     if isinstance(lesson, Observed):
         for each in lesson.trials:

@@ -41,6 +41,8 @@ class OneArmExperiment(Experiment):
             raise Rejected(
                 Cause.INVALID, 'there is no `reward`, and a tally needs policy = "split"'
             )
+        if not reward.has_value:
+            raise Rejected(Cause.INVALID, 'there is no `reward`, and metrics need policy = "split"')
         value = reward.value
         if not (spec.reward.min <= value <= spec.reward.max or reward.discard):
             value = self._clip(value)

@@ -87,6 +87,9 @@ class SplitExperiment(SplitIntake):
         if state.newest is not None:
             length = spec.step.length
             self._advance(max(1, now - state.newest.time) / length if length else 1.0)
+            if spec.goal:
+                self.meters.end_step(now, max(0, now - state.newest.time) / 1000)
+                self._judge_silence(spec.goal, now)
         playable, arms = state.controls.playable(spec, eligible), spec.arms or ()
         if playable is not None:
             arms = tuple(arm for arm in arms if arm in playable)
@@ -225,7 +228,7 @@ def _checked(proposal: Split, arms: Sequence[str]) -> Split:
 
 
 def _in_users_units(spec: Spec, expected: Mapping[str, float]) -> dict[str, float] | None:
-    if not (units := spec.reward).is_unit:
+    if not (units := spec.units).is_unit:
         expected = {arm: units.from_unit(float(value)) for arm, value in expected.items()}
     return {
         arm: float(f"{expected[arm]:.6g}") for arm in spec.arms or () if arm in expected

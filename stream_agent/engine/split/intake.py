@@ -8,6 +8,8 @@ from typing import TypeAlias
 from msgspec.structs import replace
 
 from stream_agent.engine.events import Cause, Effects, Outcome, Rejected, Reward, StepDecision
+from stream_agent.engine.metrics.goal import OBJECTIVE, REWARD
+from stream_agent.engine.metrics.values import checked_values, moments_of
 from stream_agent.engine.orders.controls import check_arm
 from stream_agent.engine.runs import Likeness, Single, grouped
 from stream_agent.engine.split import allocation
@@ -18,7 +20,7 @@ from stream_agent.engine.split.teaching import MOST_PENDING
 from stream_agent.engine.split.turnover import Turnover
 from stream_agent.engine.steps import Step
 from stream_agent.policies.spaces import Context
-from stream_agent.policies.weights import Trials
+from stream_agent.policies.weights import Moments, Trials
 
 _ACCEPTED = Outcome.ACCEPTED
 _FIRST_TRIALS, _FEW_TRIALS = 1000, 100
@@ -43,13 +45,19 @@ class SplitIntake(Turnover):
         arm = reward.arm or (decision.arm if decision else None)
         if reward.arm is None and arm not in spec.arm_names:
             arm = None  # It has left since.
-        count, total, unit, squares = self._sums(reward)
+        goal, measures = spec.goal, None
+        if (goal is None and reward.has_value) or reward.discard:
+            count, total, unit, squares = self._sums(reward)
+            is_clipped = total != reward.value
+        else:
+            count, total, is_clipped, measures = self._measures(reward)
+            unit = squares = 0.0
         trials = None
         if isinstance(arm, str):
             number = decision.step if decision else reward.step or self._step_before(reward.time)
             likeness = number, arm, reward.probability, reward.eligible, reward.bucket
             drawn = self._drawn(likeness, reward.context, step, decision)
-            trials = Trials(arm, count, unit, squares, *drawn)
+            trials = Trials(arm, count, unit, squares, *drawn, measures)
 
         if not self._is_new(reward, now, out):
             return
@@ -62,6 +70,8 @@ class SplitIntake(Turnover):
             self._has_new_logs = True
             self.count_duplicate(reward, out)
             return
+        if goal and measures is not None:
+            self._spend(goal, arm, count, measures, min(now, reward.time))
         if trials is None:
             counts.late += count
             out.counts[Outcome.LATE] += count
@@ -70,7 +80,7 @@ class SplitIntake(Turnover):
             if leaving is not None:
                 self._change_arms([trials.arm], leaving, now)
             self._note_draw(trials.arm, reward.probability, reward.eligible, now)
-        if total != reward.value:
+        if is_clipped:
             counts.clipped += count
             out.counts[Outcome.CLIPPED] += count
         counts.note_time(reward.time)
@@ -78,7 +88,9 @@ class SplitIntake(Turnover):
         counts.total += total
         out.counts[_ACCEPTED] += count
         self._arm_counts(trials.arm).add(total, count)
-        if reward.count is None:
+        if goal:
+            self._meter(goal, trials)
+        elif reward.count is None:
             self._see(trials.arm, unit, unit)
         else:
             self._see_tally(trials)
@@ -95,7 +107,7 @@ class SplitIntake(Turnover):
 
     def room_for_a_run(self) -> int:
         """Rewards with a context are seldom drawn alike, so they gain nothing by a run."""
-        return 0 if self.spec.context else super().room_for_a_run()
+        return 0 if self.spec.context or self.spec.goal else super().room_for_a_run()
 
     def reward_run(self, run: Sequence[Single], times: list[int], now: int, out: Effects) -> bool:
         """Rewards that were drawn alike are checked once, and gathered as one sum."""
@@ -173,6 +185,27 @@ class SplitIntake(Turnover):
             value = self._clip(value)
         unit = bounds.to_unit(value)
         return 1, value, unit, unit * unit
+
+    def _measures(self, reward: Reward) -> tuple[int, float, bool, dict[str, Moments]]:
+        """The count, the objective's total if it is known, whether that was clipped, and all."""
+        spec, count = self.spec, 1 if reward.count is None else reward.count
+        plain, squares = reward.value if reward.has_value else None, reward.metric_squares
+        values = checked_values(spec, plain, reward.metrics, count)
+        assert spec.goal is not None
+        if reward.squares is not None and squares is None:
+            squares = {next(iter(values)): reward.squares} if values else None
+        prompt = () if count else self.meters.prompt()
+        if spec.objective is not None or (given := values.get(REWARD)) is None:
+            moments = moments_of(spec.goal, values, count, squares, prompt)
+            total = moments[OBJECTIVE][1] if OBJECTIVE in moments else 0.0
+            return count, spec.goal.sign * total, False, moments
+        # A plain reward has its range, and an amendment always adds to it.
+        moments = moments_of(spec.goal, values, count, squares, {*prompt, REWARD})
+        of_squares = moments[REWARD][2] if squares and count > 1 else None
+        _, total, unit, square = self._sums(replace(reward, value=given, squares=of_squares))
+        if total != given:
+            moments[REWARD] = count, total, total * total / count
+        return count, total, total != given, moments | {OBJECTIVE: (count, unit, square)}
 
     def _drawn(
         self, likeness: Likeness, given: object, step: Step | None, decision: StepDecision | None

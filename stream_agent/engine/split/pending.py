@@ -6,8 +6,9 @@ from functools import cached_property
 from msgspec import Struct
 from msgspec.structs import replace
 
+from stream_agent.engine.metrics.goal import OBJECTIVE
 from stream_agent.policies.spaces import Context
-from stream_agent.policies.weights import Trials
+from stream_agent.policies.weights import Moments, Trials
 
 _LATEST_TRIALS = 20
 
@@ -41,10 +42,12 @@ class Pending(Struct, array_like=True, dict=True):
                 count=old.count + new.count,
                 total=old.total + new.total,
                 squares=old.squares + new.squares,
+                measures=_both(old.measures, new.measures),
             )
         if is_recent:
             count, total = self.latest.get(new.arm, (0, 0.0))
-            self.latest[new.arm] = count + new.count, total + new.total
+            more = _of_objective(new)
+            self.latest[new.arm] = count + more[0], total + more[1]
 
     def take(self) -> list[Trials]:
         trials, self.trials = self.trials, []
@@ -59,7 +62,8 @@ class Pending(Struct, array_like=True, dict=True):
         for each in self.trials:
             if each.step > after_step:
                 count, total = recent.get(each.arm, (0, 0.0))
-                recent[each.arm] = count + each.count, total + each.total
+                more = _of_objective(each)
+                recent[each.arm] = count + more[0], total + more[1]
         windows = latest.items() if latest == recent else latest.items() | recent.items()
         return [(arm, count, total) for arm, (count, total) in windows if count]
 
@@ -76,6 +80,24 @@ def without_buckets(trials: list[Trials]) -> list[Trials]:
     for each in trials:
         merged.add(replace(each, bucket=None), is_recent=False)
     return merged.trials
+
+
+def _of_objective(trials: Trials) -> Moments:
+    if trials.measures is None:
+        return trials.count, trials.total, trials.squares
+    return trials.measures.get(OBJECTIVE, (0, 0.0, 0.0))
+
+
+def _both(
+    old: dict[str, Moments] | None, new: dict[str, Moments] | None
+) -> dict[str, Moments] | None:
+    if old is None or new is None:
+        return None
+    both = old | new
+    for name, (count, total, squares) in old.items():
+        if more := new.get(name):
+            both[name] = count + more[0], total + more[1], squares + more[2]
+    return both
 
 
 def _likeness(trials: Trials) -> Hashable:

@@ -45,3 +45,9 @@ class SplitState(Struct, array_like=True):
     """Arms that have been played while they had no share."""
     busiest: int = 0
     """The most trials that have come in one step."""
+    metrics: dict[str, Evidence] = {}
+    """Each in its own units. `evidence` is the objective's."""
+
+    @property
+    def all_evidence(self) -> list[Evidence]:
+        return [self.evidence, *self.metrics.values()]

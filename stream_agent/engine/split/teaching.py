@@ -12,12 +12,13 @@ from typing import Any
 from msgspec.structs import replace
 
 from stream_agent.engine.events import Effects
-from stream_agent.engine.host.lessons import Advanced, Observed
+from stream_agent.engine.host.lessons import Advanced
+from stream_agent.engine.metrics.goal import OBJECTIVE
 from stream_agent.engine.spec import Spec
+from stream_agent.engine.split.metering import Metering
 from stream_agent.engine.split.models import RecentModels
 from stream_agent.engine.split.pending import Pending, without_buckets
 from stream_agent.engine.split.state import SplitState
-from stream_agent.engine.split.weighing import Weighing
 from stream_agent.engine.state import Change, Image
 from stream_agent.engine.steps import Draw, Step
 from stream_agent.policies.rng import Rng
@@ -30,7 +31,7 @@ _RECENT_STEPS = 3
 """Results of older steps say too little about now to end a step early."""
 
 
-class SplitTeaching(Weighing):
+class SplitTeaching(Metering):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self._has_new_logs = False
@@ -45,10 +46,14 @@ class SplitTeaching(Weighing):
                 pending.has_jumped = bool(
                     self.learner.ask(lambda policy: any(starmap(policy.jumped, windows)))
                 )
+        if self.current and self.spec.step.seconds and self._is_off_pace(self.current, now):
+            pending.has_jumped = True
         if len(pending.trials) > _MOST_PENDING_AT_REST:
             self._hand_over()
 
     def reconfigure(self, spec: Spec, now: int, out: Effects) -> None:
+        if self.spec.goal or spec.goal:
+            self._hand_over()  # Their measures may not be those of the new table.
         if spec.context != self.spec.context:
             shared = spec.context.items() & self.spec.context.items()
             self._keep_features({name for name, _ in shared})
@@ -59,8 +64,10 @@ class SplitTeaching(Weighing):
         self._advance(1.0)
 
     def merge(self, change: Change) -> None:
-        if change.state.split is not None:
-            change.state.split.evidence = self.split.evidence.merged(change.state.split.evidence)
+        if (new := change.state.split) is not None:
+            new.evidence = self.split.evidence.merged(new.evidence)
+            for name in new.metrics.keys() & self.split.metrics.keys():
+                new.metrics[name] = self.split.metrics[name].merged(new.metrics[name])
         split = change.state.split = change.state.split or self.split
         split.logs, split.rng = split.logs or self.split.logs, change.rng or split.rng
         super().merge(change)
@@ -68,12 +75,13 @@ class SplitTeaching(Weighing):
 
     def take_change(self) -> Change | None:
         split = self.split
-        self._is_restated |= split.evidence.is_reshaped
+        self._is_restated |= any(each.is_reshaped for each in split.all_evidence)
         if (change := super().take_change()) is not None:
             if self._has_weighed or self._has_new_logs:
                 logs = split.logs if self._has_new_logs else {}
+                metrics = {name: each.take_change() for name, each in split.metrics.items()}
                 change.state.split = replace(
-                    split, logs=logs, evidence=split.evidence.take_change()
+                    split, logs=logs, evidence=split.evidence.take_change(), metrics=metrics
                 )
             else:
                 change.state.split, change.rng = None, split.rng
@@ -81,14 +89,16 @@ class SplitTeaching(Weighing):
         return change
 
     def take_image(self) -> Image:
-        self.split.evidence.take_change()
-        self.split.evidence.is_reshaped = False
+        for evidence in self.split.all_evidence:
+            evidence.take_change()
+            evidence.is_reshaped = False
         return super().take_image()
 
     def _attach(self) -> None:
         state = self.state
         state.split = self.split = state.split or SplitState(Rng(~self.learner.seed % 2**64))
         state.pending = self._pending = state.pending or Pending()
+        self._fit_meters()
 
     def _keep_features(self, names: Set[str]) -> None:
         """Contexts that wait were checked against the old kinds, and may not fit the new ones."""
@@ -114,7 +124,8 @@ class SplitTeaching(Weighing):
             unit, draw = self.spec.reward.to_unit(missing), step.draw or Draw()
             drawn = decision.probability, 0.0, draw.eligible, draw.context, decision.step
             self._see(str(decision.arm), unit, unit)
-            self._gather(Trials(str(decision.arm), 1, unit, unit * unit, *drawn))
+            measures = {OBJECTIVE: (1, unit, unit * unit)} if self.spec.goal else None
+            self._gather(Trials(str(decision.arm), 1, unit, unit * unit, *drawn, None, measures))
         for each in self._pending.trials[-_MOST_PENDING_AT_REST:]:
             if each.step == decision.step:
                 # The step's weights go with it.
@@ -159,7 +170,7 @@ class SplitTeaching(Weighing):
             self._judge_losses()
         finally:
             came = without_buckets(list(chain.from_iterable(by_step.values())))
-            self.learner.teach(Observed(came + made_up))
+            self._observe(came + made_up)
 
     def _by_their_shares(self, trials: list[Trials]) -> list[Trials]:
         """For the evidence, which needs a probability for each."""

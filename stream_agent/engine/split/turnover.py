@@ -83,7 +83,8 @@ class Turnover(SplitTeaching):
 
     def _follow_spec(self, earlier: Spec) -> None:
         if gone := earlier.arm_names - self.spec.arm_names:
-            self.split.evidence.forget(gone)
+            for evidence in self.split.all_evidence:
+                evidence.forget(gone)
             self.split.losses.forget(gone)
             self.split.strays = [arm for arm in self.split.strays if arm not in gone]
             self._replace_alarms([each for each in self.split.alarms if each.arm not in gone])

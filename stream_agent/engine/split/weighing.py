@@ -3,19 +3,19 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
-from msgspec.structs import replace
-
 from stream_agent.engine import alarms
 from stream_agent.engine.alarms import Alarm
 from stream_agent.engine.events import StepDecision
 from stream_agent.engine.experiment import Experiment
+from stream_agent.engine.metrics.goal import OBJECTIVE
+from stream_agent.engine.metrics.values import by_measure
 from stream_agent.engine.split.allocation import scaled
 from stream_agent.engine.split.models import RecentModels
 from stream_agent.engine.split.ranks import chances_among
 from stream_agent.engine.split.state import SplitState
 from stream_agent.policies.weights import Trials
-from stream_agent.stats.claims import Claims, Scale
-from stream_agent.stats.evidence import Contrast, extremes
+from stream_agent.stats.claims import Claims, Scale, own_scale
+from stream_agent.stats.evidence import Contrast, Evidence, extremes
 
 Shares: TypeAlias = Mapping[str, float]
 
@@ -32,15 +32,31 @@ class Weighing(Experiment):
 
     def claims(self) -> Claims:
         """In the policy's units."""
-        return Claims(self.split.evidence, self.spec.arms or (), Scale(zero=self.spec.reward.zero))
+        evidence, spec = self.split.evidence, self.spec
+        scale = Scale(zero=spec.reward.zero) if spec.objective is None else own_scale(evidence)
+        return Claims(evidence, spec.arms or (), scale)
 
-    def _see(self, arm: str, low: float, high: float) -> None:
-        self._has_weighed |= self.split.evidence.see(arm, low, high)
+    def _evidence_of(self, measure: str) -> Evidence | None:
+        return self.split.evidence if measure == OBJECTIVE else self.split.metrics.get(measure)
 
-    def _see_tally(self, trials: Trials) -> None:
-        zero = min(1.0, max(0.0, self.spec.reward.zero))
-        low, high = extremes(trials.count, trials.total, trials.squares, zero)
-        self._see(trials.arm, max(0.0, low), min(1.0, high))
+    def _see(self, arm: str, low: float, high: float, measure: str = OBJECTIVE) -> None:
+        if evidence := self._evidence_of(measure):
+            self._has_weighed |= evidence.see(arm, low, high)
+
+    def _see_measures(self, trials: Trials) -> None:
+        for name, moments in (trials.measures or {}).items():
+            if moments[0] == 1:
+                self._see(trials.arm, moments[1], moments[1], name)
+            else:
+                self._see_tally(Trials(trials.arm, *moments), name)
+
+    def _see_tally(self, trials: Trials, measure: str = OBJECTIVE) -> None:
+        sums = trials.count, trials.total, trials.squares
+        if measure == OBJECTIVE and self.spec.objective is None:
+            low, high = extremes(*sums, min(1.0, max(0.0, self.spec.reward.zero)))
+            self._see(trials.arm, max(0.0, low), min(1.0, high))
+        else:
+            self._see(trials.arm, *extremes(*sums, 0.0), measure)
 
     def _weigh(self, number: int, trials: list[Trials], *, is_stated: bool) -> list[Trials]:
         """Take one step's trials, whose probabilities were either stated or filled in.
@@ -52,15 +68,25 @@ class Weighing(Experiment):
             return []
         now, age = (self.state.newest or decision).time / 1000, trials[0].age or 0.0
         played = decision.time / 1000 if step else now - age * (spec.step.seconds or 0)
-        split.evidence.pass_time(now, spec.verdict.days)
+        for each in split.all_evidence:
+            each.pass_time(now, spec.verdict.days)
         proposed, expected = self._behind(number)
         made_up: list[Trials] = []
-        for alike, own, shares in self._drawn_alike(number, trials, decision, proposed):
+
+        def add(evidence: Evidence, alike: Sequence[Trials], own: Shares, shares: Shares) -> None:
             eligible, baseline = alike[0].eligible, spec.baseline_weights
-            offered = self._offered(alike, shares, decision)
             if eligible:
                 baseline = scaled(baseline, eligible)
-            split.evidence.add(alike, offered, expected, baseline, own)
+            forecasts = expected if evidence is split.evidence else {}
+            evidence.add(alike, self._offered(alike, shares, decision), forecasts, baseline, own)
+
+        for measure, some in by_measure(trials).items() if spec.goal else ():
+            if evidence := self._evidence_of(measure):
+                for group in self._drawn_alike(number, some, decision, proposed):
+                    add(evidence, *group)
+        for alike, own, shares in self._drawn_alike(number, trials, decision, proposed):
+            if spec.goal is None:
+                add(split.evidence, alike, own, shares)
             split.losses.add(alike, shares if step and is_stated else None, played, now)
             if split.losses.losing:
                 made_up += self._made_up(alike, shares)
@@ -107,17 +133,28 @@ class Weighing(Experiment):
         worst = evidence.low if evidence.low < evidence.high else 0.0
         if reward.missing is not None:
             worst = reward.to_unit(reward.missing)
+        worsts, goal = {OBJECTIVE: worst}, self.spec.goal
+        for name in self.state.meters.prompt() if self.state.meters else ():
+            if goal and name in goal.forecast:
+                seen = self.split.metrics.get(name) or Evidence(low=0.0, high=1.0)
+                if seen.low <= seen.high:
+                    worsts[name] = seen.low if goal.forecast[name] > 0 else seen.high
         for arm, count in self.split.losses.missing(sum(t.count for t in trials), shares).items():
-            sums = {"count": count, "total": count * worst, "squares": count * worst * worst}
-            yield replace(trials[0], arm=arm, probability=shares[arm], bucket=None, **sums)
+            moments = {m: (count, count * each, count * each * each) for m, each in worsts.items()}
+            like, (count, total, squares) = trials[0], moments[OBJECTIVE]
+            drawn = shares[arm], like.age, like.eligible, like.context, like.step, None
+            yield Trials(arm, count, total, squares, *drawn, moments if goal else None)
 
     def _judge_losses(self) -> None:
-        losses, rewards = self.split.losses, self.split.evidence.rewards
+        losses, heard = self.split.losses, set(self.split.evidence.rewards)
+        for each in self.split.metrics.values():
+            heard.update(each.rewards)
         now = self.state.newest.time if self.state.newest else 0
         patience = max(_LEAST_PATIENCE_SECONDS, self.spec.step.grace / 1000)
-        if (lost := losses.judge(now / 1000, patience, rewards.keys())) is not None:
-            for arm in lost.keys() & rewards.keys():
-                rewards[arm].lost += lost[arm]
+        if (lost := losses.judge(now / 1000, patience, heard)) is not None:
+            for evidence in self.split.all_evidence:
+                for arm in lost.keys() & evidence.rewards.keys():
+                    evidence.rewards[arm].lost += lost[arm]
             self._sound(
                 "lost_results", (alarms.lost_results(a, losses.rate(a)) for a in losses.losing)
             )
@@ -129,7 +166,8 @@ class Weighing(Experiment):
             self._sound("load_dependent", map(alarms.load_dependent, arms))
             if had_any and not arms:
                 # What was summed meanwhile is wrong, and would stay in the gain for good.
-                split.evidence.earned, split.evidence.projected = Contrast(), Contrast()
+                for evidence in split.all_evidence:
+                    evidence.earned, evidence.projected = Contrast(), Contrast()
 
     def _sound(self, cause: str, standing: Iterable[Alarm]) -> None:
         """These are now the alarms of this cause."""
@@ -152,4 +190,4 @@ class Weighing(Experiment):
         decision = step.decision if step else self.state.newest
         proposed = (step and step.draw and step.draw.proposed) or (decision and decision.weights)
         estimates = (decision and decision.estimates) or {}
-        return proposed or self.spec.baseline_weights, self.spec.reward.to_units(estimates)
+        return proposed or self.spec.baseline_weights, self.spec.units.to_units(estimates)

@@ -110,7 +110,11 @@ def millis_of(value: Any) -> int:
 
 
 WHERE = Field((bool,), _flag)
-ENTRIES = {"arm": Field((int,), _number), "context": Field((str, bool, int), _feature)}
+ENTRIES = {
+    "arm": Field((int,), _number),
+    "context": Field((str, bool, int), _feature),
+    "metrics": Field((bool,), _number),
+}
 """The fields that can be a table of expressions, and what each entry takes."""
 FIELDS = {
     "experiment_from": Field((str,), _text),
@@ -120,6 +124,7 @@ FIELDS = {
     "count": Field((int,), _whole),
     "sum": Field((), _number),
     "sum_of_squares": Field((), _number),
+    "metrics": Field((), lambda value: _map(_number, value)),
     "id": Field((str,), _id),
     "request_id": Field((str, int), _id),
     "step": Field((int,), _whole),

@@ -17,7 +17,7 @@ from stream_agent.ingest.wire.encode import Rejection
 from stream_agent.protocol import limits
 from stream_agent.protocol.records import Record
 
-_RESULTS = ("reward", "count", "sum", "sum_of_squares")
+_RESULTS = ("reward", "count", "sum", "sum_of_squares", "metrics")
 _NEVER_NULL = ("experiment_from", "reward", "count", "sum")
 _FIXED_START = re.compile(r"""\s*(['"])([^'"\\]*)\1\s*(?:\+[^?]*)?""")
 """Text, with perhaps more added to it, and no condition that could give something else."""
@@ -57,13 +57,13 @@ class Source:
         reward: dict[str, Any] = self._constants.copy()
         try:
             for key, table, name, expression, ready, convert in self._fields:
-                if "discard" in reward and reward["discard"] and key in _RESULTS:
+                if "discard" in reward and reward["discard"] and (table or key) in _RESULTS:
                     continue
                 try:
                     value = expression(event)
                 except Missing:
-                    # A request may lack a feature, and its reward still counts.
-                    if table == "context" or key == "context":
+                    # A request may lack a feature or a metric, and its reward still counts.
+                    if (table or key) in ("context", "metrics"):
                         continue
                     raise
                 if type(value) not in ready:
@@ -75,6 +75,10 @@ class Source:
                 (reward if table is None else reward.setdefault(table, {}))[name] = value
         except Unfit as error:
             return self._reject(record, key, error, with_payload=self.config.rejected_payloads)
+        if self.config.metrics and "metrics" not in reward:
+            if reward.get("count") == 0 and "sum" not in reward:
+                return None  # It amends nothing.
+            reward["metrics"] = {}
         if self._is_tally and reward.get("count") == 0 and "id" in reward:
             # It adds to a trial, as a click does to an impression, and may well have its id.
             reward["id"] = f"{self.name}:{reward['id']}"

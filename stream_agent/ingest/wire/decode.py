@@ -24,6 +24,11 @@ class _Fields(msgspec.Struct):
     request_id: msgspec.Raw = msgspec.Raw()
     sum: msgspec.Raw = msgspec.Raw()
     discard: msgspec.Raw = msgspec.Raw()
+    metrics: msgspec.Raw = msgspec.Raw()
+
+    @property
+    def is_result(self) -> bool:
+        return bool(self.reward or self.sum or self.discard or self.metrics)
 
 
 _fields = msgspec.json.Decoder(_Fields)
@@ -85,8 +90,12 @@ def parse_reward(record: Record) -> RewardMessage:
 
 def reward_event(m: RewardMessage, record: Record) -> Reward:
     value, identifier, count = m.reward, m.id, None
+    has_value = value is not None or m.metrics is None or m.sum is not None or m.discard
     if value is None:
-        value, count = _tally(m)
+        value, count = _tally(m) if has_value else (0.0, m.count)
+        if count == 0 and identifier is not None and not has_value and type(m.metrics) is dict:
+            # It may well have the id of the trial that it amends, as may one of other metrics.
+            identifier = " ".join([str(identifier), "amends", *sorted(m.metrics)])
     return Reward(
         m.experiment or name_in_key(record),
         value if type(value) is float else _number(value),
@@ -102,6 +111,9 @@ def reward_event(m: RewardMessage, record: Record) -> Reward:
         m.eligible,
         m.context,
         m.bucket,
+        m.metrics,
+        m.metric_squares,
+        has_value,
     )
 
 
@@ -134,7 +146,7 @@ def is_message(record: Record) -> bool:
         f = _parse(_fields, record)
     except Rejected:
         return False
-    return bool(f.experiment and (f.reward or f.sum or f.discard or f.command or f.request_id))
+    return bool(f.experiment and (f.is_result or f.command or f.request_id))
 
 
 def kind_of(record: Record) -> Kind:
@@ -145,8 +157,7 @@ def kind_of(record: Record) -> Kind:
         return "reward"
     if not fields.reward and fields.command:
         return "command"
-    is_result = fields.reward or fields.sum or fields.discard
-    return "request" if fields.request_id and not is_result else "reward"
+    return "request" if fields.request_id and not fields.is_result else "reward"
 
 
 @lru_cache(maxsize=4096)

@@ -1,0 +1,1 @@
+"""Rewards with several metrics, and the constraints and budgets on them."""

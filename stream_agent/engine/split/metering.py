@@ -1,0 +1,103 @@
+"""How a split experiment takes metrics and counts what is spent."""
+
+from collections.abc import Mapping
+
+from msgspec.structs import replace
+
+from stream_agent.engine import alarms
+from stream_agent.engine.host.lessons import Forecast, Observed
+from stream_agent.engine.metrics.budgets import period_at
+from stream_agent.engine.metrics.goal import OBJECTIVE, Goal, forecaster
+from stream_agent.engine.metrics.meters import Meters
+from stream_agent.engine.metrics.values import by_measure
+from stream_agent.engine.spec import Spec
+from stream_agent.engine.split.weighing import Weighing
+from stream_agent.engine.steps import Step
+from stream_agent.policies.weights import Moments, Trials
+from stream_agent.stats.evidence import Evidence
+
+_SURGE_DEVIATIONS = 4.0
+
+
+class Metering(Weighing):
+    @property
+    def meters(self) -> Meters:
+        assert self.state.meters is not None, "only an experiment with a goal has them"
+        return self.state.meters
+
+    def _follow_spec(self, earlier: Spec) -> None:
+        self._fit_meters()
+        super()._follow_spec(earlier)
+
+    def _fit_meters(self) -> None:
+        state, split = self.state, self.split
+        if goal := self.spec.goal:
+            state.meters = state.meters or Meters()
+            state.meters.fit(goal, self.spec.arm_names)
+            split.metrics = {name: split.metrics.get(name) or Evidence() for name in goal.metrics}
+        elif state.meters:
+            state.meters, split.metrics = None, {}
+            self._replace_alarms([each for each in split.alarms if each.subject is None])
+
+    def _meter(self, goal: Goal, trials: Trials) -> None:
+        age = max(0, self.state.step - trials.step)
+        self.meters.take(goal, trials.arm, trials.count, trials.measures or {}, age)
+        self._see_measures(trials)
+
+    def _spend(
+        self, goal: Goal, arm: object, trials: int, moments: Mapping[str, Moments], time: int
+    ) -> None:
+        meters = self.meters
+        meters.traffic.fresh += trials
+        for budget in goal.budgets:
+            if budget.arm is None or budget.arm == arm:
+                known, total, _ = (
+                    (trials, trials, 0)
+                    if budget.metric is None
+                    else moments.get(budget.metric, (0, 0.0, 0.0))
+                )
+                meters.spent[budget.subject].add(budget.per, time, trials, known, total)
+
+    def _is_off_pace(self, step: Step, now: int) -> bool:
+        """Whether a budget has run out, or the traffic has surged, since the step began."""
+        if not self.spec.budgets:
+            return False
+        meters, seconds = self.meters, (now - step.decision.time) / 1000
+        if meters.traffic.surprise(max(0.0, seconds)) > _SURGE_DEVIATIONS:
+            return any(each.end - each.start <= 3_600_000 for each in meters.spent.values())
+        return any(s.alert is not None and s.amount >= s.alert for s in meters.spent.values())
+
+    def _ends_at(self, step: Step) -> int | None:
+        """A step also ends with a budget's period, unless that is the shorter one."""
+        due = super()._ends_at(step)
+        for budget in self.spec.budgets if due is not None else ():
+            start, end = period_at(budget.per, step.decision.time)
+            if due is not None and end - start >= self.spec.step.length:
+                due = min(due, end)
+        return due
+
+    def _observe(self, trials: list[Trials]) -> None:
+        """Give each policy its own measure, turned so that more is better."""
+        if (goal := self.spec.goal) is None:
+            self.learner.teach(Observed(trials))
+            return
+        for name, some in by_measure(trials).items():
+            if name == OBJECTIVE:
+                self.learner.teach(Observed(some))
+            elif sign := goal.forecast.get(name):
+                turned = [replace(each, total=sign * each.total) for each in some]
+                self.learner.teach(Forecast(forecaster(name, sign), turned))
+
+    def _judge_silence(self, goal: Goal, now: int) -> None:
+        """A quantile can be silent while its metric is not, if that comes only in tallies."""
+        meters = self.meters
+        silent = [name for name in goal.metrics if meters.is_silent(name, now)]
+        for each in goal.quantiles:
+            if each.metric not in silent and meters.is_silent(each.measure, now):
+                silent.append(each.text)
+        self._sound("missing_metric", map(alarms.missing_metric, silent))
+
+    def _forget(self) -> None:
+        super()._forget()
+        if old := self.state.meters:
+            self.state.meters = Meters(old.spent, old.traffic)
