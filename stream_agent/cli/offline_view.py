@@ -24,7 +24,7 @@ def check_outputs(report: Path | None, plots: Path | None, source: Path | None =
     if report and not report.parent.is_dir():
         raise UserError(f"cannot write {report}: there is no folder {report.parent}")
     if report and source and report.resolve() == source.resolve():
-        raise UserError(f"--report would overwrite {source}")
+        raise UserError(f"the report would overwrite {source}")
 
 
 @contextmanager

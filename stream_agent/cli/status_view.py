@@ -30,6 +30,7 @@ def status_lines(status: "Status", now: int, everything: bool, *, in_detail: boo
     shown = {
         n: status.summary(n) for n in sorted(names[: None if everything else _EXPERIMENT_ROWS])
     }
+    yield from [_answer(shown), ""] if shown else ()
     yield _headline(status)
     if not shown:
         return
@@ -62,6 +63,20 @@ def status_lines(status: "Status", now: int, everything: bool, *, in_detail: boo
         yield from ["", *_detail(summary, everything), *context_detail(summary)]
 
 
+def _answer(shown: dict[str, Summary]) -> str:
+    """Of several experiments, it is that of the one with the most to say."""
+
+    def rank(name: str) -> list[bool]:
+        return [bool(shown[name].get(key)) for key in ("alarms", "winner", "ahead")]
+
+    name = max(shown, key=rank)
+    if len(shown) == 1:
+        return str(shown[name]["answer"])
+    if any(rank(name)):
+        return f"{name}: {shown[name]['answer']}"
+    return "Keep them running: in none of these experiments is an arm clearly ahead."
+
+
 def _headline(status: "Status") -> str:
     experiments = counted(len(status.experiments), "experiment")
     if status.workers:
@@ -73,7 +88,8 @@ def _overview(name: str, summary: Summary, now: int) -> list[str]:
     playing, best, heard = summary["playing"], summary["best"], summary["last_reward_time"]
     if "arms" in summary:
         estimate = summary["arms"].get(best)
-        verdict = f"{summary['winner']} wins" if summary["winner"] else "undecided"
+        verdict = f"{describe_arm(summary['ahead'])} ahead" if summary["ahead"] else "undecided"
+        verdict = f"{describe_arm(summary['winner'])} wins" if summary["winner"] else verdict
     else:
         estimate, verdict = _leaf_holding(best, summary["leaves"]), "-"
     if summary["retired"]:
@@ -185,11 +201,13 @@ def _columns(summary: Summary) -> dict[str, Callable[[Summary], str]]:
     """The table of an experiment's arms or cells."""
     columns = {"ARM" if "arms" in summary else "SETTING": lambda each: describe_arm(each["arm"])}
     if "weights" in summary:
+        control = summary["control"]
         return columns | {
             "WEIGHT": lambda each: percent((summary["weights"] or {}).get(each["arm"], 0)),
             "NOW": lambda each: _optional(each["current"]),
             "MEAN [LOW, HIGH]": _interval,
             "REWARDS": lambda each: f"{each['rewards']:,}",
+            **({f"LIFT OVER {describe_arm(control)}": _lift} if control else {}),
         }
     columns |= {"PULLS": lambda each: f"{each['pulls']:,}", "MEAN [LOW, HIGH]": _interval}
     if "arms" in summary:
@@ -208,6 +226,13 @@ def _gain(gain: Summary | None) -> str:
         return "-"
     mean, low, high = ("+" * (gain[k] > 0) + number(gain[k], 3) for k in ("mean", "low", "high"))
     return f"{mean} [{low}, {high}]"
+
+
+def _lift(estimate: Summary) -> str:
+    lift = estimate["lift"] or {}
+    relative = lift.get("relative")
+    percents = " ({mean:+.1%} [{low:+.1%}, {high:+.1%}])".format(**relative) if relative else ""
+    return _gain(lift.get("absolute")) + percents
 
 
 def _note(estimate: Summary, summary: Summary) -> str:

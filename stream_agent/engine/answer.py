@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 from stream_agent.engine.alarms import Alarm, undermine
 from stream_agent.protocol.names import printable
-from stream_agent.stats.claims import Lead
+from stream_agent.stats.claims import Edge
 
 
 def answer(
-    lead: Lead | None,
+    lead: Edge | None,
     winner: str | None,
     alarms: Sequence[Alarm],
     days: float,
@@ -26,14 +26,15 @@ def answer(
     # Two digits of the margin.
     places = 1 - math.floor(math.log10(min(gap.mean - gap.low, 1e100) or abs(gap.mean) or 1))
     style = f"z,.{max(0, places)}f" if abs(places) < 9 else ".3g"
-    size = f"{gap.mean:{style}} a trial (95% sure of {gap.low:{style}} to {gap.high:{style}})"
+    ends = f"{gap.low:{style}} to {gap.high:{style}}"
+    size = f"{gap.mean:{style}} a trial ({ends}, with 95% confidence)"
     if gap.low <= 0:
         return f"{advice}: no arm is clearly ahead, and {arm} leads {rival} by {size}."
     beaten = f"it has beaten its closest rival, {rival}, by {size}"
     if winner:
         held = f", and its lead has held {basis}" if basis else ", if results are independent"
         return f"{arm} wins, so use it: {beaten}{held}."
-    lack = f"its lead has yet to hold {basis}" + (f" for {days:g} days or more" if days else "")
+    lack = f"wins only if that holds {basis}" + (f" for {days:g} days or more" if days else "")
     if doubts := [each.cause for each in alarms if undermine([each], "winner")]:
-        lack = f"the alarm {doubts[0]} stands"
-    return f"{arm} is ahead, but keep testing: {beaten}, but {lack}."
+        lack = f"cannot win while the alarm {doubts[0]} stands"
+    return f"{arm} is ahead, but keep testing: {beaten}, and {lack}."

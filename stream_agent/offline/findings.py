@@ -40,7 +40,7 @@ class Findings(Struct, frozen=True, kw_only=True):
         return [*self.preamble, Part(self.table, self.notes), *self.sequel]
 
 
-class Results(Findings, frozen=True, kw_only=True):
+class Review(Findings, frozen=True, kw_only=True):
     """Of a log or a live experiment. Tables have a row for each stretch, and a column an arm."""
 
     arms: Sequence[str]

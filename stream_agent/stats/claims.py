@@ -65,7 +65,7 @@ class Lift(Struct, frozen=True):
     relative: Interval | None
 
 
-class Lead(NamedTuple):
+class Edge(NamedTuple):
     """How much better the leader has been than the arm that is hardest to rule out."""
 
     arm: str
@@ -163,7 +163,7 @@ class Claims:
         return leader
 
     @cached_property
-    def lead(self) -> Lead | None:
+    def lead(self) -> Edge | None:
         leader, sign = self.leader, self.scale.sign
         if leader is None or len(self._arms) < 2:
             return None
@@ -171,7 +171,7 @@ class Claims:
         gaps = [(arm, gap and gap.scaled(sign)) for arm, gap in found]
         rival, gap = min(gaps, key=lambda each: each[1].low if each[1] else -math.inf)
         places = self._shared(leader, rival)
-        return Lead(leader, rival, gap, max(self._sums(a, places).unseen for a in (leader, rival)))
+        return Edge(leader, rival, gap, max(self._sums(a, places).unseen for a in (leader, rival)))
 
     @property
     def ahead(self) -> str | None:
@@ -204,6 +204,8 @@ class Claims:
         uncovered = max(0.0, contrast.uncovered - 4 * math.sqrt(contrast.squared_weights))
         if requests < _LEAST_REQUESTS or uncovered > _MOST_UNCOVERED * requests:
             return None
+        if contrast.squared_weights < 1e-9 * requests and abs(contrast.uncovered) < 1e-5 * requests:
+            return Interval(0.0, 0.0, 0.0)  # The two ways are the same.
         # A few heavy trials may all have come out alike, so their own errors are not enough.
         variance = max(contrast.squared_errors, contrast.usual_errors, 0.0)
         variance += contrast.largest**2 / 4

@@ -87,7 +87,7 @@ def across_groups(
         correlation = min(_MOST_CORRELATION, max(0.0, correlation))
         stretch = (1 + correlation) / (1 - correlation)
     excess = 1 - least / variance
-    factor = z + excess * (student(z, max(3.0, groups - 1)) - z)
+    factor = z + excess * (student(z, max(3.0, groups / stretch - 1)) - z)
     return factor * math.sqrt(least + stretch * (variance - least))
 
 

@@ -50,7 +50,7 @@ def test_status_covers_two_busy_workers_and_disturbs_neither(app):
     assert [worker.metric("rebalances_total") for worker in workers] == rebalances
     assert not any(worker.metric("partition_failures_total") for worker in workers)
 
-    routes = succeed("status", app.config_path, "route.*").splitlines()
+    routes = succeed("status", app.config_path, "route.*").splitlines()[2:]
     assert routes[0] == f"{app.app_id}: 8 experiments, 2 workers"
     assert [line.split()[:2] for line in routes[3:]] == [[name, "501"] for name in NAMES]
     assert "no experiment 'route.?'" in fail("status", app.config_path, "route.?")
@@ -115,7 +115,8 @@ def test_a_trim_while_the_journal_is_read_does_not_fail_the_read(app):
 
 def lines(roster, *, retired=(), everything=False, in_detail=False):
     found = Status("app", 1, dict(sorted(roster.active.items())), set(retired))
-    return list(status_lines(found, 91_000, everything, in_detail=in_detail))
+    lines = list(status_lines(found, 91_000, everything, in_detail=in_detail))
+    return lines[2:] if found.experiments else lines  # Less the opening sentence.
 
 
 def test_a_row_shows_the_verdict_and_the_interval_in_the_users_units():

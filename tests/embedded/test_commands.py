@@ -10,6 +10,7 @@ from stream_agent.embedded import Agent
 from tests.admin.support import wait_for
 from tests.client.support import LONG, connect
 from tests.embedded.support import TABLES, Clock, play
+from tests.offline.support import images
 from tests.serve.support import Served
 from tests.support.deployment import Deployment, wait_until
 from tests.support.program import fail, succeed
@@ -36,6 +37,30 @@ def test_status_reads_an_agent_that_runs_and_one_that_has_stopped(config, state,
     assert running["experiments"]["gateway"] | {"state_bytes": 0} == summary | {"state_bytes": 0}
     assert status(config, state)["workers"] == 0
     assert "stripe" in succeed("status", config, "gateway", "--embedded", state)
+
+
+def test_status_and_the_report_open_with_the_answer(config, state, clock):
+    with Agent(config, state=state, clock=clock) as agent:
+        play(agent, clock, 6000, gap=0.1)
+        answer = agent.summary("gateway")["answer"]
+    assert answer.startswith("stripe is ahead, but keep testing")
+    assert succeed("status", config, "gateway", "--embedded", state).startswith(f"{answer}\n")
+    assert succeed("status", config, "--embedded", state).startswith(f"gateway: {answer}\n")
+
+    page = state.with_name("report.html")
+    succeed("report", config, "gateway", page, "--embedded", state)
+    text = page.read_text("utf-8")
+    assert text.index(answer) < text.index("6,000 trials, from 2026-01-01 00:00 to")
+    _, rewards, traffic = images(text)
+    assert all("00:05" in plot and "worldpay" in plot for plot in (rewards, traffic))
+    assert "does not split" in fail("report", config, "batch", page, "--embedded", state)
+    assert "would overwrite" in fail("report", config, "gateway", state, "--embedded", state)
+
+
+def test_the_report_of_an_experiment_without_rewards_says_so(config, state, clock):
+    Agent(config, state=state, clock=clock).close()
+    succeed("report", config, "gateway", page := state.with_name("p.html"), "--embedded", state)
+    assert "not yet results" in page.read_text("utf-8")
 
 
 def test_a_file_that_is_not_there_is_named_and_not_made(config, state):

@@ -5,6 +5,7 @@ from typing import Any
 from msgspec import Struct, field
 
 from stream_agent.engine.alarms import Alarm
+from stream_agent.engine.split.timeline import Reading
 from stream_agent.policies.rng import Rng
 from stream_agent.protocol.history import Outline, Period
 from stream_agent.stats.evidence import Evidence
@@ -47,6 +48,7 @@ class SplitState(Struct, array_like=True):
     """The most trials that have come in one step."""
     metrics: dict[str, Evidence] = {}
     """Each in its own units. `evidence` is the objective's."""
+    timeline: list[Reading] = []
 
     @property
     def all_evidence(self) -> list[Evidence]:

@@ -15,6 +15,7 @@ from stream_agent.engine.events import Effects
 from stream_agent.engine.host.lessons import Advanced
 from stream_agent.engine.metrics.goal import OBJECTIVE
 from stream_agent.engine.spec import Spec
+from stream_agent.engine.split import timeline
 from stream_agent.engine.split.metering import Metering
 from stream_agent.engine.split.models import RecentModels
 from stream_agent.engine.split.pending import Pending, without_buckets
@@ -34,7 +35,7 @@ _RECENT_STEPS = 3
 class SplitTeaching(Metering):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
-        self._has_new_logs = False
+        self._has_new_logs = self._has_new_reading = False
         self._attach()
 
     def end_batch(self, now: int, out: Effects) -> None:
@@ -70,6 +71,7 @@ class SplitTeaching(Metering):
                 new.metrics[name] = self.split.metrics[name].merged(new.metrics[name])
         split = change.state.split = change.state.split or self.split
         split.logs, split.rng = split.logs or self.split.logs, change.rng or split.rng
+        split.timeline = split.timeline or self.split.timeline
         super().merge(change)
         self._attach()
 
@@ -83,9 +85,10 @@ class SplitTeaching(Metering):
                 change.state.split = replace(
                     split, logs=logs, evidence=split.evidence.take_change(), metrics=metrics
                 )
+                change.state.split.timeline = split.timeline if self._has_new_reading else []
             else:
                 change.state.split, change.rng = None, split.rng
-        self._has_weighed = self._has_new_logs = False
+        self._has_weighed = self._has_new_logs = self._has_new_reading = False
         return change
 
     def take_image(self) -> Image:
@@ -152,6 +155,7 @@ class SplitTeaching(Metering):
         if not by_step:
             return
         self._has_weighed = True
+        self._take_reading()
         for number, trials in by_step.items():
             if age := self._age(number):
                 trials[:] = [replace(each, age=age) for each in trials]
@@ -171,6 +175,13 @@ class SplitTeaching(Metering):
         finally:
             came = without_buckets(list(chain.from_iterable(by_step.values())))
             self._observe(came + made_up)
+
+    def _take_reading(self) -> None:
+        readings, now = self.split.timeline, self.state.rewarded_at or 0
+        if timeline.is_due(readings, now):
+            counts = {arm: (each.rewards, each.total) for arm, each in self.arms.items()}
+            timeline.add(readings, now, counts)
+            self._has_new_reading = True
 
     def _by_their_shares(self, trials: list[Trials]) -> list[Trials]:
         """For the evidence, which needs a probability for each."""

@@ -12,7 +12,7 @@ from stream_agent.offline.evaluate.scoring import Scorer
 from stream_agent.offline.evaluate.shadow import Shadow, play_split, usual_rows_per_step
 from stream_agent.offline.evaluate.verdict import MOST_UNSEEN, figures_of, judge, shown
 from stream_agent.offline.evaluate.weighting import weigh
-from stream_agent.offline.findings import Part, Results, direction, listed, number_format
+from stream_agent.offline.findings import Part, Review, direction, listed, number_format
 from stream_agent.offline.read.rows import Log, stretch_of_rows
 from stream_agent.stats.evidence import Sums
 from stream_agent.stats.intervals import Interval
@@ -34,7 +34,7 @@ def evaluate(
     days: float,
     tolerance: float | None = None,
     control: str | None = None,
-) -> Results:
+) -> Review:
     weighting, (low, high) = weigh(log), log.reward_range()
     reward = RewardSpec(low, high if high > low else low + abs(low), goal)
     scorer = Scorer(log, weighting.weights, direction(reward), days)
@@ -72,7 +72,7 @@ def evaluate(
         labelled[f"always {leader}"] = arms[leader]
     notes, stretches = [*log.notes, *_of_times(log)], stretch_of_rows(edges)
     moments = edges if log.times is None else log.times[np.minimum(edges, len(log) - 1)]
-    return Results(
+    return Review(
         title=f"Evaluation of {name}",
         answer=verdict.figures["answer"],
         setup=_describe(log, reward) + notes,

@@ -11,7 +11,7 @@ from typing import cast
 from matplotlib import rc_context
 
 from stream_agent.errors import UserError
-from stream_agent.offline.findings import Findings, Part, Results
+from stream_agent.offline.findings import Findings, Part, Review
 from stream_agent.offline.report import arms, context, parameters, results, totals
 from stream_agent.offline.report.style import SETTINGS, Plot
 from stream_agent.offline.simulate.comparison import Comparison
@@ -50,7 +50,7 @@ def write_report(findings: Findings, page: Path | None, folder: Path | None) -> 
 
 
 def _plots(findings: Findings) -> Iterator[Plot]:
-    if isinstance(findings, Results):
+    if isinstance(findings, Review):
         yield from results.plots(findings)
     elif isinstance(findings, Comparison):
         if findings.regret:

@@ -7,14 +7,14 @@ from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.ticker import PercentFormatter
 
-from stream_agent.offline.findings import Results
+from stream_agent.offline.findings import Review
 from stream_agent.offline.report import style
 from stream_agent.offline.report.style import Plot
 
 _MOST_ESTIMATES = 40
 
 
-def plots(found: Results) -> Iterator[Plot]:
+def plots(found: Review) -> Iterator[Plot]:
     """With many arms, only the most played are drawn."""
     order = np.argsort(-found.counts.sum(axis=0), kind="stable").tolist()
     if known := [place for place in order if found.means[found.arms[place]]]:
@@ -25,7 +25,7 @@ def plots(found: Results) -> Iterator[Plot]:
         yield _traffic(found, shown)
 
 
-def _estimates(found: Results, shown: list[int]) -> Plot:
+def _estimates(found: Review, shown: list[int]) -> Plot:
     places = {found.arms[place]: place for place in shown}
     means = {arm: mean for arm, mean in found.means.items() if mean and arm in places}
     shown = [places[arm] for arm in means]
@@ -52,7 +52,7 @@ def _estimates(found: Results, shown: list[int]) -> Plot:
     )
 
 
-def _time_axis(axes: Axes, found: Results) -> None:
+def _time_axis(axes: Axes, found: Review) -> None:
     if found.edges.dtype.kind == "M":
         locator = AutoDateLocator()  # type: ignore[no-untyped-call]
         axes.xaxis.set_major_locator(locator)
@@ -61,7 +61,7 @@ def _time_axis(axes: Axes, found: Results) -> None:
     axes.margins(x=0)
 
 
-def _rewards(found: Results, shown: list[int]) -> Plot:
+def _rewards(found: Review, shown: list[int]) -> Plot:
     edges, means = found.edges, found.totals / np.where(found.counts > 0, found.counts, np.nan)
     figure, (axes,) = style.panels(1, 1, 3)
     middles = edges[:-1] + (edges[1:] - edges[:-1]) / 2
@@ -82,7 +82,7 @@ def _rewards(found: Results, shown: list[int]) -> Plot:
     )
 
 
-def _traffic(found: Results, shown: list[int]) -> Plot:
+def _traffic(found: Review, shown: list[int]) -> Plot:
     edges, tables = found.edges, {"": found.counts}
     if found.shadow is not None:
         tables = {"as logged": found.counts, "as split would have sent them": found.shadow}
