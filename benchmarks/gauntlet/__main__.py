@@ -14,13 +14,14 @@ from concurrent.futures import ProcessPoolExecutor, as_completed
 from dataclasses import replace
 from pathlib import Path
 
-from benchmarks.gauntlet import context, earning, random_worlds, series, single_requests
+from benchmarks.gauntlet import context, earning, metrics, random_worlds, series, single_requests
 from benchmarks.gauntlet.family import Family, Options
 
 FAMILIES: list[Family] = [
     earning.FAMILY,
     single_requests.FAMILY,
     series.FAMILY,
+    metrics.FAMILY,
     context.FAMILY,
     random_worlds.FAMILY,
 ]

@@ -100,7 +100,6 @@ def allowance(
     budget: BudgetSpec, spent: Spent, traffic: Traffic, dearest: float, now: int, step: int
 ) -> float:
     """What an average request may spend from `now` on, where steps last `step` milliseconds."""
-    spent.reach(budget.per, now)
     # The draws are random, so a plan for all of it would pass the budget half the time.
     luck = _MARGIN_DEVIATIONS * math.sqrt(budget.most * min(budget.most, max(0.0, dearest)))
     target = budget.most - max(_LEAST_MARGIN * budget.most, luck)

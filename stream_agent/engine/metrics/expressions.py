@@ -34,6 +34,12 @@ class Constraint(NamedTuple):
     def limit(self, baseline: float) -> float:
         return self.constant + self.factor * baseline
 
+    def as_mean(self, limit: float) -> tuple[int, float]:
+        """A sign and a bound, such that sign × the mean of `measure` is at most that."""
+        if self.quantile is None:
+            return self.sign, self.sign * limit
+        return 1, 1 - self.quantile if self.sign > 0 else self.quantile
+
     @property
     def measure(self) -> str:
         """A quantile is held as a mean too: that of whether a value lies beyond the limit."""

@@ -73,9 +73,8 @@ class Goal:
         self.constant = self.terms.pop(CONSTANT, 0.0)
         if not self.terms:
             raise ValueError(f"`{direction}` names no metric")
-        self.constraints: list[Constraint] = [
-            _read("constraints", text, expressions.constraint) for text in constraints
-        ]
+        read = (_read("constraints", text, expressions.constraint) for text in constraints)
+        self.constraints: list[Constraint] = list(dict.fromkeys(read))
         self.budgets = budgets
         spent = [each.metric for each in budgets if each.metric is not None]
         named = (*self.terms, *(each.metric for each in self.constraints), *spent, *options)
@@ -94,6 +93,11 @@ class Goal:
     @property
     def is_sum(self) -> bool:
         return len(self.terms) > 1
+
+    @property
+    def steers(self) -> bool:
+        """Whether it takes more than the objective's own policy to decide."""
+        return bool(self.forecast or self.budgets)
 
     @property
     def forecasters(self) -> list[str]:

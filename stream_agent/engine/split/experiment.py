@@ -3,25 +3,19 @@
 A step stays open only so that its weights can give a reward its probability.
 """
 
-import math
-from collections.abc import Mapping, Sequence, Set
-from typing import Any
+from collections.abc import Mapping, Set
 
 from msgspec.structs import replace
 
 from stream_agent.engine.events import Effects, Order, Request, StepDecision
 from stream_agent.engine.host.lessons import Observed
 from stream_agent.engine.spec import Spec, millis
-from stream_agent.engine.split import allocation
-from stream_agent.engine.split.allocation import Weights
 from stream_agent.engine.split.features import checked_context
 from stream_agent.engine.split.history import take_part
-from stream_agent.engine.split.intake import SplitIntake
 from stream_agent.engine.split.models import StepModels
-from stream_agent.engine.split.ranks import check_standings, published_ranking
-from stream_agent.engine.split.steering import Steered, Steering, checked_model
+from stream_agent.engine.split.planning import Planning
+from stream_agent.engine.split.ranks import published_ranking
 from stream_agent.engine.steps import Draw, Step
-from stream_agent.policies.weights import Split
 from stream_agent.protocol.draw import draw
 from stream_agent.protocol.messages import Reason
 from stream_agent.protocol.rule import Model
@@ -30,25 +24,17 @@ _MOST_ENDED_STEPS = 100
 _SHORTEST_STEP_SHARE = 0.05
 
 
-class SplitExperiment(SplitIntake):
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
-        self._steering = Steering()
-
+class SplitExperiment(Planning):
     @property
     def footprint(self) -> int:
         rule, arms = self.spec.step, len(self.spec.arm_names)
         # Features fill up with values, so they reserve room for a hundred or so each.
         size = 4096 + 1024 * arms + 4096 * (arms + 8) * len(self.spec.context)
+        size *= 1 + (len(self.spec.goal.measures) if self.spec.goal else 0)
         if rule.rest_when_idle:
             return size
         steps = min(_MOST_ENDED_STEPS, rule.grace // rule.length) if rule.length else 0
         return size + 6144 * arms + steps * (400 + 150 * arms)
-
-    @property
-    def rollout(self) -> float:
-        order = self.state.controls.rollout
-        return self.spec.rollout if order is None else order.share
 
     def obey(self, order: Order, now: int, out: Effects, since: int | None = None) -> None:
         if order.action != "learn":
@@ -88,28 +74,20 @@ class SplitExperiment(SplitIntake):
             length = spec.step.length
             self._advance(max(1, now - state.newest.time) / length if length else 1.0)
             if spec.goal:
-                self.meters.end_step(now, max(0, now - state.newest.time) / 1000)
-                self._judge_silence(spec.goal, now)
+                self._end_metered_step(spec.goal, state.newest, now)
         playable, arms = state.controls.playable(spec, eligible), spec.arms or ()
         if playable is not None:
             arms = tuple(arm for arm in arms if arm in playable)
-        proposal = self._proposal(arms)
-        if self.learner.fault is None:
-            self._judge_load([arm for arm in proposal.load_bound if arm in spec.arm_names])
         pin = state.controls.pin
         pinned = str(pin.arm) if pin is not None and pin.arm in arms else None
-        proposed = weights = proposal.weights
-        if pinned or spec.guard.bounds_shares or self.rollout < 1:
-            proposed, weights = self._weights(proposal, arms, pinned)
-        full = played = None
-        if proposal.tables is not None and (context or not request):
-            full, played = self._steered(arms, proposal, 0.0 if pinned else self.rollout)
-            if context and full:
-                proposed = Model(full.model).probabilities(context, arms) or proposed
-                if played is full:
-                    weights = proposed
-                elif played:
-                    weights = Model(played.model).probabilities(context, arms) or weights
+        plan = self._plan(arms, pinned, now, wants_model=bool(context or not request))
+        proposal, proposed, weights, full, played, best, ranking = plan
+        if context and full:
+            proposed = Model(full.model).probabilities(context, arms) or proposed
+            if played is full:
+                weights = proposed
+            elif played:
+                weights = Model(played.model).probabilities(context, arms) or weights
         if spec.context and not request:
             self._models.add(state.step + 1, StepModels(full, played, weights) if full else None)
         behind = None
@@ -118,7 +96,6 @@ class SplitExperiment(SplitIntake):
             behind = Draw(None if weights is proposed else proposed, stratum, context)
 
         arm, probability = draw(weights, self.split.rng.uniform()) or (arms[0], 1.0)
-        best = self.best()
         reason: Reason = "pinned" if pinned else "waiting" if arm == best else "explore"
         decision = StepDecision(
             state.name,
@@ -131,54 +108,16 @@ class SplitExperiment(SplitIntake):
             request.request_id if request else None,
             spec.step.planned_seconds,
             weights
-            if weights is proposal.weights and playable is None
+            if len(weights) == len(spec.arm_names)
             else dict.fromkeys(spec.arms or (), 0.0) | weights,
             _in_users_units(spec, proposal.expected),
             played.model if played and not request else None,
             paused=list(state.controls.paused) or None,
             ranking=None
             if request
-            else published_ranking(spec, proposal, weights, self.rollout, pinned),
+            else ranking or published_ranking(spec, proposal, weights, self.rollout, pinned),
         )
         return Step(decision, None, draw=behind)
-
-    def _weights(
-        self, proposal: Split, arms: Sequence[str], pinned: str | None
-    ) -> tuple[Weights, Weights]:
-        """Those of a full rollout with no pin, and those that are played."""
-        spec, rollout = self.spec, self.rollout
-
-        def propose(some: Sequence[str]) -> Weights:
-            return (proposal if some is arms else self._proposal(some)).weights
-
-        proposed = allocation.within(spec.guard, propose, arms)
-        if pinned:
-            return proposed, {pinned: 1.0}
-        if rollout == 1:
-            return proposed, proposed
-        blended = allocation.blend(propose, spec.baseline_weights, rollout)
-        return proposed, allocation.within(spec.guard, blended, arms)
-
-    def _proposal(self, arms: Sequence[str]) -> Split:
-        """The policy's weights for these arms. While it is set aside, its last ones stand."""
-        eligible = None if len(arms) == len(self.spec.arm_names) else frozenset(arms)
-        if proposal := self.learner.ask(lambda policy: _checked(policy.split(eligible), arms)):
-            return proposal
-        return Split(allocation.scaled(self._behind(self.state.step)[0], arms))
-
-    def _steered(self, arms: Sequence[str], proposal: Split, rollout: float) -> Steered:
-        """The policy's model at full rollout and at this one.
-
-        It covers every arm that may have traffic, since the rule itself narrows it to a request's.
-        """
-        spec, paused = self.spec, self.state.controls.paused
-        every = tuple(a for a in spec.arms or () if a not in paused and spec.guard.shares(a)[1])
-        if every and every != arms:
-            proposal = self._proposal(every)
-        return self.learner.ask(lambda _: self._steering.steer(proposal, spec, rollout)) or (
-            None,
-            None,
-        )
 
     def _ends_at(self, step: Step) -> int | None:
         if self._pending.has_jumped and (seconds := self.spec.step.seconds):
@@ -207,24 +146,6 @@ class SplitExperiment(SplitIntake):
 
     def _may_probe(self) -> bool:
         return self.rollout > 0 and super()._may_probe()
-
-
-def _checked(proposal: Split, arms: Sequence[str]) -> Split:
-    """With plain numbers that add up to 1. Raises ValueError, which sets the policy aside."""
-    given, tables = proposal.weights, proposal.tables
-    shares = [float(given.get(arm, 0.0)) for arm in arms]
-    total = math.fsum(shares) if min(shares) >= 0 else 0.0
-    if not abs(total - 1) <= 1e-6:
-        raise ValueError(f"{given!r} are not shares of the eligible arms that add up to 1")
-    if total != 1:
-        shares = [share / total for share in shares]
-    if proposal.model is not None and tables is None:
-        tables = checked_model(proposal.model, arms)
-    weights, expected = dict(zip(arms, shares, strict=True)), proposal.expected
-    if not math.isfinite(sum(map(float, expected.values()))):
-        expected = {arm: value for arm, value in expected.items() if math.isfinite(value)}
-    check_standings(proposal, arms)
-    return replace(proposal, weights=weights, expected=expected, tables=tables)
 
 
 def _in_users_units(spec: Spec, expected: Mapping[str, float]) -> dict[str, float] | None:

@@ -1,7 +1,7 @@
 """The ranking that a split decision publishes, from the policy's standings and the controls."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from statistics import fmean
 
 from msgspec import json
@@ -13,6 +13,7 @@ from stream_agent.policies.weights import Split, Standing
 from stream_agent.protocol.ranking import Rank, Ranking
 
 _PAUSED = Rank(0.0, 0.0, most=0.0)
+_LAST_RESORT = 1e-6
 _encode = json.Encoder().encode
 _decode = json.Decoder(Ranking).decode
 
@@ -26,9 +27,14 @@ def check_standings(proposal: Split, arms: Sequence[str]) -> None:
 
 
 def published_ranking(
-    spec: Spec, proposal: Split, weights: Mapping[str, float], rollout: float, pinned: str | None
+    spec: Spec,
+    proposal: Split,
+    weights: Mapping[str, float],
+    rollout: float,
+    pinned: str | None,
+    capped: Container[str | None] = (),
 ) -> bytes:
-    """As JSON, which is how it is stored and sent."""
+    """As JSON, which is how it is stored and sent. A `capped` arm takes no other's traffic."""
     arms, guard = list(proposal.weights), spec.guard
     standings = proposal.standings or {a: Standing(w, 0.0) for a, w in proposal.weights.items()}
     top = max(standings[arm].score for arm in arms)
@@ -45,6 +51,8 @@ def published_ranking(
             rank = replace(rank, fixed=fixed)
         if guard.bounds_shares:
             rank = replace(rank, most=max(guard.shares(arm)[1], weight))
+        if arm in capped and rank.most:
+            rank = replace(rank, most=max(weight, _LAST_RESORT))
         ranks[arm] = rank
     if not spec.new_arms:
         return _encode(Ranking(ranks))

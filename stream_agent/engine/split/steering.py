@@ -1,31 +1,55 @@
-"""From a policy's model to the one that servers play: the rollout, the baseline and the guards.
+"""From forecasts to the weights and the model that servers play, within the limits.
 
-A share guard holds over all traffic, not within each context. An arm above its maximum pays a price
-on its score, so it keeps the requests for which it leads most, and the rest go to their next best
-arm. An arm below its minimum gets a bonus. Both are found on the policy's sample of contexts.
+Limits hold over all traffic, not within each context, and the baseline's part of it counts too.
 """
 
-from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 from msgspec import msgpack
 
-from stream_agent.engine.spec import GuardSpec, Spec
+from stream_agent.engine.metrics.goal import OBJECTIVE
+from stream_agent.engine.spec import Spec
 from stream_agent.engine.split import allocation
-from stream_agent.policies.spaces import Context
+from stream_agent.engine.split.blend import blended
+from stream_agent.engine.split.prices import Market, Mix, mix, seek_prices
 from stream_agent.policies.split.context.bulk import Scores, Tables
-from stream_agent.policies.weights import Split
+from stream_agent.policies.weights import Split, Standing
 from stream_agent.protocol.rule import Model
 from stream_agent.stats.arrays import Floats
 
-Steered: TypeAlias = tuple[Tables | None, Tables | None]
-"""What a full rollout would play, and what is played. Shadow mode and a pin play no model."""
+_FLOOR, _ALL_FLOORS = 0.004, 0.04
 
-_SHARED_BY = 20
-_ROUNDS = 4
-_CLOSE = 0.001
-_MOST_HALVINGS = 30
+
+class Forecast(NamedTuple):
+    """Of one measure: a policy's answer, which has it times `sign`."""
+
+    split: Split
+    sign: int = 1
+    noise: float = 0.0
+
+    def standing(self, arm: str) -> Standing:
+        split = self.split
+        return split.standings.get(arm) or Standing(split.weights.get(arm, 0.0), 0.0)
+
+    def means(self, arms: Iterable[str]) -> Floats:
+        """In the measure's own units."""
+        known = self.split.expected
+        means = [known[arm] if arm in known else self.standing(arm).score for arm in arms]
+        return np.multiply(self.sign, means, dtype=np.float64)
+
+
+class Limit(NamedTuple):
+    """The mean of `factors` × a forecast, or else of `factors` alone, is at most `bound`."""
+
+    text: str
+    measure: str | None
+    factors: Floats
+    bound: float
+    is_exhausted: bool = False
+    """No correction of the bound can do more."""
 
 
 def checked_model(model: dict[str, Any], arms: Sequence[str]) -> Tables:
@@ -38,85 +62,173 @@ def checked_model(model: dict[str, Any], arms: Sequence[str]) -> Tables:
 
 
 class Steering:
-    """Prices take milliseconds to find, so requested steps share them for a few requests."""
+    """For one decision. The objective is the policy's own, or else a sum of `terms`."""
 
-    def __init__(self) -> None:
-        self._steered: Steered = None, None
-        self._made_for: tuple[object, ...] = ()
-        self._uses = 0
+    def __init__(
+        self,
+        spec: Spec,
+        proposal: Split,
+        forecasts: Mapping[str, Forecast],
+        terms: Mapping[str, float],
+        limits: Sequence[Limit],
+    ) -> None:
+        self._spec, self._proposal, self._terms, self.limits = spec, proposal, terms, limits
+        self._forecasts, self.arms = forecasts, list(proposal.weights)
+        self._own = OBJECTIVE in terms
 
-    def steer(self, proposal: Split, spec: Spec, rollout: float) -> Steered:
-        if (tables := proposal.tables) is None:
-            return None, None
-        purpose = tables.model["arms"], spec.guard, spec.baseline_weights, rollout
-        is_costly = spec.step.on_request and spec.guard.bounds_shares
-        self._uses += 1
-        if not (is_costly and purpose == self._made_for and self._uses < _SHARED_BY):
-            full = _steer(tables, proposal.contexts, spec.guard, spec.baseline_weights, 1.0)
-            played = full if rollout == 1 else None
-            if 0 < rollout < 1:
-                played = _steer(
-                    tables, proposal.contexts, spec.guard, spec.baseline_weights, rollout
-                )
-            self._steered, self._made_for, self._uses = (full, played), purpose, 0
-        return self._steered
+    @property
+    def has_model(self) -> bool:
+        return any(each.split.tables for each in self._forecasts.values())
 
+    def weights(self, rollout: float) -> tuple[allocation.Weights, Mix]:
+        """Those for requests with no context."""
+        market = self._levels
 
-def _steer(
-    tables: Tables,
-    contexts: Sequence[Context],
-    guard: GuardSpec,
-    baseline: Mapping[str, float],
-    rollout: float,
-) -> Tables:
-    arms = tables.model["arms"]
-    rest = (1 - rollout) * np.array([*allocation.scaled(baseline, arms).values()])
-    if not guard.bounds_shares:
-        return tables if rollout == 1 else tables.changed(share=rollout, fixed=rest.tolist())
+        def propose(some: Sequence[str]) -> allocation.Weights:
+            is_own = self._own and len(some) == len(self.arms)
+            return self._proposal.weights if is_own else self._by_rule(market.objective, some)
 
-    scores = Scores(tables, contexts or [{}])
-    least, most = (np.array([guard.shares(arm) for arm in arms]).T - rest) / rollout
-    bonuses = _bonuses(scores, least, most)
-    steered = scores.steered(bonuses).mean(1)
-    # Prices cannot hold back the baseline, nor the floors. What they leave is mended in every
-    # context alike, by giving the model less of the traffic.
-    shares = dict(zip(arms, (rollout * steered + rest).tolist(), strict=True))
-    allowed = allocation.within(guard, lambda some: allocation.scaled(shares, some), arms)
-    targets = np.array([allowed[arm] for arm in arms])
-    share = min(rollout, float(np.min(targets / np.maximum(steered, 1e-300))))
-    return tables.changed(
-        base=(tables.model["base"] + np.append(bonuses, np.zeros(len(arms)))).tolist(),
-        share=share,
-        fixed=np.maximum(0.0, targets - share * steered).tolist(),
-    )
+        first = self._guarded(propose, rollout)
+        mended = self._mix(market, first[:, None], rollout)
+        weights = mended.kept * first + mended.weights
+        return dict(zip(self.arms, weights.tolist(), strict=True)), mended
 
+    def expected(self) -> dict[str, float]:
+        """Of the objective, less any constant."""
+        worth = self._levels.worth(self._levels.objective)[:, 0]
+        return dict(zip(self.arms, worth.tolist(), strict=True))
 
-def _bonuses(scores: Scores, least: Floats, most: Floats) -> Floats:
-    """What to add to each arm's score so that its share lies within its bounds, arm by arm."""
-    bonuses = np.zeros(len(least))
-    reach = np.ptp(scores.scores) + 6 * np.sqrt(scores.variances.max())
-    for _ in range(_ROUNDS):
-        is_settled = True
-        for arm in range(len(bonuses)):
-            if not (bonuses[arm] or least[arm] > 0 or most[arm] < 1):
-                continue
-            before, bonuses[arm] = bonuses[arm], 0.0
-            share = scores.steered(bonuses)[arm].mean()
-            if not least[arm] <= share <= most[arm]:
-                target = least[arm] if share < least[arm] else most[arm]
-                _seek(scores, bonuses, arm, target, reach + np.ptp(bonuses))
-            is_settled &= bonuses[arm] == before
-        if is_settled:
-            break
-    return bonuses
+    def standings(self, prices: Floats) -> dict[str, Standing]:
+        score = self._levels.priced(prices)
+        worth, doubts = self._levels.worth(score)[:, 0], self._levels.doubts(score)[:, 0] ** 0.5
+        rows = zip(self.arms, worth.tolist(), doubts.tolist(), self._down, strict=True)
+        return {arm: Standing(*row) for arm, *row in rows}
 
+    def model(self, rollout: float) -> tuple[Tables, Mix | None]:
+        guard, arms = self._spec.guard, self.arms
+        baseline = allocation.scaled(self._spec.baseline_weights, arms)
+        rest = (1 - rollout) * np.array([*baseline.values()])
+        tables = self._proposal.tables
+        if tables and self._own and not (self.limits or guard.bounds_shares):
+            fixed = {"share": rollout, "fixed": rest.tolist()}
+            return tables if rollout == 1 else tables.changed(**fixed), None
 
-def _seek(scores: Scores, bonuses: Floats, arm: int, target: float, reach: float) -> None:
-    """Set one arm's bonus by bisection, since its share only grows with it."""
-    low, high = -reach, reach
-    for _ in range(_MOST_HALVINGS):
-        bonuses[arm] = (low + high) / 2
-        excess = scores.steered(bonuses)[arm].mean() - target
-        if abs(excess) < _CLOSE * min(1.0, 10 * target):
-            return
-        low, high = (low, bonuses[arm]) if excess > 0 else (bonuses[arm], high)
+        market, bases = self._by_context
+        guarded = self._with_guards(market)
+        left = (guarded.bounds - guarded.worth(guarded.uses).mean(2) @ rest) / rollout
+        prices = seek_prices(guarded._replace(bounds=left))
+        score = guarded.priced(prices)
+        chances = market.chances(score)
+        # Prices cannot hold back the baseline, nor the floors. What they leave is mended in every
+        # context alike, by giving the model less of the traffic.
+        steered = chances.mean(1)
+        shares = dict(zip(arms, (rollout * steered + rest).tolist(), strict=True))
+        targets = self._guarded(lambda some: allocation.scaled(shares, some), 1.0)
+        share = min(rollout, float(np.min(targets / np.maximum(steered, 1e-300))))
+        fixed_shares = np.maximum(0.0, targets - share * steered)
+        mended = self._mix(market, share * chances + fixed_shares[:, None], rollout)
+
+        worth = market.worth(score)
+        parts = [
+            (each, factors * forecast.sign * (each.unit or 1.0))
+            for forecast, factors in zip(self._forecasts.values(), score, strict=False)
+            if (each := forecast.split.tables)
+        ]
+        base = np.append((score * bases[0]).sum(0), (score * score * bases[1]).sum(0) + 1e-100)
+        model = blended(parts, base, market.probes(score, worth.max(0) - worth)).changed(
+            share=mended.kept * share, fixed=(mended.kept * fixed_shares + mended.weights).tolist()
+        )
+        binds = np.maximum(mended.binds, prices[len(prices) - len(self.limits) :] > 0)
+        return model, mended._replace(binds=binds)
+
+    def _mix(self, market: Market, chances: Floats, rollout: float) -> Mix:
+        worth = float((market.worth(market.objective) * chances).sum(0).mean())
+        used, pooled = (market.worth(market.uses) * chances).sum(1).mean(1), market.pooled()
+        return mix(pooled, worth, used, lambda score: self._weights_by(score, rollout, pooled))
+
+    def _weights_by(self, score: Floats, rollout: float, market: Market | None = None) -> Floats:
+        return self._guarded(lambda some: self._by_rule(score, some, market), rollout)
+
+    def _by_rule(
+        self, score: Floats, some: Sequence[str], market: Market | None = None
+    ) -> allocation.Weights:
+        chances = (market or self._levels).chances(score, [self._places[arm] for arm in some])
+        return dict(zip(some, chances[:, 0].tolist(), strict=True))
+
+    def _guarded(self, propose: allocation.Proposer, rollout: float) -> Floats:
+        if rollout < 1:
+            propose = allocation.blend(propose, self._spec.baseline_weights, rollout)
+        weights = allocation.within(self._spec.guard, propose, self.arms)
+        return np.array([weights[arm] for arm in self.arms])
+
+    @cached_property
+    def _places(self) -> dict[str, int]:
+        return {arm: place for place, arm in enumerate(self.arms)}
+
+    @cached_property
+    def _down(self) -> list[bool]:
+        terms = [self._forecasts[name] for name in self._terms]
+        return [any(each.standing(arm).down for each in terms) for arm in self.arms]
+
+    @cached_property
+    def _levels(self) -> Market:
+        """The last measure is 1 for every request."""
+        arms, names = self.arms, [*self._forecasts, None]
+        means, variances = np.ones((len(names), len(arms))), np.zeros((len(names), len(arms)))
+        for place, (name, forecast) in enumerate(self._forecasts.items()):
+            standings = [forecast.standing(arm) for arm in arms]
+            is_own = name == OBJECTIVE
+            means[place] = [each.score for each in standings] if is_own else forecast.means(arms)
+            variances[place] = [each.doubt**2 for each in standings]
+        objective, uses = np.zeros(means.shape), np.zeros((len(self.limits), *means.shape))
+        for name, factor in self._terms.items():
+            objective[names.index(name)] = factor
+        for use, limit in zip(uses, self.limits, strict=True):
+            use[names.index(limit.measure)] = limit.factors
+        floor = min(_FLOOR, _ALL_FLOORS / len(arms))
+        return Market(
+            means[..., None],
+            variances[..., None],
+            np.array([*(each.noise for each in self._forecasts.values()), 0.0]),
+            np.full(len(arms), floor),
+            objective,
+            uses,
+            np.array([each.bound for each in self.limits]),
+        )
+
+    @cached_property
+    def _by_context(self) -> tuple[Market, Floats]:
+        """The market of some recent contexts, and the means and variances that no term holds."""
+        levels, splits = self._levels, [each.split for each in self._forecasts.values()]
+        contexts = next(each.contexts for each in splits if each.tables) or [{}]
+        bases = np.array([levels.means[..., 0], levels.variances[..., 0]])
+        means, variances = np.repeat(bases[..., None], len(contexts), axis=3)
+        for place, (name, (split, sign, _)) in enumerate(self._forecasts.items()):
+            if tables := split.tables:
+                scores, unit = Scores(tables, contexts), sign * (tables.unit or 1.0)
+                shift, doubt = np.zeros((2, len(self.arms)))
+                if name != OBJECTIVE:
+                    # A model holds only gaps, and hopeful ones. What is spent needs true levels.
+                    shift, doubt = bases[0, place] - unit * scores.scores.mean(1), bases[1, place]
+                means[place] = unit * scores.scores + shift[:, None]
+                variances[place] = unit * unit * scores.variances + doubt[:, None]
+                own = tables.base.reshape(2, -1)
+                bases[:, place] = unit * own[0] + shift, unit * unit * own[1] + doubt
+        floors = levels.floors
+        if self._own and self._proposal.tables:
+            floors = np.array(self._proposal.tables.model["floor"])
+        return levels._replace(means=means, variances=variances, floors=floors), bases
+
+    def _with_guards(self, market: Market) -> Market:
+        """A share guard is a limit on one arm's requests, and comes before the others."""
+        uses, bounds = [], []
+        for place, arm in enumerate(self.arms):
+            least, most = self._spec.guard.shares(arm)
+            for sign, share in (-1, least), (1, most):
+                if 0 < share < 1:
+                    uses.append(np.zeros((1, *market.objective.shape)))
+                    uses[-1][0, -1, place] = sign
+                    bounds.append(sign * share)
+        return market._replace(
+            uses=np.concatenate([*uses, market.uses]), bounds=np.append(bounds, market.bounds)
+        )

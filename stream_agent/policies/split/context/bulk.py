@@ -19,9 +19,11 @@ TermTable: TypeAlias = tuple[tuple[str, ...], dict[str, int], Floats]
 class Tables:
     """A model, and its rows as arrays with the doubts squared."""
 
-    def __init__(self, model: dict[str, Any], terms: list[TermTable] | None = None) -> None:
-        """Whoever has written the model gives its `terms`, which spares reading them back."""
-        self.model, self.base = model, squared_doubts(model["base"])
+    def __init__(
+        self, model: dict[str, Any], terms: list[TermTable] | None = None, unit: float | None = None
+    ) -> None:
+        """Its writer gives the `terms`, to spare reading them, and what a score of 1 is worth."""
+        self.model, self.base, self.unit = model, squared_doubts(model["base"]), unit
         self.terms = [*map(_term_table, model["terms"])] if terms is None else terms
 
     def __eq__(self, other: object) -> bool:
@@ -33,7 +35,7 @@ class Tables:
 
     def changed(self, **keys: object) -> "Tables":
         """With other values for keys of the model, and the same terms."""
-        return Tables(self.model | keys, self.terms)
+        return Tables(self.model | keys, self.terms, self.unit)
 
 
 def squared_doubts(rows: ArrayLike) -> Floats:
@@ -58,12 +60,12 @@ class Scores:
         self.scores, self.variances = np.split(sums.T.copy(), 2)
         self._model, self._floor = tables.model, np.array(tables.model["floor"])[:, None]
 
-    def steered(self, bonuses: Floats | None = None, eligible: Floats | None = None) -> Floats:
-        """The probabilities of the policy's own share, with a bonus added to each arm's score.
+    def steered(self, eligible: Floats | None = None) -> Floats:
+        """The probabilities of the policy's own share.
 
         `eligible` is shaped like the scores, and is 1 where an arm may be played and 0 elsewhere.
         """
-        scores = self.scores if bonuses is None else self.scores + bonuses[:, None]
+        scores = self.scores
         if eligible is not None:
             scores = np.where(eligible, scores, scores.min())
         odds = self._floor + np.exp(-((scores.max(0) - scores) ** 2) / self.variances)
@@ -72,7 +74,7 @@ class Scores:
     def probabilities(self, eligible: Floats) -> Floats:
         """What the rule gives. A context with no arm to play has zeros."""
         fixed = np.array(self._model.get("fixed", 0.0)).reshape(-1, 1) * eligible
-        return _scaled(self._model.get("share", 1.0) * self.steered(None, eligible) + fixed)
+        return _scaled(self._model.get("share", 1.0) * self.steered(eligible) + fixed)
 
 
 def _scaled(odds: Floats) -> Floats:

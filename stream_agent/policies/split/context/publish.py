@@ -89,7 +89,7 @@ class Publisher:
             "base": self._rows(scores[None, places], variances[None, places])[0].tolist(),
             "floor": [float(f"{floor:.2g}") for floor in floors[places]],
         }
-        return Tables(model | published, terms)
+        return Tables(model | published, terms, self._unit)
 
     def _towards_each_other(self, levels: Levels) -> Floats:
         """Draws little-known arms towards the others' mean, so that a bad start starves none."""

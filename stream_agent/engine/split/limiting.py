@@ -1,0 +1,145 @@
+"""Turns constraints and budgets into one decision's limits, corrected by what was really spent."""
+
+import math
+from collections.abc import Mapping, Sequence
+from itertools import compress
+
+import numpy as np
+
+from stream_agent.engine import alarms
+from stream_agent.engine.events import StepDecision
+from stream_agent.engine.metrics.budgets import allowance
+from stream_agent.engine.metrics.expressions import Constraint
+from stream_agent.engine.metrics.goal import OBJECTIVE, BudgetSpec, Goal, forecaster
+from stream_agent.engine.split.allocation import scaled
+from stream_agent.engine.split.intake import SplitIntake
+from stream_agent.engine.split.prices import Mix
+from stream_agent.engine.split.ranks import check_standings
+from stream_agent.engine.split.steering import Forecast, Limit, Steering
+from stream_agent.policies.panel import Panel
+from stream_agent.policies.weights import Split, Standing
+
+_AWAITED_DOUBT = 0.25
+"""About a term that has yet to arrive, so that every arm has trials which it can come for."""
+_LEAST_HORIZON = 500
+_MOST_DEBT, _MOST_CREDIT = 5.0, 0.25
+"""Over the horizon, as parts of the room between a limit and the least that could be used."""
+
+
+class Limiting(SplitIntake):
+    @property
+    def rollout(self) -> float:
+        order = self.state.controls.rollout
+        return self.spec.rollout if order is None else order.share
+
+    def _end_metered_step(self, goal: Goal, last: StepDecision, now: int) -> None:
+        meters, is_steered = self.meters, self.rollout > 0 and last.reason != "pinned"
+        for each in goal.constraints:
+            meter, debt = meters.by_measure[each.measure], meters.debts.get(each.text, 0.0)
+            if is_steered and (limit := meters.limits.get(each.text)) is not None:
+                sign, bound = each.as_mean(limit)
+                debt += sign * meter.step_total - bound * meter.step_count
+                meters.debts[each.text] = debt if each.text in meters.binding else max(0.0, debt)
+        meters.end_step(now, max(0, now - last.time) / 1000)
+        self._judge_silence(goal, now)
+
+    def _steering(self, proposal: Split, now: int) -> Steering:
+        spec, goal, arms = self.spec, self.spec.goal, list(proposal.weights)
+        if goal is None:
+            return Steering(spec, proposal, {OBJECTIVE: Forecast(proposal)}, {OBJECTIVE: 1.0}, [])
+        meters = self.meters
+        forecasts = self.learner.ask(lambda policy: self._forecasts(goal, policy, arms)) or {}
+        limits = [
+            *(self._budget(each, forecasts, arms, now) for each in goal.budgets),
+            *(self._constraint(each, forecasts, arms) for each in goal.constraints),
+        ]
+        terms = {OBJECTIVE: 1.0}
+        if forecasts and not meters.is_whole(goal):
+            terms = {name: goal.sign * factor for name, factor in goal.terms.items()}
+        forecasts[OBJECTIVE] = Forecast(proposal, 1, meters.by_measure[OBJECTIVE].deviation)
+        for name in terms.keys() - forecasts.keys():
+            unknown = Standing(0.0, 0.0 if meters.is_silent(name, now) else _AWAITED_DOUBT)
+            forecasts[name] = Forecast(Split({}, standings=dict.fromkeys(arms, unknown)))
+        known = [each for each in limits if each]
+        used = [*terms, *(each.measure for each in known if each.measure is not None)]
+        return Steering(spec, proposal, {name: forecasts[name] for name in used}, terms, known)
+
+    def _forecasts(self, goal: Goal, policy: Panel, arms: Sequence[str]) -> dict[str, Forecast]:
+        """Those of the measures that have arrived. Raises an exception if one is no number."""
+        forecasts, meters = {}, self.meters.by_measure
+        eligible = None if len(arms) == len(self.spec.arm_names) else frozenset(arms)
+        for name, sign in goal.forecast.items():
+            if meters[name].values:
+                split = policy.others[forecaster(name, sign)].split(eligible)
+                check_standings(split, arms)
+                if not math.isfinite(sum(split.expected.values())):
+                    raise ValueError(f"its forecasts of {name} are not finite")
+                forecasts[name] = Forecast(split, sign, meters[name].deviation)
+        return forecasts
+
+    def _budget(
+        self, budget: BudgetSpec, forecasts: Mapping[str, Forecast], arms: Sequence[str], now: int
+    ) -> Limit | None:
+        spent, metric = self.meters.spent[budget.subject], budget.metric
+        spent.reach(budget.per, now)
+        if metric is not None and metric not in forecasts:
+            return None
+        factors = np.array([budget.arm in (None, arm) for arm in arms], np.float64)
+        dearest = float((factors * (forecasts[metric].means(arms) if metric else 1)).max())
+        bound = allowance(budget, spent, self.meters.traffic, dearest, now, self.spec.step.length)
+        return Limit(budget.text, metric, factors, bound)
+
+    def _constraint(
+        self, constraint: Constraint, forecasts: Mapping[str, Forecast], arms: Sequence[str]
+    ) -> Limit | None:
+        meters, text, shares = self.meters, constraint.text, self.spec.baseline_weights
+        forecast, meter = forecasts.get(constraint.measure), meters.by_measure[constraint.measure]
+        baseline: float | None = 0.0
+        if constraint.factor and constraint.quantile:
+            baseline = meters.quantile(constraint, shares)
+        elif constraint.factor:
+            baseline = float(forecast.means(shares) @ [*shares.values()]) if forecast else None
+        if baseline is not None:
+            meters.limits[text] = constraint.limit(baseline)
+        if forecast is None or text not in meters.limits:
+            return None
+        sign, bound = constraint.as_mean(meters.limits[text])
+        uses, steered = sign * forecast.means(arms), self.rollout or 1.0
+        least = steered * uses.min() + (1 - steered) * uses @ [*scaled(shares, arms).values()]
+        room = max(0.0, bound - float(least))
+        # Results that come late must be answered slowly, or the answer would overshoot.
+        lateness = meter.ages / (meter.count or 1) * (self.spec.step.seconds or 0)
+        horizon = max(_LEAST_HORIZON, meter.count * max(0.7, lateness / 30))
+        most = _MOST_DEBT * room * max(horizon, 4 * _LEAST_HORIZON)
+        debt = max(-_MOST_CREDIT * room * horizon, min(most, meters.debts.get(text, 0.0)))
+        meters.debts[text], factors = debt, np.full(len(arms), float(sign))
+        bound -= min(room, debt / horizon)
+        return Limit(text, constraint.measure, factors, bound, debt >= 0.9 * most)
+
+    def _note_plan(self, goal: Goal, limits: Sequence[Limit], plan: Mix) -> None:
+        """A limit is unmet once the results break it, and no plan can help that."""
+        meters, standing = self.meters, {each.subject for each in self.split.alarms}
+        planned = {each.text: (each, used) for each, used in zip(limits, plan.used, strict=True)}
+        meters.binding = list(compress(planned, plan.binds))
+        unmet = []
+        for each in goal.constraints:
+            if each.text in planned and (meter := meters.by_measure[each.measure]).count >= 30:
+                limit, used = planned[each.text]
+                sign, bound = each.as_mean(meters.limits[each.text])
+                over = sign * meter.total / meter.count - bound
+                is_plain = over > 3 * meter.deviation / math.sqrt(meter.count)
+                is_stuck = used > bound + 1e-6 * abs(bound) and used > limit.bound
+                if (is_plain and (is_stuck or limit.is_exhausted)) or (
+                    over > 0 and each.text in standing
+                ):
+                    unmet.append(alarms.unmet_limit(each.text, None))
+        for budget in goal.budgets:
+            spent = meters.spent[budget.subject]
+            amount, seconds = spent.amount, (spent.end - spent.start) / 1000
+            if seconds < 3600 and budget.text in planned:
+                # So short a period may only just have begun, so go by its pace.
+                limit, used = planned[budget.text]
+                amount = used * meters.traffic.rate * seconds * (used > 1.01 * limit.bound)
+            if amount > budget.most:
+                unmet.append(alarms.unmet_limit(budget.text, budget.arm))
+        self._sound("unmet_limit", unmet)
