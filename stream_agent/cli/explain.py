@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from functools import partial
 
 from stream_agent.engine.catalog import is_pattern
+from stream_agent.engine.metrics.goal import Goal
 from stream_agent.engine.spec import Spec, StepSpec
 from stream_agent.engine.split.allocation import scaled, within
 from stream_agent.policies.registry import build_policy, policy_class
@@ -34,10 +35,15 @@ def explain(name: str, spec: Spec) -> list[str]:
     ranges = (_range(*each) for each in (spec.parameters or {}).items())
     choice = f"among {', '.join(spec.arms)}" if spec.arms else " and ".join(ranges)
     reward, verb = spec.reward, "divides the traffic" if spec.splits else "chooses"
+    aim = f"the mean of {_sum(spec.goal)}" if spec.goal and spec.objective else "the reward"
+    sentences.append(f"{spec.policy_name} {verb} {choice}, to {spec.units.goal} {aim}.")
+    if spec.objective is None:
+        sentences.append(
+            f"Rewards lie in [{reward.min:g}, {reward.max:g}]; one outside is "
+            f"{'clipped' if reward.out_of_range == 'clip' else 'rejected'}."
+        )
     sentences += [
-        f"{spec.policy_name} {verb} {choice}, to {reward.goal} the reward.",
-        f"Rewards lie in [{reward.min:g}, {reward.max:g}]; one outside is "
-        f"{'clipped' if reward.out_of_range == 'clip' else 'rejected'}.",
+        *(_goal(spec.goal, spec.step) if spec.goal else ()),
         *(_split_steps(spec) if spec.splits else _steps(spec.step)),
         *_idle_steps(name, spec),
         *_new_arms(spec),
@@ -46,6 +52,37 @@ def explain(name: str, spec: Spec) -> list[str]:
     ]
     policy = build_policy(policy_class(spec.policy_name), spec.space, spec.options, spec.seed)
     return [*sentences, *policy.describe(), _pace(spec.step), *_advice(spec)]
+
+
+def _sum(goal: Goal) -> str:
+    return _added([*((f, name) for name, f in goal.terms.items()), (goal.constant, "")])
+
+
+def _added(terms: list[tuple[float, str]]) -> str:
+    words = ""
+    for factor, name in (each for each in terms if each[0]):
+        size = f"{abs(factor):g}"
+        term = size if not name else name if size == "1" else f"{size} times {name}"
+        words += f" {'plus' if factor > 0 else 'minus'} {term}"
+    return words.removeprefix(" plus").strip() or "0"
+
+
+def _goal(goal: Goal, step: StepSpec) -> list[str]:
+    sentences = [f"Its metrics are {', '.join(goal.metrics)}. One that a reward lacks is unknown."]
+    for budget in goal.budgets:
+        what = f"{budget.most:,g} {'of ' + budget.metric if budget.metric else 'requests'}"
+        whose = "all arms together" if budget.arm is None else budget.arm
+        sentences.append(f"It paces {whose} to at most {what} in each {budget.per} (UTC).")
+        if budget.per in ("second", "minute") and not (step.seconds or step.on_request):
+            sentences.append("Warning: so short a budget needs `step.seconds`, to follow a surge.")
+    for each in goal.constraints:
+        what = f"percentile {100 * each.quantile:g}" if each.quantile else "the mean"
+        limit = _added([(each.factor, "the baseline's"), (each.constant, "")])
+        bound = f"at {'most' if each.sign > 0 else 'least'} {limit}"
+        sentences.append(f"Over all traffic, it keeps {what} of {each.metric} {bound}.")
+    if len(goal.budgets) + len(goal.constraints) > 1:
+        sentences.append("If these cannot all hold, they count in this order.")
+    return sentences
 
 
 def _new_arms(spec: Spec) -> list[str]:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from stream_agent.cli.context_view import context_detail, context_troubles
 from stream_agent.cli.explain import duration
 from stream_agent.cli.text import describe_arm, number, percent, shares, table
+from stream_agent.offline.metric_tables import figure, tables
 from stream_agent.protocol.names import counted, printable
 
 if TYPE_CHECKING:
@@ -54,13 +55,15 @@ def status_lines(status: "Status", now: int, everything: bool, *, in_detail: boo
         for line in (
             *_troubles(name, summary),
             *context_troubles(name, summary),
+            *_limits(name, summary),
             *_rollout(name, summary),
             *_orders(name, summary, now),
         )
     ]
     yield from ["", *notes] if notes else ()
     for summary in shown.values() if in_detail else ():
-        yield from ["", *_detail(summary, everything), *context_detail(summary)]
+        yield from ["", *_detail(summary, everything), *_metrics(summary, everything)]
+        yield from context_detail(summary)
 
 
 def _answer(shown: dict[str, Summary]) -> str:
@@ -143,6 +146,21 @@ def _troubles(name: str, summary: Summary) -> Iterator[str]:
         yield f"{name}: and {counted(more, 'more arm')} down"
 
 
+def _limits(name: str, summary: Summary) -> Iterator[str]:
+    for each in (*summary.get("budgets", ()), *summary.get("constraints", ())):
+        if each["binds"]:
+            now = figure(each["spent"] if "spent" in each else each["value"])
+            yield f"{name}: {printable(each['text'])} binds, at {now} now"
+
+
+def _metrics(summary: Summary, everything: bool) -> Iterator[str]:
+    arms = sorted(summary.get("arms", ()), key=lambda arm: -summary["arms"][arm]["rewards"])
+    for header, *rows in tables(summary, arms[: None if everything else _DETAIL_ROWS]):
+        # A metric's name keeps its case.
+        titles = [each.upper() if each.istitle() or " " in each else each for each in header]
+        yield from ["", *table(titles, rows)]
+
+
 def _rollout(name: str, summary: Summary) -> Iterator[str]:
     if (share := summary.get("rollout", 1)) == 1:
         return
@@ -166,12 +184,13 @@ def _orders(name: str, summary: Summary, now: int) -> Iterator[str]:
 
 
 def _detail(summary: Summary, everything: bool) -> Iterator[str]:
+    objective = printable(" ".join((summary.get("objective") or "the reward").split()))
     rare = [key for key in ("unplayed", "discarded") if summary[key]]
     counts = ", ".join(
         f"{summary[key]:,} {key}" for key in ("late", "duplicates", "missing", *rare)
     )
     yield (
-        f"{summary['policy']}, to {summary['goal']} the reward; "
+        f"{summary['policy']}, to {summary['goal']} {objective}; "
         f"{counted(summary['open_steps'], 'open step')}; {counts}"
     )
     if "baseline" in summary:

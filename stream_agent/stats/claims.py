@@ -50,9 +50,9 @@ class Scale(NamedTuple):
 
 
 def own_scale(evidence: Evidence) -> Scale:
-    """For values with no range. While all are the same, they may be successes, or may double."""
+    """For values with no range but their sign. If all are alike, they may be flags, or double."""
     if evidence.low < evidence.high:
-        return Scale(-math.inf, math.inf)
+        return Scale(-math.inf if evidence.low < 0 else 0, math.inf if evidence.high > 0 else 0)
     seen = evidence.low if evidence.low == evidence.high else 0.0
     far = (seen or 1.0) if seen in (-1, 0, 1) else 2 * seen
     return Scale(min(0.0, far), max(0.0, far))
@@ -75,7 +75,7 @@ class Edge(NamedTuple):
     """The share of their requests for which one of them had no trials."""
 
 
-class _Estimate(NamedTuple):
+class Estimate(NamedTuple):
     """`luck` and `blind` are margins, down and up. Those of luck add in squares."""
 
     mean: float
@@ -96,10 +96,14 @@ class Claims:
         for place, table in evidence.tables.items():
             for arm in table.keys() & self._places.keys():
                 self._places[arm].add(place)
-        self._estimates: dict[tuple[str, frozenset[int]], _Estimate | None] = {}
+        self._estimates: dict[tuple[str, frozenset[int]], Estimate | None] = {}
         is_varied = evidence.low < evidence.high
         # Only while all rewards have been the same does the declared range say what else may come.
         self._low, self._high = (evidence.low, evidence.high) if is_varied else scale[:2]
+
+    @property
+    def pulls(self) -> int:
+        return sum(each.pulls for each in self.evidence.rewards.values())
 
     def sums(self, arm: str) -> Sums:
         return self._sums(arm, self._places[arm])
@@ -117,7 +121,7 @@ class Claims:
 
     def difference(self, arm: str, other: str) -> Interval | None:
         """The arm's mean less the other's, on the requests that either could have been given."""
-        if (pair := self._pair(arm, other)) is None:
+        if (pair := self.pair(arm, other)) is None:
             return None
         ours, theirs = pair
         # Each end joins the two means' own margins on that side (Zou and Donner, 2008).
@@ -131,7 +135,7 @@ class Claims:
         return Interval(gap, max(-most, gap - down), min(most, gap + up))
 
     def lift(self, arm: str, control: str) -> Lift | None:
-        if (gap := self.difference(arm, control)) is None or not (pair := self._pair(arm, control)):
+        if (gap := self.difference(arm, control)) is None or not (pair := self.pair(arm, control)):
             return None
         absolute, base = gap.scaled(self.scale.sign), pair[1]
         level = base.mean - self.scale.zero
@@ -157,7 +161,7 @@ class Claims:
             return None
         leader, *rivals = tried
         for rival in rivals:
-            pair = self._pair(rival, leader)
+            pair = self.pair(rival, leader)
             if pair and self.scale.sign * (pair[0].mean - pair[1].mean) > 0:
                 leader = rival
         return leader
@@ -195,8 +199,8 @@ class Claims:
             return leader
         if periods.days < days * (1 - 1e-9) or len(periods.marks) <= LEAST_PERIODS:
             return None
-        holds = all(self._holds(leader, rival) for rival in self._arms if rival != leader)
-        return leader if holds else None
+        leads = (self.across_days(leader, rival) for rival in self._arms if rival != leader)
+        return leader if all(self.scale.sign * lead > margin for lead, margin in leads) else None
 
     def gain(self, contrast: Contrast) -> Interval | None:
         """None while too much of it rests on arms that had no trials."""
@@ -230,19 +234,19 @@ class Claims:
     def _shared(self, arm: str, other: str) -> set[int]:
         return self._places[arm] & self._places[other] - {UNPAIRED}
 
-    def _pair(self, arm: str, other: str) -> tuple[_Estimate, _Estimate] | None:
+    def pair(self, arm: str, other: str) -> tuple[Estimate, Estimate] | None:
         places = self._shared(arm, other)
         ours, theirs = self._estimate(arm, places), self._estimate(other, places)
         return (ours, theirs) if ours and theirs else None
 
-    def _interval(self, found: _Estimate | None) -> Interval | None:
+    def _interval(self, found: Estimate | None) -> Interval | None:
         if found is None:
             return None
         down, up = (luck + blind for luck, blind in zip(found.luck, found.blind, strict=True))
         least, most = self.scale[:2]
         return Interval(found.mean, max(least, found.mean - down), min(most, found.mean + up))
 
-    def _estimate(self, arm: str, places: set[int]) -> _Estimate | None:
+    def _estimate(self, arm: str, places: set[int]) -> Estimate | None:
         if (key := (arm, frozenset(places))) not in self._estimates:
             sums, evidence = self._sums(arm, places), self.evidence
             own, buckets = evidence.rewards.get(arm) or Unweighted(), evidence.buckets.get(arm, [])
@@ -252,7 +256,7 @@ class Claims:
 
     def _estimate_of(
         self, sums: Sums, own: Unweighted, buckets: list[float], part: float
-    ) -> _Estimate | None:
+    ) -> Estimate | None:
         """The sums hold that `part` of the arm's weights."""
         if not (own.pulls and sums.weights and sums.requests):
             return None
@@ -281,7 +285,7 @@ class Claims:
         # Where it had no trials, it may have paid as unusually as single rewards do.
         far = 2 * self.deviation
         below, above = (unseen * min(room, far) + lost * room for room in rooms)
-        return _Estimate(mean, (down, up), (below, above), variance)
+        return Estimate(mean, (down, up), (below, above), variance)
 
     def _slopes(self, own: Unweighted, scatter: float) -> tuple[float, float]:
         """How fast the rewards' variance would grow with a lower mean, and with a higher one.
@@ -312,13 +316,15 @@ class Claims:
             for each in played
         )
 
-    def _holds(self, leader: str, rival: str) -> bool:
-        """Student's test of the lead across the periods that have ended."""
-        places, pair = self._shared(leader, rival), self._pair(leader, rival)
+    def across_days(self, leader: str, rival: str) -> tuple[float, float]:
+        """The lead over the periods that have ended, and its margin by Student's test."""
+        if len(self.evidence.periods.marks) <= LEAST_PERIODS or not self._shared(leader, rival):
+            return 0.0, math.inf
+        places, pair = self._shared(leader, rival), self.pair(leader, rival)
         ours, theirs = self._by_period(leader, places), self._by_period(rival, places)
         kept = ours[0] > 0
         if pair is None or kept.sum() < LEAST_PERIODS or not (ours[2].any() and theirs[2].any()):
-            return False
+            return 0.0, math.inf
         lead, moves = 0.0, np.zeros(kept.sum())
         for sign, (requests, forecasts, weights, errors) in (
             (1, ours[:, kept]),
@@ -331,8 +337,7 @@ class Claims:
             pair[0].variance + pair[1].variance,
             _ACROSS_DAYS_ONCE if self._once else _ACROSS_DAYS,
         )
-        margin = across_groups(moves, ours[0, kept], least, z, in_order=True)
-        return self.scale.sign * lead > margin
+        return lead, across_groups(moves, ours[0, kept], least, z, in_order=True)
 
     def _by_period(self, arm: str, places: set[int]) -> Floats:
         """A row for each of a mark's four sums, and a column for each period."""

@@ -34,6 +34,8 @@ class Spent(Struct, array_like=True, gc=False):
     total: float = 0.0
     alert: float | None = None
     """Once so much is spent, the step in force is out of date."""
+    last: float = 0.0
+    """The amount of the period before."""
 
     def add(self, per: str, time: int, requests: int, known: int, total: float) -> None:
         self.reach(per, time)
@@ -44,7 +46,8 @@ class Spent(Struct, array_like=True, gc=False):
 
     def reach(self, per: str, time: int) -> None:
         if time >= self.end:
-            self.start, self.end = period_at(per, time)
+            start, end = period_at(per, time)
+            self.start, self.end, self.last = start, end, self.amount * (start == self.end)
             self.requests, self.known, self.total, self.alert = 0, 0, 0.0, None
 
     @property

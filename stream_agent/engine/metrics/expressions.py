@@ -61,7 +61,7 @@ def constraint(text: str) -> Constraint:
         raise ValueError("a quantile lies between p0 and p100")
     quantile, sign = float(percent) / 100 if percent else None, 1 if comparison == "<" else -1
     constant, factor = terms.get(CONSTANT, 0.0), terms.get(BASELINE, 0.0)
-    return Constraint(text.strip(), plain or inner, quantile, sign, constant, factor)
+    return Constraint(" ".join(text.split()), plain or inner, quantile, sign, constant, factor)
 
 
 def linear(text: str) -> dict[str, float]:

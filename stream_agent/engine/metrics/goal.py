@@ -103,6 +103,11 @@ class Goal:
     def forecasters(self) -> list[str]:
         return [forecaster(*each) for each in self.forecast.items()]
 
+    def value(self, means: Mapping[str, float | None]) -> float | None:
+        """The objective, if all its terms are known."""
+        known = [f * mean for name, f in self.terms.items() if (mean := means[name]) is not None]
+        return self.constant + sum(known) if len(known) == len(self.terms) else None
+
     def validate(self, arms: Set[str]) -> None:
         if len(self.metrics) > limits.METRICS:
             raise ValueError(f"it names {len(self.metrics)} metrics; the limit is {limits.METRICS}")

@@ -19,12 +19,14 @@ _SILENT_TRIALS, _SILENT_GAPS, _SILENT_MILLIS = 200, 20, 600_000
 
 
 class Meter(Struct, array_like=True, gc=False):
-    """One measure. The sums fade."""
+    """Of one measure."""
 
     heard_after: int
     """How many trials had come by its last value."""
     silent_since: int | None = None
     values: int = 0
+    lifetime: float = 0.0
+    """The number and the sum of all its values. The sums below fade."""
     count: float = 0.0
     total: float = 0.0
     squares: float = 0.0
@@ -108,6 +110,7 @@ class Meters(Struct, array_like=True):
             meter = self.by_measure[name]
             meter.heard_after, meter.silent_since = self.trials, None
             meter.values += count
+            meter.lifetime += total
             meter.count += count
             meter.total += total
             meter.squares += squares

@@ -50,7 +50,7 @@ class SplitIntake(Turnover):
             count, total, unit, squares = self._sums(reward)
             is_clipped = total != reward.value
         else:
-            count, total, is_clipped, measures = self._measures(reward)
+            count, total, is_clipped, measures = self._measures(reward, arm)
             unit = squares = 0.0
         trials = None
         if isinstance(arm, str):
@@ -186,8 +186,8 @@ class SplitIntake(Turnover):
         unit = bounds.to_unit(value)
         return 1, value, unit, unit * unit
 
-    def _measures(self, reward: Reward) -> tuple[int, float, bool, dict[str, Moments]]:
-        """The count, the objective's total if it is known, whether that was clipped, and all."""
+    def _measures(self, reward: Reward, arm: object) -> tuple[int, float, bool, dict[str, Moments]]:
+        """The count, the objective's total, whether that was clipped, and all."""
         spec, count = self.spec, 1 if reward.count is None else reward.count
         plain, squares = reward.value if reward.has_value else None, reward.metric_squares
         values = checked_values(spec, plain, reward.metrics, count)
@@ -197,8 +197,7 @@ class SplitIntake(Turnover):
         prompt = () if count else self.meters.prompt()
         if spec.objective is not None or (given := values.get(REWARD)) is None:
             moments = moments_of(spec.goal, values, count, squares, prompt)
-            total = moments[OBJECTIVE][1] if OBJECTIVE in moments else 0.0
-            return count, spec.goal.sign * total, False, moments
+            return count, self._likely_total(spec.goal, str(arm), count, moments), False, moments
         # A plain reward has its range, and an amendment always adds to it.
         moments = moments_of(spec.goal, values, count, squares, {*prompt, REWARD})
         of_squares = moments[REWARD][2] if squares and count > 1 else None

@@ -34,7 +34,7 @@ class Metering(Weighing):
         if goal := self.spec.goal:
             state.meters = state.meters or Meters()
             state.meters.fit(goal, self.spec.arm_names)
-            split.metrics = {name: split.metrics.get(name) or Evidence() for name in goal.metrics}
+            split.metrics = {name: split.metrics.get(name) or Evidence() for name in goal.measures}
         elif state.meters:
             state.meters, split.metrics = None, {}
             self._replace_alarms([each for each in split.alarms if each.subject is None])
@@ -43,6 +43,16 @@ class Metering(Weighing):
         age = max(0, self.state.step - trials.step)
         self.meters.take(goal, trials.arm, trials.count, trials.measures or {}, age)
         self._see_measures(trials)
+
+    def _likely_total(self, goal: Goal, arm: str, count: int, known: dict[str, Moments]) -> float:
+        """Of the objective, for the counts. The arm's average stands in for a missing term."""
+        total = count * goal.constant
+        for name, factor in goal.terms.items():
+            own = self.split.metrics[name].rewards.get(arm)
+            usual = own.total / own.pulls if own and own.pulls else 0.0
+            trials, part, _ = known.get(name, (count, count * usual, 0.0))
+            total += factor * part * (trials == count)
+        return total
 
     def _spend(
         self, goal: Goal, arm: object, trials: int, moments: Mapping[str, Moments], time: int

@@ -136,7 +136,7 @@ class Weighing(Experiment):
         worsts, goal = {OBJECTIVE: worst}, self.spec.goal
         for name in self.state.meters.prompt() if self.state.meters else ():
             if goal and name in goal.forecast:
-                seen = self.split.metrics.get(name) or Evidence(low=0.0, high=1.0)
+                seen = self.split.metrics[name]
                 if seen.low <= seen.high:
                     worsts[name] = seen.low if goal.forecast[name] > 0 else seen.high
         for arm, count in self.split.losses.missing(sum(t.count for t in trials), shares).items():

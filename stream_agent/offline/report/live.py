@@ -7,6 +7,7 @@ import numpy as np
 from stream_agent.engine.experiment import Experiment
 from stream_agent.offline.evaluate.verdict import shown
 from stream_agent.offline.findings import Part, Review, number_format
+from stream_agent.offline.metric_tables import tables
 from stream_agent.protocol.messages import iso_time
 from stream_agent.stats.intervals import Interval
 
@@ -48,11 +49,13 @@ def review(experiment: Experiment, summary: dict[str, Any]) -> Review:
         answer=summary["answer"],
         setup=[
             f"{summary['rewards']:,} trials" + f", from {span} UTC" * bool(now) + ".",
+            *([f"The reward is {summary['objective']}."] if summary.get("objective") else []),
             f"A {'higher' if sign > 0 else 'lower'} reward is better.",
         ],
         preamble=[Part([], [f"Alarm {a['cause']}: {a['text']}" for a in summary["alarms"]])],
         table=table,
         notes=[_TERMS, _of_gain(summary, style)],
+        sequel=[Part(rows, []) for rows in tables(summary, ranked)],
         figures=summary,
         arms=ranked,
         means={arm: means[arm] for arm in ranked},

@@ -57,6 +57,16 @@ FAMILIES = {
     "arm_effective_samples": ("gauge", "Independent rewards that would tell as much as the pulls."),
     "arm_eliminated": ("gauge", "1 for an arm that the policy has dropped."),
     "arm_pause_start_timestamp_seconds": ("gauge", "When the arm was paused, if it is."),
+    "arm_metric_mean": ("gauge", "The arm's mean of a metric, in the metric's own units."),
+    "metric_recent": ("gauge", "A metric's mean over the recent traffic."),
+    "metric_mean": ("gauge", "A metric's mean over all trials so far."),
+    "metric_baseline": ("gauge", "What that mean would have been under the baseline."),
+    "constraint_value": ("gauge", "The mean or quantile that a constraint is on, recently."),
+    "constraint_limit": ("gauge", "The constraint's limit now."),
+    "constraint_binds": ("gauge", "1 while the constraint shapes the weights, else 0."),
+    "budget_spent": ("gauge", "What is spent in this period, or in the last second or minute."),
+    "budget_most": ("gauge", "What may be spent in a period."),
+    "budget_binds": ("gauge", "1 while the budget shapes the weights, else 0."),
     "setting_playing": ("gauge", "A parameter's value in the newest decision."),
     "setting_best": ("gauge", "A parameter's value in the best setting so far."),
     "tree_depth": ("gauge", "The depth of the search tree."),
@@ -91,6 +101,8 @@ def most_series(spec: Spec, arm_limit: int) -> int:
         arms = min(len(spec.arms), arm_limit)
         own = _SERIES_OF_A_CONTEST + SERIES_PER_ARM * arms
         own += _MORE_OF_A_SPLIT + _MORE_PER_SPLIT_ARM * arms if spec.splits else 0
+        if goal := spec.goal:
+            own += (3 + arms) * len(goal.metrics) + 3 * (len(goal.constraints) + len(goal.budgets))
     else:
         own = _SERIES_OF_A_TREE + _SERIES_PER_PARAMETER * len(spec.parameters or ())
     return _SERIES_OF_ANY_EXPERIMENT + own
@@ -111,6 +123,7 @@ def all_series(experiment: Experiment, arm_limit: int) -> Iterator[Datum]:
     if "arms" in summary:
         yield from _contest(summary)
         yield from _split(summary) if "weights" in summary else _even_gain(experiment, summary)
+        yield from _goal(summary)
         yield from _arms(experiment, summary, arm_limit)
     else:
         yield from _tree(summary)
@@ -159,6 +172,16 @@ def _split(summary: dict[str, Any]) -> Iterator[Datum]:
     yield from _interval("experiment_projected_gain", summary["projected_gain"])
 
 
+def _goal(summary: dict[str, Any]) -> Iterator[Datum]:
+    for name, metric in summary.get("metrics", {}).items():
+        for key in "recent", "mean", "baseline":
+            yield Datum(f"metric_{key}", metric[key], {"metric": name})
+    for kind, keys in ("constraint", ("value", "limit")), ("budget", ("spent", "most")):
+        for each in summary.get(f"{kind}s", ()):
+            for key in *keys, "binds":
+                yield Datum(f"{kind}_{key}", each[key], {kind: each["text"]})
+
+
 def _interval(family: str, estimate: dict[str, float] | None) -> Iterator[Datum]:
     if estimate is not None:
         yield Datum(family, estimate["mean"])
@@ -204,6 +227,8 @@ def _arms(experiment: Experiment, summary: dict[str, Any], limit: int) -> Iterat
         yield Datum("arm_decisions_total", arm["decisions"], labels)
         yield Datum("arm_pulls_total", arm["pulls"], labels)
         yield Datum("arm_mean", arm["mean"], labels)
+        for metric, each in arm.get("metrics", {}).items():
+            yield Datum("arm_metric_mean", each["mean"], labels | {"metric": metric})
         yield Datum("arm_mean_low", arm["low"], labels)
         yield Datum("arm_mean_high", arm["high"], labels)
         yield Datum("arm_effective_samples", arm["effective_samples"], labels)

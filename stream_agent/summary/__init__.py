@@ -10,6 +10,7 @@ from stream_agent.engine.answer import answer
 from stream_agent.engine.events import Probe
 from stream_agent.engine.experiment import Experiment
 from stream_agent.engine.host.learner import PolicyState
+from stream_agent.engine.metrics.verdict import Verdict
 from stream_agent.engine.orders.controls import ArmOrder
 from stream_agent.engine.spec import RewardSpec
 from stream_agent.engine.split.experiment import SplitExperiment
@@ -20,6 +21,7 @@ from stream_agent.protocol.names import printable, quoted
 from stream_agent.stats.claims import Claims
 from stream_agent.stats.intervals import Interval
 from stream_agent.store.envelope import encode
+from stream_agent.summary import goals
 
 
 def summarize(experiment: Experiment) -> dict[str, Any]:
@@ -94,13 +96,22 @@ def _split(experiment: SplitExperiment, arms: dict[str, Any]) -> dict[str, Any]:
     """The claims are the engine's, whatever the policy has reported."""
     spec, newest, split = experiment.spec, experiment.state.newest, experiment.split
     claims, units, alarms = experiment.claims(), spec.units, split.alarms
-    gains = {"gain": split.evidence.earned, "projected_gain": split.evidence.projected}
+    contest, goal, verdict = claims, spec.goal, None
+    if goal:
+        verdict = Verdict(goal, split.metrics, spec.arms or (), spec.baseline_weights)
+        contest = verdict.objective(split.evidence, claims.scale, verdict.contenders)
+        claims = verdict.objective(split.evidence, claims.scale, spec.arms or ())
+    gains = {"gain": claims.evidence.earned, "projected_gain": claims.evidence.projected}
     has_days = spec.verdict.days > 0
-    winner = None if undermine(alarms, "winner") else claims.winner(spec.verdict.days)
-    if (lead := claims.lead) and lead.gap:
+    ahead = None if undermine(alarms, "ahead") else contest.ahead
+    winner = None if undermine(alarms, "winner") else contest.winner(spec.verdict.days)
+    if verdict and winner and verdict.doubtful[winner]:
+        winner = None
+    if (lead := contest.lead) and lead.gap:
         lead = lead._replace(gap=lead.gap.scaled(units.max - units.min))
-    return {
-        "answer": answer(lead, winner, alarms, spec.verdict.days, "from day to day" * has_days),
+    said = answer(lead, winner, alarms, spec.verdict.days, "from day to day" * has_days)
+    summary: dict[str, Any] = {
+        "answer": said,
         "weights": newest and newest.weights,
         "baseline": spec.baseline_weights,
         "rollout": experiment.rollout,
@@ -110,12 +121,22 @@ def _split(experiment: SplitExperiment, arms: dict[str, Any]) -> dict[str, Any]:
         },
         "history_trials": sum(log.trials for log in split.logs.values()),
         "alarms": [asdict(each) for each in alarms],
-        "ahead": None if undermine(alarms, "ahead") else claims.ahead,
+        "ahead": ahead,
         "winner": winner,
         "verdict_days": spec.verdict.days,
         "control": spec.control,
         "arms": {arm: each | _claims_of(arm, experiment, claims) for arm, each in arms.items()},
     }
+    if goal and verdict:
+        summary |= goals.of_goal(experiment, goal, verdict)
+        for arm, each in summary["arms"].items():
+            each |= goals.of_arm(experiment, goal, verdict, arm)
+        if not undermine(alarms, "ahead"):
+            # A budget cannot be kept by any one arm that it holds back.
+            binding = [each["text"] for each in summary["budgets"] if each["binds"]]
+            binding += [] if winner else experiment.meters.binding
+            summary["answer"] = verdict.answer(said, ahead, binding)
+    return summary
 
 
 def _claims_of(arm: str, experiment: SplitExperiment, claims: Claims) -> dict[str, Any]:
@@ -131,10 +152,17 @@ def _claims_of(arm: str, experiment: SplitExperiment, claims: Claims) -> dict[st
     if control and control != arm and not undermine(alarms, "lift", arm, control):
         lift = claims.lift(arm, control)
     relative = asdict(lift.relative) if lift and lift.relative else None
-    return _estimate(estimate, units) | {
-        "effective_samples": claims.sums(arm).samples,
-        "lift": {"absolute": _gain(lift.absolute, units), "relative": relative} if lift else None,
-    }
+    unbounded = {"low": None, "high": None} if experiment.spec.objective else {}
+    return (
+        _estimate(estimate, units)
+        | (unbounded if estimate.mean is None else {})
+        | {
+            "effective_samples": claims.sums(arm).samples,
+            "lift": {"absolute": _gain(lift.absolute, units), "relative": relative}
+            if lift
+            else None,
+        }
+    )
 
 
 def _gain(gain: Interval | None, units: RewardSpec) -> dict[str, float] | None:

@@ -1,0 +1,81 @@
+"""The part of a summary that tells of metrics, constraints and budgets, each in its own units."""
+
+from typing import Any
+
+from msgspec.structs import asdict
+
+from stream_agent.engine.alarms import undermine
+from stream_agent.engine.metrics.goal import BudgetSpec, Goal
+from stream_agent.engine.metrics.meters import Meters
+from stream_agent.engine.metrics.verdict import Verdict
+from stream_agent.engine.split.experiment import SplitExperiment
+from stream_agent.protocol.messages import iso_time
+
+
+def of_goal(experiment: SplitExperiment, goal: Goal, verdict: Verdict) -> dict[str, Any]:
+    meters = experiment.meters
+    metrics = {name: _metric(experiment, name, verdict) for name in goal.metrics}
+    return {
+        "objective": experiment.spec.objective,
+        "mean_reward": goal.value({name: each["mean"] for name, each in metrics.items()}),
+        "metrics": metrics,
+        "constraints": [
+            {
+                "text": each.text,
+                "value": meters.value(each),
+                "limit": meters.limits.get(each.text) if each.factor else each.constant,
+                "binds": each.text in meters.binding,
+            }
+            for each in goal.constraints
+        ],
+        "budgets": [_budget(each, meters) for each in goal.budgets],
+    }
+
+
+def of_arm(experiment: SplitExperiment, goal: Goal, verdict: Verdict, arm: str) -> dict[str, Any]:
+    metrics: dict[str, dict[str, Any]] = {}
+    averages, meters = {}, experiment.meters
+    for name in goal.metrics:
+        claims = verdict.of[name]
+        mean = None if undermine(experiment.split.alarms, "mean", arm) else claims.mean(arm)
+        own = claims.evidence.rewards.get(arm)
+        ends = asdict(mean) if mean else dict.fromkeys(("mean", "low", "high"))
+        metrics[name] = {"count": own.pulls if own else 0, **ends}
+        averages[name] = own.total / own.pulls if own and own.pulls else None
+    for each in goal.quantiles:
+        metrics[each.metric][f"p{100 * (each.quantile or 0):g}"] = meters.quantile(each, {arm: 1})
+    found = {"mean_reward": goal.value(averages), "metrics": metrics, "breaks": verdict.broken[arm]}
+    if not meters.is_whole(goal):
+        newest = experiment.state.newest
+        found["current"] = (newest and newest.estimates and newest.estimates.get(arm)) or None
+    return found
+
+
+def _metric(experiment: SplitExperiment, name: str, verdict: Verdict) -> dict[str, Any]:
+    meter, claims = experiment.meters.by_measure[name], verdict.of[name]
+    mean = meter.lifetime / meter.values if meter.values else None
+    is_known = not undermine(experiment.split.alarms, "gain")
+    change, projected = (
+        claims.gain(each) if is_known else None
+        for each in (claims.evidence.earned, claims.evidence.projected)
+    )
+    return {
+        "count": meter.values,
+        "mean": mean,
+        "recent": meter.mean,
+        "baseline": mean - change.mean if change and mean is not None else None,
+        "change": change and asdict(change),
+        "projected_change": projected and asdict(projected),
+    }
+
+
+def _budget(budget: BudgetSpec, meters: Meters) -> dict[str, Any]:
+    """A second or a minute is over before anyone looks, so it gives the last whole one."""
+    spent = meters.spent[budget.subject]
+    is_brief = budget.per in ("second", "minute")
+    return asdict(budget) | {
+        "text": budget.text,
+        "spent": spent.last if is_brief else spent.amount,
+        "until": iso_time(spent.start if is_brief else spent.end) if spent.end else None,
+        "binds": budget.text in meters.binding,
+    }
