@@ -47,6 +47,12 @@ def dashboard() -> Dashboard:
             .current(VariableOption(text="All", value="$__all"))
         )
         .with_variable(
+            choice("metric", "Metrics", f"stream_agent_metric_mean{{{EXPERIMENT}}}")
+            .multi(True)
+            .include_all(True)
+            .current(VariableOption(text="All", value="$__all"))
+        )
+        .with_variable(
             IntervalVariable("window")
             .label("Window")
             .description("Shares and recent rewards are over this time. Let it hold many steps.")
@@ -65,6 +71,7 @@ def dashboard() -> Dashboard:
         {
             "Now": _now(),
             "Split traffic": _split(),
+            "Metrics and limits": _metrics(),
             "Earnings": _earnings(),
             "Arms": _arms(),
             "Intervals": _intervals(),
@@ -213,6 +220,57 @@ def _split() -> list[Panel]:
         .span(12),
     ]
     return [panel.no_value("For the split policy") for panel in panels]
+
+
+def _metrics() -> list[Panel]:
+    def of(name: str, by: str = "metric") -> str:
+        return _value(name, by, where=', metric=~"$metric"')
+
+    def share(part: str, whole: str, by: str) -> str:
+        return f"{_value(part, by)} / ({_value(whole, by)} != 0)"
+
+    panels = [
+        graph(
+            "Budgets used",
+            "In the present period, or in the last whole second or minute.",
+            "percentunit",
+            {"{{budget}}": share("budget_spent", "budget_most", "budget")},
+        ).min(0),
+        graph(
+            "Constraints",
+            "The recent value of each, as a share of its limit.",
+            "percentunit",
+            {"{{constraint}}": share("constraint_value", "constraint_limit", "constraint")},
+        ),
+        graph(
+            "What binds",
+            "1 while the limit holds the weights back from what would earn more.",
+            "none",
+            {
+                "{{" + kind + "}}": _value(f"{kind}_binds", kind)
+                for kind in ("budget", "constraint")
+            },
+        )
+        .min(0)
+        .max(1)
+        .line_interpolation(LineInterpolation.STEP_AFTER),
+        graph(
+            "$metric",
+            "In its own units: over recent traffic, and since the start beside the baseline.",
+            "none",
+            {
+                "recent": of("metric_recent"),
+                "since the start": of("metric_mean"),
+                "baseline": of("metric_baseline"),
+                "{{arm}} alone": of("arm_metric_mean", "arm"),
+            },
+        )
+        .repeat("metric")
+        .repeat_direction("h")
+        .max_per_row(3)
+        .span(24),
+    ]
+    return [panel.no_value("None is configured") for panel in panels]
 
 
 def _earnings() -> list[Panel]:

@@ -25,6 +25,9 @@ from stream_agent.cli.arguments import (
     mark_of,
 )
 from stream_agent.cli.offline_view import check_outputs, present, progress_bar
+from stream_agent.engine.metrics.goal import REWARD, MetricSpec
+from stream_agent.engine.metrics.goal import Goal as Aim
+from stream_agent.errors import UserError
 
 
 def evaluate(
@@ -37,6 +40,22 @@ def evaluate(
     unit: UnitColumn = None,
     context: ContextColumns = None,
     goal: GoalOption = Goal.MAXIMIZE,
+    maximize: Annotated[
+        str | None,
+        typer.Option(metavar="SUM", help="In place of --reward: 'quality - 2 * failed'."),
+    ] = None,
+    minimize: Annotated[
+        str | None, typer.Option(metavar="SUM", help="The same for a cost.")
+    ] = None,
+    constraint: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="LIMIT", help="Such as 'p95(seconds) <= 3'. An arm that breaks it cannot win."
+        ),
+    ] = None,
+    metric: Annotated[
+        list[str] | None, typer.Option(metavar="COLUMN", help="One more metric to show.")
+    ] = None,
     control: Control = None,
     days: Days = 7,
     tolerance: Annotated[
@@ -58,11 +77,24 @@ def evaluate(
 ) -> None:
     """Say from your own log which arm wins, and what split would have earned."""
     from stream_agent.offline.evaluate.evaluation import evaluate
+    from stream_agent.offline.evaluate.goals import evaluate_goal
     from stream_agent.offline.read.layout import LogLayout
     from stream_agent.offline.read.log import read_log
 
     check_outputs(report, plots, file)
+    objective, aim = maximize or minimize, None
+    if sum(each is not None for each in (maximize, minimize, reward)) > 1:
+        raise UserError("give only one of --reward, --maximize and --minimize")
+    if objective or constraint or metric:
+        direction = "maximize" if maximize else "minimize" if minimize else goal.value
+        watched = dict.fromkeys(metric or (), MetricSpec())
+        try:
+            aim = Aim(direction, objective or REWARD, constraint or (), (), watched)
+            aim.validate(frozenset())
+        except ValueError as error:
+            raise UserError(str(error)) from None
     layout = LogLayout(
+        metrics=list(aim.metrics) if aim else (),
         arm=arm,
         reward=reward,
         probability=probability,
@@ -76,6 +108,13 @@ def evaluate(
     with progress_bar("Reading") as progress:
         log = read_log(file, layout, progress)
     name = typer.format_filename(file, shorten=True)
-    with progress_bar("Estimating") as progress:
-        found = evaluate(name, log, goal.value, rows_per_step, progress, days, tolerance, control)
+    if aim:
+        found = evaluate_goal(
+            name, log, aim, objective or reward or REWARD, days, tolerance, control
+        )
+    else:
+        with progress_bar("Estimating") as progress:
+            found = evaluate(
+                name, log, goal.value, rows_per_step, progress, days, tolerance, control
+            )
     present(found, as_json, report, plots)

@@ -32,6 +32,7 @@ from stream_agent.cli.offline_view import progress_bar
 from stream_agent.cli.text import describe_arm, number, table
 from stream_agent.config.file import load_config
 from stream_agent.engine.catalog import Catalog
+from stream_agent.engine.metrics.goal import REWARD
 from stream_agent.engine.spec import Spec
 from stream_agent.errors import UserError
 from stream_agent.protocol.history import PastTally
@@ -84,7 +85,11 @@ def learn(
         raise UserError(f"{config} has no experiment {quoted(experiment)}")
     if not spec.splits:
         raise UserError(f'learn needs policy = "split", and {experiment} has {spec.policy_name}')
+    metrics = list(spec.goal.metrics) if spec.goal else []
+    if reward and spec.objective and REWARD not in metrics:
+        raise UserError(f"{experiment} takes no --reward: name the columns {', '.join(metrics)}")
     layout = LogLayout(
+        metrics=metrics if spec.objective or len(metrics) > 1 else (),
         arm=arm,
         reward=reward,
         probability=probability,
@@ -146,7 +151,10 @@ def _outcome(name: str, spec: Spec, plan: "Plan") -> Iterator[str]:
     if plan.parts:
         learned = sum(pulls[arm] for arm in pulls if arm in spec.arm_names)
         yield f"{name} has learned from {counted(learned, 'trial')}.\n"
-        yield from _table(pulls, [tally for part in plan.parts for tally in part.tallies])
+        tallies = [tally for part in plan.parts for tally in part.tallies]
+        for metric in log.metrics or [""]:
+            if own := [each for each in tallies if (each.metric or "") == metric]:
+                yield from _table(pulls, own, metric or "mean")
     elif not plan.unsent:
         is_known = not len(log) and plan.left_out.keys() == {LEARNED_BEFORE}
         finding = "has learned this log already" if is_known else "finds no new trial in this log"
@@ -160,7 +168,7 @@ def _outcome(name: str, spec: Spec, plan: "Plan") -> Iterator[str]:
         )
 
 
-def _table(pulls: Mapping[str, int], tallies: Sequence[PastTally]) -> Iterator[str]:
+def _table(pulls: Mapping[str, int], tallies: Sequence[PastTally], title: str) -> Iterator[str]:
     counts, totals = dict.fromkeys(pulls, 0), dict.fromkeys(pulls, 0.0)
     for tally in tallies:
         counts[tally.arm] += tally.count
@@ -170,4 +178,4 @@ def _table(pulls: Mapping[str, int], tallies: Sequence[PastTally]) -> Iterator[s
         for arm, count in counts.items()
         if count
     ]
-    yield from table(["arm", "trials", "counted as", "mean"], rows)
+    yield from table(["arm", "trials", "counted as", title], rows)

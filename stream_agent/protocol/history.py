@@ -14,7 +14,10 @@ _Count = Annotated[int, Meta(ge=1, le=limits.TRIALS)]
 
 
 class PastTally(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
-    """Trials of one arm from before the experiment, in the user's units."""
+    """Trials of one arm from before the experiment, in the user's units.
+
+    The sums are those of `metric`, or else of what is optimised.
+    """
 
     arm: str
     count: _Count
@@ -22,6 +25,7 @@ class PastTally(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=T
     sum_of_squares: float | None = None
     probability: Annotated[float, Meta(gt=0, le=1)] | None = None
     context: dict[str, Any] | None = None
+    metric: str | None = None
 
 
 class Outline(Struct, frozen=True, forbid_unknown_fields=True):

@@ -94,8 +94,8 @@ class Claims:
         self.evidence, self._arms, self.scale, self._once = evidence, arms, scale, once
         self._places: dict[str, set[int]] = {arm: set() for arm in arms}
         for place, table in evidence.tables.items():
-            for arm in table.keys() & self._places.keys():
-                self._places[arm].add(place)
+            for arm in table:
+                self._places.setdefault(arm, set()).add(place)
         self._estimates: dict[tuple[str, frozenset[int]], Estimate | None] = {}
         is_varied = evidence.low < evidence.high
         # Only while all rewards have been the same does the declared range say what else may come.

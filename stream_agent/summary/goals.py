@@ -33,21 +33,17 @@ def of_goal(experiment: SplitExperiment, goal: Goal, verdict: Verdict) -> dict[s
 
 
 def of_arm(experiment: SplitExperiment, goal: Goal, verdict: Verdict, arm: str) -> dict[str, Any]:
-    metrics: dict[str, dict[str, Any]] = {}
+    metrics = verdict.means(arm, is_known=not undermine(experiment.split.alarms, "mean", arm))
     averages, meters = {}, experiment.meters
-    for name in goal.metrics:
-        claims = verdict.of[name]
-        mean = None if undermine(experiment.split.alarms, "mean", arm) else claims.mean(arm)
-        own = claims.evidence.rewards.get(arm)
-        ends = asdict(mean) if mean else dict.fromkeys(("mean", "low", "high"))
-        metrics[name] = {"count": own.pulls if own else 0, **ends}
+    for name in goal.terms:
+        own = experiment.split.metrics[name].rewards.get(arm)
         averages[name] = own.total / own.pulls if own and own.pulls else None
     for each in goal.quantiles:
         metrics[each.metric][f"p{100 * (each.quantile or 0):g}"] = meters.quantile(each, {arm: 1})
     found = {"mean_reward": goal.value(averages), "metrics": metrics, "breaks": verdict.broken[arm]}
     if not meters.is_whole(goal):
         newest = experiment.state.newest
-        found["current"] = (newest and newest.estimates and newest.estimates.get(arm)) or None
+        found["current"] = ((newest and newest.estimates) or {}).get(arm)
     return found
 
 

@@ -21,6 +21,8 @@ Value = Annotated[float, Meta(ge=-limits.METRIC_VALUE, le=limits.METRIC_VALUE)]
 OBJECTIVE = ""
 REWARD = "reward"
 """The one metric of a table that has no `maximize` or `minimize`."""
+NEARLY_ALL = 0.99
+"""What so many of the trials have, counts as coming with every one."""
 
 
 class MetricSpec(Struct, frozen=True, forbid_unknown_fields=True):

@@ -7,14 +7,13 @@ from msgspec import Struct, field
 
 from stream_agent.engine.metrics.budgets import Spent, Traffic
 from stream_agent.engine.metrics.expressions import Constraint
-from stream_agent.engine.metrics.goal import OBJECTIVE, Goal
+from stream_agent.engine.metrics.goal import NEARLY_ALL, OBJECTIVE, Goal
 from stream_agent.policies.weights import Moments
 from stream_agent.stats.quantiles import Histogram, quantile
 
 _HALF_LIFE_SECONDS = 60.0
 _LEAST_TRIALS = 2000
 """What is recent reaches back at least so far, however thin the traffic."""
-_NEARLY_ALL = 0.99
 _SILENT_TRIALS, _SILENT_GAPS, _SILENT_MILLIS = 200, 20, 600_000
 
 
@@ -78,13 +77,13 @@ class Meters(Struct, array_like=True):
 
     def prompt(self) -> set[str]:
         """The measures that come with every trial."""
-        least = _NEARLY_ALL * self.recent_trials
+        least = NEARLY_ALL * self.recent_trials
         return {name for name, each in self.by_measure.items() if each.prompt > least}
 
     def is_whole(self, goal: Goal) -> bool:
         """Whether the objective's terms come together, so that it can be learned as one number."""
         most = max(self.by_measure[name].count for name in goal.terms)
-        return not goal.is_sum or self.by_measure[OBJECTIVE].count >= _NEARLY_ALL * most
+        return not goal.is_sum or self.by_measure[OBJECTIVE].count >= NEARLY_ALL * most
 
     def is_silent(self, name: str, now: int) -> bool:
         meter = self.by_measure[name]

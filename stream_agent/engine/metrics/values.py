@@ -60,7 +60,7 @@ def moments_of(
     moments: dict[str, Moments] = {}
     for name, total in values.items():
         if count > 1:
-            moments[name] = count, total, _squares(name, count, total, squares)
+            moments[name] = count, total, checked_squares(name, count, total, squares)
         else:
             moments[name] = int(bool(count) or name not in prompt), total, total * total
     terms = [(factor, *moments[name]) for name, factor in goal.terms.items() if name in moments]
@@ -76,7 +76,8 @@ def moments_of(
     return moments
 
 
-def _squares(name: str, count: int, total: float, given: Any) -> float:
+def checked_squares(name: str, count: int, total: float, given: Any) -> float:
+    """A tally's, or a guess at them. `given` may have them by name. Raises Rejected."""
     least = total * total / count
     if (squares := given.get(name) if type(given) is dict else given) is None:
         # Successes, if they could be. Otherwise they vary as much as waiting times do.

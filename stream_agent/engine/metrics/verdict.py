@@ -2,16 +2,17 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from typing import Any
+
+from msgspec.structs import asdict
 
 from stream_agent.engine.metrics.expressions import Constraint
-from stream_agent.engine.metrics.goal import Goal
+from stream_agent.engine.metrics.goal import NEARLY_ALL, Goal
 from stream_agent.protocol.names import printable
 from stream_agent.stats.claims import Claims, Scale, own_scale
 from stream_agent.stats.evidence import Evidence
 from stream_agent.stats.intervals import Interval
 from stream_agent.stats.weighted_sum import WeightedSum
-
-_NEARLY_ALL = 0.99
 
 
 class Verdict:
@@ -42,7 +43,7 @@ class Verdict:
     def objective(self, whole: Evidence, scale: Scale, arms: Sequence[str]) -> Claims:
         """From the trials that had every term if nearly all did, and else term by term."""
         goal, claims = self._goal, Claims(whole, arms, scale, once=self._once)
-        if not goal.is_sum or claims.pulls >= _NEARLY_ALL * max(
+        if not goal.is_sum or claims.pulls >= NEARLY_ALL * max(
             self.of[m].pulls for m in goal.terms
         ):
             return claims
@@ -50,6 +51,15 @@ class Verdict:
         sign = goal.sign * scale.sign
         terms = [(sign * factor, self.of[name]) for name, factor in goal.terms.items()]
         return WeightedSum(terms, sign * goal.constant, arms, scale.sign)
+
+    def means(self, arm: str, *, is_known: bool) -> dict[str, dict[str, Any]]:
+        """Each metric's count, mean and interval, as JSON."""
+        found = {}
+        for name in self._goal.metrics:
+            own, mean = self.of[name].evidence.rewards.get(arm), self.of[name].mean(arm)
+            ends = asdict(mean) if mean and is_known else dict.fromkeys(("mean", "low", "high"))
+            found[name] = {"count": own.pulls if own else 0, **ends}
+        return found
 
     def _excess(self, constraint: Constraint, arm: str) -> Interval | None:
         """How far the arm would pass the limit if it had all the traffic."""

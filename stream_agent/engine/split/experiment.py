@@ -8,7 +8,7 @@ from collections.abc import Mapping, Set
 from msgspec.structs import replace
 
 from stream_agent.engine.events import Effects, Order, Request, StepDecision
-from stream_agent.engine.host.lessons import Observed
+from stream_agent.engine.metrics.values import by_measure
 from stream_agent.engine.spec import Spec, millis
 from stream_agent.engine.split.features import checked_context
 from stream_agent.engine.split.history import take_part
@@ -42,10 +42,11 @@ class SplitExperiment(Planning):
             return
         self._has_new_logs = True
         if trials := take_part(self.spec, self.split.logs, self.state.counts, order.history, now):
-            for each in trials:
-                self._see_tally(each)
-            self.split.evidence.add_history(trials)
-            self.learner.teach(Observed(trials))
+            for measure, some in by_measure(trials).items():
+                for each in some:
+                    self._see_tally(each, measure)
+                self._evidence_of(measure).add_history(some)
+            self._observe(trials)
             self.state.active_at = now
             self._interrupt(now, out)
             self._ensure_step(now, out)

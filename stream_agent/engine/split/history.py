@@ -14,6 +14,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from stream_agent.engine.events import Cause, Rejected
+from stream_agent.engine.metrics.goal import OBJECTIVE
+from stream_agent.engine.metrics.values import checked_squares, checked_values
 from stream_agent.engine.orders.controls import check_arm
 from stream_agent.engine.spec import Spec
 from stream_agent.engine.split.features import checked_context
@@ -23,6 +25,7 @@ from stream_agent.engine.state import EventCounts
 from stream_agent.policies.weights import Trials
 from stream_agent.protocol import limits
 from stream_agent.protocol.history import History, PastTally
+from stream_agent.protocol.names import quoted
 
 
 class Experience(Struct, frozen=True):
@@ -90,9 +93,20 @@ def _check_new(part: History, logs: int, live_since: int | None) -> None:
 
 def _trials(spec: Spec, tally: PastTally) -> Trials:
     check_arm(spec, tally.arm)
-    _, total, squares = tally_sums(tally.count, tally.sum, tally.sum_of_squares, spec.reward, 0)
-    context = checked_context(spec.context, tally.context)
-    return Trials(tally.arm, tally.count, total, squares, tally.probability, None, None, context)
+    drawn = tally.probability, None, None, checked_context(spec.context, tally.context)
+    count, name, goal = tally.count, tally.metric, spec.goal
+    if name is None and spec.objective is None:
+        _, total, squares = tally_sums(count, tally.sum, tally.sum_of_squares, spec.reward, 0)
+        return Trials(tally.arm, count, total, squares, *drawn)
+    if goal is None or (name is not None and name not in goal.measures):
+        raise Rejected(Cause.UNKNOWN_METRIC, f"the experiment has no metric {quoted(name)}")
+    if name in goal.metrics:
+        checked_values(spec, None, {name: tally.sum}, count)
+    squares = checked_squares(name or "the objective", count, tally.sum, tally.sum_of_squares)
+    moments = {name or OBJECTIVE: (count, tally.sum if name else goal.sign * tally.sum, squares)}
+    # Each trial comes once for each measure, and is counted with the objective's first term.
+    counted = count if spec.objective and name == next(iter(goal.terms)) else 0
+    return Trials(tally.arm, counted, 0.0, 0.0, *drawn, measures=moments)
 
 
 def _refused(message: str) -> Rejected:

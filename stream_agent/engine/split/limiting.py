@@ -64,12 +64,16 @@ class Limiting(SplitIntake):
         used = [*terms, *(each.measure for each in known if each.measure is not None)]
         return Steering(spec, proposal, {name: forecasts[name] for name in used}, terms, known)
 
+    def _has_arrived(self, measure: str) -> bool:
+        """Live, or in a log."""
+        return bool(self.meters.by_measure[measure].values or self.split.metrics[measure].rewards)
+
     def _forecasts(self, goal: Goal, policy: Panel, arms: Sequence[str]) -> dict[str, Forecast]:
         """Those of the measures that have arrived. Raises an exception if one is no number."""
         forecasts, meters = {}, self.meters.by_measure
         eligible = None if len(arms) == len(self.spec.arm_names) else frozenset(arms)
         for name, sign in goal.forecast.items():
-            if meters[name].values:
+            if self._has_arrived(name):
                 split = policy.others[forecaster(name, sign)].split(eligible)
                 check_standings(split, arms)
                 if not math.isfinite(sum(split.expected.values())):

@@ -94,7 +94,7 @@ class Planning(Limiting):
         self._note_plan(goal, steering.limits, by_context or mix)
         expected = proposal.expected
         if not self.meters.is_whole(goal):
-            is_known = all(self.meters.by_measure[name].values for name in goal.terms)
+            is_known = all(map(self._has_arrived, goal.terms))
             terms = steering.expected() if is_known and not self.learner.fault else {}
             expected = {arm: each + goal.sign * goal.constant for arm, each in terms.items()}
         proposal = Split(proposed, expected, standings=standings)

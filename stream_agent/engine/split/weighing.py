@@ -36,12 +36,11 @@ class Weighing(Experiment):
         scale = Scale(zero=spec.reward.zero) if spec.objective is None else own_scale(evidence)
         return Claims(evidence, spec.arms or (), scale)
 
-    def _evidence_of(self, measure: str) -> Evidence | None:
-        return self.split.evidence if measure == OBJECTIVE else self.split.metrics.get(measure)
+    def _evidence_of(self, measure: str) -> Evidence:
+        return self.split.evidence if measure == OBJECTIVE else self.split.metrics[measure]
 
     def _see(self, arm: str, low: float, high: float, measure: str = OBJECTIVE) -> None:
-        if evidence := self._evidence_of(measure):
-            self._has_weighed |= evidence.see(arm, low, high)
+        self._has_weighed |= self._evidence_of(measure).see(arm, low, high)
 
     def _see_measures(self, trials: Trials) -> None:
         for name, moments in (trials.measures or {}).items():
@@ -81,9 +80,8 @@ class Weighing(Experiment):
             evidence.add(alike, self._offered(alike, shares, decision), forecasts, baseline, own)
 
         for measure, some in by_measure(trials).items() if spec.goal else ():
-            if evidence := self._evidence_of(measure):
-                for group in self._drawn_alike(number, some, decision, proposed):
-                    add(evidence, *group)
+            for group in self._drawn_alike(number, some, decision, proposed):
+                add(self._evidence_of(measure), *group)
         for alike, own, shares in self._drawn_alike(number, trials, decision, proposed):
             if spec.goal is None:
                 add(split.evidence, alike, own, shares)

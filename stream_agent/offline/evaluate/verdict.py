@@ -68,8 +68,9 @@ def judge(
     control: str | None = None,
     alarms: Sequence[Alarm] = (),
     paired: Scorer | None = None,
+    barred: Sequence[str] = (),
 ) -> Verdict:
-    """The arms are compared by `paired`, if that is given."""
+    """The arms are compared by `paired`, if that is given. A `barred` one cannot win."""
     log, claims, compared = scorer.log, scorer.claims, (paired or scorer).claims
     if control is not None and control not in log.arms:
         raise UserError(f"--control {quoted(control)} is none of the arms {quoted(log.arms)}")
@@ -78,7 +79,7 @@ def judge(
     lead = None if undermine(alarms, "ahead") else compared.lead
     leader = None if undermine(alarms, "ahead") else compared.leader
     ahead = lead and compared.ahead
-    winner = ahead and compared.winner(scorer.days)
+    winner = compared.winner(scorer.days) if ahead and ahead not in barred else None
     state, needed = "winner" if winner else "ahead" if ahead else "cannot_tell", None
     if lead and not ahead and (gap := lead.gap):
         margin = gap.mean - gap.low

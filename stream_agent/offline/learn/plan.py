@@ -2,20 +2,22 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from stream_agent.engine.spec import Spec
+from stream_agent.engine.metrics.goal import OBJECTIVE
+from stream_agent.engine.spec import RewardSpec, Spec
 from stream_agent.engine.split.history import Experience
 from stream_agent.engine.split.state import LearnedLog
 from stream_agent.errors import UserError
-from stream_agent.offline.evaluate.weighting import weigh
+from stream_agent.offline.evaluate.weighting import Weighting, weigh
 from stream_agent.offline.learn.identity import Finder, fingerprint
 from stream_agent.offline.learn.overlap import IfUnsure, new_rows
 from stream_agent.offline.learn.tallies import summarize, within_range
+from stream_agent.offline.read.measures import measure_logs
 from stream_agent.offline.read.rows import Log
 from stream_agent.protocol import limits
 from stream_agent.protocol.history import History, PastTally, Period, Seen
@@ -62,9 +64,10 @@ def _plan(log: Log, finder: Finder, spec: Spec, had: Experience, if_unsure: IfUn
     plan = Plan(log if rows.all() else log.part(rows), left_out)
     if not plan.new.trials:
         return plan
-    plan.new = within_range(plan.new, spec.reward)
+    if not log.metrics:
+        plan.new = within_range(plan.new, spec.reward)
     weighting = weigh(plan.new)
-    pieces = _cut(summarize(plan.new, weighting, spec.reward, spec.arm_names))
+    pieces = _cut(list(_tallies(plan.new, weighting, spec)))
     outline, seen = finder.outline(), Seen(len(had.logs), had.since)
     # Only runs that send the very same parts share a name, so none can finish another's wrongly.
     content = hashlib.sha256(msgspec.json.encode([outline, pieces])).hexdigest()[:16]
@@ -76,6 +79,21 @@ def _plan(log: Log, finder: Finder, spec: Spec, had: Experience, if_unsure: IfUn
     ]
     plan.warnings = list(weighting.warnings)
     return plan
+
+
+def _tallies(log: Log, weighting: Weighting, spec: Spec) -> Iterator[PastTally]:
+    if not (spec.goal and log.metrics):
+        yield from summarize(log, weighting, spec.reward, spec.arm_names)
+        return
+    for name, part, weights in measure_logs(
+        log, weighting.weights, spec.goal, spec.baseline_weights
+    ):
+        low, high = part.reward_range()
+        bounds = RewardSpec(low, high if high > low else low + abs(low))
+        if name == OBJECTIVE and spec.objective is None:
+            part, bounds = within_range(part, spec.reward), spec.reward
+        for each in summarize(part, replace(weighting, weights=weights), bounds, spec.arm_names):
+            yield replace(each, metric=name or None)
 
 
 def _period(log: Log) -> Period | None:

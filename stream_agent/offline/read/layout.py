@@ -1,6 +1,6 @@
 """Which column of a log holds what: as the user has said it, and as the file has it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 
@@ -26,6 +26,8 @@ class LogLayout(Struct, frozen=True, kw_only=True):
     context: Sequence[str] = ()
     experiment: str | None = None
     decimal: Mark | None = None
+    metrics: Sequence[str] = ()
+    """In place of one reward. Those that the file has are read, and it must have the first."""
     encoding: str = "utf-8-sig"
 
 
@@ -40,7 +42,11 @@ class Roles:
         self.is_ours = is_json and arm == "arm" and reward in ("reward", "sum")
         """It holds our reward messages. Elsewhere, a field such as `id` may mean anything."""
         self.arm = self._find("--arm", arm)
-        self.reward = self._find("--reward", "reward" if self.is_ours else reward)
+        self.metrics = dict(self._metrics(layout))
+        """The column of each."""
+        self.reward = next(iter(self.metrics.values()), "") or self._find(
+            "--reward", "reward" if self.is_ours else reward
+        )
         if self.arm == self.reward:
             raise UserError(f"--arm and --reward both name {quoted(self.arm)}")
         self.chance = self._optional("--probability", layout.probability, ["probability"])
@@ -59,13 +65,30 @@ class Roles:
         """The columns that are known to hold numbers or times."""
         features = (column for column, kind in self.features.values() if kind == "number")
         ours = [*TALLY, "discard"] if self.is_ours else []
-        return {self.reward, *filter(None, (self.chance, self.time)), *features, *ours}
+        return {
+            self.reward,
+            *filter(None, (self.chance, self.time)),
+            *features,
+            *ours,
+            *self.metrics.values(),
+        }
 
     @property
     def columns(self) -> set[str]:
         ours = ["experiment", "eligible", "id"] if self.is_ours else []
         features = (column for column, _ in self.features.values())
         return {self.arm, *self.numeric, *features, *ours, *filter(None, [self.unit])}
+
+    def _metrics(self, layout: LogLayout) -> Iterator[tuple[str, str]]:
+        for name in layout.metrics:
+            own = f"metrics.{name}" if f"metrics.{name}" in self._offered else name
+            try:
+                yield name, self._find("a metric", (name == "reward" and layout.reward) or own)
+            except UserError:
+                if name == layout.metrics[0]:
+                    raise
+            if (squares := f"metric_squares.{name}") in self._offered:
+                yield f"{name}²", squares
 
     def _optional(self, flag: str, name: str | None, in_ours: Sequence[str]) -> str | None:
         if name:

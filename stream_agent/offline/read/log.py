@@ -77,6 +77,8 @@ class _Reader:
         kept = np.ones(len(totals), np.bool_)
         # By name: the values, how they are stored, and what a row without one has.
         found: dict[str, tuple[NDArray[Any], str, float]] = {}
+        if self._roles.metrics:
+            totals = self._take_metrics(batch, found)
         if self._roles.is_ours:
             totals = self._take_message_fields(batch, totals, kept, found)
         self._skip(kept, np.isnan(totals), "no reward")
@@ -114,6 +116,15 @@ class _Reader:
         if self._rows > MAX_ROWS:
             raise UserError(f"it has more than {MAX_ROWS:,} rows, the limit")
 
+    def _take_metrics(self, batch: RowBatch, found: dict[str, Any]) -> Floats:
+        """Returns the sum of each row's, by which `learn` knows the row again."""
+        values = []
+        for name, column in self._roles.metrics.items():
+            found[f"metrics.{name}"] = (own := self._numbers(batch, column).copy()), "d", np.nan
+            values += [own] * name.isascii()
+        # A request counts even if nothing is known of it yet.
+        return np.asarray(np.nansum(values, axis=0))
+
     def _take_message_fields(
         self, batch: RowBatch, rewards: Floats, kept: NDArray[np.bool_], found: dict[str, Any]
     ) -> Floats:
@@ -129,12 +140,22 @@ class _Reader:
         self._skip(kept, self._numbers(batch, "discard") > 0, "discarded")
         counts, sums, squares = (self._numbers(batch, name) for name in TALLY)
         tallied = kept & np.isnan(rewards) & ~(np.isnan(counts) & np.isnan(sums))
+        ids = list(batch.columns["id"])
+        if metrics := self._roles.metrics:
+            if "reward" in metrics:
+                np.copyto(found["metrics.reward"][0], sums, where=~np.isnan(sums))
+            tallied, sums = kept & ~np.isnan(counts), rewards + np.nan_to_num(sums)
+            squares = np.full(len(rewards), np.nan)
+            for row in np.flatnonzero(counts == 0).tolist():
+                # An amendment may have the id of its trial, and so may one of other metrics.
+                known = [name for name in metrics if not np.isnan(found[f"metrics.{name}"][0][row])]
+                ids[row] = ids[row] and " ".join([ids[row], "amends", *sorted(known)])
         whole = (counts >= 0) & (counts <= 1e12) & (counts % 1 == 0)
         self._refuse(batch, "count", tallied & ~whole, "is no number of trials")
         self._refuse(batch, "sum", tallied & np.isnan(sums), "is missing from a tally")
         found["counts"] = np.where(tallied, counts, 1), "f", 1
         found["squares"] = np.where(tallied, squares, np.nan), "d", np.nan
-        found["ids"] = fingerprints(list(batch.columns["id"])), "Q", 0
+        found["ids"] = fingerprints(ids), "Q", 0
         found["eligible"] = self._labels["eligible"].read(batch.columns["eligible"]), "h", 0
         return np.where(tallied, sums, rewards)
 
@@ -258,6 +279,9 @@ class _Reader:
             buckets=columns.get("buckets"),
             places=columns.get("places"),
             ids=columns.get("ids"),
+            metrics={
+                m: columns[key] for m in self._roles.metrics if (key := f"metrics.{m}") in columns
+            },
             notes=notes,
         )
 

@@ -74,6 +74,8 @@ class Log(Struct, frozen=True, kw_only=True):
     """Where each row was in the file, if that was asked for and they have been rearranged."""
     ids: NDArray[np.uint64] | None = None
     """The hash of each row's id or 0, if that was asked for."""
+    metrics: dict[str, Floats] = {}
+    """Each one's values or nan, and under NAME² a tally's squares. `totals` then has their sum."""
     notes: list[str] = []
     """What was left out or rearranged."""
 
@@ -96,6 +98,7 @@ class Log(Struct, frozen=True, kw_only=True):
             self,
             places=None if self.places is None else self.places[rows].argsort().argsort(),
             features=list(map(cut_feature, self.features)),
+            metrics={name: values[rows] for name, values in self.metrics.items()},
             eligible=self.eligible and cut_feature(self.eligible),
             **{name: cut(getattr(self, name)) for name in columns},
         )
