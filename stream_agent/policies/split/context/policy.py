@@ -1,6 +1,6 @@
 """`split` as the registry offers it: the policy without context, and what context adds to it."""
 
-from collections.abc import Sequence, Set
+from collections.abc import Mapping, Sequence, Set
 from functools import cached_property
 
 import numpy as np
@@ -12,6 +12,7 @@ from stream_agent.policies.split import TrafficSplit
 from stream_agent.policies.split.context import arrays, findings
 from stream_agent.policies.split.context.batch import Batch
 from stream_agent.policies.split.context.effects import FeatureEffects, Levels
+from stream_agent.policies.split.context.frame import Frame
 from stream_agent.policies.split.context.publish import Publisher
 from stream_agent.policies.weights import Split, SplitPolicy, Trials
 from stream_agent.stats.arrays import Floats
@@ -42,6 +43,7 @@ class _State(Struct):
     """The mean effect of the contexts that each arm has lately been given."""
     origins: dict[str, float] = {}
     """The effect that counts as none for each arm's level. It trails `played`."""
+    frame: Frame = field(default_factory=Frame)
 
 
 class ContextSplit(SplitPolicy[NoOptions]):
@@ -57,7 +59,9 @@ class ContextSplit(SplitPolicy[NoOptions]):
         else:
             self._state = _State(state)
         self._features = space.features
-        self._plain = TrafficSplit(Arms(space.names), options, seed, self._state.levels)
+        self._plain = TrafficSplit(
+            structs.replace(space, features=()), options, seed, self._state.levels
+        )
         if not space.features:
             self._state = _State()
         elif self._state.effects.fit_space(space):
@@ -65,12 +69,14 @@ class ContextSplit(SplitPolicy[NoOptions]):
             for by_arm in self._state.played, self._state.origins:
                 for arm in by_arm.keys() - set(space.names):
                     del by_arm[arm]
-        self._effects = self._state.effects
+        self._effects, self._space = self._state.effects, space
 
     def observe(self, trials: Sequence[Trials]) -> None:
         if not (self._features and trials):
             self._plain.observe(trials)
             return
+        if not self._space.bounded and (frame := self._state.frame.refitted(trials)):
+            self._start_over(frame)
         # The effects learn first, so that the levels are spared an outage that these trials reveal.
         state, batch = self._state, self._batch(trials)
         self._plain.record(trials)
@@ -97,7 +103,7 @@ class ContextSplit(SplitPolicy[NoOptions]):
         # an outage. So its levels are kept at what the arms earn on the requests that they get.
         changes = {arm: each - state.origins.get(arm, 0.0) for arm, each in state.played.items()}
         if any(abs(change) > _LEAST_MOVE for change in changes.values()):
-            self._plain.move(changes)
+            self._move(changes)
             state.origins = dict(state.played)
 
     def split(self, eligible: Set[str] | None = None) -> Split:
@@ -113,15 +119,16 @@ class ContextSplit(SplitPolicy[NoOptions]):
         gaps = means[places].max() - means[places]
         odds = floors[places] + np.exp(-(gaps**2) / levels.doubts[places])
         names = [effects.arms[place] for place in places]
-        tables = self._publisher.model(levels, floors, places)
+        tables, frame = self._publisher.model(levels, floors, places), self._state.frame
+        tables.unit = tables.unit and tables.unit * frame.width
         return Split(
             dict(zip(names, (odds / odds.sum()).tolist(), strict=True)),
-            dict(zip(effects.arms, means.clip(0, 1).tolist(), strict=True)),
+            dict(zip(effects.arms, map(self._reward_at, means.tolist()), strict=True)),
             tables.model,
             effects.sample.contexts,
             tables,
             {
-                name: structs.replace(plain.standings[name], score=float(means[place]))
+                name: structs.replace(plain.standings[name], score=frame.at(float(means[place])))
                 for name, place in zip(names, places, strict=True)
             },
             plain.newcomer,
@@ -139,12 +146,20 @@ class ContextSplit(SplitPolicy[NoOptions]):
         report, effects = self._plain.report(), self._effects
         if not self._features:
             return report
-        arms = dict(report.arms)
+        arms, frame = dict(report.arms), self._state.frame
         for name, lift in zip(effects.arms, (self._lifts - self._origins()).tolist(), strict=True):
             if (current := arms[name].current) is not None:
-                arms[name] = structs.replace(arms[name], current=min(1.0, max(0.0, current + lift)))
+                current = self._reward_at((current - frame.low) / frame.width + lift)
+                arms[name] = structs.replace(arms[name], current=current)
         found = findings.find(effects, self._levels().means, effects.arms.index(self.best()))
-        return structs.replace(report, arms=arms, context=found)
+        best = [structs.replace(each, lead=frame.width * each.lead) for each in found.best]
+        down = [
+            structs.replace(each, current=frame.at(each.current), usual=frame.at(each.usual))
+            for each in found.down
+        ]
+        return structs.replace(
+            report, arms=arms, context=structs.replace(found, best=best, down=down)
+        )
 
     def snapshot(self) -> bytes:
         levels = self._plain.snapshot()
@@ -173,18 +188,37 @@ class ContextSplit(SplitPolicy[NoOptions]):
         outlook = self._plain.outlook()
         means, variances, down = zip(*(outlook[name] for name in self._effects.arms), strict=True)
         doubts = np.array([*map(self._plain.doubts().get, self._effects.arms)], np.float64)
+        low, width = self._state.frame.low, self._state.frame.width
         return Levels(
-            np.array(means) - self._origins(),
-            np.maximum(variances, 1e-12),
+            (np.array(means) - low) / width - self._origins(),
+            np.maximum(np.array(variances) / width**2, 1e-12),
             np.array(down),
-            doubts + 1e-12,
+            doubts / width**2 + 1e-12,
         )
+
+    def _reward_at(self, level: float) -> float:
+        return min(1.0, max(0.0, level)) if self._space.bounded else self._state.frame.at(level)
+
+    def _move(self, changes: Mapping[str, float]) -> None:
+        self._plain.move({arm: self._state.frame.width * each for arm, each in changes.items()})
+
+    def _start_over(self, frame: Frame) -> None:
+        """The levels stay, and the effects are learned again in this frame."""
+        state = self._state
+        state.frame, state.played, state.origins = frame, {}, {}
+        state.effects = self._effects = FeatureEffects()
+        self._effects.fit_space(self._space)
+        self._forget_cached()
+
+    def _forget_cached(self) -> None:
+        self.__dict__.pop("_publisher", None)
+        self.__dict__.pop("_lifts", None)
 
     def _origins(self) -> Floats:
         return np.array([self._state.origins.get(name, 0.0) for name in self._effects.arms])
 
     def _batch(self, trials: Sequence[Trials]) -> Batch:
-        return Batch(trials, self._effects.arms, self._effects.bins)
+        return Batch(self._state.frame.inward(trials), self._effects.arms, self._effects.bins)
 
     def _learn(self, whole: Batch | None = None) -> None:
         """Teach the effects the waiting trials. `whole` is a batch of them, if one is at hand."""
@@ -197,15 +231,14 @@ class ContextSplit(SplitPolicy[NoOptions]):
         if live:
             state.effects.learn(whole or self._batch(live), levels, live=True)
         state.waiting, state.waited, state.traffic = [], 0.0, state.trials / (state.steps + 1)
-        self.__dict__.pop("_publisher", None)
-        self.__dict__.pop("_lifts", None)
+        self._forget_cached()
 
     def _follow(self, batch: Batch) -> None:
         """Teach the levels what the context does not explain."""
         effects = self._effects
         if not effects.matters:
             self._state.played, self._state.origins = {}, {}
-            self._plain.follow(_without_context(batch))
+            self._plain.follow(self._state.frame.outward(_without_context(batch)))
             return
         usual = batch.of_own_arm(effects.usual(batch.columns))
         is_up = batch.of_own_arm(effects.drops(batch.columns)) == 0
@@ -214,7 +247,8 @@ class ContextSplit(SplitPolicy[NoOptions]):
         for name, count, total in zip(effects.arms, counts.tolist(), sums.tolist(), strict=True):
             before = self._state.played.get(name, 0.0)
             self._state.played[name] = (total + _BATCH_TRIALS * before) / (count + _BATCH_TRIALS)
-        self._plain.follow(batch.pooled(usual - self._origins()[batch.arms], is_up))
+        pooled = batch.pooled(usual - self._origins()[batch.arms], is_up)
+        self._plain.follow(self._state.frame.outward(pooled))
 
 
 def _without_context(batch: Batch) -> Sequence[Trials]:
