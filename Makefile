@@ -31,9 +31,9 @@ quick: programs
 faults: programs
 	$(BIN)/python -m tests.faults.run $(ARGS)
 
-# scikit-learn has the digits. The rest of the extra `bench` is large, and not needed here.
+# scikit-learn has the digits, and scipy a peer. The rest of the extra `bench` is not needed here.
 gauntlet: .venv/dev.installed
-	@$(PIP_INSTALL) --constraint constraints.txt scikit-learn
+	@$(PIP_INSTALL) --constraint constraints.txt scikit-learn scipy
 	OMP_NUM_THREADS=1 $(BIN)/python -m benchmarks.gauntlet $(ARGS)
 
 # In an environment of its own. Only what pyproject.toml names for users is held at its floor.

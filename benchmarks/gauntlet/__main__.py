@@ -14,7 +14,15 @@ from concurrent.futures import ProcessPoolExecutor, as_completed
 from dataclasses import replace
 from pathlib import Path
 
-from benchmarks.gauntlet import context, earning, metrics, random_worlds, series, single_requests
+from benchmarks.gauntlet import (
+    claims,
+    context,
+    earning,
+    metrics,
+    random_worlds,
+    series,
+    single_requests,
+)
 from benchmarks.gauntlet.family import Family, Options
 
 FAMILIES: list[Family] = [
@@ -24,6 +32,7 @@ FAMILIES: list[Family] = [
     metrics.FAMILY,
     context.FAMILY,
     random_worlds.FAMILY,
+    claims.FAMILY,
 ]
 PAGE = Path(__file__).parents[2] / "docs" / "benchmarks" / "gauntlet.md"
 _QUICK_STEPS = 200

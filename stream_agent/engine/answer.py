@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from stream_agent.engine.alarms import Alarm, undermine
-from stream_agent.protocol.names import printable
+from stream_agent.protocol.names import counted, printable
 from stream_agent.stats.claims import Edge
 
 
@@ -16,7 +16,7 @@ def answer(
     basis: str = "from day to day",
     advice: str = "Keep it running",
 ) -> str:
-    """A winner's lead must hold by `basis` for `days`. `advice` is for when no arm is ahead."""
+    """A winner's lead must hold by `basis` for `days` more. `advice` is for no clear lead."""
     for alarm in alarms:
         if undermine([alarm], "ahead"):
             return f"Choose no arm until the alarm {alarm.cause} is mended, as it may mislead."
@@ -34,7 +34,9 @@ def answer(
     if winner:
         held = f", and its lead has held {basis}" if basis else ", if results are independent"
         return f"{arm} wins, so use it: {beaten}{held}."
-    lack = f"wins only if that holds {basis}" + (f" for {days:g} days or more" if days else "")
+    lack = f"its lead has not been steady enough {basis} to win"
+    if days > 0:
+        lack = f"wins only if that holds {basis} for {counted(math.ceil(days), 'more day')}"
     if doubts := [each.cause for each in alarms if undermine([each], "winner")]:
         lack = f"cannot win while the alarm {doubts[0]} stands"
     return f"{arm} is ahead, but keep testing: {beaten}, and {lack}."

@@ -36,6 +36,9 @@ _LEAST_SAMPLES = 10
 _LEAST_REQUESTS = 30
 _MOST_UNCOVERED = 0.05
 """There is no gain while more than this share of the traffic has no trials to stand for it."""
+_USUAL_WEIGHT = 30
+"""About that of a probe. It sets the size of run for which the gain's interval is narrowest."""
+_MOST_TO_COME = 0.3
 _ACROSS_DAYS = 2.9
 _ACROSS_DAYS_ONCE = 2.1
 
@@ -197,10 +200,13 @@ class Claims:
         periods, leader = self.evidence.periods, self.ahead
         if leader is None or not days:
             return leader
-        if periods.days < days * (1 - 1e-9) or len(periods.marks) <= LEAST_PERIODS:
+        if self.days_to_go(days) or len(periods.marks) <= LEAST_PERIODS:
             return None
         leads = (self.across_days(leader, rival) for rival in self._arms if rival != leader)
         return leader if all(self.scale.sign * lead > margin for lead, margin in leads) else None
+
+    def days_to_go(self, days: float) -> float:
+        return max(0.0, days * (1 - 1e-9) - self.evidence.periods.days)
 
     def gain(self, contrast: Contrast) -> Interval | None:
         """None while too much of it rests on arms that had no trials."""
@@ -213,13 +219,17 @@ class Claims:
         # A few heavy trials may all have come out alike, so their own errors are not enough.
         variance = max(contrast.squared_errors, contrast.usual_errors, 0.0)
         variance += contrast.largest**2 / 4
-        z = self._z(max(requests / len(self._arms), contrast.squared_weights / len(self._arms)))
+        z = self._z(max(requests, contrast.squared_weights / _USUAL_WEIGHT) / len(self._arms))
         margin = z * math.sqrt(variance)
+        if self.evidence.low >= self.evidence.high:
+            # So many other rewards may have been missed by luck.
+            margin += z * z * span * math.sqrt(contrast.squared_weights / requests)
         if contrast.buckets:
             sizes, errors = np.reshape(contrast.buckets, (-1, 2)).T
             whole = float(sizes.sum())
             margin = across_groups(whole * moved_by(errors, sizes, whole), sizes, variance, z)
         lost = sum(each.lost for each in self.evidence.rewards.values())
+        margin += max(abs(self._to_come(each)) for each in self.evidence.rewards.values())
         margin = (margin + uncovered * self.deviation + lost * span) / requests
         mean, most = contrast.total / requests, self.scale.high - self.scale.low
         mean = min(most, max(-most, mean))
@@ -227,6 +237,23 @@ class Claims:
 
     def _z(self, trials: float) -> float:
         return ONE_LOOK if self._once else all_looks(trials)
+
+    def _to_come(self, own: Unweighted) -> float:
+        """Amendments that are still on their way, by Little's law.
+
+        It is doubled, as those that have come are the quicker ones.
+        """
+        return 2 * own.late / self.evidence.seconds if self.evidence.seconds > 0 else 0.0
+
+    @cached_property
+    def _is_early(self) -> bool:
+        """Amendments take so much of the run to come that the slow ones cannot have been seen."""
+        late = ((own, self.sums(a)) for a in self._arms if (own := self.evidence.rewards.get(a)))
+        return any(
+            self._to_come(own) > _MOST_TO_COME * sums.requests * (sums.mean - self._low)
+            for own, sums in late
+            if own.late > 0 and sums.requests
+        )
 
     def _sums(self, arm: str, places: set[int]) -> Sums:
         return Sums.of_all(self.evidence.tables[place][arm] for place in sorted(places))
@@ -250,7 +277,7 @@ class Claims:
         if (key := (arm, frozenset(places))) not in self._estimates:
             sums, evidence = self._sums(arm, places), self.evidence
             own, buckets = evidence.rewards.get(arm) or Unweighted(), evidence.buckets.get(arm, [])
-            part = sums.weights / (self.sums(arm).weights or 1) if buckets else 1.0
+            part = sums.weights / (self.sums(arm).weights or 1) if buckets or own.late else 1.0
             self._estimates[key] = self._estimate_of(sums, own, buckets, part)
         return self._estimates[key]
 
@@ -280,12 +307,17 @@ class Claims:
             for slope in self._slopes(own, scatter)
         )
         if samples < 3:
-            down, up = max(down, rooms[0]), max(up, rooms[1])
+            down, up = max(down, sum(rooms)), max(up, sum(rooms))
+        elif own.low == own.high:
+            # The mean differs from its only reward by nothing but the first forecasts.
+            down, up = max(down, mean - own.low), max(up, own.high - mean)
         unseen, lost = sums.unseen, min(1.0, own.lost / sums.requests)
         # Where it had no trials, it may have paid as unusually as single rewards do.
         far = 2 * self.deviation
         below, above = (unseen * min(room, far) + lost * room for room in rooms)
-        return Estimate(mean, (down, up), (below, above), variance)
+        due = part * self._to_come(own) / sums.requests
+        due = rooms[1] if self._is_early else due
+        return Estimate(mean, (down, up), (below + max(0, -due), above + max(0, due)), variance)
 
     def _slopes(self, own: Unweighted, scatter: float) -> tuple[float, float]:
         """How fast the rewards' variance would grow with a lower mean, and with a higher one.
@@ -302,7 +334,13 @@ class Claims:
         borrowed = min(max(0.0, widest), max(min(0.0, widest), borrowed))
         if variance <= scatter:
             borrowed = 0.0
-        return max(0.0, -skew, -borrowed), max(0.0, skew, borrowed)
+        down, up = max(0.0, -skew, -borrowed), max(0.0, skew, borrowed)
+        # The other way it shrinks, but no faster than to reach 0 at the arm's extreme.
+        if skew > 0 and not down and average > own.low:
+            down = -min(skew, scatter / (average - own.low))
+        elif skew < 0 and not up and average < own.high:
+            up = -min(-skew, scatter / (own.high - average))
+        return down, up
 
     @cached_property
     def _pool(self) -> tuple[float, float]:

@@ -55,6 +55,8 @@ class Unweighted(Struct, array_like=True, gc=False):
     high: float = -math.inf
     lost: float = 0.0
     """Requests for which its reward may have been anything, as its results were going missing."""
+    late: float = 0.0
+    """The sum of its amendments, each times its weight and the seconds that it took to come."""
 
 
 class Sums(Struct, array_like=True, gc=False):
@@ -150,6 +152,8 @@ class Evidence(Struct, array_like=True, dict=True):
     ventured: float = 0.0
     confirmed: float = 0.0
     """Their ratio is how far rewards have followed the forecasts away from the arms' averages."""
+    seconds: float = 0.0
+    """From the first trial until the last that came."""
 
     def see(self, arm: str, low: float, high: float) -> bool:
         """Note the least and the greatest of some rewards. True if that is news."""
@@ -379,17 +383,20 @@ class Evidence(Struct, array_like=True, dict=True):
 
 
 def extremes(count: int, total: float, squares: float, zero: float) -> tuple[float, float]:
-    """Sums show no extremes, so take the two values that would give them, one of them `zero`.
+    """Sums show no extremes, so take two values that would give them.
 
-    >>> extremes(10, 4.0, 8.0, 0.0)
-    (0.0, 2.0)
+    One is `zero` if a whole number of such rewards would fit, or if the rewards vary widely.
+
+    >>> extremes(10, 4.0, 8.0, 0.0), extremes(10, 1000.0, 100_250.0, 0.0)
+    ((0.0, 2.0), (95.0, 105.0))
     """
     one = other = total / count if count else zero
     if not count:
         other += total
     elif (variance := squares / count - one * one) > 1e-12 * one * one:
-        deviation = variance**0.5
-        if one == zero or deviation < abs(one - zero) / 100:
+        deviation, zeros = variance**0.5, count * variance / (variance + (one - zero) ** 2)
+        is_whole = abs(zeros - round(zeros)) < 1e-6 * zeros
+        if one == zero or not (is_whole or deviation > abs(one - zero) / 2):
             one, other = one - deviation, one + deviation
         else:
             one, other = zero, one + variance / (one - zero)

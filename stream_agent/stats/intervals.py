@@ -10,8 +10,8 @@ from stream_agent.stats.arrays import Floats
 
 ONE_LOOK = 1.96
 
-_TUNED_FOR = (200, 14_000)
-"""Numbers of trials. Between them they keep `all_looks` nearly level from 1,000 to a million."""
+_TUNED_FOR = (120, 6000)
+"""Numbers of trials. Between them they keep `all_looks` nearly level from 1,000 to 100,000."""
 _DEEPEST_STUDENT = 3.3
 _MOST_CORRELATION = 0.7
 
@@ -38,7 +38,7 @@ def all_looks(trials: float) -> float:
     data as in asymptotic confidence sequences (Waudby-Smith and others, 2024).
 
     >>> [round(all_looks(trials), 1) for trials in (100, 1e3, 1e5, 1e9)]
-    [4.8, 3.3, 3.2, 4.3]
+    [4.2, 3.3, 3.2, 4.4]
     """
     return _all_looks(round(16 * math.log(max(1.0, trials))))
 

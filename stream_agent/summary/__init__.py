@@ -109,7 +109,8 @@ def _split(experiment: SplitExperiment, arms: dict[str, Any]) -> dict[str, Any]:
         winner = None
     if (lead := contest.lead) and lead.gap:
         lead = lead._replace(gap=lead.gap.scaled(units.max - units.min))
-    said = answer(lead, winner, alarms, spec.verdict.days, "from day to day" * has_days)
+    to_go = claims.days_to_go(spec.verdict.days)
+    said = answer(lead, winner, alarms, to_go, "from day to day" * has_days)
     summary: dict[str, Any] = {
         "answer": said,
         "weights": newest and newest.weights,

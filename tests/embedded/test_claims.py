@@ -4,8 +4,10 @@ import random
 
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
 from stream_agent.embedded import Agent
+from stream_agent.policies.registry import policy_class
 from tests.embedded.support import Clock
 
 
@@ -13,8 +15,8 @@ class Live:
     def __init__(self, seed=0, arms="ab", state=None, **table):
         self.clock, self.rng = Clock(), np.random.default_rng(seed)
         self.seconds = table.get("step", {}).get("seconds", 1)
-        tables = {"experiments": {"e": {"arms": list(arms), **table}}}
-        self.agent = Agent(tables, clock=self.clock, seed=seed, state=state)
+        self.tables = {"experiments": {"e": {"arms": list(arms), **table}}}
+        self.agent = Agent(self.tables, clock=self.clock, seed=seed, state=state)
 
     def play(self, steps, rates, trials=200, pays=1.0, silent=None):
         """`silent` has, for some arms, the share of their failures that is never reported."""
@@ -50,3 +52,99 @@ def test_users_who_return_count_as_few(by_token):
         assert arm["low"] < 0.5 < arm["high"]
         widths[is_keyed] = arm["high"] - arm["low"]
     assert widths[True] > 7 * widths[False]
+
+
+def test_an_arm_is_ahead_within_minutes_and_wins_only_after_a_week():
+    live, rates = Live(step={"seconds": 3600}, rollout=0, control="b"), {"a": 0.55, "b": 0.5}
+    summary = live.play(6 * 24, rates)
+    assert (summary["ahead"], summary["winner"]) == ("a", None)
+    assert "2 more days" in summary["answer"]
+    summary = live.play(2 * 24, rates)
+    assert summary["winner"] == "a" and summary["answer"].startswith("a wins")
+    lift = summary["arms"]["a"]["lift"]
+    assert holds(lift["absolute"], 0.05, 0.04) and holds(lift["relative"], 0.1, 0.08)
+    assert summary["arms"]["b"]["lift"] is None
+
+
+def test_a_lead_that_comes_from_two_days_makes_no_winner():
+    live = Live(step={"seconds": 6 * 3600}, rollout=0)
+    for rate in 0.5, 0.5, 0.7, 0.7, 0.45, 0.5, 0.5, 0.45, 0.5, 0.5:
+        summary = live.play(4, {"a": rate, "b": 0.5}, trials=5000)
+        assert summary["winner"] is None
+    assert summary["ahead"] == "a" and "not been steady enough" in summary["answer"]
+
+
+def test_no_figure_depends_on_a_range_that_holds_the_data():
+    figures = []
+    for most in 200, 1e6:
+        live = Live(rollout=0, reward={"max": most})
+        arm = live.play(100, {"a": 0.03, "b": 0.03}, pays=160)["arms"]["a"]
+        figures.append([arm[key] for key in ("mean", "low", "high")])
+        assert holds(arm, 4.8, 2)
+    assert figures[0] == pytest.approx(figures[1], rel=0.005)
+
+
+def test_one_wrong_probability_moves_nothing():
+    live, rates = Live(rollout=0.5), {"a": 0.95, "b": 0.9}
+    before = live.play(100, rates, trials=3000)
+    live.agent.reward(live.agent.played("e", "a", probability=1e-6), 0)
+    after = live.play(2, rates)
+    assert after["gain"] == pytest.approx(before["gain"], abs=1e-4)
+    assert holds(after["arms"]["a"], 0.95, 0.005)
+
+
+def test_a_gain_is_not_certain_before_any_reward_differs():
+    live = Live(baseline="a")
+    assert holds(live.play(3, {"a": 0, "b": 0})["gain"], 0.005, 0.2)
+
+
+def test_an_arm_that_hides_failures_raises_an_alarm_and_does_not_profit(tmp_path, caplog):
+    live, rates = Live(state=tmp_path / "state"), {"a": 0.1, "b": 0.09}
+    summary = live.play(900, rates, silent={"b": 0.3})
+    assert [(each["cause"], each["arm"]) for each in summary["alarms"]] == [("lost_results", "b")]
+    assert summary["ahead"] is summary["gain"] is summary["arms"]["b"]["mean"] is None
+    assert summary["weights"]["b"] < 0.5 and summary["answer"].startswith("Choose no arm")
+    assert caplog.text.count("raises the alarm lost_results") == 1
+
+    live.agent.close()
+    live.agent = Agent(live.tables, clock=live.clock, state=tmp_path / "state")
+    assert live.agent.summary("e")["alarms"] == summary["alarms"]
+    assert not live.play(600, rates, trials=2000)["alarms"]
+    live.agent.close()
+
+
+@pytest.mark.parametrize(("amount", "rejected"), [(5000, 1), (50, 0)])
+def test_an_amendment_beyond_a_steps_trials_is_rejected(amount, rejected):
+    live = Live()
+    live.play(300, {"a": 0.9, "b": 0.8})
+    live.agent.tally(live.agent.played("e", "a"), 0, amount)
+    live.agent.flush()
+    assert live.agent.health().rewards_rejected == rejected
+
+
+def test_an_arm_that_converts_late_is_not_behind_for_it():
+    """Trials are reported as 0, and their conversions follow after 1 step or after 40."""
+    live, due = Live(rollout=0), {}
+    for step in range(400):
+        live.clock.now += 1
+        for arm, rate, lags in ("a", 0.5, [1, 1]), ("b", 0.52, [1, 40]):
+            live.agent.tally(played := live.agent.played("e", arm, probability=0.5), 1000, 0)
+            for lag in lags:
+                due.setdefault(step + lag, []).append((played, 0, 500 * rate))
+        for amendment in due.pop(step, ()):
+            live.agent.tally(*amendment)
+        if step >= 60:
+            assert live.agent.summary("e")["ahead"] != "a"
+
+
+def test_an_arm_that_depends_on_its_load_withholds_the_gain(monkeypatch):
+    live, rates = Live(), {"a": 0.9, "b": 0.8}
+    assert live.play(50, rates)["gain"]
+    kind = policy_class("split")
+    split = kind.split
+    with monkeypatch.context() as patch:
+        patch.setattr(kind, "split", lambda *a, **k: replace(split(*a, **k), load_bound=("a",)))
+        summary = live.play(5, rates)
+    assert [each["cause"] for each in summary["alarms"]] == ["load_dependent"]
+    assert summary["gain"] is None
+    assert live.play(50, rates)["gain"]

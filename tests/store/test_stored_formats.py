@@ -65,6 +65,21 @@ def test_the_journals_tail_is_counted_and_learned_and_every_experiment_goes_on(s
     assert driver.request("r5", experiment="asked")["step"] == 6
 
 
+def test_means_and_gains_open_as_they_were_stored_and_go_on(stored):
+    """Format 1 had no experiment that splits its traffic."""
+    driver = Driver(stored.config, stored.snapshots_only, stored.journal)
+    for _ in "migrated", "stored again":
+        for name, before in stored.summaries_at_end.items():
+            after = driver.summary(name)
+            assert after["alarms"] == [] and after["answer"]
+            for key in {"gain", "projected_gain"} & before.keys() if "weights" in before else ():
+                assert after[key]["mean"] == pytest.approx(before[key]["mean"], abs=0.005)
+                assert after[key]["low"] < before[key]["mean"] < after[key]["high"]
+            for arm, estimate in before["arms"].items() if name == "split" else ():
+                assert after["arms"][arm]["mean"] == pytest.approx(estimate["mean"], abs=0.005)
+        driver.crash()
+
+
 def test_learning_that_is_lost_does_not_pass(stored, monkeypatch):
     monkeypatch.setattr(lessons, "_learn", lambda policy, choice, *_: policy.abandon(choice))
     driver = Driver(stored.config, stored.snapshots_only, stored.journal)

@@ -20,6 +20,7 @@ from stream_agent.stats.evidence import Contrast, Evidence, extremes
 Shares: TypeAlias = Mapping[str, float]
 
 _LEAST_PATIENCE_SECONDS = 30.0
+_LEAST_LATE_PROBABILITY = 1e-3
 
 
 class Weighing(Experiment):
@@ -88,6 +89,10 @@ class Weighing(Experiment):
             split.losses.add(alike, shares if step and is_stated else None, played, now)
             if split.losses.losing:
                 made_up += self._made_up(alike, shares)
+        split.evidence.seconds = now - split.losses.began
+        for amendment in (t for t in trials if not t.count and t.arm in split.evidence.rewards):
+            weight = 1 / max(_LEAST_LATE_PROBABILITY, amendment.probability or 1)
+            split.evidence.rewards[amendment.arm].late += weight * amendment.total * (now - played)
         return made_up
 
     def _drawn_alike(

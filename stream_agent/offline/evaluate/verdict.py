@@ -109,7 +109,7 @@ def judge(
         },
         {
             "answer": answer(
-                lead, winner, alarms, scorer.days * log.is_dated, basis, advice.get(state, "")
+                lead, winner, alarms, compared.days_to_go(scorer.days), basis, advice.get(state, "")
             ),
             "leader": leader,
             "ahead": ahead,
