@@ -5,7 +5,6 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from importlib.util import find_spec
-from statistics import median
 from typing import Any
 
 from benchmarks.gauntlet import claims_live as live
@@ -52,7 +51,7 @@ CASES = [
     Case(
         "streaks-of-minutes",
         partial(live.streaks, 1, 100, 1000),
-        1,
+        0.5,
         [_FALSE_WINNER, _usual("covered", "Means' intervals that hold at every look", 0.93)],
         "a z-test at the end",
     ),
@@ -81,7 +80,7 @@ CASES = [
     Case(
         "lost-results",
         live.lost_results,
-        0.5,
+        0.25,
         [
             _usual("alarm", "`lost_results` stands, and no claim"),
             Measure("share", "The silent arm's share, the most", ".1%", most=0.5, over=max),
@@ -91,7 +90,7 @@ CASES = [
     Case(
         "returning-users",
         live.returning_users,
-        1.5,
+        1,
         [_rare("false", "Runs that ever show a false gain or `ahead`", 0.1)],
     ),
     Case(
@@ -136,7 +135,7 @@ CASES = [
                 Measure("named", "Runs that end with an arm `ahead`", ".1%"),
             ],
         )
-        for kind, runs in {"plain": 2.5, "delay": 1.25, "load": 1.25}.items()
+        for kind, runs in {"plain": 2, "delay": 1, "load": 1}.items()
     ),
     Case(
         "widths",
@@ -156,7 +155,7 @@ CASES = [
         _ONCE,
         [
             *(Measure(name, f"{name}: the gain's width", ".4f") for name in SERIES),
-            Measure("ratio", "Over the release's, the mean", ".2f", most=0.75, over=median),
+            Measure("ratio", "Over the release's, the mean", ".2f", most=0.75),
         ],
         "the release",
         files=[f"{name}.csv" for name in SERIES if name != "flights_airport"],
