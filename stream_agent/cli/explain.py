@@ -73,7 +73,7 @@ def _goal(goal: Goal, step: StepSpec) -> list[str]:
         what = f"{budget.most:,g} {'of ' + budget.metric if budget.metric else 'requests'}"
         whose = "all arms together" if budget.arm is None else budget.arm
         sentences.append(f"It paces {whose} to at most {what} in each {budget.per} (UTC).")
-        if budget.per in ("second", "minute") and not (step.seconds or step.on_request):
+        if budget.is_brief and not (step.seconds or step.on_request):
             sentences.append("Warning: so short a budget needs `step.seconds`, to follow a surge.")
     for each in goal.constraints:
         what = f"percentile {100 * each.quantile:g}" if each.quantile else "the mean"

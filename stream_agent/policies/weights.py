@@ -40,6 +40,8 @@ class Trials(Struct, frozen=True, array_like=True, gc=False):
     """Of their key's hash, if they were drawn by key. Only the engine's own sums need it."""
     measures: dict[str, Moments] | None = None
     """In the engine, trials with metrics have their sums here. A policy gets them one by one."""
+    is_over_quota: bool = False
+    """Their arm's stated quota was all but used up, so no policy is to blame the arm for them."""
 
 
 class Standing(Struct, frozen=True, gc=False):

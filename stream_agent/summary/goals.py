@@ -68,7 +68,7 @@ def _metric(experiment: SplitExperiment, name: str, verdict: Verdict) -> dict[st
 def _budget(budget: BudgetSpec, meters: Meters) -> dict[str, Any]:
     """A second or a minute is over before anyone looks, so it gives the last whole one."""
     spent = meters.spent[budget.subject]
-    is_brief = budget.per in ("second", "minute")
+    is_brief = budget.is_brief
     return asdict(budget) | {
         "text": budget.text,
         "spent": spent.last if is_brief else spent.amount,

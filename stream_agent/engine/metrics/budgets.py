@@ -2,6 +2,7 @@
 
 import math
 from datetime import UTC, datetime, timedelta
+from statistics import fmean
 
 from msgspec import Struct
 
@@ -11,7 +12,10 @@ _HOUR = 3_600_000
 _MILLIS = {"second": 1000, "minute": 60_000, "hour": _HOUR, "day": 24 * _HOUR}
 _RATE_SECONDS, _RATE_REQUESTS = 3.0, 10.0
 """The present rate is that of the last few seconds, or else of the last few requests."""
-_LEAST_MARGIN, _MARGIN_DEVIATIONS = 0.01, 0.5
+_MOST_BURST = 1.2
+_LEAST_MARGIN = 0.01
+_AIM, _CUT, _BRINK = 0.3, 0.5, 2.0
+"""How far below a budget each lies, in standard deviations of what a period's draws spend."""
 
 
 def period_at(per: str, time: int) -> tuple[int, int]:
@@ -34,11 +38,12 @@ class Spent(Struct, array_like=True, gc=False):
     total: float = 0.0
     alert: float | None = None
     """Once so much is spent, the step in force is out of date."""
+    brink: float = math.inf
+    """From here on, the requests that are yet to be reported may have passed the budget."""
     last: float = 0.0
     """The amount of the period before."""
 
-    def add(self, per: str, time: int, requests: int, known: int, total: float) -> None:
-        self.reach(per, time)
+    def add(self, time: int, requests: int, known: int, total: float) -> None:
         if time >= self.start:
             self.requests += requests
             self.known += known
@@ -63,6 +68,8 @@ class Traffic(Struct, array_like=True, gc=False):
     """Since the last decision."""
     count: float = 0.0
     seconds: float = 0.0
+    dispersion: float = 1.0
+    """The variance of a step's count, against that of independent requests."""
     hours: dict[int, tuple[float, float]] = {}
     """A count and its seconds, which fade over about a week."""
 
@@ -71,16 +78,20 @@ class Traffic(Struct, array_like=True, gc=False):
         return (self.count + 0.5) / (self.seconds or 1)
 
     def surprise(self, seconds: float) -> float:
-        """By how many standard deviations the `fresh` requests are more than were expected."""
-        expected = self.rate * seconds
-        return (self.fresh - expected) / math.sqrt(
-            1 + expected * (1 + seconds / (self.seconds or 1))
-        )
+        """By how many standard deviations the `fresh` requests are more than were expected.
+
+        Rewards come in bursts, so a short time is allowed the requests of a whole second.
+        """
+        expected = self.rate * max(1.0, seconds)
+        over = max(0.0, self.fresh - expected) + min(0.0, self.fresh - self.rate * (seconds - 0.5))
+        variance = 1 + expected * (1 + seconds / (self.seconds or 1))
+        return over / math.sqrt(self.dispersion * variance)
 
     def end_step(self, now: int, seconds: float) -> None:
         kept = max(math.exp(-seconds / _RATE_SECONDS), min(1, _RATE_REQUESTS / (self.count or 1)))
-        if abs(self.surprise(seconds)) > 3:
+        if (surprise := abs(self.surprise(seconds))) > 3:
             kept = 0.0
+        self.dispersion = max(1.0, self.dispersion * (0.9 + 0.1 * min(9.0, surprise**2)))
         self.count, self.seconds = kept * self.count + self.fresh, kept * self.seconds + seconds
         if seconds < 3600:
             count, length = self.hours.get(hour := (now - 1) // _HOUR % 24, (0.0, 0.0))
@@ -94,7 +105,8 @@ class Traffic(Struct, array_like=True, gc=False):
         expected = self.rate * (min(end, (hour + 1) * _HOUR) - now) / 1000
         if later:
             rates = {at: count / length for at, (count, length) in self.hours.items() if length}
-            usual = (self.rate + sum(rates.values())) / (1 + len(rates))
+            # An hour that has never been seen is taken to lie between the present and the past.
+            usual = (self.rate + fmean(rates.values() or [self.rate])) / 2
             expected += 3600 * sum(rates.get(each % 24, usual) for each in later)
         return expected
 
@@ -104,11 +116,17 @@ def allowance(
 ) -> float:
     """What an average request may spend from `now` on, where steps last `step` milliseconds."""
     # The draws are random, so a plan for all of it would pass the budget half the time.
-    luck = _MARGIN_DEVIATIONS * math.sqrt(budget.most * min(budget.most, max(0.0, dearest)))
-    target = budget.most - max(_LEAST_MARGIN * budget.most, luck)
-    if step > spent.end - spent.start or now < spent.start:
-        spent.alert = None
-        return target / traffic.expected(spent.start, spent.end)
-    left = target - spent.amount
-    spent.alert = target if left > 0 else None
-    return max(0.0, left) / traffic.expected(now, spent.end)
+    luck = math.sqrt(budget.most * min(budget.most, max(0.0, dearest)))
+    target = budget.most - max(_LEAST_MARGIN * budget.most, _AIM * luck)
+    cut = budget.most - max(_LEAST_MARGIN * budget.most, _CUT * luck)
+    length, spent.alert = spent.end - spent.start, None
+    spent.brink = max(budget.most / 2, budget.most - _BRINK * luck)
+    even = target / (traffic.rate * length / 1000)
+    if step > length or now < spent.start:
+        return even
+    if spent.amount >= cut:
+        return 0.0
+    spent.alert = cut
+    pace = (target - spent.amount) / traffic.expected(now, spent.end)
+    # A burst at the end of a rate limit's period would reach into the next one.
+    return min(pace, _MOST_BURST * even) if budget.is_brief else pace

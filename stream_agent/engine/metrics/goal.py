@@ -49,6 +49,11 @@ class BudgetSpec(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
             raise ValueError("give `metric` or `arm`, since the agent never refuses a request")
 
     @property
+    def is_brief(self) -> bool:
+        """Whether it is a limit on a rate."""
+        return self.per in ("second", "minute")
+
+    @property
     def subject(self) -> str:
         """What is counted. The count goes on when only `most` changes."""
         arm = "" if self.arm is None else f" of {self.arm}"

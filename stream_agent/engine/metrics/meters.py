@@ -61,6 +61,8 @@ class Meters(Struct, array_like=True):
     """By how much the trials so far have passed each constraint's limit, in all."""
     binding: list[str] = []
     """The texts of the constraints and budgets that shaped the last decision."""
+    unmet: dict[str, int] = {}
+    """Since when each has been beyond help."""
 
     def fit(self, goal: Goal, arms: Set[str]) -> None:
         """Keep what this goal needs, and nothing else."""

@@ -71,7 +71,9 @@ class SplitIntake(Turnover):
             self.count_duplicate(reward, out)
             return
         if goal and measures is not None:
-            self._spend(goal, arm, count, measures, min(now, reward.time))
+            is_over_quota = self._spend(goal, arm, count, measures, min(now, reward.time))
+            if trials and is_over_quota:
+                trials = replace(trials, is_over_quota=True)
         if trials is None:
             counts.late += count
             out.counts[Outcome.LATE] += count

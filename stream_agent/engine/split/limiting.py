@@ -21,6 +21,7 @@ from stream_agent.policies.weights import Split, Standing
 
 _AWAITED_DOUBT = 0.25
 """About a term that has yet to arrive, so that every arm has trials which it can come for."""
+_UNMET_MILLIS = 60_000
 _LEAST_HORIZON = 500
 _MOST_DEBT, _MOST_CREDIT = 5.0, 0.25
 """Over the horizon, as parts of the room between a limit and the least that could be used."""
@@ -91,7 +92,9 @@ class Limiting(SplitIntake):
         factors = np.array([budget.arm in (None, arm) for arm in arms], np.float64)
         dearest = float((factors * (forecasts[metric].means(arms) if metric else 1)).max())
         bound = allowance(budget, spent, self.meters.traffic, dearest, now, self.spec.step.length)
-        return Limit(budget.text, metric, factors, bound)
+        return Limit(
+            budget.text, metric, factors, bound, quota_of=budget.arm if budget.is_brief else None
+        )
 
     def _constraint(
         self, constraint: Constraint, forecasts: Mapping[str, Forecast], arms: Sequence[str]
@@ -120,9 +123,9 @@ class Limiting(SplitIntake):
         bound -= min(room, debt / horizon)
         return Limit(text, constraint.measure, factors, bound, debt >= 0.9 * most)
 
-    def _note_plan(self, goal: Goal, limits: Sequence[Limit], plan: Mix) -> None:
+    def _note_plan(self, goal: Goal, limits: Sequence[Limit], plan: Mix, now: int) -> None:
         """A limit is unmet once the results break it, and no plan can help that."""
-        meters, standing = self.meters, {each.subject for each in self.split.alarms}
+        meters = self.meters
         planned = {each.text: (each, used) for each, used in zip(limits, plan.used, strict=True)}
         meters.binding = list(compress(planned, plan.binds))
         unmet = []
@@ -134,16 +137,18 @@ class Limiting(SplitIntake):
                 is_plain = over > 3 * meter.deviation / math.sqrt(meter.count)
                 is_stuck = used > bound + 1e-6 * abs(bound) and used > limit.bound
                 if (is_plain and (is_stuck or limit.is_exhausted)) or (
-                    over > 0 and each.text in standing
+                    over > 0 and each.text in meters.unmet
                 ):
                     unmet.append(alarms.unmet_limit(each.text, None))
         for budget in goal.budgets:
             spent = meters.spent[budget.subject]
             amount, seconds = spent.amount, (spent.end - spent.start) / 1000
-            if seconds < 3600 and budget.text in planned:
+            if budget.is_brief and budget.text in planned:
                 # So short a period may only just have begun, so go by its pace.
                 limit, used = planned[budget.text]
                 amount = used * meters.traffic.rate * seconds * (used > 1.01 * limit.bound)
             if amount > budget.most:
                 unmet.append(alarms.unmet_limit(budget.text, budget.arm))
-        self._sound("unmet_limit", unmet)
+        since = {str(each.subject): meters.unmet.get(str(each.subject), now) for each in unmet}
+        meters.unmet, until = since, now - _UNMET_MILLIS
+        self._sound("unmet_limit", [each for each in unmet if since[str(each.subject)] <= until])

@@ -56,8 +56,9 @@ class Metering(Weighing):
 
     def _spend(
         self, goal: Goal, arm: object, trials: int, moments: Mapping[str, Moments], time: int
-    ) -> None:
-        meters = self.meters
+    ) -> bool:
+        """Returns whether the arm's quota was all but used up before these trials."""
+        meters, is_over = self.meters, False
         meters.traffic.fresh += trials
         for budget in goal.budgets:
             if budget.arm is None or budget.arm == arm:
@@ -66,15 +67,20 @@ class Metering(Weighing):
                     if budget.metric is None
                     else moments.get(budget.metric, (0, 0.0, 0.0))
                 )
-                meters.spent[budget.subject].add(budget.per, time, trials, known, total)
+                spent = meters.spent[budget.subject]
+                spent.reach(budget.per, time)
+                is_over |= bool(budget.arm and budget.is_brief and spent.amount >= spent.brink)
+                spent.add(time, trials, known, total)
+        return is_over
 
     def _is_off_pace(self, step: Step, now: int) -> bool:
         """Whether a budget has run out, or the traffic has surged, since the step began."""
         if not self.spec.budgets:
             return False
         meters, seconds = self.meters, (now - step.decision.time) / 1000
-        if meters.traffic.surprise(max(0.0, seconds)) > _SURGE_DEVIATIONS:
-            return any(each.end - each.start <= 3_600_000 for each in meters.spent.values())
+        is_surge = meters.traffic.surprise(max(0.0, seconds)) > _SURGE_DEVIATIONS
+        if is_surge and any(each.is_brief for each in self.spec.budgets):
+            return True
         return any(s.alert is not None and s.amount >= s.alert for s in meters.spent.values())
 
     def _ends_at(self, step: Step) -> int | None:
@@ -91,7 +97,7 @@ class Metering(Weighing):
         if (goal := self.spec.goal) is None:
             self.learner.teach(Observed(trials))
             return
-        for name, some in by_measure(trials).items():
+        for name, some in by_measure([t for t in trials if not t.is_over_quota]).items():
             if name == OBJECTIVE:
                 self.learner.teach(Observed(some))
             elif sign := goal.forecast.get(name):

@@ -85,7 +85,7 @@ def without_buckets(trials: list[Trials]) -> list[Trials]:
 def _of_objective(trials: Trials) -> Moments:
     if trials.measures is None:
         return trials.count, trials.total, trials.squares
-    return trials.measures.get(OBJECTIVE, (0, 0.0, 0.0))
+    return (not trials.is_over_quota and trials.measures.get(OBJECTIVE)) or (0, 0.0, 0.0)
 
 
 def _both(
@@ -102,5 +102,7 @@ def _both(
 
 def _likeness(trials: Trials) -> Hashable:
     likeness = trials.step, trials.arm, trials.probability, trials.eligible, trials.bucket
+    if trials.is_over_quota:
+        return _likeness(replace(trials, is_over_quota=False)), True
     context = trials.context
     return likeness if context is None else (*likeness, *context, *context.values())

@@ -91,7 +91,7 @@ class Planning(Limiting):
         full, played, by_context = (
             self._models_of(steering, rollout) if wants_model else (None, None, None)
         )
-        self._note_plan(goal, steering.limits, by_context or mix)
+        self._note_plan(goal, steering.limits, by_context or mix, now)
         expected = proposal.expected
         if not self.meters.is_whole(goal):
             is_known = all(map(self._has_arrived, goal.terms))

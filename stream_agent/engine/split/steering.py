@@ -50,6 +50,7 @@ class Limit(NamedTuple):
     bound: float
     is_exhausted: bool = False
     """No correction of the bound can do more."""
+    quota_of: str | None = None
 
 
 def checked_model(model: dict[str, Any], arms: Sequence[str]) -> Tables:
@@ -83,9 +84,12 @@ class Steering:
     def weights(self, rollout: float) -> tuple[allocation.Weights, Mix]:
         """Those for requests with no context."""
         market = self._levels
+        # A quota that is stated replaces what the policy has guessed of that arm's load.
+        leader = self.arms[market.worth(market.objective).argmax()]
+        has_quota = any(each.quota_of == leader for each in self.limits)
 
         def propose(some: Sequence[str]) -> allocation.Weights:
-            is_own = self._own and len(some) == len(self.arms)
+            is_own = self._own and not has_quota and len(some) == len(self.arms)
             return self._proposal.weights if is_own else self._by_rule(market.objective, some)
 
         first = self._guarded(propose, rollout)
