@@ -145,7 +145,9 @@ class Api(ABC):
 
         A metric that comes with every reward, as a plain one does, is added to.
         """
-        self.tally(decision, 0, metrics, id=id)
+        # It may have its trial's id. The worker tells them apart only if it has named metrics.
+        is_plain = id is not None and not hasattr(metrics, "items")
+        self.tally(decision, 0, metrics, id=f"{id} amends" if is_plain else id)
 
     def tally(
         self,

@@ -103,6 +103,8 @@ def metric_values(given: object) -> dict[str, float]:
 
 
 def result_of(reward: Any) -> float | Metrics:
+    if type(reward) is float and math.isfinite(reward):
+        return reward
     if hasattr(reward, "items"):
         return Metrics(metric_values(reward))
     return finite(reward)

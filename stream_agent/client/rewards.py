@@ -56,7 +56,7 @@ class Rewards:
 
 def count_of(result: Result) -> int:
     """How many rewards it is in `health`. A tally that only adds to earlier trials is one."""
-    return result.count or 1 if isinstance(result, Tally | Metrics) else 1
+    return 1 if result is None or isinstance(result, float) else result.count or 1
 
 
 def one_arm_value(decision: Decision[Any], result: Result, name: str | None) -> bytes:
@@ -79,18 +79,18 @@ def split_value(
     value.probability, value.context = decision.probability, decision.context or None
     value.bucket = decision.bucket
     value.eligible = None if decision.eligible is None else sorted(set(decision.eligible))
-    if result is None:
+    if type(result) is float and count == 1:
+        value.reward = result
+    elif result is None:
         value.discard = True
     elif isinstance(result, Tally):
         value.count, value.sum, value.sum_of_squares = result.count, result.sum, result.squares
     elif isinstance(result, Metrics):
         value.count, value.metrics = result.count, result.values
         value.metric_squares = result.squares
-    elif count > 1:
+    else:
         value.count, value.sum = count, count * result
         value.sum_of_squares = count * result * result
-    else:
-        value.reward = result
     return encode(value) if count > 1 else message_value(value, "the reward")
 
 

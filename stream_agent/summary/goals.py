@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from msgspec.structs import asdict
+import numpy as np
+from msgspec.structs import asdict, astuple
 
 from stream_agent.engine.alarms import undermine
 from stream_agent.engine.metrics.goal import BudgetSpec, Goal
@@ -10,6 +11,7 @@ from stream_agent.engine.metrics.meters import Meters
 from stream_agent.engine.metrics.verdict import Verdict
 from stream_agent.engine.split.experiment import SplitExperiment
 from stream_agent.protocol.messages import iso_time
+from stream_agent.stats.intervals import Interval
 
 
 def of_goal(experiment: SplitExperiment, goal: Goal, verdict: Verdict) -> dict[str, Any]:
@@ -55,6 +57,13 @@ def _metric(experiment: SplitExperiment, name: str, verdict: Verdict) -> dict[st
         claims.gain(each) if is_known else None
         for each in (claims.evidence.earned, claims.evidence.projected)
     )
+    if is_known and not change and mean is not None and len(claims.evidence.tables) == 1:
+        # A dear arm is probed too seldom for that, but every request could have had every arm.
+        shares = experiment.spec.baseline_weights.items()
+        parts = [(share, claims.mean(arm)) for arm, share in shares if share]
+        if all(each for _, each in parts):
+            ends = sum(share * np.array(astuple(each)) for share, each in parts if each)
+            change = Interval(*np.asarray(ends).tolist()).scaled(-1, mean)
     return {
         "count": meter.values,
         "mean": mean,

@@ -21,6 +21,8 @@ from stream_agent.policies.weights import Split, Standing
 
 _AWAITED_DOUBT = 0.25
 """About a term that has yet to arrive, so that every arm has trials which it can come for."""
+_CAUTION = 1.5
+"""In standard deviations of the baseline's forecast."""
 _UNMET_MILLIS = 60_000
 _LEAST_HORIZON = 500
 _MOST_DEBT, _MOST_CREDIT = 5.0, 0.25
@@ -117,11 +119,18 @@ class Limiting(SplitIntake):
         # Results that come late must be answered slowly, or the answer would overshoot.
         lateness = meter.ages / (meter.count or 1) * (self.spec.step.seconds or 0)
         horizon = max(_LEAST_HORIZON, meter.count * max(0.7, lateness / 30))
-        most = _MOST_DEBT * room * max(horizon, 4 * _LEAST_HORIZON)
+        most = _MOST_DEBT * room * max(horizon, 4 * _LEAST_HORIZON) + _LEAST_HORIZON * abs(bound)
         debt = max(-_MOST_CREDIT * room * horizon, min(most, meters.debts.get(text, 0.0)))
         meters.debts[text], factors = debt, np.full(len(arms), float(sign))
         bound -= min(room, debt / horizon)
-        return Limit(text, constraint.measure, factors, bound, debt >= 0.9 * most)
+        less = np.zeros(len(arms))
+        if constraint.factor and not constraint.quantile:
+            # A baseline that is seldom played may only seem poor, so it has the benefit of the
+            # doubt. It then gets traffic for as long as that doubt matters.
+            doubts = {a: _CAUTION * forecast.standing(a).doubt for a in shares if shares[a]}
+            less = np.array([doubts.get(arm, 0.0) for arm in arms])
+            bound -= constraint.factor * sum(shares[arm] * each for arm, each in doubts.items())
+        return Limit(text, constraint.measure, factors, bound, debt >= 0.9 * most, less=less)
 
     def _note_plan(self, goal: Goal, limits: Sequence[Limit], plan: Mix, now: int) -> None:
         """A limit is unmet once the results break it, and no plan can help that."""
@@ -134,11 +143,9 @@ class Limiting(SplitIntake):
                 limit, used = planned[each.text]
                 sign, bound = each.as_mean(meters.limits[each.text])
                 over = sign * meter.total / meter.count - bound
-                is_plain = over > 3 * meter.deviation / math.sqrt(meter.count)
-                is_stuck = used > bound + 1e-6 * abs(bound) and used > limit.bound
-                if (is_plain and (is_stuck or limit.is_exhausted)) or (
-                    over > 0 and each.text in meters.unmet
-                ):
+                luck = 0 if each.text in meters.unmet else 3 * meter.deviation / meter.count**0.5
+                is_stuck = used > max(bound + 1e-6 * abs(bound), limit.bound) or limit.is_exhausted
+                if is_stuck and over > luck:
                     unmet.append(alarms.unmet_limit(each.text, None))
         for budget in goal.budgets:
             spent = meters.spent[budget.subject]

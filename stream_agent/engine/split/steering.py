@@ -51,6 +51,8 @@ class Limit(NamedTuple):
     is_exhausted: bool = False
     """No correction of the bound can do more."""
     quota_of: str | None = None
+    less: Floats | float = 0.0
+    """What is taken off each arm's use."""
 
 
 def checked_model(model: dict[str, Any], arms: Sequence[str]) -> Tables:
@@ -189,6 +191,7 @@ class Steering:
             objective[names.index(name)] = factor
         for use, limit in zip(uses, self.limits, strict=True):
             use[names.index(limit.measure)] = limit.factors
+            use[-1] -= limit.less
         floor = min(_FLOOR, _ALL_FLOORS / len(arms))
         return Market(
             means[..., None],
