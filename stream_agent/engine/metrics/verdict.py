@@ -87,7 +87,10 @@ class Verdict:
         if len(self.contenders) == 1 < len(self.broken):
             return f"Every arm but {printable(self.contenders[0])} breaks a constraint."
         if ahead and self.doubtful[ahead]:
-            return f"{of_contenders} It has yet to show that it keeps `{self.doubtful[ahead][0]}`."
+            return (
+                f"{printable(ahead)} is ahead of the arms that may keep the constraints, but keep "
+                f"testing: it has yet to show that it keeps `{self.doubtful[ahead][0]}`."
+            )
         count = len(self.broken) - len(self.contenders)
         left_out = "One arm breaks" if count == 1 else f"{count} arms break"
         return of_contenders + f" {left_out} a constraint, and cannot win." * bool(count)

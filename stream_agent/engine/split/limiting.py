@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from itertools import compress
 
 import numpy as np
+from msgspec.structs import replace
 
 from stream_agent.engine import alarms
 from stream_agent.engine.events import StepDecision
@@ -23,6 +24,7 @@ _AWAITED_DOUBT = 0.25
 """About a term that has yet to arrive, so that every arm has trials which it can come for."""
 _CAUTION = 1.5
 """In standard deviations of the baseline's forecast."""
+_PADDING, _FEW_VALUES = 0.01, 30
 _UNMET_MILLIS = 60_000
 _LEAST_HORIZON = 500
 _MOST_DEBT, _MOST_CREDIT = 5.0, 0.25
@@ -81,8 +83,21 @@ class Limiting(SplitIntake):
                 check_standings(split, arms)
                 if not math.isfinite(sum(split.expected.values())):
                     raise ValueError(f"its forecasts of {name} are not finite")
+                split = replace(split, expected=self._unpadded(split.expected, name, sign))
                 forecasts[name] = Forecast(split, sign, meters[name].deviation)
         return forecasts
+
+    def _unpadded(self, expected: dict[str, float], measure: str, sign: int) -> dict[str, float]:
+        """A forecast allows a little for an outage, which can be more than a cheap arm costs.
+
+        So within a small part of the arms' spread, it is no worse than the arm's own average.
+        """
+        padding = _PADDING * (max(expected.values(), default=0) - min(expected.values(), default=0))
+        raised = dict(expected)
+        for arm, own in self.split.metrics[measure].rewards.items():
+            if arm in raised and own.pulls >= _FEW_VALUES:
+                raised[arm] += min(padding, max(0.0, sign * own.total / own.pulls - raised[arm]))
+        return raised
 
     def _budget(
         self, budget: BudgetSpec, forecasts: Mapping[str, Forecast], arms: Sequence[str], now: int
@@ -139,7 +154,10 @@ class Limiting(SplitIntake):
         meters.binding = list(compress(planned, plan.binds))
         unmet = []
         for each in goal.constraints:
-            if each.text in planned and (meter := meters.by_measure[each.measure]).count >= 30:
+            if (
+                each.text in planned
+                and (meter := meters.by_measure[each.measure]).count >= _FEW_VALUES
+            ):
                 limit, used = planned[each.text]
                 sign, bound = each.as_mean(meters.limits[each.text])
                 over = sign * meter.total / meter.count - bound
