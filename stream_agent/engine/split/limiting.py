@@ -25,6 +25,7 @@ _AWAITED_DOUBT = 0.25
 _CAUTION = 1.5
 """In standard deviations of the baseline's forecast."""
 _PADDING, _FEW_VALUES = 0.01, 30
+_ROUGH, _YARDSTICK_SHARE = 0.1, 0.1
 _UNMET_MILLIS = 60_000
 _LEAST_HORIZON = 500
 _MOST_DEBT, _MOST_CREDIT = 5.0, 0.25
@@ -57,6 +58,7 @@ class Limiting(SplitIntake):
         limits = [
             *(self._budget(each, forecasts, arms, now) for each in goal.budgets),
             *(self._constraint(each, forecasts, arms) for each in goal.constraints),
+            self._yardstick(goal, forecasts, arms),
         ]
         terms = {OBJECTIVE: 1.0}
         if forecasts and not meters.is_whole(goal):
@@ -147,11 +149,28 @@ class Limiting(SplitIntake):
             bound -= constraint.factor * sum(shares[arm] * each for arm, each in doubts.items())
         return Limit(text, constraint.measure, factors, bound, debt >= 0.9 * most, less=less)
 
+    def _yardstick(
+        self, goal: Goal, forecasts: Mapping[str, Forecast], arms: Sequence[str]
+    ) -> Limit | None:
+        """The baseline keeps some traffic while a limit rests on a rough measure of it."""
+        own = [arm for arm in arms if self.spec.baseline_weights[arm]]
+        for each in goal.constraints if 0 < len(own) < len(arms) else ():
+            if each.factor and not each.quantile and (forecast := forecasts.get(each.metric)):
+                seen = self.split.metrics[each.metric].rewards
+                known = [seen[arm] for arm in own if arm in seen]
+                # The variance of its total, against the square of that.
+                total, variance = sum(r.total for r in known), sum(r.squared_errors for r in known)
+                is_up = not any(forecast.standing(arm).down for arm in own)
+                if is_up and total and variance > (_ROUGH * total) ** 2:
+                    factors = -np.array([arm in own for arm in arms], np.float64)
+                    return Limit("", None, factors, -_YARDSTICK_SHARE)
+        return None
+
     def _note_plan(self, goal: Goal, limits: Sequence[Limit], plan: Mix, now: int) -> None:
         """A limit is unmet once the results break it, and no plan can help that."""
         meters = self.meters
         planned = {each.text: (each, used) for each, used in zip(limits, plan.used, strict=True)}
-        meters.binding = list(compress(planned, plan.binds))
+        meters.binding = list(filter(None, compress(planned, plan.binds)))
         unmet = []
         for each in goal.constraints:
             if (
