@@ -39,7 +39,7 @@ _MOST_UNCOVERED = 0.05
 _USUAL_WEIGHT = 30
 """About that of a probe. It sets the size of run for which the gain's interval is narrowest."""
 _MOST_TO_COME = 0.3
-_ACROSS_DAYS = 2.9
+_ACROSS_DAYS = 2.7
 _ACROSS_DAYS_ONCE = 2.1
 
 
@@ -308,7 +308,9 @@ class Claims:
         )
         if samples < 3:
             down, up = max(down, sum(rooms)), max(up, sum(rooms))
-        elif own.low == own.high:
+        elif own.low == own.high and samples < _LEAST_SAMPLES:
+            down, up = (room * z * z / (samples + z * z) for room in rooms)
+        if own.low == own.high:
             # The mean differs from its only reward by nothing but the first forecasts.
             down, up = max(down, mean - own.low), max(up, own.high - mean)
         unseen, lost = sums.unseen, min(1.0, own.lost / sums.requests)
@@ -329,6 +331,9 @@ class Claims:
         if self.evidence.low >= self.evidence.high:
             return average - self._low, self._high - average
         skew = own.high + own.low - 2 * average if own.low <= own.high else 0.0
+        # One extreme alone overstates the skew of a smooth tail, such as an exponential's.
+        if room := average - own.low if skew > 0 else own.high - average if skew else 0.0:
+            skew = math.copysign(min(abs(skew), 4 * scatter / abs(room)), skew)
         borrowed = (variance - scatter) / (pooled - average) if pooled != average else 0.0
         widest = self._high + self._low - 2 * average
         borrowed = min(max(0.0, widest), max(min(0.0, widest), borrowed))
