@@ -47,9 +47,10 @@ def write_log(path, rows):
     picks = (luck[:, 0] >= np.where(bad, 0.85, 0.15)).astype(int)
     rewards = (luck[:, 1] < 0.9 - 0.4 * bad - 0.1 * picks).astype(int)
     lines = (
-        f"{'ab'[p]},{r},{size:.6f}" for p, r, size in zip(picks, rewards, luck[:, 2], strict=True)
+        f"{'ab'[p]},{r},{size:.6f},{1_700_000_000 + row}"
+        for row, (p, r, size) in enumerate(zip(picks, rewards, luck[:, 2], strict=True))
     )
-    path.write_text("\n".join(["psp,ok,size", "retired,1,0", *lines]))
+    path.write_text("\n".join(["psp,ok,size,sent_at", "retired,1,0,1700000000", *lines]))
     return path
 
 

@@ -102,6 +102,7 @@ def test_only_rewards_that_are_alike_in_everything_are_folded(app, client):
     values = sent(app, client)
 
     totals, same = Counter(), {"step": 7, "arm": drawn.arm, "probability": drawn.probability}
+    same["bucket"] = drawn.bucket
     for value in values[:-2]:
         count = value.get("count", 1)
         mean = value["sum"] / count if count > 1 else value["reward"]

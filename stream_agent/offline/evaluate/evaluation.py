@@ -35,6 +35,7 @@ def evaluate(
     tolerance: float | None = None,
     control: str | None = None,
 ) -> Review:
+    log = log.timed()
     weighting, (low, high) = weigh(log), log.reward_range()
     reward = RewardSpec(low, high if high > low else low + abs(low), goal)
     scorer = Scorer(log, weighting.weights, direction(reward), days)

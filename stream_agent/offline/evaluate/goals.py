@@ -33,6 +33,7 @@ def evaluate_goal(
     control: str | None,
 ) -> Review:
     """`baseline` in a constraint is the control, or else an even split."""
+    log = log.timed()
     weighting = weigh(log)
     even = dict.fromkeys(log.arms, 1 / len(log.arms))
     baseline = {control: 1.0} if control and control in log.arms else even

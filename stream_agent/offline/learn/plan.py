@@ -66,8 +66,8 @@ def _plan(log: Log, finder: Finder, spec: Spec, had: Experience, if_unsure: IfUn
         return plan
     if not log.metrics:
         plan.new = within_range(plan.new, spec.reward)
-    weighting = weigh(plan.new)
-    pieces = _cut(list(_tallies(plan.new, weighting, spec)))
+    weighting = weigh(timed := plan.new.timed())
+    pieces = _cut(list(_tallies(timed, weighting, spec)))
     outline, seen = finder.outline(), Seen(len(had.logs), had.since)
     # Only runs that send the very same parts share a name, so none can finish another's wrongly.
     content = hashlib.sha256(msgspec.json.encode([outline, pieces])).hexdigest()[:16]

@@ -92,7 +92,10 @@ def _by_context(
     """A sample of the rows, each drawn by its weight, so that the router's bias is gone from it."""
     weights = weighting.weights
     stood_for = np.maximum(1e-9, log.tabulate(None, weights, log.counts)[0])
-    chances = np.minimum(1, weights * (worth / stood_for).astype(np.float32)[log.picks])
+    # No row is drawn twice, so the rate must be low enough for the heavy rows to count in full.
+    cubes, fourths = (log.tabulate(None, log.counts, *[weights] * power)[0] for power in (3, 4))
+    rates = np.minimum(worth / stood_for, cubes / np.maximum(1e-9, fourths))
+    chances = np.minimum(1, weights * rates.astype(np.float32)[log.picks])
     luck, sizes = np.random.default_rng(0).random(len(log), np.float32), np.maximum(1, log.counts)
     while True:
         parts = np.floor(sizes * chances + luck.astype(np.float64)) / sizes

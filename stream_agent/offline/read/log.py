@@ -41,9 +41,11 @@ def read_log(
             roles = Roles(source, layout)
             # A pipe cannot be read twice.
             can_guess = path.is_file() or path.is_dir()
-            if can_guess and not (roles.time or traced):
+            if can_guess and not roles.time:
                 with suppress(UserError), open_source(path, layout.encoding, named) as again:
-                    roles.time = roles.found_time = find_time(again, roles.columns)
+                    roles.found_time = find_time(again, roles.columns)
+                    # `learn` tells logs apart by their times, and so takes only the order.
+                    roles.time = None if traced else roles.found_time
             if can_guess and not roles.unit:
                 with suppress(UserError), open_source(path, layout.encoding, named) as again:
                     roles.unit = find_unit(again, roles.arm, roles.columns)
@@ -226,7 +228,7 @@ class _Reader:
             raise UserError(f"no row holds a trial; left out: {skipped or 'none'}")
         notes = [f"Rows left out: {skipped}."] if skipped else []
         if self._clock.unread is not None:
-            columns["times"] = np.arange(len(columns["picks"]), dtype=np.float64)
+            columns.pop("times", None)
             notes.append(
                 f"The time {quoted(self._clock.unread)} is neither a number nor an ISO date, so "
                 "the rows are taken in the file's order."
@@ -276,6 +278,7 @@ class _Reader:
             is_dated=is_dated,
             features=features,
             eligible=eligible,
+            is_in_order=bool(self._roles.found_time or self._clock.unread),
             buckets=columns.get("buckets"),
             places=columns.get("places"),
             ids=columns.get("ids"),

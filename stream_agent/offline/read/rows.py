@@ -65,6 +65,8 @@ class Log(Struct, frozen=True, kw_only=True):
     """Rows of the same time have no order, and without times none has."""
     is_dated: bool = False
     """Whether `times` are seconds since 1970, and not just some count."""
+    is_in_order: bool = False
+    """The rows are in the order of time, even if they have no `times`."""
     features: list[Feature] = []
     eligible: Feature | None = None
     """Its labels are the eligible arms, one a line."""
@@ -135,6 +137,12 @@ class Log(Struct, frozen=True, kw_only=True):
         """Each way in which requests differ, apart from their time."""
         features = self.features + ([self.eligible] if self.eligible else [])
         return [feature.groups(least=10 * len(self.arms)) for feature in features]
+
+    def timed(self) -> "Log":
+        """With the rows' numbers for times, if they have only an order."""
+        if self.times is not None or not self.is_in_order:
+            return self
+        return replace(self, times=np.arange(len(self), dtype=np.float64))
 
     def offered(self) -> NDArray[np.bool_]:
         """A row for each label of `eligible`, with the arms that it allows."""
