@@ -19,6 +19,7 @@ from stream_agent.engine.split.ranks import check_standings
 from stream_agent.engine.split.steering import Forecast, Limit, Steering
 from stream_agent.policies.panel import Panel
 from stream_agent.policies.weights import Split, Standing
+from stream_agent.stats.evidence import Sums
 
 _AWAITED_DOUBT = 0.25
 """About a term that has yet to arrive, so that every arm has trials which it can come for."""
@@ -27,7 +28,7 @@ _CAUTION = 1.5
 _PADDING, _FEW_VALUES = 0.01, 30
 _ROUGH, _YARDSTICK_SHARE = 0.1, 0.1
 _UNMET_MILLIS = 60_000
-_LEAST_HORIZON = 500
+_LEAST_HORIZON, _YOUNG = 500, 10_000
 _MOST_DEBT, _MOST_CREDIT = 5.0, 0.25
 """Over the horizon, as parts of the room between a limit and the least that could be used."""
 
@@ -85,20 +86,27 @@ class Limiting(SplitIntake):
                 check_standings(split, arms)
                 if not math.isfinite(sum(split.expected.values())):
                     raise ValueError(f"its forecasts of {name} are not finite")
-                split = replace(split, expected=self._unpadded(split.expected, name, sign))
+                split = replace(split, expected=self._unpadded(split, name, sign))
                 forecasts[name] = Forecast(split, sign, meters[name].deviation)
         return forecasts
 
-    def _unpadded(self, expected: dict[str, float], measure: str, sign: int) -> dict[str, float]:
+    def _unpadded(self, split: Split, measure: str, sign: int) -> dict[str, float]:
         """A forecast allows a little for an outage, which can be more than a cheap arm costs.
 
         So within a small part of the arms' spread, it is no worse than the arm's own average.
         """
+        expected, evidence = split.expected, self.split.metrics[measure]
         padding = _PADDING * (max(expected.values(), default=0) - min(expected.values(), default=0))
         raised = dict(expected)
-        for arm, own in self.split.metrics[measure].rewards.items():
+        for arm, own in evidence.rewards.items():
             if arm in raised and own.pulls >= _FEW_VALUES:
-                raised[arm] += min(padding, max(0.0, sign * own.total / own.pulls - raised[arm]))
+                average = own.total / own.pulls
+                if split.tables:  # That was only of the contexts which the arm was given.
+                    sums = Sums.of_all(
+                        each[arm] for each in evidence.tables.values() if arm in each
+                    )
+                    average = sums.mean if sums.requests else average
+                raised[arm] += min(padding, max(0.0, sign * average - raised[arm]))
         return raised
 
     def _budget(
@@ -136,7 +144,9 @@ class Limiting(SplitIntake):
         # Results that come late must be answered slowly, or the answer would overshoot.
         lateness = meter.ages / (meter.count or 1) * (self.spec.step.seconds or 0)
         horizon = max(_LEAST_HORIZON, meter.count * max(0.7, lateness / 30))
-        most = _MOST_DEBT * room * max(horizon, 4 * _LEAST_HORIZON) + _LEAST_HORIZON * abs(bound)
+        most = _MOST_DEBT * room * horizon + _LEAST_HORIZON * abs(bound)
+        if meter.values < _YOUNG:
+            most = math.inf  # The room is not known yet, and the first steps overspend.
         debt = max(-_MOST_CREDIT * room * horizon, min(most, meters.debts.get(text, 0.0)))
         meters.debts[text], factors = debt, np.full(len(arms), float(sign))
         bound -= min(room, debt / horizon)

@@ -7,6 +7,7 @@ it does in a model. So a dear arm keeps the requests for which it leads most.
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -14,8 +15,8 @@ import numpy as np
 from stream_agent.stats.arrays import Floats
 from stream_agent.stats.simplex import best_mixture
 
-_ROUNDS, _MOST_HALVINGS, _PRICE_RANGE = 4, 45, 1e6
-_CLOSE = 0.0005
+_ROUNDS, _MOST_TRIES, _DEAREST = 4, 50, 1e5
+_CLOSE = 0.001
 _MOST_COLUMNS = 10
 _CRUMB = 1e-9
 
@@ -78,29 +79,39 @@ def seek_prices(market: Market) -> Floats:
             chances = market.chances(market.priced(prices))
         return float((uses[limit] * chances).sum(0).mean() - market.bounds[limit])
 
+    least, most = uses.min(1).mean(1), uses.max(1).mean(1)
+    rooms = 10 * np.minimum(abs(market.bounds - least), abs(most - market.bounds))
+    closes = _CLOSE * np.minimum(most - least, rooms)
     for _ in range(_ROUNDS):
         before = prices.copy()
         # The first limit has the last word.
-        for limit, bound in reversed(list(enumerate(market.bounds))):
-            least, most = uses[limit].min(0).mean(), uses[limit].max(0).mean()
-            close = _CLOSE * min(most - least, 10 * abs(bound - least), 10 * abs(most - bound))
-            if most == least or -2 * close <= excess(limit, prices[limit]) <= 0:
-                continue
-            if excess(limit, 0.0) > 0:
-                usual = reach / (most - least)
-                low, high = usual / _PRICE_RANGE, usual * _PRICE_RANGE
-                # An arm's use only falls as its price rises.
-                for _ in range(_MOST_HALVINGS if bound > least else 0):
-                    if (over := excess(limit, math.sqrt(low * high))) > 0:
-                        low = prices[limit]
-                    else:
-                        high = prices[limit]
-                        if over >= -2 * close:
-                            break
-                excess(limit, high)
+        for limit in reversed(np.flatnonzero(most > least).tolist()):
+            usual = reach / (most[limit] - least[limit])
+            _seek(partial(excess, limit), prices[limit], usual, closes[limit])
         if (prices == before).all():
             break
     return prices
+
+
+def _seek(excess: Callable[[float], float], price: float, usual: float, close: float) -> None:
+    """Call `excess` last with a price at which it is just below 0. It falls as the price rises."""
+    low = high = None
+    stride = 1.1 if price else 2.0
+    for _ in range(_MOST_TRIES):
+        miss = excess(price) + close
+        if abs(miss) <= close or (miss < 0 and not price):
+            return
+        low, high = ((price, miss), high) if miss > 0 else (low, (price, miss))
+        if low and high:
+            part = low[1] / (low[1] - high[1])
+            price = low[0] + (high[0] - low[0]) * min(0.8, max(0.2, part))
+        elif high:
+            price = price / stride if stride < 4 else 0.0
+        elif (price := stride * price or usual / 4) > _DEAREST * usual:
+            return
+        stride = min(8.0, stride * stride)
+    if high:
+        excess(high[0])
 
 
 class Mix(NamedTuple):
