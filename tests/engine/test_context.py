@@ -171,11 +171,17 @@ def test_shadow_mode_says_what_choosing_by_context_would_have_earned():
 
 
 def test_means_are_over_all_requests_and_not_those_that_an_arm_was_given():
-    driver = gateway("rollout = 0.7")
-    serve(driver, 40)
-    for name, arm in driver.summary()["arms"].items():
-        truth = fmean(each[name] for each in CHANCES.values())
-        assert truth - 0.15 < arm["low"] < truth < arm["high"] < truth + 0.15
+    covers = []
+    for start in range(7):
+        driver = gateway("rollout = 0.7")
+        for _ in range(start):
+            driver.wait(1)
+        serve(driver, 40)
+        for name, arm in driver.summary()["arms"].items():
+            truth = fmean(each[name] for each in CHANCES.values())
+            assert truth - 0.05 < arm["low"] < arm["high"] < truth + 0.05
+            covers.append(arm["low"] < truth < arm["high"])
+    assert sum(covers) >= 19
 
 
 def test_a_router_that_ignores_the_model_is_not_given_its_probabilities():

@@ -5,111 +5,146 @@ come, and what it costs is its own trials, so the best number grows as the squar
 traffic. A busy experiment probes with a smaller share than a quiet one, and learns more.
 """
 
-import math
 from collections.abc import Sequence
+from math import erfc, exp, pi, sqrt
 
 from msgspec import Struct
 
-_CURIOSITY = 0.18
-_HOPE, _MOST_HOPE = 3.2, 8.0
-_WATCH = 0.005
-"""An arm that is down and would otherwise lead gets this share, up to one trial a step."""
+from stream_agent.policies.split.model.forecast import Prospect
 
-_FLOOR, _CALM_FLOOR = 0.9, 1.3
-_MOST_TRIALS = 1e7
-"""Every arm gets _FLOOR / √(arms × trials so far), which stops falling at this many trials."""
+_CURIOSITY, _PRECISION, _BOLDNESS = 0.58, 1.1, 0.82
+_HOPE = 0.35
+"""The weight of what an arm would gain if it had shifted."""
 
-_THIN = 3.0
-"""With this many trials in a step, the floor and the probes for doubt are halved.
+_THIN = 3.3
+"""With this many trials in a step the probes are halved, since each fades before the next comes."""
 
-Where traffic is so thin, what one probe teaches has faded before the next ones can add to it, and
-the leader goes unwatched meanwhile.
-"""
+_SLOPE_PROBE = 1.1
+"""In standard deviations: the most that probes may cost an arm along its slope."""
 
+_FLOOR, _FLOOR_THIN, _EARLY = 0.053, 400.0, 0.8
+"""Whatever the model thinks, an arm gets _FLOOR / √(traffic + _FLOOR_THIN), or _EARLY / √trials."""
 
-class Prospect(Struct, gc=False):
-    """What is expected of one arm in the next step, if it gets hardly any traffic."""
+_ALL_FLOORS = 3.0
+"""Together the floors are at most so many times that."""
 
-    mean: float
-    """With its chance of an outage counted in."""
-    if_up: float
-    if_down: float
-    outage: float
-    """The chance that it is down."""
-    noise: float
-    """The variance of a single reward."""
-    shift: float
-    """The variance that a shift which has not been noticed yet adds."""
-    slope: float
-    """What it loses between no traffic and all of it."""
+_COLD = 0.054
+"""Traffic past an arm's ramp is taken to lose this share of its reward."""
+
+_PLAIN_GAP, _PLAIN_Z = 0.059, 2.5
+"""Weights move at once for a gap of so many standard deviations: of a reward, or of the gap."""
+
+_STEEP, _OPEN, _CALM, _RARE = 1.9, 0.27, 5.9, 3.8
+"""The pace is this power of the squared gap, which the doubt, cycles and rare events add to."""
+
+_FLAT = 1e-9
 
 
-def allocate(
-    arms: Sequence[Prospect], doubts: Sequence[float], traffic: float, trials: float, calm: float
-) -> list[float]:
-    """The weights. `doubts` are the variances of the arms' differences from the best of them.
+class Aim(Struct, gc=False):
+    """`bar` is what one more request would earn, and `last` is the arm that would get it."""
 
-    `traffic` is the number of trials in a step, and `trials` the number so far. Where
-    arms are `calm`, from 0 to 1, a verdict is within reach, and they are probed more for it.
-    """
-    shares, bar = _earning_shares(arms)
-    odds = [
-        max(share, _probe(arm, max(doubt, 0.0) + arm.shift + 1e-30, bar, traffic) * max(shares))
-        if share < 1
-        else share
-        for arm, doubt, share in zip(arms, doubts, shares, strict=True)
-    ]
+    weights: list[float]
+    bar: float
+    last: int
+
+
+def plan(arms: Sequence[Prospect], traffic: float, trials: float) -> Aim:
+    """`traffic` is the number of trials in one of the model's steps, and `trials` that so far."""
+    odds, bar, last = _earning_shares(arms)
+    most, margin = max(odds), 0.0
+    for arm, share in zip(arms, odds, strict=True):
+        margin += share * (arm.mean - 2 * arm.slope * share)
+    for at, share in enumerate(odds):
+        if share < most and (probe := most * _probe(arms[at], share, margin, traffic)) > share:
+            odds[at] = probe
+    # The floor is what lets the means and the gain be measured.
+    early = _EARLY * traffic / (traffic + 2 * _THIN) / sqrt(trials + 1)
+    floor = max(_FLOOR / sqrt(traffic + _FLOOR_THIN), early)
+    floor *= sum(odds) * min(1.0, _ALL_FLOORS / len(arms))
+    odds = [each if each > floor else floor for each in odds]
     whole = sum(odds)
-    # The floor is what lets the long-run means and the gain be measured, whatever the model thinks.
-    floor = (_FLOOR + calm * _CALM_FLOOR) / math.sqrt(len(arms) * (1 + min(trials, _MOST_TRIALS)))
-    floor = min(floor * traffic / (traffic + _THIN), 1 / len(arms))
-    weights = [
-        max(each / whole, floor * (1 - arm.outage / 2))
-        for arm, each in zip(arms, odds, strict=True)
-    ]
+    return Aim([each / whole for each in odds], bar, last)
+
+
+def approach(
+    held: Sequence[float], aim: Aim, arms: Sequence[Prospect], cycles: float, scale: float
+) -> list[float]:
+    """Move the weights towards the aim: at once where arms plainly differ, and else slowly.
+
+    Every move sends some keys to another arm. `cycles` is the variance of the arms' own cycles, and
+    `scale` is the model's.
+    """
+    weights, last, rarity = list(aim.weights), arms[aim.last], scale**_RARE
+    for at, arm in enumerate(arms):
+        gap, doubt = (arm.mean - aim.bar - 2 * arm.slope * held[at]) ** 2, arm.doubt + last.doubt
+        stake = (gap + _OPEN * doubt) / (max(arm.noise, last.noise) * rarity) + _CALM * cycles
+        if stake < _PLAIN_GAP**2:
+            pace = (stake / _PLAIN_GAP**2) ** _STEEP + (gap / (_PLAIN_Z**2 * doubt)) ** 2
+            slow = held[at] + min(1.0, pace) * (weights[at] - held[at])
+            weights[at] = min(slow, max(weights[at], min(arm.ramp, arm.limit)))
+    wanted, weights[aim.last] = aim.weights[aim.last], 0.0
+    weights[aim.last] = rest = max(1 - sum(weights), 0.1 * min(held[aim.last], wanted))
+    if rest > max(wanted, min(last.ramp, last.limit)):
+        return aim.weights
     whole = sum(weights)
     return [each / whole for each in weights]
 
 
-def _earning_shares(arms: Sequence[Prospect]) -> tuple[list[float], float]:
-    """The shares that earn the most, and what one more request would earn under them.
+def _earning_shares(arms: Sequence[Prospect]) -> tuple[list[float], float, int]:
+    """The shares that earn the most, with `Aim`'s `bar` and `last`.
 
     An arm earns share × (mean − slope × share), so arms are filled until their margins are level.
+    Each offers its traffic in lots: within its limit, past that, and past its ramp.
     """
-    sloped = sorted((arm for arm in arms if arm.slope), key=lambda arm: -arm.mean)
-    bar = max((arm.mean for arm in arms if not arm.slope), default=-math.inf)
-    width = volume = 0.0
-    for arm in sloped:
-        if arm.mean > bar:
-            width += 0.5 / arm.slope
-            volume += 0.5 * arm.mean / arm.slope
-            bar = max(bar, (volume - 1) / width)
-    shares = [max(0.0, 0.5 * (arm.mean - bar) / arm.slope) if arm.slope else 0.0 for arm in arms]
-    tied = [at for at, arm in enumerate(arms) if not arm.slope and arm.mean >= bar - 1e-13]
-    rest = max(0.0, 1 - sum(shares))
-    for at in tied:
-        shares[at] = rest / len(tied)
-    return shares, bar
+    means, shares = [arm.mean for arm in arms], [0.0] * len(arms)
+    best = arms[first := means.index(top := max(means))]
+    means[first] = -1e9
+    if best.ramp >= 1 <= best.limit and max(means) < top - 2 * best.slope - _FLAT:
+        shares[first] = 1.0
+        return shares, top - 2 * best.slope, first
+    lots = []
+    for at, arm in enumerate(arms):
+        fall, ramp = 2 * arm.slope + _FLAT, min(1.0, arm.ramp)
+        lots.append((at, arm.mean, fall, within := min(ramp, arm.limit)))
+        if ramp > within:
+            lots.append((at, arm.mean - arm.risk - fall * within, fall, ramp - within))
+        if ramp < 1:
+            start = arm.mean - _COLD * abs(arm.mean) - arm.risk - fall * ramp
+            lots.append((at, start, fall, 1 - ramp))
+    turns = [(start, 1 / fall) for _, start, fall, _ in lots]
+    turns += [(start - fall * size, -1 / fall) for _, start, fall, size in lots]
+    bar, filled, width = top, 0.0, 0.0
+    for level, change in sorted(turns, reverse=True):
+        if filled + width * (bar - level) >= 1 - 1e-6:
+            bar -= (1 - filled) / width
+            break
+        bar, filled, width = level, filled + width * (bar - level), width + change
+    last = 0.0, first
+    for at, start, fall, size in lots:
+        if start > bar:
+            shares[at] += min(size, taken := (start - bar) / fall)
+            last = max(last, (taken, at)) if taken < size else last
+    return shares, bar, last[1]
 
 
-def _probe(arm: Prospect, doubt: float, bar: float, traffic: float) -> float:
-    """The odds of a rival against the leader."""
-    gap = max(0.0, bar - arm.mean)
-    # noise / doubt trials would halve the doubt, and it takes at least one to learn anything.
-    wanted = _CURIOSITY * math.sqrt((1 + arm.noise / doubt) * traffic)
-    odds = min(1.0, wanted / (traffic + _THIN)) * math.exp(-0.5 * gap * gap / doubt)
-    # Whether an outage is over is worth asking by what the arm would gain, over what asking loses.
-    gain = _expected_excess(arm.if_up - bar, 0.65 * math.sqrt(doubt))
-    loss = max(0.0, bar - arm.if_down) + 1e-3 * abs(bar) + 1e-12
-    checks = _HOPE * arm.outage * (1 - arm.outage) * traffic * gain / loss
-    odds += min(0.5, checks / math.sqrt(1 + checks / _MOST_HOPE) / traffic)
-    if arm.outage > 0.5 and arm.if_up > bar:
-        return max(odds, min(_WATCH, 1 / traffic))
-    return odds
+def _probe(arm: Prospect, share: float, bar: float, traffic: float) -> float:
+    """The odds of a rival against the leader, by what it may gain over what it should lose."""
+    changes, lead = arm.belief.changes, arm.level - bar
+    near, far = changes.near, changes.far
+    gain = abs(1 - near.chance - far.chance - changes.spell.chance) * _excess(lead, arm.doubt)
+    gain += _HOPE * near.chance * _excess(lead + near.mean, near.variance)
+    gain += _HOPE * far.chance * _excess(lead + far.mean, far.variance)
+    # noise / variance trials would halve the variance, and it takes one to learn anything.
+    wanted = _CURIOSITY * sqrt((1 + _PRECISION * arm.noise / arm.variance) * traffic)
+    odds = min(1.0, wanted / (traffic + _THIN))
+    if bar > arm.mean:
+        odds *= (gain / (gain + bar - arm.mean + 1e-300)) ** _BOLDNESS
+    if arm.slope:
+        odds = min(odds, share + _SLOPE_PROBE * sqrt(arm.doubt) / arm.slope)
+    return min(odds, arm.ramp, arm.limit)
 
 
-def _expected_excess(mean: float, spread: float) -> float:
+def _excess(mean: float, variance: float) -> float:
     """E max(X, 0) for a normal X."""
-    z = mean / spread
-    tail = 0.5 * math.erfc(-z / math.sqrt(2))
-    return max(0.0, mean * tail + spread * math.exp(-0.5 * z * z) / math.sqrt(2 * math.pi))
+    z = mean / sqrt(2 * variance)
+    return abs(0.5 * mean * erfc(-z) + sqrt(variance / (2 * pi)) * exp(-z * z)) if z > -6 else 0.0

@@ -1,159 +1,121 @@
-"""Gathers a step's trials into one reading for each arm.
+"""Gathers trials into one reading for each arm, and holds them until the model can take them."""
 
-Most trials are complete when they come. But a click follows its impression, and until it has had
-time to come, the arm with the newest traffic looks the worst. So where such corrections carry much
-of the reward, trials wait with others of their age until most of their corrections are in. Where
-they carry little, as refunds do, nothing waits, and each arm is charged its average correction.
-"""
-
-import math
-from typing import TypeAlias
+from collections.abc import Collection
+from math import exp
 
 from msgspec import Struct
 
-_COMPLETE = 0.9
-"""Trials wait until this share of the reward has usually come."""
+from stream_agent.policies.split.delays import Delays
+from stream_agent.policies.split.model.scale import Reading, Span
 
-_COHORTS = 8
 _STALE = 30.0
 """In steps. Trials that are later than usual by more than this say ever less about the present."""
 
-_MEMORY = 3000
-"""In steps."""
+_COUNTABLE = 50
+"""In a step with fewer trials, an arm's probability tells its share better than its count does."""
 
-_BEYOND = 0.5
-"""How far a reading's mean may lie outside [0, 1], as it can once the context is taken off."""
-
-
-class Reading(Struct, array_like=True, gc=False):
-    """Sums over trials of one arm."""
-
-    count: float = 0.0
-    total: float = 0.0
-    squares: float = 0.0
-    chances: float = 0.0
-    """The sum of their probabilities, with 0 for those that are unknown."""
-
-    def add(self, other: "Reading", weight: float = 1.0) -> None:
-        """Add other trials, each counted as `weight` of one."""
-        self.count += weight * other.count
-        self.total += weight * other.total
-        self.squares += weight * other.squares
-        self.chances += weight * other.chances
-
-    def bounded(self) -> "Reading":
-        """Without what corrections have added past all that these trials could have earned."""
-        total = min(max(self.total, -_BEYOND * self.count), (1 + _BEYOND) * self.count)
-        if total == self.total:
-            return self
-        return Reading(self.count, total, total * total / self.count, self.chances)
+Readings = dict[str, Reading]
 
 
-Readings: TypeAlias = dict[str, Reading]
-
-
-def _put(readings: Readings, arm: str, reading: Reading, weight: float = 1.0) -> None:
-    if arm not in readings:
-        readings[arm] = Reading()
-    readings[arm].add(reading, weight)
-
-
-class _Cohort(Struct, array_like=True, gc=False):
-    """Trials that were played after the cohort before, and no later than `until`."""
-
-    until: float
-    readings: Readings = {}
+def put(readings: Readings, arm: str, count: float, total: float, squares: float) -> None:
+    """Add trials to the arm's reading."""
+    if (reading := readings.get(arm)) is None:
+        readings[arm] = Reading(float(count), float(total), float(squares))
+    else:
+        reading.add(count, total, squares)
 
 
 class Inbox(Struct, array_like=True):
     """Times are in steps, on a clock that starts at 0."""
 
     clock: float = 0.0
+    taken_at: float = 0.0
     ready: Readings = {}
     history: Readings = {}
+    chances: Readings = {}
+    """Of the ready trials' probabilities, as far as they are known."""
     lag: float = 0.0
     """How old trials usually are when they come."""
     ages: float = 0.0
-    count: float = 0.0
-    """With `ages`: the trials of the open step, and the sum of their ages."""
-    direct: float = 0.0
-    """The reward that came with its trials."""
-    delays: dict[int, float] = {}
-    """The size of the corrections by their age, in half octaves."""
-    wait: float = 0.0
-    cohorts: list[_Cohort] = []
-    corrections: Readings = {}
-    """For each arm: its trials, and the sum of their corrections."""
+    """The sum of the ready trials' ages."""
+    past: Readings = {}
+    """All live trials so far, until `delays` takes over."""
+    delays: Delays | None = None
+    """None until a result has come after its trial."""
+    revisions: dict[str, float] = {}
+    unripe: dict[str, float] = {}
 
-    def add(self, arm: str, reading: Reading, age: float | None) -> None:
-        """Take trials, or with a count of 0 a correction."""
+    @property
+    def lateness(self) -> float:
+        """How old the trials of a reading usually are."""
+        return self.lag + (self.delays.median if self.delays else 0.0)
+
+    def add(
+        self, arm: str, reading: Reading, chance: float | None, age: float | None, zero: float
+    ) -> None:
+        """Take trials, or with a count of 0 a later result."""
+        count, total, squares = reading.count, reading.total, reading.squares
         if age is None:
-            _put(self.history, arm, reading)
-            return
-        if reading.count:
-            self.direct += abs(reading.total)
-            self.ages += reading.count * age
-            self.count += reading.count
+            put(self.history, arm, count, total, squares)
+        elif self.delays or not count:
+            delays = self.delays = self.delays or self._begin_delays(zero)
+            if arm not in delays.arms:
+                delays.begin(arm, Reading(), self.clock)
+            delays.add(arm, None if count else age, reading.mapped(-zero, 1.0))
         else:
-            bucket = math.ceil(2 * math.log2(1 + age))
-            self.delays[bucket] = self.delays.get(bucket, 0.0) + abs(reading.total)
-        _put(self.corrections, arm, Reading(reading.count, 0 if reading.count else reading.total))
-        if self.wait and (cohort := self._cohort(self.clock - age, opens=reading.count > 0)):
-            _put(cohort.readings, arm, reading)
-        elif reading.count:
-            overdue = age / (_STALE + 4 * self.lag + self.wait) - 1
-            _put(self.ready, arm, reading, math.exp(-overdue) if overdue > 0 else 1.0)
+            overdue = age / (_STALE + 4 * self.lag) - 1
+            weight = exp(-overdue) if overdue > 0 else 1.0
+            put(self.ready, arm, weight * count, weight * total, weight * squares)
+            self.ages += count * age
+            if chance:
+                put(self.chances, arm, count, count * chance, 0.0)
 
-    def take(self, elapsed: float) -> Readings:
-        """End the step, and give the readings that are complete."""
-        readings, self.ready = self.ready, {}
-        if self.count:
-            self.lag += 0.1 * (self.ages / self.count - self.lag)
-            self.ages = self.count = 0.0
-        if self.delays:
-            self._review()
-        while self.cohorts and self.cohorts[0].until <= self.clock - self.wait + 1:
-            for arm, reading in self.cohorts.pop(0).readings.items():
-                _put(readings, arm, reading)
-        if self.delays and not self.wait:
-            for arm, reading in readings.items():
-                past = self.corrections[arm]
-                change = past.total / (past.count + 100)
-                reading.squares += change * (2 * reading.total + reading.count * change)
-                reading.total += reading.count * change
+    def end_step(self, elapsed: float, span: Span) -> None:
+        """Let time pass."""
         self.clock += elapsed
-        return {arm: each.bounded() for arm, each in readings.items() if each.count > 1e-3}
+        if self.delays:
+            for arm, each in self.delays.take(self.clock, span).items():
+                reading = each.reading
+                put(self.ready, arm, reading.count, reading.total, reading.squares)
+                put(self.chances, arm, reading.count, reading.count * each.share, 0.0)
+                self.revisions[arm] = self.revisions.get(arm, 0.0) + each.revision
+                self.unripe[arm] = each.unripe
 
-    def keep(self, names: set[str]) -> None:
+    def take(self) -> tuple[Readings, dict[str, float], float]:
+        """The readings, each one's share of the traffic, and the steps that they took."""
+        readings = {arm: each for arm, each in self.ready.items() if each.count > 1e-4}
+        trials, shares = sum([each.count for each in readings.values()]), {}
+        for arm, reading in readings.items():
+            chances = self.chances.get(arm) if self.delays or trials < _COUNTABLE else None
+            shares[arm] = chances.total / chances.count if chances else reading.count / trials
+            if not self.delays:
+                put(self.past, arm, reading.count, reading.total, reading.squares)
+        if trials:
+            self.lag += 0.1 * (min(self.ages / trials, 10 * (_STALE + self.lag)) - self.lag)
+        spent, self.taken_at = max(self.clock - self.taken_at, 0.01), self.clock
+        self.ready, self.chances, self.ages = {}, {}, 0.0
+        return readings, shares, spent
+
+    def keep(self, names: Collection[str]) -> None:
         """Forget every other arm."""
-        held = (cohort.readings for cohort in self.cohorts)
-        for readings in (self.ready, self.history, self.corrections, *held):
-            for arm in readings.keys() - names:
-                del readings[arm]
+        for by_arm in (
+            self.ready,
+            self.history,
+            self.chances,
+            self.past,
+            self.revisions,
+            self.unripe,
+        ):
+            for arm in by_arm.keys() - names:
+                del by_arm[arm]
+        if self.delays:
+            self.delays.keep(names)
 
-    def _cohort(self, played: float, opens: bool) -> _Cohort | None:
-        """The cohort of trials played at that time, or None if they have waited long enough."""
-        if played <= self.clock - self.wait:
-            return None
-        for cohort in self.cohorts:
-            if played <= cohort.until:
-                return cohort
-        if not opens:
-            return None
-        self.cohorts.append(_Cohort(played + self.wait / _COHORTS))
-        return self.cohorts[-1]
-
-    def _review(self) -> None:
-        """Set the wait by the delays so far, and forget a step's worth of them."""
-        kept = 1 - 1 / _MEMORY
-        missing = _COMPLETE * (self.direct + sum(self.delays.values())) - self.direct
-        self.wait = 0.0
-        for bucket in sorted(self.delays):
-            if missing > 0:
-                self.wait = 2 ** (bucket / 2)
-            missing -= self.delays[bucket]
-            self.delays[bucket] *= kept
-        self.direct *= kept
-        for past in self.corrections.values():
-            past.count *= kept
-            past.total *= kept
+    def _begin_delays(self, zero: float) -> Delays:
+        delays = Delays([-1.0, self.clock], self.clock)
+        for arm, reading in self.ready.items():
+            put(self.past, arm, reading.count, reading.total, reading.squares)
+        for arm, reading in self.past.items():
+            delays.begin(arm, reading.mapped(-zero, 1.0), 0.0)
+        self.past = {}
+        return delays

@@ -16,169 +16,253 @@
 import math
 from collections.abc import Mapping, Sequence, Set
 
-from msgspec import Struct, field, msgpack, structs
+from msgspec import msgpack
 
 from stream_agent.policies.base import ArmEstimate, ArmsReport, NoOptions
 from stream_agent.policies.spaces import Arms
-from stream_agent.policies.split.allocation import allocate
-from stream_agent.policies.split.inbox import Inbox, Reading
-from stream_agent.policies.split.kalman import MOST_JOINT_ARMS
-from stream_agent.policies.split.long_run import LongRun
-from stream_agent.policies.split.model import Model, ModelState
-from stream_agent.policies.split.strata import Strata
+from stream_agent.policies.split.allocation import approach, plan
+from stream_agent.policies.split.inbox import put
+from stream_agent.policies.split.model.cycles import periods_of, phases_at
+from stream_agent.policies.split.model.forecast import contradicts, is_below, prospects
+from stream_agent.policies.split.model.scale import Reading
+from stream_agent.policies.split.state import opened
 from stream_agent.policies.weights import Split, SplitPolicy, Standing, Trials
 
-_FAILING = 0.5
-"""An arm is down when it gives less than this share of its usual reward."""
+_FAILING, _HARDLY = 0.5, 0.05
+"""An arm is down below the first share of its usual reward, or of the second of the best arm's."""
 
+_SIGNS_OF_LOAD = 2.5
 _REFIT_STRATA = 4
 """In steps."""
-
-
-class _State(Struct, array_like=True):
-    model: ModelState | None = None
-    long_run: LongRun = field(default_factory=LongRun)
-    inbox: Inbox = field(default_factory=Inbox)
-    strata: Strata = field(default_factory=Strata)
-    trials: float = 0.0
-    steps: float = 0.0
-    """With `trials`: recent sums, whose ratio is the traffic of a step."""
 
 
 class TrafficSplit(SplitPolicy[NoOptions]):
     """Earns the most now. It uses no seed."""
 
+    state_version = 2
+
     def __init__(self, space: Arms, options: NoOptions, seed: int, state: bytes | None) -> None:
-        self._listed = space.names
+        self._space, self._periods = space, periods_of(space.step_seconds)
         # Sorted, so that not even rounding depends on the order of the configuration.
         self._names = sorted(space.names)
-        self._numbers = {name: number for number, name in enumerate(self._names)}
-        self._state = saved = _State() if state is None else msgpack.decode(state, type=_State)
-        self._model, saved.model = Model(self._names, saved.model), None
-        for part in (saved.long_run, saved.inbox, saved.strata):
-            part.keep(set(space.names))
+        self._state = opened(state, space)
+        self._model, self._inbox = self._state.model, self._state.inbox
+        self._look()
+        if list(self._state.weights) != self._names:
+            self._weigh(is_gradual=False)
 
     def observe(self, trials: Sequence[Trials]) -> None:
         self.record(trials)
         self.follow(trials)
 
     def record(self, trials: Sequence[Trials]) -> None:
-        """Teach only the averages of the whole run."""
-        self._state.long_run.add(trials)
+        """Teach only the range of the rewards, and the averages of the whole run."""
+        state, zero = self._state, self._space.zero
+        for each in trials:
+            put(state.lifetime, each.arm, each.count, each.total, 0.0)
+            if each.count:
+                put(state.rewards, each.arm, each.count, each.total, each.squares)
+            elif each.total > 0 or not self._model.arms or zero >= self._model.span.high:
+                size = self._size(each)
+                put(state.rewards, "", 1, zero + size, (zero + size) ** 2)
 
     def follow(self, trials: Sequence[Trials]) -> None:
-        """Teach only the forecasts. A mean reward may lie a little outside [0, 1]."""
-        inbox, strata, model = self._state.inbox, self._state.strata, self._model
+        """Teach only the forecasts. A mean reward may lie a little outside the range."""
+        strata, zero = self._state.strata, self._space.zero
         for each in trials:
             count, total, eligible = each.count, each.total, each.eligible or ()
-            if count and abs(total - each.squares) > 1e-12 * count:
-                model.noise.graded = True
-            number = self._numbers[each.arm]
-            if each.age is not None and model.has_seen(number):
-                strata.add(eligible, each.arm, count, total - count * model.means[number])
-            offset = strata.offset(eligible)
-            squares = (
-                each.squares - offset * (2 * total - count * offset) if count else each.squares
-            )
-            chances = count * (each.probability or 0.0)
-            inbox.add(each.arm, Reading(count, total - count * offset, squares, chances), each.age)
+            if not count:
+                reading = Reading(0, total, total * (2 * zero + self._size(each)))
+            else:
+                reading = Reading(count, total, each.squares)
+                if (
+                    (eligible or strata.kinds)
+                    and each.age is not None
+                    and each.arm in self._model.arms
+                ):
+                    strata.add(eligible, each.arm, count, total - count * self._means[each.arm])
+                    reading = reading.mapped(-strata.offset(eligible), 1.0)
+            self._inbox.add(each.arm, reading, each.probability, each.age, zero)
 
     def advance(self, elapsed: float) -> None:
-        state, inbox = self._state, self._state.inbox
-        kept = 0.9**elapsed
-        state.trials = kept * state.trials + inbox.count
-        state.steps = kept * state.steps + elapsed
-        readings, history, inbox.history = inbox.take(elapsed), inbox.history, {}
-        self._model.step(readings, history, elapsed, inbox.lag + inbox.wait)
-        if readings and self._model.steps % _REFIT_STRATA == 0:
-            state.strata.refit(_REFIT_STRATA)
+        state, model, inbox, span = self._state, self._model, self._inbox, self._model.span
+        if state.rewards:
+            model.widen(list(state.rewards.values()))
+            state.rewards = {}
+        inbox.end_step(elapsed, model.span)
+        # While every reward has been 0, there is nothing to compare.
+        if not (model.span.width and (inbox.ready or inbox.history)):
+            if model.span is not span or model.own_cycles or model.common_cycles or inbox.delays:
+                self._look()
+            return
+        self._revise()
+        readings, shares, spent = inbox.take()
+        if readings:
+            played_at = inbox.clock - elapsed - inbox.lateness
+            model.step(readings, shares, spent, self._periods, played_at)
+            if state.strata.kinds and model.readings % _REFIT_STRATA == 0:
+                state.strata.refit(_REFIT_STRATA)
+        self._look()
+        self._weigh(is_gradual=bool(readings))
 
     def split(self, eligible: Set[str] | None = None) -> Split:
-        model, state = self._model, self._state
-        names, prospects = self._names, model.prospects
-        numbers = [at for at, name in enumerate(names) if eligible is None or name in eligible]
-        doubts = model.doubts(max(numbers, key=lambda at: prospects[at].mean))
-        weights = allocate(
-            [prospects[at] for at in numbers],
-            [doubts[at] for at in numbers],
-            traffic=max(1.0, state.trials / (state.steps + 1e-9)),
-            trials=model.noise.count,
-            calm=model.calm(),
-        )
-        return Split(
-            {names[at]: weight for at, weight in zip(numbers, weights, strict=True)},
-            dict(zip(names, model.means, strict=True)),
-            standings=self._standings(),
-        )
-
-    def _standings(self) -> dict[str, Standing]:
-        doubts = self.doubts()
-        return {
-            name: Standing(mean, math.sqrt(doubts[name]), down)
-            for name, (mean, _, down) in self.outlook().items()
+        weights, model = self._state.weights, self._model
+        if eligible is not None and len(eligible) < len(weights):
+            names = [name for name in self._names if name in eligible]
+            missing = max(0.0, 1 - sum(weights[name] for name in names))
+            among = plan([self._prospects[name] for name in names], model.batch, model.seen).weights
+            weights = {n: weights[n] + missing * w for n, w in zip(names, among, strict=True)}
+        doubts, down, span = self.doubts(), self._down(), model.span
+        standings = {
+            name: Standing(span.at(each.mean), math.sqrt(doubts[name]), name in down)
+            for name, each in self._prospects.items()
         }
+        return Split(
+            dict(weights),
+            self._means,
+            standings=standings,
+            newcomer=Standing(span.at(model.typical), span.width * model.newcomers_doubt),
+            load_bound=self._load_bound(),
+        )
 
     def jumped(self, arm: str, count: int, total: float) -> bool:
-        # Rewards that are still to be corrected are bound to look too low.
-        waits = self._state.inbox.wait
-        return not waits and self._model.contradicts(self._numbers[arm], count, total)
+        # Rewards that are still to be added to are bound to look too low.
+        model, delays = self._model, self._inbox.delays
+        if count <= 0 or arm not in model.arms or (delays and delays.median):
+            return False
+        total = model.span.of(Reading(count, total)).total
+        return contradicts(model, self._prospects[arm], count, total)
 
     def best(self) -> str:
         """The arm with the highest forecast now, which need not have the highest long-run mean."""
-        model = self._model
-        ranks = [(model.has_seen(at), each.mean) for at, each in enumerate(model.prospects)]
-        return self._names[ranks.index(max(ranks))]
+        seen, all_of = self._model.arms, self._prospects
+        return max(self._names, key=lambda name: (name in seen, all_of[name].mean))
 
     def outlook(self) -> dict[str, tuple[float, float, bool]]:
         """For each arm: its mean reward now, the variance of that, and whether it is down."""
-        model = self._model
+        span, down = self._model.span, self._down()
+        squared = span.width**2
         return {
-            name: (model.means[number], model.variance(number), self._is_down(number))
-            for number, name in enumerate(self._names)
+            name: (self._means[name], squared * each.variance, name in down)
+            for name, each in self._prospects.items()
         }
 
     def move(self, changes: Mapping[str, float]) -> None:
         """From now on, `follow` is given these arms' rewards so much higher than before."""
-        self._model.move([changes.get(name, 0.0) for name in self._names])
+        span = self._model.span
+        for name, change in changes.items():
+            if arm := self._model.arms.get(name):
+                arm.course.lasting += change / span.width
+        self._look()
 
     def doubts(self) -> dict[str, float]:
         """The variance of each arm's gap to the best one, which gets the least of its rivals'."""
-        prospects = self._model.prospects
-        leader = max(range(len(prospects)), key=lambda at: prospects[at].mean)
-        pairs = zip(self._model.doubts(leader), prospects, strict=True)
-        doubts = [max(0.0, doubt) + prospect.shift for doubt, prospect in pairs]
-        doubts[leader] = min(doubts[:leader] + doubts[leader + 1 :], default=0.0)
-        return dict(zip(self._names, doubts, strict=True))
+        span, best = self._model.span, self.best()
+        squared, leaders = span.width**2, self._prospects[best].doubt
+        doubts = {name: squared * (each.doubt + leaders) for name, each in self._prospects.items()}
+        doubts[best] = min((each for name, each in doubts.items() if name != best), default=0.0)
+        return doubts
 
     def report(self) -> ArmsReport:
-        model, arms = self._model, {}
-        for name in self._listed:
-            number, pulls = self._numbers[name], self._state.long_run.pulls(name)
-            current = model.means[number] if model.has_seen(number) else None
-            down = self._is_down(number)
-            arms[name] = ArmEstimate(pulls=pulls, mean=None, current=current, down=down)
+        arms, down, lifetime = {}, self._down(), self._state.lifetime
+        for name in self._space.names:
+            pulls = int(lifetime[name].count) if name in lifetime else 0
+            current = self._means[name] if pulls or name in self._model.arms else None
+            arms[name] = ArmEstimate(pulls=pulls, mean=None, current=current, down=name in down)
         return ArmsReport(arms=arms)
 
     def snapshot(self) -> bytes:
-        return msgpack.encode(structs.replace(self._state, model=self._model.save()))
+        return msgpack.encode(self._state)
 
     def describe(self) -> list[str]:
-        lines = [
+        return [
             "Its own weights start even. Then it gives most of them to the arm with the best"
             " forecast for the next step, and probes the others by what a probe could teach.",
         ]
-        if len(self._names) > MOST_JOINT_ARMS:
-            lines.append(
-                f"With more than {MOST_JOINT_ARMS} arms it follows each one alone, so a swing that"
-                " moves all arms together costs more probes."
-            )
-        return lines
 
-    def _is_down(self, number: int) -> bool:
-        """Whether the arm is almost surely failing, against its usual level or its whole past."""
-        model = self._model
-        prospect, past = model.prospects[number], self._state.long_run.average(self._names[number])
-        if prospect.outage > 0.9 and prospect.if_down < _FAILING * min(prospect.if_up, past):
-            return True
-        bar, now = _FAILING * past, model.means[number]
-        return now < bar and now + 2 * math.sqrt(model.variance(number)) < bar
+    def _size(self, late: Trials) -> float:
+        """Of one of the results that came after their trials, with its sign."""
+        size = abs(late.squares / late.total - 2 * self._space.zero) if late.total else 0.0
+        return math.copysign(min(size, abs(late.total)) or late.total, late.total)
+
+    def _revise(self) -> None:
+        """Take what has been learned of the past."""
+        model, inbox = self._model, self._inbox
+        for name, history in inbox.history.items():
+            if history.count:
+                model.recall(name, history)
+        for name, revision in inbox.revisions.items():
+            if arm := model.arms.get(name):
+                change = revision / model.span.width
+                arm.course.lasting += change
+                arm.course.ll += (change / arm.unit(arm.level, arm.course.variance)) ** 2
+        inbox.history, inbox.revisions = {}, {}
+
+    def _look(self) -> None:
+        model, inbox, span = self._model, self._inbox, self._model.span
+        has_cycles = model.own_cycles or model.common_cycles
+        phases = phases_at(self._periods, inbox.clock) if has_cycles else []
+        arms = [model.arms.get(name) or model.newcomer() for name in self._names]
+        found = prospects(model, arms, phases, inbox.lateness * model.traffic / model.batch)
+        self._prospects = dict(zip(self._names, found, strict=True))
+        self._means: dict[str, float] = {}
+        """Each arm's expected reward in the next step, at its present share."""
+        for name, each in self._prospects.items():
+            arm = each.belief
+            level = arm.changes.spell.mean if arm.has_failed else each.mean - each.slope * arm.share
+            mean = span.at(0.0 if level < 0 else 1.0 if level > 1 else level)
+            if self._space.bounded:
+                mean = 0.0 if mean < 0 else 1.0 if mean > 1 else mean
+            self._means[name] = mean
+        if inbox.unripe:
+            # An arm whose results are still coming may yet be as good as the best.
+            top = max(each.mean for each in found)
+            for name, each in self._prospects.items():
+                hope = inbox.unripe.get(name, 0.0) * (top - each.mean)
+                each.mean += hope
+                each.level += hope
+                each.doubt += hope * hope
+
+    def _weigh(self, *, is_gradual: bool) -> None:
+        model, state, found = self._model, self._state, list(self._prospects.values())
+        aim = plan(found, model.batch, model.seen)
+        weights = aim.weights
+        if is_gradual:
+            held = list(state.weights.values())
+            weights = approach(held, aim, found, sum(model.own_cycles), model.scale)
+        state.weights = dict(zip(self._names, weights, strict=True))
+        for each, weight in zip(found, weights, strict=True):
+            binds = each.mean > aim.bar and weight > 0.7 * each.limit
+            cost = (each.mean - aim.bar) / (each.limit * abs(each.mean) + 1e-30) if binds else 0.0
+            each.belief.limit.pressure = cost
+
+    def _load_bound(self) -> tuple[str, ...]:
+        arms = self._model.arms
+        has_limits = sum([arm.limit.signs for arm in arms.values()]) > _SIGNS_OF_LOAD
+        # Where results come late, a change of share blurs the readings much as a slope would.
+        is_prompt = not (self._inbox.delays and self._inbox.delays.median)
+        return tuple(
+            name
+            for name, arm in arms.items()
+            if (has_limits and arm.limit.signs > 0.5) or (is_prompt and arm.slope.is_proven)
+        )
+
+    def _down(self) -> set[str]:
+        """The arms that are almost surely failing, against their own past or the best arm's."""
+        span, down = self._model.span, set()
+        usuals = {
+            name: each.total / each.count - span.zero
+            for name, each in self._state.lifetime.items()
+            if each.count and name in self._model.arms
+        }
+        least = _HARDLY * max(usuals.values(), default=0.0)
+        for name, usual in usuals.items():
+            # A cost must have doubled, and gone halfway to the worst that has been seen.
+            costly = min(2 * usual, (usual + span.low - span.zero) / 2)
+            bar = _FAILING * max(usual, least) if least > 0 <= usual else costly
+            is_ripe = self._inbox.unripe.get(name, 0.0) < 0.5
+            if is_ripe and is_below(
+                self._prospects[name], (span.zero + bar - span.low) / span.width
+            ):
+                down.add(name)
+        return down

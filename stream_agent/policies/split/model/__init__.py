@@ -1,0 +1,1 @@
+"""The one model behind `split`. docs/policies/split-model.md writes it down."""

@@ -1,0 +1,124 @@
+"""The traffic past which an arm fails all at once, as under a quota or after a cold start.
+
+It is kept much as TCP keeps its window. Any failure starts a ramp. A failure under load also sets a
+limit, which grows again, and more slowly after each relapse. Most outages have nothing to do with
+load, so a limit is believed only as far as relapses come at once, or come at the same traffic.
+"""
+
+from math import exp, inf, log
+
+from msgspec import Struct
+
+_FIRST_TRIALS, _FIRST_SHARE, _RAMP = 11.0, 0.02, 5.6
+"""A new or failed arm may have the greater of these, and then so many times its last share."""
+
+_FAILS = 0.69
+"""A failure begins at this chance of a spell, and ends at half of it."""
+
+_HEAVY, _LIGHT = 0.14, 0.015
+"""A load is heavy above these shares: of the most that the arm has borne, and of all traffic."""
+
+_MARGIN, _BACK_OFF = 0.93, 0.92
+"""Of what it served over the whole cycle, as a quota allows, and of what it serves as it fails."""
+
+_QUICK, _AGREE = 2.1, 0.26
+"""A failure speaks for a limit if it came within so many steps, or within this share of the last."""
+
+_FIRST, _KEEP, _POOL = 0.12, 0.43, 0.47
+"""Otherwise it counts for the first, and keeps the second of the earlier ones.
+
+Those of other arms count for the third.
+"""
+
+_MOST_RISK, _SURE, _BLAME = 0.042, 0.89, 60.0
+"""The risk grows as this power of the relapses. It is less if the arm lasted past so many steps."""
+
+_GROWTH, _PRESSURE, _BY_CYCLE, _PATIENCE = 0.21, 0.46, 0.41, 2.3
+"""The limit grows with a power of what it costs, and less by powers of the cycle and relapses."""
+
+_FORGIVE, _RELAPSE_MEMORY = 0.0045, 5000.0
+
+_SAME, _SHORT, _FADE = 0.12, 0.75, 0.6
+"""A failure is a sign of load if its limit is so near the last one, and it and the reward fall
+below the second share of the usual. Any other failure leaves the third share of the signs."""
+
+
+class Limit(Struct, array_like=True, gc=False):
+    """One arm's. Loads are trials in a step."""
+
+    ramp: float = 1.0
+    """The greatest share that it may be given next."""
+    trials: float = inf
+    is_failing: bool = False
+    served: float = 0.0
+    steps: float = 0.0
+    """With `served`: since it last recovered."""
+    cycle: float = 1.0
+    highest: float = 0.0
+    load: float = 0.0
+    """That under which it began to fail, if it was heavy."""
+    estimate: float = 0.0
+    """The limit as the last failure set it."""
+    before: tuple[float, float] = (0.0, 0.0)
+    """`estimate` and `relapses`, before the present failure."""
+    relapses: float = 0.0
+    blame: float = 0.0
+    signs: float = 0.0
+    is_sign: bool = False
+    pressure: float = 0.0
+    """What the limit costs, as a share of what the arm earns within it."""
+
+    def start(self, traffic: float) -> None:
+        """Ramp it up from the beginning."""
+        self.ramp = max(_FIRST_SHARE, _FIRST_TRIALS / traffic)
+
+    def risk(self, relapses: float) -> float:
+        """The share of its reward that traffic past the limit costs, by all arms' relapses."""
+        return min(1.0, _MOST_RISK * self.blame * self._counted(relapses) ** _SURE)
+
+    def read(self, count: float, share: float, chance: float, left: float, traffic: float) -> None:
+        """Take trials. By this `chance` the arm is failing, and pays only the share `left`."""
+        load = share * traffic
+        self.served += count * (1 - chance * (1 - left))
+        if self.is_failing and chance < _FAILS / 2:
+            self.is_failing, self.cycle = False, max(1.0, self.steps)
+            self.served = self.steps = 0.0
+            self.signs = self.signs + 1 if self.is_sign else _FADE * self.signs
+        elif not self.is_failing and chance > _FAILS:
+            self.is_failing, self.before = True, (self.estimate, self.relapses)
+            is_heavy = load > max(_HEAVY * min(self.highest, self.trials), _LIGHT * traffic)
+            self.load, self.is_sign = load if is_heavy else 0.0, False
+            self.start(traffic)
+        if not self.is_failing:
+            if self.ramp < 1:
+                self.ramp = max(self.ramp, _RAMP * share)
+            if load > self.highest:
+                self.highest = load
+        elif self.load:
+            self._cut(left, traffic)
+
+    def pass_time(self, steps: float, relapses: float) -> None:
+        """`relapses` are those of all arms."""
+        self.steps += steps
+        if self.relapses:
+            if self.pressure and not self.is_failing:
+                growth = _GROWTH * self.pressure**_PRESSURE / self.cycle**_BY_CYCLE
+                growth /= max(1.0, self._counted(relapses)) ** _PATIENCE
+                self.trials *= 1 + min(1.0, steps * growth)
+            self.relapses *= exp(-steps * (_FORGIVE * self.pressure + 1 / _RELAPSE_MEMORY))
+            self.signs *= exp(-steps / (10 * _RELAPSE_MEMORY))
+
+    def _counted(self, relapses: float) -> float:
+        return self.relapses + _POOL * abs(relapses - self.relapses)
+
+    def _cut(self, left: float, traffic: float) -> None:
+        """It is worked out again in every step of a failure, as the cycle grows longer."""
+        average = self.served / max(self.steps, 0.01)
+        self.trials = max(_MARGIN * average, _BACK_OFF * left * self.load, _LIGHT * traffic)
+        (last, relapses), self.estimate = self.before, self.trials
+        lasted = self.served / self.load + 1e-9
+        change = abs(log(self.estimate / last)) if last else inf
+        shown = max(exp(-((change / _AGREE) ** 2)), min(1.0, _QUICK / lasted))
+        self.relapses = relapses * (_KEEP + (1 - _KEEP) * shown) + _FIRST + (1 - _FIRST) * shown
+        self.blame = min(1.0, _BLAME / lasted)
+        self.is_sign = change < _SAME and max(left, self.estimate / traffic) < _SHORT
