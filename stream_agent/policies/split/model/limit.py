@@ -22,7 +22,7 @@ _MARGIN, _BACK_OFF = 0.93, 0.92
 """Of what it served over the whole cycle, as a quota allows, and of what it serves as it fails."""
 
 _QUICK, _AGREE = 2.1, 0.26
-"""A failure speaks for a limit if it came within so many steps, or within this share of the last."""
+"""A failure speaks for a limit if it came within so many steps, or this near to the last."""
 
 _FIRST, _KEEP, _POOL = 0.12, 0.43, 0.47
 """Otherwise it counts for the first, and keeps the second of the earlier ones.
