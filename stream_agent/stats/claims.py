@@ -40,7 +40,7 @@ _USUAL_WEIGHT = 30
 """About that of a probe. It sets the size of run for which the gain's interval is narrowest."""
 _MOST_TO_COME = 0.3
 _ACROSS_DAYS = 2.7
-_ACROSS_DAYS_ONCE = 2.1
+_ACROSS_DAYS_ONCE = 2.3
 
 
 class Scale(NamedTuple):

@@ -35,7 +35,9 @@ class Scorer:
         self.log, self.weights, self.days = log, weights, days * (log.times is not None)
         self.outcomes = Outcomes(log, weights)
         low, high = log.reward_range()
-        self._is_binary = (low, high) == (0, 1) and not (log.totals % 1).any()
+        self._is_binary = (low, high) == (0, 1) and not any(
+            (log.totals[rows] % 1).any() for rows in log.chunks()
+        )
         evidence = Evidence()
         self._add_rows(evidence)
         if low == high:
@@ -168,11 +170,12 @@ def _periods(log: Log, days: float) -> tuple[Codes, float]:
         return stretch_of_rows(np.unique(log.cut(_STRETCHES_FOR_DAYS))), days * DAY
     times, length = log.times, DAY * min(1.0, days / LEAST_PERIODS)
     # Only days with rows count, so that one stray date does not pass for years.
-    starts = np.flatnonzero(np.diff((times - times[0]) // length, prepend=-1))
-    moments = int(np.count_nonzero(np.diff(times)))
+    begun = [np.unique((times[rows] - times[0]) // length) for rows in log.chunks()]
+    starts = np.unique(np.searchsorted(times, times[0] + length * np.concatenate(begun)))
+    moments = int(np.count_nonzero(times[1:] > times[:-1]))
     # The last moment lasts as long as the others, and a week's export may lack its last minutes.
     span = 1.01 * float(times[-1] - times[0]) * (1 + 1 / max(1, moments))
-    edges = np.append(starts[:: -(-len(starts) // MOST_PERIODS)], len(log))
+    edges = np.union1d(starts[:: -(-len(starts) // MOST_PERIODS)], len(log))
     return stretch_of_rows(edges), min(span, len(starts) * length)
 
 

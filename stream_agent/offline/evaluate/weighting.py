@@ -164,7 +164,7 @@ def _steady_stretches(log: Log) -> Codes:
     arms = len(log.arms)
     # A tally has trials enough to show the shares of its own moment.
     most = min(log.trials // (2 * arms), 4 * len(log), _MOST_CELLS // arms)
-    if log.times is not None and 2 * np.count_nonzero(np.diff(log.times)) >= len(log):
+    if log.times is not None and 2 * np.count_nonzero(log.times[1:] > log.times[:-1]) >= len(log):
         most = min(most, len(log) // (2 * arms))
     edges = log.cut(2 ** int(math.log2(max(1, most))))
     counts = log.tabulate(stretch_of_rows(edges), log.counts)

@@ -161,10 +161,13 @@ class Log(Struct, frozen=True, kw_only=True):
         """The rows in the order of time, and otherwise at random, however the file had them."""
         times, rng = self.times, np.random.default_rng(0)
         order = np.arange(len(self), dtype=np.int32)
-        if times is not None and (times[1:] > times[:-1]).all():
+        if times is None:
+            rng.shuffle(order)
             return order
-        rng.shuffle(order)
-        return order if times is None else order[np.argsort(times[order], kind="stable")]
+        for start, stop in pairwise(np.unique(self.cut(1 + len(self) // _CHUNK_ROWS)).tolist()):
+            piece = rng.permutation(order[start:stop])
+            order[start:stop] = piece[np.argsort(times[piece], kind="stable")]
+        return order
 
     def chunks(self) -> Iterator[slice]:
         """Work on a large log goes in pieces, so that no step needs much more memory."""
