@@ -273,6 +273,8 @@ def _optional(value: float | None) -> str:
 def _interval(estimate: Summary | None) -> str:
     if estimate is None or estimate["mean"] is None:
         return "-"
+    if estimate["low"] is None:
+        return number(estimate["mean"])
     mean, low, high = (number(estimate[key]) for key in ("mean", "low", "high"))
     return f"{mean} [{low}, {high}]"
 

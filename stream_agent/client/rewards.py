@@ -60,6 +60,8 @@ def count_of(result: Result) -> int:
 
 
 def one_arm_value(decision: Decision[Any], result: Result, name: str | None) -> bytes:
+    if isinstance(result, Metrics) and not isinstance(decision.arm, str):
+        return split_value(decision, result, name)
     if isinstance(result, Tally | Metrics):
         what = "a tally" if isinstance(result, Tally) else "metrics"
         raise UserError(f"only an experiment that splits its traffic takes {what}")

@@ -5,6 +5,7 @@ from typing import Any
 from stream_agent.engine.experiment import Experiment
 from stream_agent.engine.one_arm.experiment import OneArmExperiment
 from stream_agent.engine.one_arm.numeric import NumericExperiment
+from stream_agent.engine.one_arm.objective import ObjectiveExperiment
 from stream_agent.engine.spec import Spec
 from stream_agent.engine.split.experiment import SplitExperiment
 from stream_agent.engine.state import ExperimentState, Image
@@ -34,4 +35,6 @@ def reopened(spec: Spec, image: Image, version: int) -> Experiment:
 def _class(spec: Spec, splits: bool) -> type[Experiment]:
     if splits:
         return SplitExperiment
-    return OneArmExperiment if spec.arms else NumericExperiment
+    if spec.arms:
+        return OneArmExperiment
+    return NumericExperiment if spec.objective is None else ObjectiveExperiment

@@ -228,7 +228,7 @@ class Spec(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
             return Arms(
                 self.arms, features, self.units.zero, self.step.seconds, self.objective is None
             )
-        return Box(dict(sorted((self.parameters or {}).items())))
+        return Box(dict(sorted((self.parameters or {}).items())), self.objective is None)
 
     def offers_the_same(self, other: "Spec") -> bool:
         """Whether it has the same arms, features and ranges."""
@@ -328,7 +328,7 @@ class Spec(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
             self.goal.validate(self.arm_names)
 
     def _validate_search(self, kind: type[BasePolicy[Any, Any]]) -> None:
-        asked = {"guard.probe_share": self.guard.probe_share}
+        asked: dict[str, object] = {"guard.probe_share": self.guard.probe_share}
         if self.guard.probe_share is not None and self.arms:
             raise ValueError(
                 '`guard.probe_share` is for `parameters`; policy = "split" shares out named arms'
@@ -340,6 +340,8 @@ class Spec(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
         for name, parameter in (self.parameters or {}).items():
             asked[f"parameters.{name}.start"] = parameter.start
             asked[f"parameters.{name}.max_change"] = parameter.max_change
+        if self.parameters:
+            asked[self.units.goal] = self.objective
         key = next((key for key, value in asked.items() if value is not None), None)
         if key and not issubclass(kind, SearchesSafely):
             raise ValueError(f"`policy` {self.policy_name} cannot honour `{key}`; use hct-auto")
@@ -348,6 +350,7 @@ class Spec(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
         if self.arm_idle_seconds != _ARM_IDLE_SECONDS and not self.new_arms:
             raise ValueError("`arm_idle_seconds` needs `new_arms = true`")
         if not self.splits:
+            searched = self.goal.terms if self.goal and self.parameters else {}
             asked = {
                 "baseline": self.baseline,
                 "context": self.context,
@@ -355,10 +358,10 @@ class Spec(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
                 "verdict": self.verdict != VerdictSpec(),
                 "new_arms": self.new_arms,
                 "rollout": self.rollout < 1,
-                self.units.goal: self.objective is not None,
+                self.units.goal: self.objective is not None and not searched,
                 "constraints": self.constraints,
                 "budgets": self.budgets,
-                "metrics": self.metrics,
+                "metrics": self.metrics.keys() - searched.keys(),
             }
             if key := next((key for key, given in asked.items() if given), None):
                 raise ValueError(f'`{key}` needs a policy that publishes weights: policy = "split"')

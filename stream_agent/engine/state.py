@@ -17,7 +17,7 @@ from stream_agent.engine.recent_ids import RecentIds
 from stream_agent.engine.silence import Silence
 from stream_agent.engine.split.pending import Pending
 from stream_agent.engine.split.state import SplitState
-from stream_agent.engine.steps import Step, StepsChange
+from stream_agent.engine.steps import Step, StepsChange, Terms
 from stream_agent.policies.rng import Rng
 from stream_agent.policies.spaces import Arm
 
@@ -72,6 +72,7 @@ class EventCounts(Struct, array_like=True):
     unplayed: int = 0
     since: int | None = None
     """With split steps, the earliest reward's time. None if `rewards` came at unknown times."""
+    terms: Terms = {}
 
     def note_time(self, time: int) -> None:
         """Call it before the reward of that time is counted."""

@@ -7,6 +7,7 @@ from bisect import bisect_right
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import islice
+from typing import TypeAlias
 
 from msgspec import Struct, msgpack
 from msgspec.structs import replace
@@ -14,6 +15,9 @@ from msgspec.structs import replace
 from stream_agent.engine.events import RequestId, StepDecision
 from stream_agent.policies.base import Choice
 from stream_agent.policies.spaces import Arm, Context
+
+Terms: TypeAlias = dict[str, tuple[int, float]]
+"""For each metric of a search's objective, how many values have come, and their sum."""
 
 pack_decision = msgpack.Encoder().encode
 _unpack_decision = msgpack.Decoder(StepDecision).decode
@@ -41,6 +45,8 @@ class Step(Struct, array_like=True, omit_defaults=True, gc=False):
     draw: Draw | None = None
     probed: tuple[int, float] = (0, 0.0)
     """The part of `count` and `total` that came from the decision's probe."""
+    terms: tuple[Terms, Terms] | None = None
+    """Those of its arm, and those of its probe."""
 
     def end(self, now: int) -> None:
         """Only the newest ranking is ever read, and ended steps are many."""
@@ -58,6 +64,7 @@ class StepsChange(Struct, array_like=True, omit_defaults=True):
     unheard_kept: bool = True
     unheard: list[Step] = []
     probed: dict[int, tuple[int, float]] = {}
+    terms: dict[int, tuple[Terms, Terms]] = {}
 
 
 def same_arm(reported: Arm, decided: Arm) -> bool:
@@ -209,6 +216,8 @@ class OpenSteps:
                 change.updated.append((number, s.ended, s.count, s.total, s.is_blameless))
                 if s.probed[0]:
                     change.probed[number] = s.probed
+                if s.terms:
+                    change.terms[number] = s.terms
             else:
                 change.closed.append(number)
         if self._newly_answered:
@@ -232,6 +241,8 @@ class OpenSteps:
             )
         for number, probed in change.probed.items():
             self.by_number[number].probed = probed
+        for number, terms in change.terms.items():
+            self.by_number[number].terms = terms
         for step in change.opened:
             self.add(_sharing_names(step))
         self.unheard = (self.unheard if change.unheard_kept else []) + change.unheard

@@ -204,7 +204,8 @@ class SearchesSafely(ABC):
     """For a Policy of parameters that is fit for a live system.
 
     It begins at each parameter's `start`, keeps within `max_change` of its `best`, and goes on from
-    a snapshot that was taken under other ranges. It can also probe on a share of the traffic.
+    a snapshot that was taken under other ranges. It can also probe on a share of the traffic,
+    and take rewards that are not `bounded`. It then reports an unknown margin as infinite.
     """
 
     @property

@@ -129,6 +129,8 @@ class Box(Struct, frozen=True):
     """One to five parameters. A policy searches the unit cube, which `at` maps onto them."""
 
     parameters: dict[str, Parameter]
+    bounded: bool = True
+    """Whether rewards lie in [0, 1]. If not, they come in their own units."""
 
     def at(self, point: Sequence[float]) -> Setting:
         """The setting at a point of the unit cube."""

@@ -1,5 +1,6 @@
 """An experiment as JSON, in the user's units."""
 
+import math
 from typing import Any
 
 from msgspec import json
@@ -63,7 +64,7 @@ def _summary(experiment: Experiment) -> dict[str, Any]:
         **(
             _arms(report, spec.units, experiment.arms)
             if isinstance(report, ArmsReport)
-            else _tree(report, spec.reward, newest.probe if newest else None)
+            else _tree(report, spec.units, newest.probe if newest else None)
         ),
     }
     if isinstance(experiment, SplitExperiment):
@@ -230,7 +231,8 @@ def _tree(report: TreeReport, units: RewardSpec, probe: Probe | None) -> dict[st
 
 
 def _estimate(estimate: Estimate, units: RewardSpec) -> dict[str, Any]:
-    low, high = sorted(map(units.from_unit, (estimate.low, estimate.high)))
+    ends = sorted(map(units.from_unit, (estimate.low, estimate.high)))
+    low, high = (end if math.isfinite(end) else None for end in ends)
     mean = None if estimate.mean is None else units.from_unit(estimate.mean)
     return {"pulls": estimate.pulls, "mean": mean, "low": low, "high": high}
 

@@ -132,7 +132,9 @@ def _add(sums: list[Imposed], arm: Arm, total: float, count: int) -> None:
         if earlier.arm == arm:
             count += earlier.count
             mean = (total + earlier.mean * earlier.count) / count
-            sums[place] = Imposed(arm, min(1.0, max(0.0, mean)), count)
+            # Only an amendment, of a named arm, can take a mean out of its range.
+            mean = min(1.0, max(0.0, mean)) if isinstance(arm, str) else mean
+            sums[place] = Imposed(arm, mean, count)
             return
     if count:
         sums.append(Imposed(arm, total / count, count))

@@ -37,15 +37,7 @@ _ACCEPTED = Outcome.ACCEPTED
 class OneArmExperiment(Experiment):
     def reward(self, reward: Reward, now: int, out: Effects) -> None:
         spec, state = self.spec, self.state
-        if reward.count is not None:
-            raise Rejected(
-                Cause.INVALID, 'there is no `reward`, and a tally needs policy = "split"'
-            )
-        if not reward.has_value:
-            raise Rejected(Cause.INVALID, 'there is no `reward`, and metrics need policy = "split"')
-        value = reward.value
-        if not (spec.reward.min <= value <= spec.reward.max or reward.discard):
-            value = self._clip(value)
+        count, value = self._check(reward)
         step = self.current
         if step is None or reward.step != state.step or reward.arm is not None:
             step = self._step_played(reward)
@@ -56,7 +48,7 @@ class OneArmExperiment(Experiment):
             self._discard(step, out)
             return
         if step is None:
-            self._count_stray(reward, out)
+            self._count_stray(reward, count or 1, out)
             return
         counts = state.counts
         if value != reward.value:
@@ -64,13 +56,10 @@ class OneArmExperiment(Experiment):
             out.counts[Outcome.CLIPPED] += 1
         if spec.reward.missing is not None and not step.count:
             self._hear(step, out)
-        step.count += 1
-        step.total += value
-        counts.rewards += 1
-        counts.total += value
-        out.counts[_ACCEPTED] += 1
-        if isinstance(arm := step.decision.arm, str):
-            self._arm_counts(arm).add(value)
+        step.count += count
+        counts.rewards += count
+        out.counts[_ACCEPTED] += count
+        self._add(step, reward, count, value)
         if step.count >= spec.step.quota and not (
             spec.guard.min_seconds and now < self._held_until()
         ):
@@ -109,6 +98,26 @@ class OneArmExperiment(Experiment):
         self.learner.differed += 1
         self._is_restated = True
 
+    def _check(self, reward: Reward) -> tuple[int, float]:
+        """Its number of trials, and its value within the range. Raises Rejected."""
+        if reward.count is not None:
+            raise Rejected(
+                Cause.INVALID, 'there is no `reward`, and a tally needs policy = "split"'
+            )
+        if not reward.has_value:
+            raise Rejected(Cause.INVALID, "there is no `reward`, and the table names no metrics")
+        bounds, value = self.spec.reward, reward.value
+        return 1, value if bounds.min <= value <= bounds.max or reward.discard else self._clip(
+            value
+        )
+
+    def _add(self, step: Step, reward: Reward, count: int, value: float) -> None:
+        """Take the value of a reward whose trials have just been counted."""
+        step.total += value
+        self.state.counts.total += value
+        if isinstance(arm := step.decision.arm, str):
+            self._arm_counts(arm).add(value)
+
     def _step_played(self, reward: Reward) -> Step | None:
         """The open step that a reward belongs to, or None if there is none."""
         if reward.arm is None:
@@ -125,7 +134,7 @@ class OneArmExperiment(Experiment):
             )
         return step
 
-    def _count_stray(self, reward: Reward, out: Effects) -> None:
+    def _count_stray(self, reward: Reward, count: int, out: Effects) -> None:
         """A reward with no open step is late, unless it is fresh and nobody chose its arm."""
         state, oldest = self.state, self.steps.oldest()
         if (
@@ -134,14 +143,14 @@ class OneArmExperiment(Experiment):
             or (oldest is not None and reward.time < oldest.decision.time)
             or (state.previous_arm is not None and same_arm(reward.arm, state.previous_arm))
         ):
-            state.counts.late += 1
-            out.counts[Outcome.LATE] += 1
+            state.counts.late += count
+            out.counts[Outcome.LATE] += count
             if self.spec.step.follows_lag:
                 state.lag = state.lag or Lag()
                 state.lag.note_late(reward.step and state.step - reward.step)
         else:
-            state.counts.unplayed += 1
-            out.counts[Outcome.UNPLAYED] += 1
+            state.counts.unplayed += count
+            out.counts[Outcome.UNPLAYED] += count
 
     def _lag(self) -> int:
         lag, rule = self.state.lag, self.spec.step
@@ -231,7 +240,7 @@ class OneArmExperiment(Experiment):
             return
         mean, count = 0.0, step.count
         if count:
-            mean = self.spec.reward.to_unit(step.total / count)
+            mean = self.spec.units.to_unit(step.total / count)
         elif missing is not None:
             mean, count = self.spec.reward.to_unit(missing), 1
         if choice.ticket != _STAND_IN:

@@ -26,25 +26,15 @@ _STEPS_SEARCHED = 100
 
 class NumericExperiment(OneArmExperiment):
     def reward(self, reward: Reward, now: int, out: Effects) -> None:
-        # Steps that were opened with a probe may outlast the guard.
-        if self.spec.guard.probe_share is None and reward.arm is None:
-            super().reward(reward, now, out)
-            return
-        step = self._step_played(reward)
-        if step is None or (probe := step.decision.probe) is None:
-            super().reward(reward, now, out)
-            return
         if reward.arm is None and not reward.discard:
-            raise Rejected(
-                Cause.INVALID,
-                f"step {step.decision.step} played two settings, so `arm` must say which this was",
-            )
-        count, total = step.count, step.total
+            step = self._step_of(reward)
+            if step is not None and step.decision.probe is not None:
+                raise Rejected(
+                    Cause.INVALID,
+                    f"step {step.decision.step} played two settings, "
+                    "so `arm` must say which this was",
+                )
         super().reward(reward, now, out)
-        if step.count > count and reward.arm is not None and same_arm(reward.arm, probe.arm):
-            step.probed = (step.probed[0] + 1, step.probed[1] + step.total - total)
-        if self._has_enough(step) and now >= self._held_until():
-            super()._complete(step, now, out)
 
     def reconfigure(self, spec: Spec, now: int, out: Effects) -> None:
         if spec.space != self.spec.space or spec.guard.probe_share != self.spec.guard.probe_share:
@@ -52,15 +42,20 @@ class NumericExperiment(OneArmExperiment):
             self._interrupt(now, out)
         super().reconfigure(spec, now, out)
 
+    def _add(self, step: Step, reward: Reward, count: int, value: float) -> None:
+        super()._add(step, reward, count, value)
+        if is_probed(step, reward.arm):
+            step.probed = step.probed[0] + count, step.probed[1] + value
+
     def _step_played(self, reward: Reward) -> Step | None:
         if isinstance(arm := reward.arm, dict):
             if self._names_a_step(reward):
                 step = self._step_of(reward)
-                if step is not None and _probes(step, arm):
+                if step is not None and is_probed(step, arm):
                     return step
             elif self.spec.guard.probe_share is not None:
                 for step in islice(reversed(self.steps.by_number.values()), _STEPS_SEARCHED):
-                    if _probes(step, arm) or same_arm(arm, step.decision.arm):
+                    if is_probed(step, arm) or same_arm(arm, step.decision.arm):
                         return step
         return super()._step_played(reward)
 
@@ -71,9 +66,10 @@ class NumericExperiment(OneArmExperiment):
         )
 
     def _complete(self, step: Step, now: int, out: Effects) -> None:
-        # A step with a probe is completed in `reward`, once that knows whose the reward was.
-        if step.decision.probe is None:
+        if step.decision.probe is None or self._has_enough(step):
             super()._complete(step, now, out)
+        else:
+            self.steps.touch(step)
 
     def _ends_at(self, step: Step) -> int | None:
         if (
@@ -120,7 +116,7 @@ class NumericExperiment(OneArmExperiment):
         if step.decision.probe is None or step.choice is None:
             super()._teach(step, missing)
             return
-        units = self.spec.reward
+        units = self.spec.units
         count, total = step.probed
         sides = [(count, total), (step.count - count, step.total - total)]
         if units.missing is not None and not step.is_blameless and _is_silent(step):
@@ -130,8 +126,9 @@ class NumericExperiment(OneArmExperiment):
         self.learner.teach(Closed(step.decision.step, step.choice, probe.mean, probe.count, best))
 
 
-def _probes(step: Step, arm: Arm) -> bool:
-    return step.decision.probe is not None and same_arm(arm, step.decision.probe.arm)
+def is_probed(step: Step, arm: Arm | None) -> bool:
+    probe = step.decision.probe
+    return probe is not None and arm is not None and same_arm(arm, probe.arm)
 
 
 def _is_silent(step: Step) -> bool:

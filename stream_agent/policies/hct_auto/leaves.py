@@ -25,38 +25,39 @@ def tree_report(box: Box, known: Knowledge, open_runs: Iterable[SiteRun]) -> Tre
     gained = sum(site.gain * steps for site, steps in zip(sites, pulls, strict=True))
     level = (sum(totals) - gained) / count
 
+    least, most = (0.0, 1.0) if box.bounded else (-math.inf, math.inf)
     leaves = []
     used = [index for index, site in enumerate(sites) if not site.retired]
     for place, low, high, depth in cube.cells([sites[index].point for index in used]):
         index = used[place]
         site = sites[index]
         if site.variance is None or not pulls[index]:
-            mean, margin = totals[index] / max(1, pulls[index]), 1.0
+            mean, margin = totals[index] / max(1, pulls[index]), math.inf
         else:
             mean = level + site.gain
             margin = 2 * math.sqrt(site.variance + known.noise.variance / count)
-        mean = min(1.0, max(0.0, mean))
+        mean = min(most, max(least, mean))
         starts, ends = box.at(low), box.at(high)
         leaves.append(
             Leaf(
                 pulls=pulls[index],
                 mean=mean if pulls[index] else None,
-                low=max(0.0, mean - margin),
-                high=min(1.0, mean + margin),
+                low=max(least, mean - margin),
+                high=min(most, mean + margin),
                 arm=box.at(site.point),
                 cell={name: (starts[name], ends[name]) for name in starts},
                 depth=depth,
             )
         )
-    depth = max(leaf.depth for leaf in leaves)
-    return TreeReport(nodes=2 * len(leaves) - 1, depth=depth, leaves=leaves, gain=_gain(known))
+    depth, gain = max(leaf.depth for leaf in leaves), _gain(known, most)
+    return TreeReport(nodes=2 * len(leaves) - 1, depth=depth, leaves=leaves, gain=gain)
 
 
-def _gain(known: Knowledge) -> tuple[float, float, float] | None:
+def _gain(known: Knowledge, most: float) -> tuple[float, float, float] | None:
     if known.start is None or known.is_start_stale:
         return None
     if (start := known.sites[known.start]).variance is None:
         return None
     gain = known.sites[known.leader].gain - start.gain
     margin = 2 * math.sqrt(start.variance)
-    return gain, max(-1.0, gain - margin), min(1.0, gain + margin)
+    return gain, max(-most, gain - margin), min(most, gain + margin)

@@ -16,6 +16,7 @@ from stream_agent.policies.hct_auto.probes import (
 )
 from stream_agent.policies.hct_auto.rounds import PlannedProbe, Role, SiteRun, round_length
 from stream_agent.policies.hct_auto.surface import NEGLIGIBLE, Contest, Kernel, Surface
+from stream_agent.policies.hct_auto.watch import rounding
 from stream_agent.policies.spaces import Box
 from stream_agent.stats.arrays import Floats, Mask
 
@@ -56,7 +57,8 @@ class Search:
         self._box, self._known, self._step, self._paired = box, known, step, paired
         self._sites = known.points()
         means = [site.total / site.pulls for site in known.sites if site.pulls]
-        self._spread = float(np.std(means or 0))
+        spread = float(np.std(means or 0))
+        self._spread = spread if means and spread >= rounding(means[0]) else 0.0
         kernel = Kernel(known.shape, len(box.parameters))
         kernel.breaks = known.breaks
         rows = self._recall(kernel(self._sites, self._sites), step)
@@ -145,9 +147,9 @@ class Search:
     def _recall(self, covariance: Floats, step: int) -> Floats:
         """The comparisons as they bear on the present, once the latest have been reviewed."""
         known, spread = self._known, self._spread
-        if spread < 1e-13:
+        if not spread:
             # Nothing but rounding tells the sites apart, so go where least has been tried.
-            self._spread, self._white = 0.0, 1.0
+            self._white = 1.0
             rows = known.memory.recall(covariance)
             rows[:, -1] = 0
             return rows

@@ -19,6 +19,11 @@ FORGIVEN_AFTER = 20_000
 _WARM_UP, _MEMORY = 8, 500
 
 
+def rounding(reward: float) -> float:
+    """A difference between rewards of this size that may come from arithmetic alone."""
+    return 1e-13 * max(1.0, abs(reward))
+
+
 class LeaderWatch(Struct, array_like=True, gc=False):
     """Page's cumulative sums, on the errors of a Kalman filter that follows the leader's rewards.
 
@@ -45,7 +50,7 @@ class LeaderWatch(Struct, array_like=True, gc=False):
             squared = (reward - self.last[0]) ** 2 / (1 / weight + 1 / self.last[1])
             self.noise += (squared - self.noise) / min(self.seen, _MEMORY)
         self.last = reward, weight
-        noise = self.noise / weight + 1e-26
+        noise = self.noise / weight + rounding(reward) ** 2
         if self.level is None or self.seen < _WARM_UP:
             self.level, self.doubt, self.calm_ticket = reward, noise, ticket
             return False
