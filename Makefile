@@ -61,6 +61,8 @@ constraints: | $(BIN)/pip
 	$(PIP_INSTALL) uv
 	$(BIN)/uv pip compile pyproject.toml --extra dev --universal --python-version 3.11 --quiet \
 		--no-annotate --custom-compile-command "make constraints" -o constraints.txt $(ARGS)
+	$(BIN)/uv pip compile pyproject.toml --extra litellm --universal --python-version 3.11 --quiet \
+		--no-annotate --custom-compile-command "make constraints" -o constraints-litellm.txt $(ARGS)
 
 .venv/demo.installed .venv/dev.installed: .venv/%.installed: pyproject.toml constraints.txt | $(BIN)/pip
 	@echo "Installing stream-agent[$*] into .venv"

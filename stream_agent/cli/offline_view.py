@@ -32,7 +32,9 @@ def progress_bar(label: str = "Playing") -> Iterator[Callable[[float], None]]:
     from rich.console import Console
     from rich.progress import Progress
 
-    bar = Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty())
+    # Before rich 14.3, a disabled bar still ends with an empty line.
+    console = Console(stderr=True, quiet=not sys.stderr.isatty())
+    bar = Progress(console=console, transient=True, disable=console.quiet)
     with bar:
         task = bar.add_task(label, total=1)
         yield lambda share: bar.update(task, completed=share)

@@ -25,7 +25,8 @@ import stream_agent
 from stream_agent.client import Client
 
 for module in pkgutil.walk_packages(stream_agent.__path__, "stream_agent."):
-    importlib.import_module(module.name)
+    if module.name != "stream_agent.litellm.proxy":  # That needs its extra.
+        importlib.import_module(module.name)
 with Client() as agent:
     for name in sys.argv[3:]:
         agent.next_decision(name, "x", timeout=60)

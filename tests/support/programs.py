@@ -5,12 +5,14 @@
 
 import asyncio
 import fcntl
+import hashlib
 import os
 import re
 import shlex
 import shutil
 import subprocess
 import sys
+from contextlib import contextmanager
 from functools import cache, partial
 from pathlib import Path
 
@@ -22,6 +24,7 @@ from stream_agent.local import artifacts
 _CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute()
 FOLDER = _CACHE / "stream-agent" / "programs"
 """Holds a folder for each package, and `bin`, with a script that starts each fetched program."""
+_LITELLM_VERSIONS = Path(__file__).parents[2] / "constraints-litellm.txt"
 
 
 class Unavailable(Exception):
@@ -34,6 +37,21 @@ def program(name):
         return _fetch(name)
     except Unavailable as error:
         pytest.fail(str(error), pytrace=False)
+
+
+def litellm():
+    """Its proxy, in an environment of its own, since it needs other versions than the tests do.
+
+    That has the product's dependencies too. The product itself comes by PYTHONPATH.
+    """
+
+    def install(root):
+        _call(sys.executable, "-m", "venv", root)
+        _call(root / "bin" / "pip", "install", "--no-compile", "--no-deps", "-r", _LITELLM_VERSIONS)
+
+    digest = hashlib.sha256(_LITELLM_VERSIONS.read_bytes() + sys.version.encode()).hexdigest()
+    with _locked():
+        return _unpacked(f"litellm-{digest[:12]}", install) / "bin" / "litellm"
 
 
 def put_on_path():
@@ -150,14 +168,20 @@ SOURCES = {
 }
 
 
+@contextmanager
+def _locked():
+    (FOLDER / "bin").mkdir(parents=True, exist_ok=True)
+    with (FOLDER / ".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
 @cache
 def _fetch(name):
     launcher, reasons = FOLDER / "bin" / name, []
     if launcher.exists():
         return launcher
-    launcher.parent.mkdir(parents=True, exist_ok=True)
-    with (FOLDER / ".lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with _locked():
         for source in SOURCES[name]:
             try:
                 return source(name)
@@ -168,9 +192,10 @@ def _fetch(name):
 
 def main():
     put_on_path()
-    for name in SOURCES:
+    fetchers = {name: partial(_fetch, name) for name in SOURCES} | {"litellm": litellm}
+    for name, fetch in fetchers.items():
         try:
-            print(f"{name}: {_fetch(name)}", flush=True)
+            print(f"{name}: {fetch()}", flush=True)
         except Unavailable as error:
             # Only the tests that need it fail.
             print(error, file=sys.stderr)
