@@ -26,6 +26,8 @@ arms = ["well", "failing"]
 policy = "split"
 step = { rewards = 400 }
 rollout = 0.5
+constraints = ["reward >= 0.01"]
+budgets = [{ arm = "well", most = 1e12, per = "day" }]
 [experiments.paper]
 arms = ["a", "b", "c"]
 policy = "remix-ucb"
@@ -151,6 +153,7 @@ def test_the_variables_offer_the_deployment_its_experiments_and_their_arms(stack
         "job": {"stream-agent"},
         "experiment": {"gateway", "router", *OPEN_LOOP},
         "arm": set(SUCCESS),
+        "metric": set(),
     }
 
 

@@ -301,3 +301,22 @@ def test_alerts_see_an_outage_and_a_broken_policy_among_those_left_out():
     assert pages[0].value("experiment_set_aside", experiment="shop.7") == 1
     agent.send(Order("shop.3", "pause", "a"))
     assert not agent.scrape().where("arm_down")
+
+
+def test_metrics_constraints_and_budgets_are_shown_in_their_own_units():
+    budgets = 'budgets = [{ metric = "cost", most = 1e9, per = "month" }]'
+    agent = Agent(f'[experiments.e]\n{SPLIT}\nconstraints = ["cost <= 2"]\n{budgets}')
+    rng, spent = random.Random(0), 0
+    for _ in range(600):
+        arm = agent.roster.active["e"].state.newest.arm
+        spent += (cost := {"a": 1, "b": 3, "c": 4}[arm])
+        agent.send(Reward("e", rng.random() < cost / 3.5, agent.now, metrics={"cost": cost}))
+    page = agent.scrape()
+
+    assert page.value("metric_mean", metric="cost") == pytest.approx(spent / 600)
+    assert page.value("arm_metric_mean", arm="b", metric="cost") == pytest.approx(3)
+    assert page.value("constraint_binds", constraint="cost <= 2") == 1
+    assert page.value("constraint_limit") == 2
+    assert (page.value("budget_spent"), page.value("budget_binds")) == (spent, 0)
+    own = [each for each in page if each.labels.get("experiment") == "e"]
+    assert len(own) <= most_series(agent.roster.active["e"].spec, 100)

@@ -29,6 +29,10 @@ context = { amount = "number" }
 arms = ["north", "south"]
 policy = "remix-auto"
 
+[experiments.llm]
+arms = ["mini", "large"]
+maximize = "quality - cost"
+
 [experiments.price]
 parameters = { price = { min = 1, max = 20 } }
 
@@ -164,3 +168,21 @@ def test_a_port_that_is_taken_is_named(down, served):
     done = down.command("serve", "CONFIG", "--port", str(served.port))
     assert done.returncode == 1
     assert f"cannot listen on {LOOPBACK}:{served.port}" in done.stderr.splitlines()[-1]
+
+
+@pytest.mark.parametrize(
+    ("result", "status", "words"),
+    [
+        ({"metrics": {"cost": 0.1, "quality": None}}, 200, "queued"),
+        ({"metrics": {"quality": 0.8}, "amend": True}, 200, "queued"),
+        ({"metrics": {"qualty": 0.8}}, 400, "no metric 'qualty'"),
+        ({"metrics": {"cost": "0.1"}}, 400, "the metric 'cost' is a number"),
+        ({"metrics": [1]}, 400, "come as a dict"),
+        ({"reward": 1}, 400, "send the metrics quality, cost"),
+    ],
+)
+def test_metrics_are_checked_before_they_are_queued(served, result, status, words):
+    answer = served.call("/reward", {"token": served.ok("/decide/llm")["token"]} | result)
+
+    assert answer[0] == status
+    assert words in str(answer[1])

@@ -226,3 +226,13 @@ def test_wherever_time_runs_out_each_event_gives_all_its_rewards_or_none():
 def test_a_mistake_in_the_table_is_named(tables, complaint):
     with pytest.raises(ConfigError, match=complaint):
         parse_config(EXPERIMENT + tables, {})
+
+
+def test_metrics_are_mapped_and_one_that_an_event_lacks_is_left_out():
+    metrics = {"ok": "value.data.status == 'authorised'", "fee": "value.data.fee"}
+    mapper = Mapper(source(reward=None, metrics=metrics))
+    assert mapper.one(payment(fee="0.25"))["metrics"]["fee"] == 0.25
+    assert mapper.one(payment(status="refused")) == BASE | {"metrics": {"ok": False}}
+
+    amending = Mapper(source(reward=None, count=0, metrics={"fee": "value.data.fee"}))
+    assert amending.one(payment(fee=2)).items() >= {"count": 0, "metrics": {"fee": 2}}.items()

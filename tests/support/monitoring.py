@@ -36,7 +36,7 @@ def alerts():
 
 def interpolate(query, **variables):
     """Fill in variables as Grafana does. One that is not given is an error."""
-    values = {"job": JOB, "arm": ".*"} | variables
+    values = {"job": JOB, "arm": ".*", "metric": ".*"} | variables
     return re.sub(r"\$_*(\w+)", lambda match: values[match[1]], query)
 
 

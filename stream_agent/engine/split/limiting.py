@@ -25,11 +25,11 @@ _AWAITED_DOUBT = 0.25
 """About a term that has yet to arrive, so that every arm has trials which it can come for."""
 _CAUTION = 1.5
 """In standard deviations of the baseline's forecast."""
-_PADDING, _FEW_VALUES = 0.01, 30
-_ROUGH, _YARDSTICK_SHARE = 0.1, 0.1
+_PADDING, _FEW_VALUES = 0.003, 30
+_ROUGH, _YARDSTICK_SHARE = 0.07, 0.1
 _UNMET_MILLIS = 60_000
 _LEAST_HORIZON, _YOUNG = 500, 10_000
-_MOST_DEBT, _MOST_CREDIT = 5.0, 0.25
+_MOST_DEBT, _MOST_CREDIT = 5.0, 0.5
 """Over the horizon, as parts of the room between a limit and the least that could be used."""
 
 
@@ -46,7 +46,9 @@ class Limiting(SplitIntake):
             if is_steered and (limit := meters.limits.get(each.text)) is not None:
                 sign, bound = each.as_mean(limit)
                 debt += sign * meter.step_total - bound * meter.step_count
-                meters.debts[each.text] = debt if each.text in meters.binding else max(0.0, debt)
+                # Credit would undo the caution about a baseline.
+                has_credit = each.text in meters.binding and not each.factor
+                meters.debts[each.text] = debt if has_credit else max(0.0, debt)
         meters.end_step(now, max(0, now - last.time) / 1000)
         self._judge_silence(goal, now)
 
@@ -86,18 +88,21 @@ class Limiting(SplitIntake):
                 check_standings(split, arms)
                 if not math.isfinite(sum(split.expected.values())):
                     raise ValueError(f"its forecasts of {name} are not finite")
-                split = replace(split, expected=self._unpadded(split, name, sign))
+                split = replace(split, expected=self._unpadded(goal, split, name, sign))
                 forecasts[name] = Forecast(split, sign, meters[name].deviation)
         return forecasts
 
-    def _unpadded(self, split: Split, measure: str, sign: int) -> dict[str, float]:
+    def _unpadded(self, goal: Goal, split: Split, measure: str, sign: int) -> dict[str, float]:
         """A forecast allows a little for an outage, which can be more than a cheap arm costs.
 
-        So within a small part of the arms' spread, it is no worse than the arm's own average.
+        So within a small part of the values' range, it is no worse than the arm's own average.
+        Nor is the baseline's, within its doubt, if a limit would grow looser by that.
         """
         expected, evidence = split.expected, self.split.metrics[measure]
-        padding = _PADDING * (max(expected.values(), default=0) - min(expected.values(), default=0))
-        raised = dict(expected)
+        spread = max(expected.values(), default=0) - min(expected.values(), default=0)
+        padding = _PADDING * max(3 * spread, evidence.high - evidence.low)
+        raised, shares = dict(expected), self.spec.baseline_weights
+        is_yardstick = any(each.factor and each.measure == measure for each in goal.constraints)
         for arm, own in evidence.rewards.items():
             if arm in raised and own.pulls >= _FEW_VALUES:
                 average = own.total / own.pulls
@@ -106,7 +111,8 @@ class Limiting(SplitIntake):
                         each[arm] for each in evidence.tables.values() if arm in each
                     )
                     average = sums.mean if sums.requests else average
-                raised[arm] += min(padding, max(0.0, sign * average - raised[arm]))
+                doubt = Forecast(split).standing(arm).doubt if is_yardstick and shares[arm] else 0
+                raised[arm] += min(padding + 2 * doubt, max(0.0, sign * average - raised[arm]))
         return raised
 
     def _budget(

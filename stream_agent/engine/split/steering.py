@@ -20,7 +20,7 @@ from stream_agent.policies.weights import Split, Standing
 from stream_agent.protocol.rule import Model
 from stream_agent.stats.arrays import Floats
 
-_FLOOR, _ALL_FLOORS = 0.004, 0.04
+_FLOOR, _ALL_FLOORS = 0.0025, 0.025
 
 
 class Forecast(NamedTuple):
