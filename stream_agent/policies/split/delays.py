@@ -142,7 +142,7 @@ class Delays(Struct, array_like=True):
         pooled = [each / whole for each in pooled]
         for at, share in enumerate(pooled):
             if missing > 0:
-                self.median, missing = _AGES[at - 1] if at else 0.0, missing - share
+                self.median, missing = float(_AGES[at - 1]) if at else 0.0, missing - share
         traffic = [sum(each) for each in zip(*news, strict=True)]
         return {
             name: _ripen(record, new, blur, pooled, traffic, now, kept, span)

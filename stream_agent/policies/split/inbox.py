@@ -87,7 +87,11 @@ class Inbox(Struct, array_like=True):
         trials, shares = sum([each.count for each in readings.values()]), {}
         for arm, reading in readings.items():
             chances = self.chances.get(arm) if self.delays or trials < _COUNTABLE else None
-            shares[arm] = chances.total / chances.count if chances else reading.count / trials
+            shares[arm] = (
+                chances.total / chances.count
+                if chances and chances.count
+                else reading.count / trials
+            )
             if not self.delays:
                 put(self.past, arm, reading.count, reading.total, reading.squares)
         if trials:

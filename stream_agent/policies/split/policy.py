@@ -21,17 +21,14 @@ from msgspec import msgpack
 from stream_agent.policies.base import ArmEstimate, ArmsReport, NoOptions
 from stream_agent.policies.spaces import Arms
 from stream_agent.policies.split.allocation import approach, plan
+from stream_agent.policies.split.health import down, load_bound
 from stream_agent.policies.split.inbox import put
 from stream_agent.policies.split.model.cycles import periods_of, phases_at
-from stream_agent.policies.split.model.forecast import contradicts, is_below, prospects
+from stream_agent.policies.split.model.forecast import contradicts, prospects
 from stream_agent.policies.split.model.scale import Reading
 from stream_agent.policies.split.state import opened
 from stream_agent.policies.weights import Split, SplitPolicy, Standing, Trials
 
-_FAILING, _HARDLY = 0.5, 0.05
-"""An arm is down below the first share of its usual reward, or of the second of the best arm's."""
-
-_SIGNS_OF_LOAD = 2.5
 _REFIT_STRATA = 4
 """In steps."""
 
@@ -70,9 +67,9 @@ class TrafficSplit(SplitPolicy[NoOptions]):
         """Teach only the forecasts. A mean reward may lie a little outside the range."""
         strata, zero = self._state.strata, self._space.zero
         for each in trials:
-            count, total, eligible = each.count, each.total, each.eligible or ()
+            count, total, eligible = float(each.count), each.total, each.eligible or ()
             if not count:
-                reading = Reading(0, total, total * (2 * zero + self._size(each)))
+                reading = Reading(0.0, total, total * (2 * zero + self._size(each)))
             else:
                 reading = Reading(count, total, each.squares)
                 if (
@@ -112,9 +109,9 @@ class TrafficSplit(SplitPolicy[NoOptions]):
             missing = max(0.0, 1 - sum(weights[name] for name in names))
             among = plan([self._prospects[name] for name in names], model.batch, model.seen).weights
             weights = {n: weights[n] + missing * w for n, w in zip(names, among, strict=True)}
-        doubts, down, span = self.doubts(), self._down(), model.span
+        doubts, failing, span = self.doubts(), self._down(), model.span
         standings = {
-            name: Standing(span.at(each.mean), math.sqrt(doubts[name]), name in down)
+            name: Standing(span.at(each.mean), math.sqrt(doubts[name]), name in failing)
             for name, each in self._prospects.items()
         }
         return Split(
@@ -122,7 +119,7 @@ class TrafficSplit(SplitPolicy[NoOptions]):
             self._means,
             standings=standings,
             newcomer=Standing(span.at(model.typical), span.width * model.newcomers_doubt),
-            load_bound=self._load_bound(),
+            load_bound=load_bound(model, self._inbox.delays),
         )
 
     def jumped(self, arm: str, count: int, total: float) -> bool:
@@ -140,10 +137,10 @@ class TrafficSplit(SplitPolicy[NoOptions]):
 
     def outlook(self) -> dict[str, tuple[float, float, bool]]:
         """For each arm: its mean reward now, the variance of that, and whether it is down."""
-        span, down = self._model.span, self._down()
+        span, failing = self._model.span, self._down()
         squared = span.width**2
         return {
-            name: (self._means[name], squared * each.variance, name in down)
+            name: (self._means[name], squared * each.variance, name in failing)
             for name, each in self._prospects.items()
         }
 
@@ -164,11 +161,11 @@ class TrafficSplit(SplitPolicy[NoOptions]):
         return doubts
 
     def report(self) -> ArmsReport:
-        arms, down, lifetime = {}, self._down(), self._state.lifetime
+        arms, failing, lifetime = {}, self._down(), self._state.lifetime
         for name in self._space.names:
             pulls = int(lifetime[name].count) if name in lifetime else 0
             current = self._means[name] if pulls or name in self._model.arms else None
-            arms[name] = ArmEstimate(pulls=pulls, mean=None, current=current, down=name in down)
+            arms[name] = ArmEstimate(pulls=pulls, mean=None, current=current, down=name in failing)
         return ArmsReport(arms=arms)
 
     def snapshot(self) -> bytes:
@@ -193,7 +190,7 @@ class TrafficSplit(SplitPolicy[NoOptions]):
                 model.recall(name, history)
         for name, revision in inbox.revisions.items():
             if arm := model.arms.get(name):
-                change = revision / model.span.width
+                change = min(1.0, max(-1.0, revision / model.span.width))
                 arm.course.lasting += change
                 arm.course.ll += (change / arm.unit(arm.level, arm.course.variance)) ** 2
         inbox.history, inbox.revisions = {}, {}
@@ -236,33 +233,5 @@ class TrafficSplit(SplitPolicy[NoOptions]):
             cost = (each.mean - aim.bar) / (each.limit * abs(each.mean) + 1e-30) if binds else 0.0
             each.belief.limit.pressure = cost
 
-    def _load_bound(self) -> tuple[str, ...]:
-        arms = self._model.arms
-        has_limits = sum([arm.limit.signs for arm in arms.values()]) > _SIGNS_OF_LOAD
-        # Where results come late, a change of share blurs the readings much as a slope would.
-        is_prompt = not (self._inbox.delays and self._inbox.delays.median)
-        return tuple(
-            name
-            for name, arm in arms.items()
-            if (has_limits and arm.limit.signs > 0.5) or (is_prompt and arm.slope.is_proven)
-        )
-
     def _down(self) -> set[str]:
-        """The arms that are almost surely failing, against their own past or the best arm's."""
-        span, down = self._model.span, set()
-        usuals = {
-            name: each.total / each.count - span.zero
-            for name, each in self._state.lifetime.items()
-            if each.count and name in self._model.arms
-        }
-        least = _HARDLY * max(usuals.values(), default=0.0)
-        for name, usual in usuals.items():
-            # A cost must have doubled, and gone halfway to the worst that has been seen.
-            costly = min(2 * usual, (usual + span.low - span.zero) / 2)
-            bar = _FAILING * max(usual, least) if least > 0 <= usual else costly
-            is_ripe = self._inbox.unripe.get(name, 0.0) < 0.5
-            if is_ripe and is_below(
-                self._prospects[name], (span.zero + bar - span.low) / span.width
-            ):
-                down.add(name)
-        return down
+        return down(self._model.span, self._prospects, self._state.lifetime, self._inbox.unripe)

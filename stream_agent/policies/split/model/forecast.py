@@ -1,7 +1,7 @@
 """What the model expects of an arm in the next step, and whether results contradict that."""
 
 from collections.abc import Iterable, Sequence
-from math import exp, log, sqrt
+from math import exp, log
 
 from msgspec import Struct
 
@@ -18,9 +18,6 @@ _ONSET = 0.8
 
 _PLAIN = 9.0
 """Trials plainly contradict a forecast when any other level explains them e^9 times as well."""
-
-_SURE = 3.0
-"""In standard deviations."""
 
 
 class Prospect(Struct, gc=False):
@@ -100,12 +97,3 @@ def contradicts(model: LevelModel, expected: Prospect, count: float, total: floa
     good = worth * min(1.0, max(0.0, total / count))
     usual = log_chance(possible(mean), variance, worth, good)
     return log_chance(0.5, 1 / 8, worth, good) - usual > _PLAIN
-
-
-def is_below(expected: Prospect, bar: float) -> bool:
-    """Whether the arm's level is almost surely below this."""
-    arm = expected.belief
-    if arm.has_failed and arm.changes.spell.mean < bar:
-        return True
-    level = expected.level
-    return level < bar and level + _SURE * sqrt(arm.course.variance * expected.noise) < bar

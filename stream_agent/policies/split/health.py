@@ -1,0 +1,57 @@
+"""What `split` says of an arm only when it is all but sure: it is down, or it depends on load."""
+
+from collections.abc import Mapping
+from math import sqrt
+
+from stream_agent.policies.split.delays import Delays
+from stream_agent.policies.split.model.forecast import Prospect
+from stream_agent.policies.split.model.model import LevelModel
+from stream_agent.policies.split.model.scale import Reading, Span
+
+_FAILING, _HARDLY = 0.5, 0.05
+"""An arm is down below the first share of its usual reward, or of the second of the best arm's."""
+
+_SURE = 3.0
+"""In standard deviations."""
+
+_SIGNS_OF_LOAD = 2.5
+
+
+def down(
+    span: Span,
+    prospects: Mapping[str, Prospect],
+    lifetime: Mapping[str, Reading],
+    unripe: Mapping[str, float],
+) -> set[str]:
+    """The arms that are failing, against their own past or the best arm's."""
+    if not (width := span.width):
+        return set()
+    found, zero = set(), (span.zero - span.low) / width
+    usuals = {n: (r.total / r.count - span.zero) / width for n, r in lifetime.items() if r.count}
+    least = _HARDLY * max(usuals.values(), default=0.0)
+    for name, usual in usuals.items():
+        if least > 0 <= usual:
+            bar = zero + _FAILING * (usual if usual > least else least)
+        else:  # A cost must have doubled, and gone halfway to the worst that has been seen.
+            bar = zero + min(2 * usual, (usual - zero) / 2)
+        expected = prospects[name]
+        arm, spell = expected.belief, expected.belief.changes.spell
+        has_never_paid = zero + usual + _SURE**2 / lifetime[name].count < bar
+        is_down = spell.mean < bar and (arm.has_failed or (has_never_paid and spell.chance > 0.5))
+        if not is_down and expected.level < bar:
+            is_down = expected.level + _SURE * sqrt(arm.course.variance * expected.noise) < bar
+        if is_down and unripe.get(name, 0.0) < 0.5:
+            found.add(name)
+    return found
+
+
+def load_bound(model: LevelModel, delays: Delays | None) -> tuple[str, ...]:
+    """The arms whose reward depends on their share."""
+    has_limits = sum([arm.limit.signs for arm in model.arms.values()]) > _SIGNS_OF_LOAD
+    # Where results come late, a change of share blurs the readings much as a slope would.
+    is_prompt = not (delays and delays.median)
+    return tuple(
+        name
+        for name, arm in model.arms.items()
+        if (has_limits and arm.limit.signs > 0.5) or (is_prompt and arm.slope.is_proven)
+    )
