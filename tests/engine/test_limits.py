@@ -67,6 +67,26 @@ def causes(driver):
     return [(each["cause"], each["subject"]) for each in driver.summary()["alarms"]]
 
 
+@pytest.mark.parametrize("context", ["", 'context.size = "category"\n'])
+def test_a_cheap_arm_that_is_dead_is_no_way_to_keep_a_limit_and_returns_when_it_is_well(context):
+    def calls(dead):
+        return lambda rng, arm, given: (
+            {"failed": 1}
+            if arm == dead or rng.random() < 0.02
+            else {"failed": 0, "cost": COST[arm] * (1.5 if given == {"size": "l"} else 0.7)}
+        )
+
+    def size(rng):
+        return {"size": rng.choice("sl")} if context else None
+
+    driver = split(f'minimize = "failed"\nconstraints = ["cost <= 0.0015"]\n{context}')
+
+    assert shares(serve(driver, 30, calls(None), size)[-1000:])["a"] > 0.6
+    assert shares(serve(driver, 15, calls("a"), size)[-1000:]).get("a", 0) < 0.1
+    assert ("model" in driver.last) == bool(context)
+    assert shares(serve(driver, 40, calls(None), size)[-1000:])["a"] > 0.6
+
+
 def test_a_constraint_is_kept_by_the_best_mix_and_the_summary_says_that_it_binds():
     driver = split(UNDER_COST)
     served = serve(driver, 150)

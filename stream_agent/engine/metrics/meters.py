@@ -15,6 +15,7 @@ _HALF_LIFE_SECONDS = 60.0
 _LEAST_TRIALS = 2000
 """What is recent reaches back at least so far, however thin the traffic."""
 _SILENT_TRIALS, _SILENT_GAPS, _SILENT_MILLIS = 200, 20, 600_000
+_MUTE_GAPS = 3
 
 
 class Meter(Struct, array_like=True, gc=False):
@@ -36,6 +37,8 @@ class Meter(Struct, array_like=True, gc=False):
     step_count: int = 0
     step_total: float = 0.0
     """What has come since the last decision."""
+    missed: dict[str, int] = {}
+    """For each arm, how many trials have come since its last value."""
 
     @property
     def mean(self) -> float | None:
@@ -69,6 +72,8 @@ class Meters(Struct, array_like=True):
         old, texts = self.by_measure, {each.text for each in goal.constraints}
         names = (OBJECTIVE, *goal.measures)
         self.by_measure = {name: old.get(name) or Meter(self.trials) for name in names}
+        for meter in self.by_measure.values():
+            meter.missed = {arm: count for arm, count in meter.missed.items() if arm in arms}
         self.spent = {b.subject: self.spent.get(b.subject) or Spent() for b in goal.budgets}
         self.histograms = {
             metric: {a: h for a, h in self.histograms.get(metric, {}).items() if a in arms}
@@ -93,6 +98,12 @@ class Meters(Struct, array_like=True):
         is_long = now - (meter.silent_since or now) >= _SILENT_MILLIS
         return is_long and self.trials - meter.heard_after >= max(_SILENT_TRIALS, usual)
 
+    def mute_arms(self, name: str) -> frozenset[str]:
+        """Those whose latest trials should have brought some values of it, and brought none."""
+        meter = self.by_measure[name]
+        least = _MUTE_GAPS * self.trials / (meter.values or 1)
+        return frozenset(arm for arm, count in meter.missed.items() if count >= least)
+
     def take(
         self, goal: Goal, arm: str, trials: int, moments: dict[str, Moments], age: int
     ) -> None:
@@ -107,8 +118,12 @@ class Meters(Struct, array_like=True):
             if limit is not None and (alike := _alike(moments.get(each.metric))):
                 beyond = float(alike[1] * (each.sign * alike[0] > each.sign * limit))
                 moments[each.measure] = alike[1], beyond, beyond
+        for name in self.by_measure.keys() - moments.keys() if trials else ():
+            missed = self.by_measure[name].missed
+            missed[arm] = missed.get(arm, 0) + trials
         for name, (count, total, squares) in moments.items():
             meter = self.by_measure[name]
+            meter.missed.pop(arm, None)
             meter.heard_after, meter.silent_since = self.trials, None
             meter.values += count
             meter.lifetime += total

@@ -89,7 +89,8 @@ class Limiting(SplitIntake):
                 if not math.isfinite(sum(split.expected.values())):
                     raise ValueError(f"its forecasts of {name} are not finite")
                 split = replace(split, expected=self._unpadded(goal, split, name, sign))
-                forecasts[name] = Forecast(split, sign, meters[name].deviation)
+                mute = self.meters.mute_arms(name)
+                forecasts[name] = Forecast(split, sign, meters[name].deviation, mute)
         return forecasts
 
     def _unpadded(self, goal: Goal, split: Split, measure: str, sign: int) -> dict[str, float]:

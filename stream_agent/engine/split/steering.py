@@ -29,6 +29,8 @@ class Forecast(NamedTuple):
     split: Split
     sign: int = 1
     noise: float = 0.0
+    mute: frozenset[str] = frozenset()
+    """The arms that have stopped giving values of it."""
 
     def standing(self, arm: str) -> Standing:
         split = self.split
@@ -129,6 +131,8 @@ class Steering:
         # context alike, by giving the model less of the traffic.
         steered = chances.mean(1)
         shares = dict(zip(arms, (rollout * steered + rest).tolist(), strict=True))
+        for arm, probes in self._dead.items():
+            shares[arm] += rollout * probes
         targets = self._guarded(lambda some: allocation.scaled(shares, some), 1.0)
         share = min(rollout, float(np.min(targets / np.maximum(steered, 1e-300))))
         fixed_shares = np.maximum(0.0, targets - share * steered)
@@ -158,8 +162,12 @@ class Steering:
     def _by_rule(
         self, score: Floats, some: Sequence[str], market: Market | None = None
     ) -> allocation.Weights:
-        chances = (market or self._levels).chances(score, [self._places[arm] for arm in some])
-        return dict(zip(some, chances[:, 0].tolist(), strict=True))
+        probes = {arm: self._dead[arm] for arm in some if arm in self._dead}
+        if len(probes) == len(some):
+            probes = {}
+        live, left = [arm for arm in some if arm not in probes], 1 - sum(probes.values())
+        chances = (market or self._levels).chances(score, [self._places[arm] for arm in live])
+        return dict(zip(live, (left * chances[:, 0]).tolist(), strict=True)) | probes
 
     def _guarded(self, propose: allocation.Proposer, rollout: float) -> Floats:
         if rollout < 1:
@@ -177,6 +185,20 @@ class Steering:
         return [any(each.standing(arm).down for each in terms) for arm in self.arms]
 
     @cached_property
+    def _dead(self) -> dict[str, float]:
+        """The arms that are down and give no values, with the probes that their policy wants.
+
+        Their forecasts are stale, and they are no way to keep a limit, however cheap they were.
+        """
+        mute = frozenset().union(*(each.mute for each in self._forecasts.values()))
+        return {
+            arm: min(split.weights.get(arm, 0.0), 1 / len(self.arms))
+            for split in (self._forecasts[name].split for name in self._terms)
+            for arm, standing in split.standings.items()
+            if standing.down and arm in mute
+        }
+
+    @cached_property
     def _levels(self) -> Market:
         """The last measure is 1 for every request."""
         arms, names = self.arms, [*self._forecasts, None]
@@ -192,6 +214,9 @@ class Steering:
         for use, limit in zip(uses, self.limits, strict=True):
             use[names.index(limit.measure)] = limit.factors
             use[-1] -= limit.less
+            if limit.measure and self._dead:  # So that no price draws a model's traffic to them.
+                each = (use * means).sum(0)
+                use[-1] += np.where([arm in self._dead for arm in arms], each.max() - each, 0.0)
         floor = min(_FLOOR, _ALL_FLOORS / len(arms))
         return Market(
             means[..., None],
@@ -210,7 +235,7 @@ class Steering:
         contexts = next(each.contexts for each in splits if each.tables) or [{}]
         bases = np.array([levels.means[..., 0], levels.variances[..., 0]])
         means, variances = np.repeat(bases[..., None], len(contexts), axis=3)
-        for place, (name, (split, sign, _)) in enumerate(self._forecasts.items()):
+        for place, (name, (split, sign, *_)) in enumerate(self._forecasts.items()):
             if tables := split.tables:
                 scores, unit = Scores(tables, contexts), sign * (tables.unit or 1.0)
                 shift, doubt = np.zeros((2, len(self.arms)))
