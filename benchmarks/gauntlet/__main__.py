@@ -22,6 +22,7 @@ from benchmarks.gauntlet import (
     random_worlds,
     series,
     single_requests,
+    users,
 )
 from benchmarks.gauntlet.family import Family, Options
 
@@ -30,6 +31,7 @@ FAMILIES: list[Family] = [
     single_requests.FAMILY,
     series.FAMILY,
     metrics.FAMILY,
+    users.FAMILY,
     context.FAMILY,
     random_worlds.FAMILY,
     claims.FAMILY,

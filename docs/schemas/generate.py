@@ -34,6 +34,10 @@ FIELDS = {
     "metrics": "The value of each metric that is known, or in a tally its sum. With a `count` of 0 "
     "they amend a trial that was reported earlier.",
     "metric_squares": "In a tally, each metric's sum of squares, if it is known.",
+    "kept": "True if the arm and its `probability` are those of the user's earlier draw.",
+    "expose": "True if the key was shown `arm`, which opens a trial for it.",
+    "key": "Whom an exposure or the `metrics` with a window are about.",
+    "key_digest": "In place of `key`: XXH64 of the experiment and the key, each with a line feed.",
     "weights": "Each arm's share of the traffic. They add up to 1, and `arm` is drawn from them.",
     "estimates": "The reward that each arm is expected to give now.",
     "model": "What gives the arms' probabilities for a request's context.",
@@ -104,6 +108,7 @@ REWARD_FORMS = [
     {"required": ["reward"], "properties": {"reward": {"not": {"type": "null"}}}},
     {"required": ["count", "sum"]},
     {"required": ["metrics"], "properties": {"metrics": {"type": "object"}}},
+    {"required": ["expose"], "properties": {"expose": {"const": True}}},
     {"required": ["discard"], "properties": {"discard": {"const": True}}},
 ]
 

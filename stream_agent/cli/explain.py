@@ -69,6 +69,9 @@ def _added(terms: list[tuple[float, str]]) -> str:
 
 def _goal(goal: Goal, step: StepSpec) -> list[str]:
     sentences = [f"Its metrics are {', '.join(goal.metrics)}. One that a reward lacks is unknown."]
+    for name, window in goal.windows.items():
+        what, length = "first amount" if window.once else "sum", duration(window.length / 1000)
+        sentences.append(f"{name} is the {what} tracked within {length} of an exposure, or else 0.")
     for budget in goal.budgets:
         what = f"{budget.most:,g} {'of ' + budget.metric if budget.metric else 'requests'}"
         whose = "all arms together" if budget.arm is None else budget.arm

@@ -29,8 +29,9 @@ def describe(source: SourceConfig) -> str:
     target = source.experiment or f"the experiment that {source.experiment_from} names"
     start = f"its {source.start}" if isinstance(source.start, str) else source.start.isoformat()
     kept = "with" if source.rejected_payloads else "without"
+    made = "an exposure" if source.expose else "a result" if source.key else "a reward"
     return (
-        f"Reads {source.format} from {source.topic}, at first from {start}. Makes a reward for "
+        f"Reads {source.format} from {source.topic}, at first from {start}. Makes {made} for "
         f"{target} of {events}. One that cannot be mapped is rejected {kept} its payload."
     )
 
@@ -48,6 +49,7 @@ def mismatches(source: SourceConfig, catalog: Catalog) -> Iterator[str]:
         yield f"Warning: with no `arm`, {name} will reject each reward that comes during a probe."
     if (
         source.arm is None
+        and source.key is None
         and spec.splits
         and not spec.step.on_request
         and source.discard is not True

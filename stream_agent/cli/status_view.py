@@ -56,6 +56,7 @@ def status_lines(status: "Status", now: int, everything: bool, *, in_detail: boo
             *_troubles(name, summary),
             *context_troubles(name, summary),
             *_limits(name, summary),
+            *_users(name, summary),
             *_rollout(name, summary),
             *_orders(name, summary, now),
         )
@@ -151,6 +152,16 @@ def _limits(name: str, summary: Summary) -> Iterator[str]:
         if each["binds"]:
             now = figure(each["spent"] if "spent" in each else each["value"])
             yield f"{name}: {printable(each['text'])} binds, at {now} now"
+
+
+def _users(name: str, summary: Summary) -> Iterator[str]:
+    if join := summary.get("join"):
+        yield (
+            "{name}: {open:,} of {trials:,} trials are open, and {switched:,} users have seen more "
+            "than one arm. Events: {matched:,} matched, {late:,} late, {unmatched:,} unmatched."
+        ).format(name=name, **join)
+        if join["skipped"]:
+            yield f"{name}: {join['skipped']:,} exposures were skipped for want of room"
 
 
 def _metrics(summary: Summary, everything: bool) -> Iterator[str]:

@@ -5,13 +5,15 @@ from collections.abc import Coroutine, Iterable, Mapping
 from typing import Annotated, Any, Self, SupportsFloat, TypeAlias, TypeVar
 
 import msgspec
+from msgspec.structs import replace
 
 from stream_agent.client import arguments
 from stream_agent.client.decision import A, Context, Decision
 from stream_agent.client.published import Published
 from stream_agent.client.transport import Health, Transport
+from stream_agent.errors import UserError
 from stream_agent.protocol import limits
-from stream_agent.protocol.draw import bucket_of
+from stream_agent.protocol.draw import bucket_in, key_digest
 from stream_agent.protocol.messages import Name, RequestMessage
 
 T = TypeVar("T")
@@ -36,6 +38,7 @@ class Api(ABC):
         key: object = None,
         eligible: Iterable[str] | None = None,
         context: Mapping[str, object] | None = None,
+        keep: Decision[Any] | str | None = None,
     ) -> Decision[A]:
         """What to play now, from memory: by the newest decision that is known, or the default.
 
@@ -43,6 +46,7 @@ class Api(ABC):
             key: Whose request it is. A key keeps its arm for as long as the weights stay.
             eligible: The only arms that this request can use, among them the default.
             context: This request's value of each feature.
+            keep: The token of this user's earlier decision, whose arm is given again if it may be.
         """
         arguments.check_default(default)
         text = None if key is None else arguments.key_text(key)
@@ -50,14 +54,12 @@ class Api(ABC):
         values = None if context is None else arguments.context_values(context)
         transport = self._here()
         published, is_overdue = transport.newest(experiment)
+        decision = None if keep is None else _kept(experiment, published, keep, arms, values)
         # A request's decision is for that request alone.
-        if (
-            published
-            and published.request_id is None
-            and (decision := published.play(transport.luck, text, arms, values, is_overdue))
-        ):
-            return decision
-        return self._default(experiment, default, None, arms, values)
+        if decision is None and published and published.request_id is None:
+            decision = published.play(transport.luck, text, arms, values, is_overdue)
+        decision = decision or self._default(experiment, default, None, arms, values)
+        return decision if text is None else _for_key(decision, text)
 
     def ranked(
         self,
@@ -68,6 +70,7 @@ class Api(ABC):
         key: object = None,
         eligible: Iterable[str] | None = None,
         context: Mapping[str, object] | None = None,
+        keep: Decision[Any] | str | None = None,
     ) -> list[Decision[str]]:
         """Up to `count` different arms, for retries or for a slot of several items.
 
@@ -77,7 +80,9 @@ class Api(ABC):
         arguments.checked(count, _Count, "the count")
         arguments.checked(default, Name, "the default")
         arms = None if eligible is None else arguments.eligible_arms(eligible, default)
-        given = [self.decision(experiment, default, key=key, eligible=arms, context=context)]
+        given = [
+            self.decision(experiment, default, key=key, eligible=arms, context=context, keep=keep)
+        ]
         transport, values = self._here(), given[0].context
         text = None if key is None else arguments.key_text(key)
         published = transport.peek(experiment)
@@ -91,7 +96,7 @@ class Api(ABC):
                 if (arm := _last_resort(published, default, rest)) is None:
                     break
                 decision = Decision(experiment, arm, eligible=rest, context=values)
-            given.append(decision)
+            given.append(decision if text is None else _for_key(decision, text))
         return given
 
     def arms(self, experiment: str) -> list[str]:
@@ -119,14 +124,14 @@ class Api(ABC):
         arguments.checked(probability, _Probability | None, "the probability")
         arms = None if eligible is None else arguments.eligible_arms(eligible, arm)
         values = None if context is None else arguments.context_values(context)
-        bucket = None if key is None else bucket_of(experiment, arguments.key_text(key))
         own = Decision(
-            experiment, arm, None, "own", None, probability, None, None, None, arms, values, bucket
+            experiment, arm, None, "own", None, probability, None, None, None, arms, values
         )
+        own = own if key is None else _for_key(own, arguments.key_text(key))
         split, _ = self._here().newest(experiment)
         if split is None or split.request_id is not None or split.weights is None:
             return own
-        return msgspec.structs.replace(
+        return replace(
             own,
             step=split.step,
             best=split.best,
@@ -162,6 +167,38 @@ class Api(ABC):
         name = None if id is None else arguments.id_text(id, "the tally's id")
         tally = arguments.tally_of(count, sum, sum_of_squares)
         self._here().report(arguments.decision_of(decision), tally, name)
+
+    def expose(self, decision: Decision[Any] | str, *, key: object = None) -> None:
+        """Report that a decision was shown, which opens a trial for its key unless one is open.
+
+        Args:
+            key: In place of the decision's own key, or else of its request's id.
+        """
+        shown = arguments.decision_of(decision)
+        digest = shown.digest
+        if key is not None or (digest is None and shown.request_id is not None):
+            text = arguments.key_text(shown.request_id if key is None else key)
+            digest = key_digest(shown.experiment, text)
+        if digest is None:
+            raise UserError("`expose` needs a key: give one to `decision`, or here")
+        self._here().report(shown, arguments.Keyed(digest), None)
+
+    def track(
+        self,
+        experiment: str,
+        key: object,
+        metrics: Mapping[str, SupportsFloat | None],
+        *,
+        id: object = None,
+    ) -> None:
+        """Add amounts to the key's open trial, for metrics with a `window`. Any process may."""
+        arguments.checked(experiment, Name, "experiment")
+        if key is None:
+            raise UserError("`track` needs the key that the decision was given")
+        name = None if id is None else arguments.id_text(id, "the event's id")
+        digest = key_digest(experiment, arguments.key_text(key))
+        event = arguments.Keyed(digest, arguments.metric_values(metrics))
+        self._here().report(Decision(experiment, ""), event, name)
 
     def discard(self, decision: Decision[Any] | str) -> None:
         """Report that a decision was not played, or failed through the caller's own fault."""
@@ -199,6 +236,7 @@ class Api(ABC):
         request_id: object,
         eligible: Iterable[str] | None,
         context: Mapping[str, object] | None,
+        keep: object,
         timeout: float,
     ) -> Decision[A]:
         transport = self._here()
@@ -211,6 +249,10 @@ class Api(ABC):
         )
         arms = None if eligible is None else arguments.eligible_arms(eligible, default)
         values = None if context is None else arguments.context_values(context)
+        if keep and (
+            kept := _kept(experiment, transport.newest(experiment)[0], keep, arms, values)
+        ):
+            return kept
         value = arguments.message_value(
             RequestMessage(name, experiment, list(arms) if arms else None, values or None),
             "the request",
@@ -268,13 +310,16 @@ class AsyncApi(Api):
         request_id: object = None,
         eligible: Iterable[str] | None = None,
         context: Mapping[str, object] | None = None,
+        keep: Decision[Any] | str | None = None,
         timeout: float = 1.0,
     ) -> Decision[A]:
         """Ask for a decision of one's own, from an experiment with `step.on_request`.
 
         It is the default after `timeout`, and at once while Kafka or the agent is known to be down.
         """
-        return await self._request(experiment, default, request_id, eligible, context, timeout)
+        return await self._request(
+            experiment, default, request_id, eligible, context, keep, timeout
+        )
 
 
 class BlockingApi(Api):
@@ -316,6 +361,7 @@ class BlockingApi(Api):
         request_id: object = None,
         eligible: Iterable[str] | None = None,
         context: Mapping[str, object] | None = None,
+        keep: Decision[Any] | str | None = None,
         timeout: float = 1.0,
     ) -> Decision[A]:
         """Ask for a decision of one's own, from an experiment with `step.on_request`.
@@ -323,8 +369,38 @@ class BlockingApi(Api):
         It is the default after `timeout`, and at once while Kafka or the agent is known to be down.
         """
         return self._wait(
-            self._request(experiment, default, request_id, eligible, context, timeout)
+            self._request(experiment, default, request_id, eligible, context, keep, timeout)
         )
+
+
+def _for_key(decision: Decision[A], key: str) -> Decision[A]:
+    digest = key_digest(decision.experiment, key)
+    is_drawn = decision.weights is not None or decision.reason in ("own", "kept")
+    return replace(decision, digest=digest, bucket=bucket_in(digest) if is_drawn else None)
+
+
+def _kept(
+    experiment: str,
+    published: Published | None,
+    keep: object,
+    eligible: tuple[str, ...] | None,
+    context: Context | None,
+) -> Decision[Any] | None:
+    earlier = arguments.earlier_of(keep, experiment)
+    if earlier is None or not (eligible is None or earlier.arm in eligible):
+        return None
+    if published:
+        return published.keep(earlier, eligible, context)
+    # While the agent cannot be reached, users still keep what they had.
+    return replace(
+        earlier,
+        step=None,
+        reason="kept",
+        request_id=None,
+        weights=None,
+        eligible=eligible,
+        context=context,
+    )
 
 
 def _last_resort(published: Published | None, default: str, arms: tuple[str, ...]) -> str | None:

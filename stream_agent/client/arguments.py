@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from numbers import Integral, Real
 from typing import Any, SupportsFloat
 
@@ -30,6 +31,13 @@ class Metrics(msgspec.Struct, frozen=True, gc=False):
     values: dict[str, float]
     count: int | None = None
     squares: dict[str, float] | None = None
+
+
+class Keyed(msgspec.Struct, frozen=True, gc=False):
+    """What is tracked for a key, or with no `values` its exposure."""
+
+    digest: int
+    values: dict[str, float] | None = None
 
 
 def check_default(default: object) -> None:
@@ -128,6 +136,14 @@ def decision_of(given: Decision[Any] | str) -> Decision[Any]:
     if isinstance(given, str | bytes) and len(given) > _MESSAGE_BYTES:
         raise UserError(f"a token has {_MESSAGE_BYTES:,} characters at most, not {len(given):,}")
     return from_token(given)
+
+
+def earlier_of(keep: object, experiment: str) -> Decision[Any] | None:
+    """A cookie may hold anything, and no request is to fail for that."""
+    with suppress(UserError):
+        if isinstance(keep, str | Decision) and (d := decision_of(keep)).experiment == experiment:
+            return d
+    return None
 
 
 def message_value(message: object, what: str) -> bytes:

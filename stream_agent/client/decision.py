@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from stream_agent.errors import UserError
-from stream_agent.protocol.messages import ArmValue, Bucket, Id, Name, StepNumber
+from stream_agent.protocol.messages import ArmValue, Bucket, Digest, Id, Name, StepNumber
 from stream_agent.protocol.names import quoted
 
 A = TypeVar("A", str, dict[str, Any])
@@ -34,6 +34,8 @@ class Decision(Struct, Generic[A], frozen=True, gc=False):
     context: Context | None = None
     bucket: int | None = None
     """Of the key's hash, if a split experiment's arm was drawn for a key."""
+    digest: int | None = None
+    """Of the key, if it was given one."""
 
     def __hash__(self) -> int:
         return hash((self.experiment, self.step, self.request_id))
@@ -45,17 +47,23 @@ class Decision(Struct, Generic[A], frozen=True, gc=False):
 
     @property
     def is_of_step(self) -> bool:
-        """Whether its step can take its reward. An overdue step takes none for another arm."""
-        return self.step is not None and self.reason != "overdue"
+        """Whether its step can take its reward. A step of one arm takes none for another."""
+        is_other = self.reason == "overdue" or (self.reason == "kept" and self.weights is None)
+        return self.step is not None and not is_other
 
     @property
     def token(self) -> str:
         """Text to store, with which any process can report this decision's reward later."""
         step = self.step if self.is_of_step else None
         fields: list[object] = [self.experiment, step, self.arm, self.request_id]
-        # A one-arm decision keeps the four fields that every release can read.
+        details = None
         if self.weights is not None or (step is None and self._has_details):
-            fields.append(_Details(self.probability, self.eligible, self.context, self.bucket))
+            drawn = self.probability, self.eligible, self.context, self.bucket
+            details = _Details(*drawn, self.reason == "kept")
+        if self.digest is not None:
+            fields += details, f"{self.digest:016x}"
+        elif details:
+            fields.append(details)
         return encode(fields).decode()
 
     @property
@@ -69,6 +77,7 @@ class _Details(Struct, omit_defaults=True, gc=False):
     eligible: tuple[Name, ...] | None = None
     context: Context | None = None
     bucket: Bucket | None = None
+    kept: bool = False
 
 
 class _Token(Struct, array_like=True, gc=False):
@@ -77,6 +86,7 @@ class _Token(Struct, array_like=True, gc=False):
     arm: ArmValue
     request_id: Id | None
     details: _Details | None = None
+    digest: Digest | None = None
 
 
 _decode_token = msgspec.json.Decoder(_Token).decode
@@ -89,16 +99,21 @@ def from_token(text: str) -> Decision[Any]:
     except (msgspec.DecodeError, ValueError, TypeError, RecursionError):
         raise UserError(f"{quoted(text)} is neither a decision nor a decision's token") from None
     arm: Any = token.arm
+    digest = None if token.digest is None else int(token.digest, 16)
     if (details := token.details) is None:
-        return Decision(token.experiment, arm, token.step, request_id=token.request_id)
+        return Decision(
+            token.experiment, arm, token.step, request_id=token.request_id, digest=digest
+        )
     return Decision(
         token.experiment,
         arm,
         token.step,
+        "kept" if details.kept else "default",
         probability=details.probability,
         request_id=token.request_id,
         weights=None if token.step is None else {},
         eligible=details.eligible,
         context=details.context,
         bucket=details.bucket,
+        digest=digest,
     )

@@ -12,7 +12,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from stream_agent.client.decision import A, Context, Decision
-from stream_agent.protocol.draw import among, bucket_of, draw_with_probes, key_at, luck_of
+from stream_agent.protocol.draw import among, draw_with_probes, key_at, luck_of
 from stream_agent.protocol.messages import ArmValue
 from stream_agent.protocol.names import is_printable
 from stream_agent.protocol.ranking import Ranking
@@ -51,7 +51,7 @@ class _Wheel(Struct):
     edges: list[float]
     """Where in [0, 1) each arm but the first begins."""
     arms: list[str | None]
-    made: dict[tuple[str, int | None], Decision[Any]] = {}
+    made: dict[str, Decision[Any]] = {}
 
 
 class Published(Struct, dict=True):
@@ -137,17 +137,41 @@ class Published(Struct, dict=True):
         if wheel is None:
             wheel = self._make_wheel(eligible, is_fallback, context if model else None)
         if key is None:
-            arm, bucket = wheel.arms[bisect_right(wheel.edges, luck())], None
+            arm = wheel.arms[bisect_right(wheel.edges, luck())]
         else:
-            bucket, key = bucket_of(self.experiment, key), key_at(key, place) if place else key
+            key = key_at(key, place) if place else key
             arm = draw_with_probes(wheel.chances, self._probes, luck, self.experiment, key)
         if arm is None:
             return None
         if context:
-            return self._drawn(arm, wheel.chances[arm], wheel.eligible, context, bucket)
-        if (made := wheel.made.get((arm, bucket))) is None:
-            made = self._drawn(arm, wheel.chances[arm], wheel.eligible, None, bucket)
-            wheel.made[arm, bucket] = made
+            return self._drawn(arm, wheel.chances[arm], wheel.eligible, context)
+        if (made := wheel.made.get(arm)) is None:
+            made = wheel.made[arm] = self._drawn(arm, wheel.chances[arm], wheel.eligible, None)
+        return made
+
+    def keep(
+        self, earlier: Decision[Any], eligible: tuple[str, ...] | None, context: Context | None
+    ) -> Decision[Any] | None:
+        """The earlier arm again, with the chance that it had then. None if it may not be played."""
+        arm = earlier.arm
+        if self.reason == "pinned" and arm != self.arm:
+            return None
+        if isinstance(self.arm, dict) or isinstance(arm, dict):
+            if not (isinstance(self.arm, dict) and type(arm) is dict and {*arm} == {*self.arm}):
+                return None
+        elif arm in self.paused or self.is_barred(arm):
+            return None
+        elif self.weights is not None:
+            rank = self._ranking.arms.get(arm) if self._ranking else None
+            if not self.known((arm,)) or (rank and rank.down):
+                return None
+        made = self._with(arm, earlier.probability, "kept", self.known(eligible), context)
+        if self.request_id is not None:  # That step is another request's.
+            return msgspec.structs.replace(made, request_id=None, weights=None)
+        if self.weights is None and arm in (self.arm, self.probe and self.probe.arm):
+            return msgspec.structs.replace(
+                made, reason=self.reason if arm == self.arm else "explore"
+            )
         return made
 
     def _chances(
@@ -191,12 +215,11 @@ class Published(Struct, dict=True):
         probability: float,
         eligible: tuple[str, ...] | None,
         context: Context | None,
-        bucket: int | None,
     ) -> Decision[Any]:
         # The leader is the waiting arm, and the other weights are its probes.
         role = "waiting" if arm == self.best else "explore"
         reason = "pinned" if self.reason == "pinned" and arm == self.arm else role
-        return self._with(arm, probability, reason, eligible, context, bucket)
+        return self._with(arm, probability, reason, eligible, context)
 
     def _probe_or_arm(self, luck: Callable[[], float], key: str | None) -> Decision[Any]:
         if (probe := self.probe) is None:
@@ -241,11 +264,10 @@ class Published(Struct, dict=True):
     def _with(
         self,
         arm: Any,
-        probability: float,
+        probability: float | None,
         reason: str,
         eligible: tuple[str, ...] | None = None,
         context: Context | None = None,
-        bucket: int | None = None,
     ) -> Decision[Any]:
         request_id = None if self.request_id is None else str(self.request_id)
         return Decision(
@@ -260,7 +282,6 @@ class Published(Struct, dict=True):
             self.weights,
             eligible,
             context,
-            bucket,
         )
 
 

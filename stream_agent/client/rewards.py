@@ -4,14 +4,14 @@ from collections.abc import Callable, Hashable
 from functools import partial
 from typing import Any, TypeAlias
 
-from stream_agent.client.arguments import Metrics, Tally, message_value
+from stream_agent.client.arguments import Keyed, Metrics, Tally, message_value
 from stream_agent.client.buffer import Buffer, Message
 from stream_agent.client.decision import Decision, encode
 from stream_agent.client.published import Published
 from stream_agent.errors import UserError
 from stream_agent.protocol.messages import RewardMessage
 
-Result: TypeAlias = float | Tally | Metrics | None
+Result: TypeAlias = float | Tally | Metrics | Keyed | None
 """None is a discard."""
 
 
@@ -25,7 +25,10 @@ class Rewards:
 
     def report(self, decision: Decision[Any], result: Result, name: str | None) -> None:
         buffer, experiment = self._buffer, decision.experiment
-        if not decision.is_of_step:
+        if type(result) is Keyed:
+            # A window goes by this time, however long the message waits for Kafka.
+            buffer.put(Message(experiment, split_value(decision, result, name), None, self._now()))
+        elif not decision.is_of_step:
             self._report_stepless(decision, result, name)
         elif decision.weights is None:
             buffer.put(Message(experiment, one_arm_value(decision, result, name)))
@@ -56,13 +59,13 @@ class Rewards:
 
 def count_of(result: Result) -> int:
     """How many rewards it is in `health`. A tally that only adds to earlier trials is one."""
-    return 1 if result is None or isinstance(result, float) else result.count or 1
+    return 1 if not isinstance(result, Tally | Metrics) else result.count or 1
 
 
 def one_arm_value(decision: Decision[Any], result: Result, name: str | None) -> bytes:
     if isinstance(result, Metrics) and not isinstance(decision.arm, str):
         return split_value(decision, result, name)
-    if isinstance(result, Tally | Metrics):
+    if not (result is None or isinstance(result, float)):
         what = "a tally" if isinstance(result, Tally) else "metrics"
         raise UserError(f"only an experiment that splits its traffic takes {what}")
     played = decision.experiment, decision.step, decision.arm
@@ -77,14 +80,19 @@ def split_value(
     request_id: str | None = None,
 ) -> bytes:
     """One result, or a tally of `count` equal rewards."""
-    value = RewardMessage(None, decision.experiment, decision.step, decision.arm, name, request_id)
+    step = decision.step if decision.is_of_step else None
+    value = RewardMessage(None, decision.experiment, step, decision.arm, name, request_id)
     value.probability, value.context = decision.probability, decision.context or None
-    value.bucket = decision.bucket
+    value.bucket, value.kept = decision.bucket, decision.reason == "kept" or None
     value.eligible = None if decision.eligible is None else sorted(set(decision.eligible))
     if type(result) is float and count == 1:
         value.reward = result
     elif result is None:
         value.discard = True
+    elif isinstance(result, Keyed):
+        value.key_digest, value.metrics = f"{result.digest:016x}", result.values
+        value.expose, value.bucket = result.values is None or None, None
+        value.arm = decision.arm or None
     elif isinstance(result, Tally):
         value.count, value.sum, value.sum_of_squares = result.count, result.sum, result.squares
     elif isinstance(result, Metrics):
@@ -101,4 +109,4 @@ def _likeness(decision: Decision[Any], reward: float) -> Hashable:
     # As JSON, in which true and 1 differ.
     context = encode(decision.context) if decision.context else None
     drawn = decision.arm, decision.probability, decision.eligible, context, decision.bucket
-    return decision.experiment, decision.step, reward, drawn
+    return decision.experiment, decision.step, reward, drawn, decision.reason == "kept"

@@ -62,7 +62,9 @@ class SourceConfig(Struct, forbid_unknown_fields=True):
     eligible: Cel | None = None
     context: Cel | dict[str, Cel] | None = None
     discard: Cel | bool | None = None
-    metrics: Cel | dict[str, Cel] | None = None
+    metrics: Cel | dict[str, Cel | float] | None = None
+    key: Cel | None = None
+    expose: Cel | bool | None = None
 
     def __post_init__(self) -> None:
         if (self.experiment is None) == (self.experiment_from is None):
@@ -71,8 +73,10 @@ class SourceConfig(Struct, forbid_unknown_fields=True):
         if is_tally != (self.sum is not None) or (self.sum_of_squares and not is_tally):
             raise ValueError("a tally needs both `count` and `sum`")
         has_result = is_tally or self.reward is not None or self.metrics or self.discard is True
-        if not has_result or (self.count is not None and self.reward is not None):
-            raise ValueError("give either `reward`, or `count` and `sum`, or `metrics`")
+        if self.expose and self.key is None:
+            raise ValueError("`expose` needs `key`, which says whose trial it opens")
+        if not (has_result or self.expose) or (self.count is not None and self.reward is not None):
+            raise ValueError("give either `reward`, or `count` and `sum`, or `metrics` or `expose`")
         if self.start not in ("end", "beginning"):
             try:
                 time = datetime.fromisoformat(str(self.start))

@@ -45,6 +45,11 @@ class Reward(Event, frozen=True, tag=0):
     metric_squares: Any = None
     has_value: bool = True
     """If not, it has only `metrics`."""
+    kept: bool = False
+    """Its arm and probability are those of an earlier draw."""
+    expose: bool = False
+    key: int | None = None
+    """The digest of whom it is about."""
 
 
 class Request(Event, frozen=True, tag=1):
@@ -123,6 +128,7 @@ class Outcome(StrEnum):
     DISCARDED = "discarded"
     UNPLAYED = "unplayed"
     DIFFERED = "differed"
+    UNMATCHED = "unmatched"
 
 
 UNPLAYED_ADVICE = (

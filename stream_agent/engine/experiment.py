@@ -1,6 +1,7 @@
 """An experiment as its callers see it: it takes requests, orders and changes of configuration.
 
-It stands on memory.py, on transitions.py, which opens with the invariants, and on intake.py.
+It stands on memory.py, on transitions.py, which opens with the invariants, on intake.py and on
+join/joining.py.
 """
 
 from abc import abstractmethod
@@ -9,7 +10,7 @@ from collections.abc import Collection, Set
 from msgspec.structs import replace
 
 from stream_agent.engine.events import Cause, Effects, Order, Rejected, Request
-from stream_agent.engine.intake import Intake
+from stream_agent.engine.join.joining import Joining
 from stream_agent.engine.one_arm.shares import Shares
 from stream_agent.engine.orders.controls import can_play, check_arm
 from stream_agent.engine.spec import Spec
@@ -22,7 +23,7 @@ _PATIENCE_MILLIS = 1000
 """Whoever has waited longer for an answer may have given up, and so never plays it."""
 
 
-class Experiment(Intake):
+class Experiment(Joining):
     """One choice, made again and again."""
 
     def best(self) -> Arm:
@@ -90,6 +91,7 @@ class Experiment(Intake):
     def _follow_spec(self, earlier: Spec) -> None:
         """Carry the counts and the policy over from the earlier spec to the present one."""
         spec = self.spec
+        self._fit_join()
         self.arms = {arm: tally for arm, tally in self.arms.items() if arm in spec.arm_names}
         if spec.space != earlier.space or spec.forecasters != earlier.forecasters:
             self.learner.respace(spec)
@@ -166,6 +168,8 @@ class Experiment(Intake):
         state.active_at = min(now, state.active_at)
         state.rewarded_at = state.rewarded_at and min(now, state.rewarded_at)
         state.silence.rewind(now)
+        if self.join:
+            self.join.rewind(now)
         state.controls.rewind(now)
         self._is_restated = True
         return True

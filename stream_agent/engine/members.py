@@ -30,7 +30,8 @@ class Members:
         """No new experiment uses a step up to this one, which a crash may have lost unstored."""
         self.senders = Senders()
         self.standing = StandingOrders()
-        self._footprint = 0
+        self._footprint = self._open_trials = 0
+        self._trials_of: dict[str, int] = {}
         self._footprints: dict[str, int] = {}
 
     def limit(self, capacity: int, megabytes: int | None) -> None:
@@ -127,15 +128,20 @@ class Members:
         out.changed[experiment.state.name] = None
 
     def _measure(self, experiment: Experiment) -> None:
-        """An active experiment's footprint changes with its arms."""
+        """An active experiment's footprint changes with its arms, and its trials come and go."""
         name, size = experiment.state.name, experiment.footprint
         self._footprint += size - self._footprints.get(name, 0)
         self._footprints[name] = size
         experiment.is_crowded = self._footprint > self._room
+        if experiment.join:
+            experiment.trials_elsewhere = self._open_trials - self._trials_of.get(name, 0)
+            self._trials_of[name] = len(experiment.join.trials)
+            self._open_trials = experiment.trials_elsewhere + self._trials_of[name]
 
     def _take_out(self, name: str) -> None:
         self.active.pop(name, None)
         self._footprint -= self._footprints.pop(name, 0)
+        self._open_trials -= self._trials_of.pop(name, 0)
         self.retired.pop(name, None)
         self.expired.pop(name, None)
 

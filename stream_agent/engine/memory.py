@@ -28,6 +28,7 @@ class Memory:
         self.spec, self.state, self.arms = spec, image.state, image.arms
         self.own_arms = image.own_arms
         """How the arms of `spec` differ from those of the table."""
+        self.join = image.join
         self.is_crowded = False
         """Its partition has no memory to spare for more arms."""
         self.steps = OpenSteps(image.steps, image.answered, image.unheard)
@@ -63,15 +64,19 @@ class Memory:
 
     # The results share their parts with the experiment: encode them before it goes on.
 
-    def take_image(self) -> Image:
+    def take_image(self, *, with_join: bool = True) -> Image:
         """All of it. The next change starts from here."""
         image = self.image(self.learner.image())
+        if with_join and self.join:
+            image.join = self.join
+            self.join.mark_stored()
         self.steps.mark_stored()
         self._mark_stored()
         self._stored_version, self._is_restated = self.learner.version, False
         return image
 
     def image(self, policy: PolicyState) -> Image:
+        """Without its open trials."""
         return Image(
             self.state,
             policy,
@@ -95,6 +100,7 @@ class Memory:
             {arm: self.arms[arm] for arm in self._changed_arms},
             self.steps.take_change(),
             bytes(self._new_ids),
+            join=self.join.take_change() if self.join else None,
         )
         self._mark_stored()
         return change

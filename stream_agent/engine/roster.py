@@ -78,7 +78,7 @@ class Roster(Schedule):
     def _apply(self, experiment: Experiment, event: Input, out: Effects) -> None:
         try:
             if isinstance(event, Reward):
-                experiment.reward(event, out.now, out)
+                experiment.take(event, out.now, out)
             elif isinstance(event, Request):
                 experiment.request(event, out.now, out)
             else:

@@ -48,7 +48,10 @@ class Schedule(Members):
             time = watermark_of(name)
             while (
                 (each := self.active.get(name))
-                and (_is_due(each.must_settle_at(), time) or _is_due(each.expires_at(), time))
+                and any(
+                    _is_due(at, time)
+                    for at in (each.must_settle_at(), each.expires_at(), each.joins_at())
+                )
                 and self._guarded(each, out, self._wake, each, time, out, lambda: False)
             ):
                 yield
@@ -73,6 +76,9 @@ class Schedule(Members):
         if self._retry_at and _is_due(self._retry_at.get(name), now):
             self._retry(experiment, out, has_time)
             experiment = self.active[name]
+        if _is_due(experiment.joins_at(), watermark):
+            out.changed[name] = None
+            experiment.join_up(watermark, out, has_time)
         if _is_due(experiment.expires_at(), watermark):
             self.expire(name, out)
         elif _is_due(experiment.wakes_at(), now) or _is_due(experiment.must_settle_at(), watermark):
@@ -126,8 +132,10 @@ class Schedule(Members):
     def _review(self, experiment: Experiment, out: Effects) -> None:
         """Report what has befallen its policy, and set its timers."""
         name, learner = experiment.state.name, experiment.learner
-        if experiment.spec.new_arms or experiment.own_arms.gained:
+        if experiment.spec.new_arms or experiment.own_arms.gained or experiment.join:
             self._measure(experiment)
+            for purpose, at in experiment.join_deadlines().items():
+                self.by_watermark.schedule(name, purpose, at)
         if learner.error is not None:
             text = "is set aside, because its policy failed. It keeps its rewards, and is retried"
             out.incidents.append(Incident(name, text, learner.error))

@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
+from stream_agent.engine.join.windows import Window
 from stream_agent.engine.metrics.goal import REWARD, BudgetSpec, Expression, Goal, MetricSpec
 from stream_agent.policies.base import BasePolicy, SearchesSafely
 from stream_agent.policies.registry import build_policy, parse_options, policy_class
@@ -208,6 +209,15 @@ class Spec(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
             return None
         objective = REWARD if self.objective is None else self.objective
         return Goal(self.units.goal, objective, self.constraints, self.budgets, self.metrics)
+
+    @cached_property
+    def windows(self) -> dict[str, Window]:
+        return self.goal.windows if self.goal else {}
+
+    @property
+    def window_grace(self) -> int:
+        """For how many milliseconds a trial waits for events that lie within its window."""
+        return millis(self.step.grace_seconds or _SPLIT_GRACE_SECONDS)
 
     @property
     def forecasters(self) -> list[str]:
@@ -458,4 +468,8 @@ class Spec(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
             "reward.max": (earlier.reward.max, self.reward.max),
             "reward.goal": (earlier.reward.goal, self.reward.goal),
         }
+        for name in self.windows.keys() | earlier.windows.keys():
+            if all(each.goal and name in each.goal.metrics for each in (self, earlier)):
+                old, new = (each.windows.get(name, ())[:2] for each in (earlier, self))
+                meanings[f"metrics.{name}"] = old, new
         return next((key for key, (old, new) in meanings.items() if old != new), None)

@@ -8,6 +8,7 @@ from msgspec import Struct, field
 
 from stream_agent.engine.events import StepDecision
 from stream_agent.engine.host.learner import PolicyState
+from stream_agent.engine.join.trials import Join, JoinChange
 from stream_agent.engine.metrics.meters import Meters
 from stream_agent.engine.one_arm.lag import Lag
 from stream_agent.engine.one_arm.shares import Shares
@@ -113,6 +114,7 @@ class Image(Struct, array_like=True):
     ids: RecentIds = field(default_factory=RecentIds)
     unheard: list[Step] = []
     own_arms: OwnArms = field(default_factory=OwnArms)
+    join: Join | None = None
 
 
 class Change(Struct, array_like=True):
@@ -129,3 +131,6 @@ class Change(Struct, array_like=True):
     ids: bytes
     rng: Rng | None = None
     """In place of `state.split`, when steps have passed without a trial."""
+    join: JoinChange | None = None
+    restated: bytes | None = None
+    """All else of the experiment anew, where a whole image would repeat its open trials."""

@@ -42,6 +42,8 @@ class Trials(Struct, frozen=True, array_like=True, gc=False):
     """In the engine, trials with metrics have their sums here. A policy gets them one by one."""
     is_over_quota: bool = False
     """Their arm's stated quota was all but used up, so no policy is to blame the arm for them."""
+    is_kept: bool = False
+    """Their arm and its probability are those of an earlier draw."""
 
 
 class Standing(Struct, frozen=True, gc=False):

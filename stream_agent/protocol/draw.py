@@ -77,7 +77,16 @@ def bucket_of(experiment: str, key: str) -> int:
     >>> bucket_of("gateway", "customer-7")
     6
     """
-    return int(BUCKETS * luck_of(experiment, key, ""))
+    return bucket_in(key_digest(experiment, key))
+
+
+def key_digest(experiment: str, key: str) -> int:
+    """All that is sent or stored of a key. Messages have it as 16 hexadecimal digits."""
+    return xxh64_intdigest(f"{experiment}\n{key}\n".encode())
+
+
+def bucket_in(digest: int) -> int:
+    return digest * BUCKETS >> 64
 
 
 def luck_of(experiment: str, key: str, arm: str) -> float:

@@ -20,6 +20,7 @@ StepNumber = Annotated[int, Meta(ge=1, le=2**63 - 1)]
 ArmValue = Name | Annotated[dict[Name, Integer | float], Meta(max_length=limits.PARAMETERS)]
 Eligible = Annotated[list[Name], Meta(max_length=limits.ARMS)]
 Bucket = Annotated[int, Meta(ge=0, lt=limits.BUCKETS)]
+Digest = Annotated[str, Meta(pattern="^[0-9a-f]{16}$", max_length=16)]
 Share = Annotated[float, Meta(ge=0, le=1)]
 Metrics = Annotated[
     Any,
@@ -31,6 +32,9 @@ Metrics = Annotated[
     ),
 ]
 """The engine checks them, so that it can name the one that is wrong."""
+Flag = Annotated[Any, Meta(extra_json_schema={"type": ["boolean", "null"]})]
+Key = Annotated[Any, Meta(extra_json_schema={"type": ["string", "integer", "null"]})]
+"""A sender's own fields may have the names of these, and are ignored if they have another type."""
 Time = Annotated[str, Meta(extra_json_schema={"format": "date-time"})]
 
 
@@ -38,7 +42,8 @@ class RewardMessage(Struct, omit_defaults=True, gc=False):
     """The result of playing a decision, or a tally of many. Unknown fields are ignored.
 
     It has `reward`, or `count` and `sum`, or `metrics`, or `discard`. Only split steps read the
-    fields from `probability` on.
+    fields from `probability` to `kept`. With `key` or `key_digest`, it may be an exposure, or have
+    the `metrics` that are tracked for that key.
     """
 
     reward: float | bool | str | None = None
@@ -57,6 +62,10 @@ class RewardMessage(Struct, omit_defaults=True, gc=False):
     metrics: Metrics = None
     metric_squares: Metrics = None
     bucket: Bucket | None = None
+    kept: Flag = None
+    expose: Flag = None
+    key: Key = None
+    key_digest: Digest | None = None
 
 
 class RequestMessage(Struct, omit_defaults=True, gc=False):

@@ -33,6 +33,7 @@ class Question(Struct, forbid_unknown_fields=True, gc=False):
     eligible: Eligible | None = None
     request_id: Id | Integer | None = None
     count: Count = 1
+    keep: Annotated[str, Meta(description="An earlier token, for its arm again.")] | None = None
 
 
 class OwnChoice(Struct, forbid_unknown_fields=True, gc=False):
@@ -79,6 +80,21 @@ class Result(Struct, forbid_unknown_fields=True, gc=False):
             raise ValueError("`amend` does not go with `discard`")
 
 
+class Exposure(Struct, forbid_unknown_fields=True, gc=False):
+    """A decision was shown. `key` is needed only if the decision had none."""
+
+    token: Token
+    key: str | Integer | None = None
+
+
+class Tracked(Struct, forbid_unknown_fields=True, gc=False):
+    """Amounts for the key's open trial, of metrics with a window."""
+
+    key: str | Integer
+    metrics: Metrics
+    id: Id | Integer | None = None
+
+
 class Queued(Struct):
     """It is in memory, and on its way to Kafka."""
 
@@ -100,7 +116,7 @@ class Problem(Struct):
 
 
 class FlagQuestion(Struct):
-    """An evaluation context: `targetingKey`, `eligible`, `fallbacks` and the features."""
+    """An evaluation context: `targetingKey`, `eligible`, `fallbacks`, `keep` and the features."""
 
     context: dict[str, Any] | None = None
 

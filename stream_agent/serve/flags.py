@@ -21,6 +21,8 @@ async def evaluate(sidecar: Sidecar, name: str, asked: FlagQuestion) -> Flag:
     fields = {"key": context.get("targetingKey"), "context": context}
     if spec.arms and isinstance(eligible := context.get("eligible"), list):
         fields["eligible"] = eligible
+    if isinstance(keep := context.get("keep"), str):
+        fields["keep"] = keep
     # Not `count`, which an application's own evaluation context is likely to have.
     more = context.get("fallbacks")
     if isinstance(more, int | float) and spec.arms and "fallbacks" not in spec.context:
@@ -35,15 +37,12 @@ async def evaluate(sidecar: Sidecar, name: str, asked: FlagQuestion) -> Flag:
             .replace("$.", "")
         ) from None
     answer = await sidecar.decide(name, question)
-    if answer.step is None or answer.probability is None:
+    if answer.reason == "default":
         raise sidecar.undecided(name)
     value: Any = answer.arm
     variant = value if isinstance(value, str) else msgspec.json.encode(value).decode()
-    metadata: dict[str, str | int | float] = {
-        "token": answer.token,
-        "step": answer.step,
-        "probability": answer.probability,
-    }
+    drawn = {"token": answer.token, "step": answer.step, "probability": answer.probability}
+    metadata: dict[str, Any] = {name: each for name, each in drawn.items() if each is not None}
     # OpenFeature's metadata is flat.
     for place, each in enumerate(answer.fallbacks or (), 1):
         metadata |= {f"fallback.{place}": str(each.arm), f"fallback.{place}.token": each.token}
@@ -51,7 +50,7 @@ async def evaluate(sidecar: Sidecar, name: str, asked: FlagQuestion) -> Flag:
         name,
         _BOOLEANS.get(variant, value) if spec.arm_names == _BOOLEANS.keys() else value,
         variant,
-        "SPLIT" if answer.probability < 1 else "STATIC",
+        "SPLIT" if (answer.probability or 0) < 1 else "STATIC",
         metadata,
     )
 

@@ -15,7 +15,7 @@ from stream_agent.engine.events import Rejected
 from stream_agent.engine.metrics.goal import REWARD
 from stream_agent.engine.metrics.values import checked_values
 from stream_agent.errors import UserError
-from stream_agent.serve.bodies import Result
+from stream_agent.serve.bodies import Exposure, Result
 from stream_agent.serve.refusal import Refusal
 from stream_agent.serve.signing import Signer
 
@@ -30,16 +30,18 @@ class Rewards:
 
     def __init__(self, client: AsyncApi, signer: Signer, catalog: Catalog, most: int) -> None:
         self._client, self._signer, self._catalog, self._most = client, signer, catalog, most
-        self.held: list[Result] = []
+        self.held: list[Result | Exposure] = []
         self.dropped = 0
         self._held_bytes = 0
         self._has_key = asyncio.Event()
 
-    def take(self, result: Result) -> None:
+    def take(self, result: Result | Exposure) -> None:
         """Raises UserError."""
         if (token := self._signer.verify(result.token)) is not None:
             decision = self._checked(token, result)
-            if result.discard:
+            if isinstance(result, Exposure):
+                self._client.expose(decision, key=result.key)
+            elif result.discard:
                 self._client.discard(decision)
             else:
                 report = self._client.amend if result.amend else self._client.reward
@@ -76,21 +78,28 @@ class Rewards:
         self.held = []
         await self._client.close(max(0, deadline - loop.time()))
 
-    def _checked(self, token: str, result: Result) -> Decision[Any]:
+    def _checked(self, token: str, result: Result | Exposure) -> Decision[Any]:
         """The worker would reject a reward that is out of range too, but unseen by the caller."""
         try:
             decision = from_token(token)
         except UserError:
             raise Refusal(HTTPStatus.FORBIDDEN, _NOT_OURS) from None
         # A sidecar with a newer file may have given a token for an experiment that is not in ours.
-        spec, reward = self._catalog.spec_for(decision.experiment), result.reward
+        spec = self._catalog.spec_for(decision.experiment)
+        if isinstance(result, Exposure):
+            if spec and not spec.windows:
+                raise UserError("the experiment has no metric with a `window`; report a reward")
+            return decision
+        reward = result.reward
         if result.metrics is not None:
             metric_values(result.metrics)
         if spec and not result.discard and (spec.goal or reward is None):
             try:
-                checked_values(spec, reward, result.metrics, 0 if result.amend else 1)
+                given = checked_values(spec, reward, result.metrics, 0 if result.amend else 1)
             except Rejected as error:
                 raise UserError(str(error)) from None
+            if summed := given.keys() & spec.windows:
+                raise UserError(f"`{min(summed)}` has a `window`, so report it to /track")
             reward = result.metrics.get(REWARD) if reward is None else reward
         is_ranged = spec and spec.objective is None and spec.reward.out_of_range == "reject"
         if spec and is_ranged and reward is not None and not result.amend:

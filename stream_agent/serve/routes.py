@@ -30,8 +30,15 @@ async def _played(sidecar: Sidecar, name: str, own: bodies.OwnChoice) -> bodies.
     return sidecar.played(name, own)
 
 
-async def _reward(sidecar: Sidecar, _: str, result: bodies.Result) -> bodies.Queued:
+async def _reward(
+    sidecar: Sidecar, _: str, result: bodies.Result | bodies.Exposure
+) -> bodies.Queued:
     sidecar.rewards.take(result)
+    return bodies.Queued("queued")
+
+
+async def _track(sidecar: Sidecar, name: str, event: bodies.Tracked) -> bodies.Queued:
+    sidecar.track(name, event)
     return bodies.Queued("queued")
 
 
@@ -59,6 +66,25 @@ ROUTES = [
         bodies.Queued,
         _reward,
         refuses=(400, 503),
+    ),
+    Route(
+        "expose",
+        "POST",
+        "/expose",
+        "Report that a decision was shown, which opens a trial for its key.",
+        bodies.Exposure,
+        bodies.Queued,
+        _reward,
+        refuses=(400, 503),
+    ),
+    Route(
+        "track",
+        "POST",
+        "/track/{name}",
+        "Report what a key has done since.",
+        bodies.Tracked,
+        bodies.Queued,
+        _track,
     ),
     Route(
         "played",

@@ -11,13 +11,14 @@ from stream_agent.client.api import AsyncApi
 from stream_agent.config.file import Config
 from stream_agent.engine.catalog import Catalog
 from stream_agent.engine.events import Rejected
+from stream_agent.engine.metrics.values import checked_values
 from stream_agent.engine.spec import Spec
 from stream_agent.engine.split.features import checked_context
 from stream_agent.errors import UserError
 from stream_agent.protocol.draw import among, draw, draw_for_key
 from stream_agent.protocol.messages import iso_time
 from stream_agent.protocol.names import name_fault, quoted
-from stream_agent.serve.bodies import Answer, OwnChoice, Question, Weights
+from stream_agent.serve.bodies import Answer, OwnChoice, Question, Tracked, Weights
 from stream_agent.serve.metrics import Metrics
 from stream_agent.serve.refusal import Refusal
 from stream_agent.serve.rewards import Rewards
@@ -73,6 +74,7 @@ class Sidecar:
         # The client demands a default. The configuration's costs a draw, and is seldom needed.
         stand_in: Any = default or (eligible[0] if eligible else "none")
         fallbacks: list[Decision[Any]] | None = None
+        keep = self._signer.verify(question.keep) if question.keep else None
         if spec.step.on_request:
             decision = await self.client.request(
                 name,
@@ -80,19 +82,26 @@ class Sidecar:
                 request_id=question.request_id,
                 eligible=eligible,
                 context=context,
+                keep=keep,
                 timeout=self._timeout,
             )
             self._note_arms(name, spec)
         elif question.count > 1:
             decision, *fallbacks = self.client.ranked(
-                name, question.count, stand_in, key=key, eligible=eligible, context=context
+                name,
+                question.count,
+                stand_in,
+                key=key,
+                eligible=eligible,
+                context=context,
+                keep=keep,
             )
         else:
             decision = self.client.decision(
-                name, stand_in, key=key, eligible=eligible, context=context
+                name, stand_in, key=key, eligible=eligible, context=context, keep=keep
             )
         self._counters[id(spec)][decision.is_default].inc()
-        if decision.is_default and not default:
+        if decision.reason == "default" and not default:
             if (arm := _default(name, spec, key, known)) is None:
                 raise self.undecided(name, "; give a `default`")
             decision = replace(decision, arm=self.client.unpaused(name, arm, known))
@@ -117,6 +126,16 @@ class Sidecar:
                 context=context,
             )
         )
+
+    def track(self, name: str, event: Tracked) -> None:
+        spec = self.spec(name)
+        try:
+            given = checked_values(spec, None, event.metrics, 0)
+        except Rejected as error:
+            raise UserError(str(error)) from None
+        if prompt := given.keys() - spec.windows:
+            raise UserError(f"`{min(prompt)}` has no `window`, so report it to /reward")
+        self.client.track(name, event.key, given, id=event.id)
 
     def weights(self, name: str) -> Weights:
         """An experiment that plays one arm a step gives it all the weight."""

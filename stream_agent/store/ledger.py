@@ -11,7 +11,11 @@ from msgspec import Raw
 from stream_agent.config.file import LimitsConfig
 from stream_agent.engine.catalog import Catalog
 from stream_agent.engine.events import Effects, Incident
+from stream_agent.engine.experiment import Experiment
+from stream_agent.engine.host.learner import PolicyState
 from stream_agent.engine.roster import Roster
+from stream_agent.engine.state import Change, ExperimentState
+from stream_agent.engine.steps import StepsChange
 from stream_agent.store import parts
 from stream_agent.store.envelope import encode, seal
 from stream_agent.store.parts import KeyValue
@@ -108,7 +112,7 @@ class Ledger:
         for name in self._at_rest(out) if whole else out.changed:
             item, experiment = EXPERIMENT + name, self.roster.find(name)
             self._expired_in.pop(name, None)
-            if experiment is not None and (change := experiment.take_change()):
+            if experiment is not None and (change := _change_of(experiment)):
                 updates.append(Update(item, False, Raw(encode(change))))
             elif whole:
                 self._snapshots.outdate(item, mark)
@@ -190,3 +194,13 @@ class Ledger:
                 del self._expired_in[name], self.roster.expired[name]
                 records += self._snapshots.delete(EXPERIMENT + name)
         return records
+
+
+def _change_of(experiment: Experiment) -> Change | None:
+    """Open trials may be millions, so they are not written again for the sake of the rest."""
+    change, join = experiment.take_change(), experiment.join
+    if change or not (join and join.is_stored):
+        return change
+    rest = encode(StoredExperiment.of(experiment, with_join=False))
+    blank = ExperimentState("")
+    return Change(blank, PolicyState(), {}, StepsChange(), b"", None, join.take_change(), rest)

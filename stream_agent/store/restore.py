@@ -148,7 +148,9 @@ class Restorer:
         elif isinstance(stored := decode(body, _EXPERIMENT_BODY, what), int):
             self._roster.put_expired(item.removeprefix(EXPERIMENT), stored)
         else:
-            self._roster.put(stored.open(what))
+            self._roster.put(experiment := stored.open(what))
+            if experiment.join:
+                experiment.join.mark_stored()
 
     def _merge(self, item: str, body: Raw, what: str) -> None:
         if item == SENDERS:
@@ -156,7 +158,13 @@ class Restorer:
         elif not item.startswith(EXPERIMENT):
             raise too_new(what, f"it holds {item!r}")
         elif experiment := self._roster.find(item.removeprefix(EXPERIMENT)):
-            experiment.merge(decode(body, Change, what))
+            if (change := decode(body, Change, what)).restated is None:
+                experiment.merge(change)
+            else:
+                stored = decode(change.restated, StoredExperiment, what)
+                stored.image.join = experiment.join
+                experiment = stored.open(what)
+                experiment.merge_join(change)
             self._roster.put(experiment)
         else:
             raise damaged(what, f"it changes the {item}, which has no snapshot")

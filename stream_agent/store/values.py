@@ -81,9 +81,9 @@ class StoredExperiment(Struct, frozen=True, array_like=True, tag=0):
     image: Image
 
     @classmethod
-    def of(cls, experiment: Experiment) -> "StoredExperiment":
+    def of(cls, experiment: Experiment, *, with_join: bool = True) -> "StoredExperiment":
         """It shares its parts with the experiment, whose next change starts from here."""
-        image = experiment.take_image()
+        image = experiment.take_image(with_join=with_join)
         return cls(store_spec(experiment.spec, experiment.learner.version), image)
 
     @property

@@ -67,6 +67,11 @@ def _summary(experiment: Experiment) -> dict[str, Any]:
             else _tree(report, spec.units, newest.probe if newest else None)
         ),
     }
+    if join := experiment.join:
+        summary["state_bytes"] += sum(tape.size for tape in join.tapes.values())
+        counted = "trials", "switched", "skipped", "matched", "late", "unmatched"
+        summary["join"] = {name: getattr(join.progress, name) for name in counted}
+        summary["join"] |= {"open": len(join.trials), "waiting": join.unapplied}
     if isinstance(experiment, SplitExperiment):
         summary |= _split(experiment, summary["arms"])
     return summary
@@ -112,6 +117,8 @@ def _split(experiment: SplitExperiment, arms: dict[str, Any]) -> dict[str, Any]:
         lead = lead._replace(gap=lead.gap.scaled(units.max - units.min))
     to_go = claims.days_to_go(spec.verdict.days)
     said = answer(lead, winner, alarms, to_go, "from day to day" * has_days)
+    if goal and goal.windows.keys() & goal.terms and not (claims.pulls or alarms):
+        said = "Keep it running: no trial's window has closed yet."
     summary: dict[str, Any] = {
         "answer": said,
         "weights": newest and newest.weights,

@@ -51,7 +51,11 @@ def of_arm(experiment: SplitExperiment, goal: Goal, verdict: Verdict, arm: str) 
 
 def _metric(experiment: SplitExperiment, name: str, verdict: Verdict) -> dict[str, Any]:
     meter, claims = experiment.meters.by_measure[name], verdict.of[name]
-    mean = meter.lifetime / meter.values if meter.values else None
+    count, total = meter.values, meter.lifetime
+    if name in experiment.spec.windows:  # The meter has young trials too.
+        closed = claims.evidence.rewards.values()
+        count, total = claims.pulls, sum(each.total for each in closed)
+    mean = total / count if count else None
     is_known = not undermine(experiment.split.alarms, "gain")
     change, projected = (
         claims.gain(each) if is_known else None
@@ -65,7 +69,7 @@ def _metric(experiment: SplitExperiment, name: str, verdict: Verdict) -> dict[st
             ends = sum(share * np.array(astuple(each)) for share, each in parts if each)
             change = Interval(*np.asarray(ends).tolist()).scaled(-1, mean)
     return {
-        "count": meter.values,
+        "count": count,
         "mean": mean,
         "recent": meter.mean,
         "baseline": mean - change.mean if change and mean is not None else None,

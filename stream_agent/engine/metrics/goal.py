@@ -9,6 +9,7 @@ from typing import Annotated, Literal, TypeVar
 
 from msgspec import Meta, Struct
 
+from stream_agent.engine.join.windows import Window, window_millis
 from stream_agent.engine.metrics import expressions
 from stream_agent.engine.metrics.expressions import BASELINE, CONSTANT, Constraint
 from stream_agent.protocol import limits
@@ -30,8 +31,14 @@ class MetricSpec(Struct, frozen=True, forbid_unknown_fields=True):
 
     min: Value = -limits.METRIC_VALUE
     max: Value = limits.METRIC_VALUE
+    window: str | float | None = None
+    once: bool = False
 
     def __post_init__(self) -> None:
+        if self.window is not None:
+            window_millis(self.window)
+        elif self.once:
+            raise ValueError("`once` needs a `window`")
         if not self.min < self.max:
             raise ValueError("`min` must be below `max`")
 
@@ -96,6 +103,14 @@ class Goal:
         ]
         self.forecast = {name: 1 if sign > 0 else -1 for name, sign in signs}
         """The measures that have a policy of their own, and 1 if more is better or else -1."""
+        lengths = {n: window_millis(m.window) for n, m in self.metrics.items() if m.window}
+        last = max(lengths.get(name, 0) for name in self.terms)
+        self.windows = {
+            name: Window(length, self.metrics[name].once, last if name in self.terms else length)
+            for name, length in lengths.items()
+        }
+        self.windowed = {*lengths, *[OBJECTIVE] * (self.terms.keys() <= lengths.keys())}
+        """The measures whose evidence has a trial only once its window has closed."""
 
     @property
     def is_sum(self) -> bool:
@@ -125,6 +140,8 @@ class Goal:
                     f"{quoted(name)} cannot name a metric: use letters, digits and _, "
                     "and neither `baseline` nor `requests`"
                 )
+        if summed := [each.metric for each in self.quantiles if each.metric in self.windows]:
+            raise ValueError(f"`{summed[0]}` has a `window`, so constrain its mean, not a quantile")
         for place, each in enumerate(self.budgets):
             if each.arm is not None and each.arm not in arms:
                 raise ValueError(f"`budgets` names {quoted(each.arm)}, which is not an arm")

@@ -57,7 +57,7 @@ class SplitIntake(Turnover):
             number = decision.step if decision else reward.step or self._step_before(reward.time)
             likeness = number, arm, reward.probability, reward.eligible, reward.bucket
             drawn = self._drawn(likeness, reward.context, step, decision)
-            trials = Trials(arm, count, unit, squares, *drawn, measures)
+            trials = Trials(arm, count, unit, squares, *drawn, measures, False, reward.kept)
 
         if not self._is_new(reward, now, out):
             return

@@ -13,10 +13,10 @@ from stream_agent.engine.metrics.budgets import allowance
 from stream_agent.engine.metrics.expressions import Constraint
 from stream_agent.engine.metrics.goal import OBJECTIVE, BudgetSpec, Goal, forecaster
 from stream_agent.engine.split.allocation import scaled
-from stream_agent.engine.split.intake import SplitIntake
 from stream_agent.engine.split.prices import Mix
 from stream_agent.engine.split.ranks import check_standings
 from stream_agent.engine.split.steering import Forecast, Limit, Steering
+from stream_agent.engine.split.windowed import Windowed
 from stream_agent.policies.panel import Panel
 from stream_agent.policies.weights import Split, Standing
 from stream_agent.stats.evidence import Sums
@@ -27,13 +27,14 @@ _CAUTION = 1.5
 """In standard deviations of the baseline's forecast."""
 _PADDING, _FEW_VALUES = 0.003, 30
 _ROUGH, _YARDSTICK_SHARE = 0.07, 0.1
+_SURE, _SUSPECT_SHARE = 0.5, 0.02
 _UNMET_MILLIS = 60_000
 _LEAST_HORIZON, _YOUNG = 500, 10_000
 _MOST_DEBT, _MOST_CREDIT = 5.0, 0.5
 """Over the horizon, as parts of the room between a limit and the least that could be used."""
 
 
-class Limiting(SplitIntake):
+class Limiting(Windowed):
     @property
     def rollout(self) -> float:
         order = self.state.controls.rollout
@@ -62,6 +63,7 @@ class Limiting(SplitIntake):
             *(self._budget(each, forecasts, arms, now) for each in goal.budgets),
             *(self._constraint(each, forecasts, arms) for each in goal.constraints),
             self._yardstick(goal, forecasts, arms),
+            self._guardrail(goal, forecasts, arms),
         ]
         terms = {OBJECTIVE: 1.0}
         if forecasts and not meters.is_whole(goal):
@@ -182,6 +184,20 @@ class Limiting(SplitIntake):
                     factors = -np.array([arm in own for arm in arms], np.float64)
                     return Limit("", None, factors, -_YARDSTICK_SHARE)
         return None
+
+    def _guardrail(
+        self, goal: Goal, forecasts: Mapping[str, Forecast], arms: Sequence[str]
+    ) -> Limit | None:
+        """Users live with their arm, so one that harms them is not made up for by mixing."""
+        harms = np.zeros(len(arms), np.bool_)
+        for each in goal.constraints:
+            forecast, limit = forecasts.get(each.metric), self.meters.limits.get(each.text)
+            if each.factor and each.metric in goal.windows and forecast and limit is not None:
+                doubts = np.array([forecast.standing(arm).doubt for arm in arms])
+                harms |= each.sign * (forecast.means(arms) - limit) > _SURE * doubts
+        if harms.all() or not harms.any():
+            return None
+        return Limit("", None, harms.astype(np.float64), _SUSPECT_SHARE * int(harms.sum()))
 
     def _note_plan(self, goal: Goal, limits: Sequence[Limit], plan: Mix, now: int) -> None:
         """A limit is unmet once the results break it, and no plan can help that."""

@@ -55,7 +55,9 @@ class StepModels(NamedTuple):
             rows = np.concatenate([proposed, _probabilities(self.played, trials)])
         chances = np.maximum([each.probability or 1.0 for each in trials], LEAST_PROBABILITY)
         own = _own(self.proposed, trials, proposed)
-        kinds = numbered([(t.arm, t.eligible, not t.probability, t.bucket) for t in trials])
+        kinds = numbered(
+            [(t.arm, t.eligible, not t.probability, t.bucket, t.is_kept) for t in trials]
+        )
         firsts, pool = pools(kinds, _GRADES * np.log(chances), _GRADES * own)
         counts = np.array([each.count for each in trials], np.float64)
         totals, squares = [each.total for each in trials], [each.squares for each in trials]
@@ -65,11 +67,11 @@ class StepModels(NamedTuple):
         for first, row in zip(firsts, table.T.tolist(), strict=True):
             one, (count, total, square, weight, inverse, *shares) = trials[first], row
             chance = one.probability and weight / inverse
-            drawn = chance, one.age, one.eligible, None, one.step, one.bucket
+            drawn = chance, one.age, one.eligible, None, one.step, one.bucket, None, False
             shares = [each / weight for each in shares]
             played = dict(zip(arms, shares[-len(arms) :], strict=True))
             yield (
-                Trials(one.arm, round(count), total, square, *drawn),
+                Trials(one.arm, round(count), total, square, *drawn, one.is_kept),
                 dict(zip(arms, shares[: len(arms)], strict=True)),
                 played if self.played else self.weights,
             )

@@ -102,7 +102,8 @@ def _both(
 
 def _likeness(trials: Trials) -> Hashable:
     likeness = trials.step, trials.arm, trials.probability, trials.eligible, trials.bucket
-    if trials.is_over_quota:
-        return _likeness(replace(trials, is_over_quota=False)), True
+    if trials.is_over_quota or trials.is_kept:
+        plain = replace(trials, is_over_quota=False, is_kept=False)
+        return _likeness(plain), trials.is_over_quota, trials.is_kept
     context = trials.context
     return likeness if context is None else (*likeness, *context, *context.values())

@@ -91,11 +91,11 @@ class SplitTeaching(Metering):
         self._has_weighed = self._has_new_logs = self._has_new_reading = False
         return change
 
-    def take_image(self) -> Image:
+    def take_image(self, *, with_join: bool = True) -> Image:
         for evidence in self.split.all_evidence:
             evidence.take_change()
             evidence.is_reshaped = False
-        return super().take_image()
+        return super().take_image(with_join=with_join)
 
     def _attach(self) -> None:
         state = self.state
@@ -145,15 +145,18 @@ class SplitTeaching(Metering):
         pending.latest, pending.has_jumped = {}, False
 
     def _hand_over(self) -> None:
-        """Give the pending trials their ages and probabilities, and have them learned."""
+        self._learn(self._pending.take())
+
+    def _learn(self, taken: list[Trials]) -> Mapping[int, list[Trials]]:
+        """Give trials their ages and probabilities, and have them learned. Returns them by step."""
         arms, by_step = self.spec.arm_names, defaultdict(list)
         is_complete = True
-        for each in self._pending.take():
+        for each in taken:
             if each.arm in arms:
                 by_step[each.step].append(each)
                 is_complete &= each.probability is not None
         if not by_step:
-            return
+            return by_step
         self._has_weighed = True
         self._take_reading()
         for number, trials in by_step.items():
@@ -175,6 +178,7 @@ class SplitTeaching(Metering):
         finally:
             came = without_buckets(list(chain.from_iterable(by_step.values())))
             self._observe(came + made_up)
+        return by_step
 
     def _take_reading(self) -> None:
         readings, now = self.split.timeline, self.state.rewarded_at or 0

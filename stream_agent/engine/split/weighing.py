@@ -68,8 +68,9 @@ class Weighing(Experiment):
             return []
         now, age = (self.state.newest or decision).time / 1000, trials[0].age or 0.0
         played = decision.time / 1000 if step else now - age * (spec.step.seconds or 0)
-        for each in split.all_evidence:
-            each.pass_time(now, spec.verdict.days)
+        for name in OBJECTIVE, *split.metrics:
+            if not (spec.goal and name in spec.goal.windowed):
+                self._evidence_of(name).pass_time(now, spec.verdict.days)
         proposed, expected = self._behind(number)
         made_up: list[Trials] = []
 
@@ -86,8 +87,10 @@ class Weighing(Experiment):
         for alike, own, shares in self._drawn_alike(number, trials, decision, proposed):
             if spec.goal is None:
                 add(split.evidence, alike, own, shares)
+            # An arm that was kept was drawn by other shares, so it neither owes nor is owed.
+            alike = [each for each in alike if not each.is_kept]
             split.losses.add(alike, shares if step and is_stated else None, played, now)
-            if split.losses.losing:
+            if split.losses.losing and alike:
                 made_up += self._made_up(alike, shares)
         split.evidence.seconds = now - split.losses.began
         for amendment in (t for t in trials if not t.count and t.arm in split.evidence.rewards):

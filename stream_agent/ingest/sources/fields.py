@@ -131,6 +131,8 @@ FIELDS = {
     "probability": Field((), _number),
     "eligible": Field((), _names),
     "context": Field((), lambda value: _map(_feature, value)),
+    "key": Field((str,), _id),
+    "expose": Field((bool,), _flag),
     "time": Field((), millis_of),
 }
 """By their keys in the configuration, in the order in which they are worked out."""

@@ -15,6 +15,7 @@ from stream_agent.ingest.sources.withholding import without_payload
 from stream_agent.ingest.wire.decode import MappedRecord
 from stream_agent.ingest.wire.encode import Rejection
 from stream_agent.protocol import limits
+from stream_agent.protocol.draw import key_digest
 from stream_agent.protocol.records import Record
 
 _RESULTS = ("reward", "count", "sum", "sum_of_squares", "metrics")
@@ -75,6 +76,11 @@ class Source:
                 (reward if table is None else reward.setdefault(table, {}))[name] = value
         except Unfit as error:
             return self._reject(record, key, error, with_payload=self.config.rejected_payloads)
+        if (who := reward.pop("key", "")) != "":
+            reward["key_digest"] = f"{key_digest(reward['experiment'], who):016x}"
+        elif self.config.key and "arm" not in reward and not reward.get("discard"):
+            absent = Unfit("it is null or empty")
+            return self._reject(record, "key", absent, with_payload=self.config.rejected_payloads)
         if self.config.metrics and "metrics" not in reward:
             if reward.get("count") == 0 and "sum" not in reward:
                 return None  # It amends nothing.
@@ -118,7 +124,7 @@ class Source:
         with needing("sources", f"the expression of sources.{self.name}.{key}"):
             from stream_agent.ingest.sources.cel import Program
         try:
-            return Program(given, as_id=key in ("id", "request_id"))
+            return Program(given, as_id=key in ("id", "request_id", "key"))
         except ValueError as error:
             hint = f"; for the text itself, write \"'{given}'\"" if given.isidentifier() else ""
             raise ConfigError(f"sources.{self.name}.{key}: {error}{hint}") from None

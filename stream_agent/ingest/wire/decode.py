@@ -10,6 +10,7 @@ import msgspec
 
 from stream_agent.engine.events import Cause, Order, Rejected, Request, Reward
 from stream_agent.protocol import limits
+from stream_agent.protocol.draw import bucket_in, key_digest
 from stream_agent.protocol.messages import CommandMessage, RequestMessage, RewardMessage
 from stream_agent.protocol.names import quoted
 from stream_agent.protocol.records import SENDER_HEADER, Headers, Kind, Record, record_size
@@ -25,10 +26,11 @@ class _Fields(msgspec.Struct):
     sum: msgspec.Raw = msgspec.Raw()
     discard: msgspec.Raw = msgspec.Raw()
     metrics: msgspec.Raw = msgspec.Raw()
+    expose: msgspec.Raw = msgspec.Raw()
 
     @property
     def is_result(self) -> bool:
-        return bool(self.reward or self.sum or self.discard or self.metrics)
+        return bool(self.reward or self.sum or self.discard or self.metrics or self.expose)
 
 
 _fields = msgspec.json.Decoder(_Fields)
@@ -91,13 +93,19 @@ def parse_reward(record: Record) -> RewardMessage:
 def reward_event(m: RewardMessage, record: Record) -> Reward:
     value, identifier, count = m.reward, m.id, None
     has_value = value is not None or m.metrics is None or m.sum is not None or m.discard
+    name, expose, key = m.experiment or name_in_key(record), m.expose is True, None
+    if m.key_digest is not None:
+        key = int(m.key_digest, 16)
+    elif type(m.key) in (str, int) and m.key != "" and (expose or m.metrics is not None):
+        key = key_digest(name, str(m.key))
     if value is None:
+        has_value &= not expose or m.discard
         value, count = _tally(m) if has_value else (0.0, m.count)
         if count == 0 and identifier is not None and not has_value and type(m.metrics) is dict:
             # It may well have the id of the trial that it amends, as may one of other metrics.
             identifier = " ".join([str(identifier), "amends", *sorted(m.metrics)])
     return Reward(
-        m.experiment or name_in_key(record),
+        name,
         value if type(value) is float else _number(value),
         record.timestamp,
         m.step,
@@ -110,10 +118,13 @@ def reward_event(m: RewardMessage, record: Record) -> Reward:
         m.probability,
         m.eligible,
         m.context,
-        m.bucket,
+        m.bucket if key is None else bucket_in(key),
         m.metrics,
         m.metric_squares,
         has_value,
+        m.kept is True,
+        expose,
+        key,
     )
 
 

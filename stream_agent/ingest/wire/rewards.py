@@ -7,7 +7,6 @@ take as a run, and those wait until something must come after them or the batch 
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from operator import attrgetter
 
 from stream_agent.engine.events import HasTime, Rejected
 from stream_agent.engine.roster import Roster
@@ -22,7 +21,10 @@ _SHORTEST_RUN = 4
 _NUMBERS = (float, bool)
 
 _BLOCK = 250
-_is_discard = attrgetter("discard")
+
+
+def _is_special(message: RewardMessage) -> bool:
+    return bool(message.discard or message.kept or message.expose or message.key_digest)
 
 
 @dataclass(slots=True)
@@ -65,7 +67,7 @@ class RewardBatch:
             if name not in runs or len(runs[name].messages) + count > runs[name].room:
                 return False
         numbers = newest_numbers(block, senders.newest)
-        if numbers is None or any(map(_is_discard, messages)):
+        if numbers is None or any(map(_is_special, messages)):
             return False
         for sender, number in numbers.items():
             senders.is_new(sender, number)
@@ -91,7 +93,7 @@ class RewardBatch:
                     (run := runs.get(name))
                     and len(run.messages) < run.room
                     and type(message.reward) in _NUMBERS
-                    and not (message.discard or message.request_id is not None)
+                    and not (_is_special(message) or message.request_id is not None)
                 ):
                     run.messages.append(message)
                     run.records.append(record)

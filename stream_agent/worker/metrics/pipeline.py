@@ -23,6 +23,7 @@ _REWARD_OUTCOMES = (
     Outcome.LATE,
     Outcome.DUPLICATE,
     Outcome.DISCARDED,
+    Outcome.UNMATCHED,
     Outcome.UNPLAYED,
 )
 _STEP_OUTCOMES = (Outcome.LEARNED, Outcome.MISSING, Outcome.EMPTY)

@@ -1,0 +1,1 @@
+"""Joins exposures with what is tracked later for the same key."""
