@@ -5,7 +5,7 @@ from typing import Any
 from stream_agent.engine.experiment import Experiment
 from stream_agent.engine.one_arm.experiment import OneArmExperiment
 from stream_agent.engine.one_arm.numeric import NumericExperiment
-from stream_agent.engine.one_arm.objective import ObjectiveExperiment
+from stream_agent.engine.one_arm.windowed import WindowedSearch
 from stream_agent.engine.spec import Spec
 from stream_agent.engine.split.experiment import SplitExperiment
 from stream_agent.engine.state import ExperimentState, Image
@@ -37,4 +37,4 @@ def _class(spec: Spec, splits: bool) -> type[Experiment]:
         return SplitExperiment
     if spec.arms:
         return OneArmExperiment
-    return NumericExperiment if spec.objective is None else ObjectiveExperiment
+    return NumericExperiment if spec.objective is None else WindowedSearch

@@ -25,6 +25,7 @@ Share = Annotated[float, Meta(ge=0, le=1)]
 _REQUEST_GRACE_SECONDS = 300
 _SPLIT_STEP_SECONDS = 1.0
 _SPLIT_GRACE_SECONDS = 30.0
+_STEPS_IN_A_WINDOW = 24
 _ARM_IDLE_SECONDS = 86_400.0
 
 
@@ -289,6 +290,11 @@ class Spec(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
                 step = replace(step, seconds=_SPLIT_STEP_SECONDS)
             if step.grace_seconds is None:
                 step = replace(step, grace_seconds=max(step.seconds or 0, _SPLIT_GRACE_SECONDS))
+        elif self.windows and not step.on_request:
+            if step.rewards is None and step.seconds is None:
+                longest = max(each.length for each in self.windows.values()) / 1000
+                step = replace(step, seconds=max(1.0, longest / _STEPS_IN_A_WINDOW))
+            step = replace(step, grace_seconds=step.grace_seconds or _SPLIT_GRACE_SECONDS)
         filled = replace(self, policy=self.policy_name, step=step)
         if self.policy is None:
             filled.__dict__["_under"] = cache(self._with_policy)

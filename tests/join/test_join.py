@@ -244,3 +244,25 @@ def test_arms_that_users_keep_raise_no_alarm_of_lost_results():
                 agent.tally(agent.decision("shop", "a", keep=old[arm]), count, count // 2)
 
         assert agent.summary("shop")["alarms"] == []
+
+
+@pytest.mark.parametrize("more", [{}, {"guard": {"probe_share": 0.5}}, {"step": {"rewards": 40}}])
+def test_a_price_is_tuned_on_orders_that_come_later(more):
+    table = {"parameters": {"price": {"min": 5, "max": 40}}, "maximize": "revenue"}
+    table |= {"metrics": {"revenue": {"window": "24m"}}} | more
+    with Agent({"experiments": {"e": table}}, clock=(clock := Clock()), seed=1) as agent:
+        luck, due, total = random.Random(1), {}, 0.0
+        for minute in range(430):
+            clock.now += 60
+            for user in range(20 * minute, 20 * minute + 20 * (minute < 400)):
+                agent.expose(decision := agent.decision("e", {"price": 10}, key=user))
+                if luck.random() < 1 - ((price := decision.arm["price"]) / 40) ** 2:
+                    due.setdefault(minute + luck.randrange(20), []).append((user, price))
+            for user, price in due.pop(minute, ()):
+                agent.track("e", user, {"revenue": price})
+                total += price
+
+        summary = agent.summary("e")
+        assert summary["best"]["price"] == pytest.approx(23, abs=5)
+        assert (summary["rewards"], summary["late"], summary["join"]["open"]) == (8000, 0, 0)
+        assert summary["mean_reward"] == pytest.approx(total / 8000)

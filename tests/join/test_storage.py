@@ -10,7 +10,7 @@ from stream_agent.store.envelope import encode
 from tests.support.driver import START, Driver, arms
 
 TABLE = arms(
-    'maximize = "revenue"\nmetrics.revenue = { window = "10m" }\nmetrics.errors = { window = "1m" }',
+    'maximize = "revenue"\nmetrics.revenue.window = "10m"\nmetrics.errors.window = "1m"',
     policy="split",
 )
 WINDOWS = {"revenue": 600_000, "errors": 60_000}

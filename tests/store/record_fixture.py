@@ -45,6 +45,12 @@ def traffic(driver, rounds, draw, down=None):
     for _ in range(rounds):
         for name, experiment in list(driver.ledger.roster.active.items()):
             step, named = experiment.state.step, {}
+            if name == "joined":
+                user = driver.now // 250
+                shown = {"key": user, "expose": True, "arm": "abc"[user % 3]}
+                bought = {"key": user - round(90 * draw()), "metrics": {"revenue": draw()}}
+                driver.send("reward", *({"experiment": name} | each for each in (shown, bought)))
+                continue
             if name == "asked":
                 driver.request(f"r{step}", experiment=name, eligible=["a", "b"])
                 step = max(1, step - 2)
@@ -72,6 +78,9 @@ def record():
             arms("step = { seconds = 1 }\nreward = { missing = 0 }", table="timed"),
             arms('baseline = "a"\nrollout = 0.8', table="split", policy="split"),
             arms(features, table="context", policy="split"),
+            arms(
+                'maximize = "revenue"\nmetrics.revenue.window = 20', table="joined", policy="split"
+            ),
             f"[experiments.safe]\nguard.probe_share = 0.2\nparameters.x = {axis}\n",
             arms("idle_seconds = 0.5", table="idle.*"),
         ]

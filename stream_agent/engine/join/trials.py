@@ -104,6 +104,10 @@ class Join(Struct, array_like=True, dict=True):
     def unapplied(self) -> int:
         return len(self.waiting) - self.progress.done
 
+    @property
+    def oldest(self) -> Trial:
+        return Trial(*self.trials[self.trials.first])
+
     def put(self, row: Row, note: bytes, now: int) -> None:
         """An event, as a row of `waiting`. A tracked one has its metrics for a note."""
         if self.waiting.end == self.progress.cut:

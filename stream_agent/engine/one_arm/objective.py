@@ -9,6 +9,7 @@ from stream_agent.engine.events import Effects, Reward
 from stream_agent.engine.metrics.values import checked_values
 from stream_agent.engine.one_arm.numeric import NumericExperiment, is_probed
 from stream_agent.engine.steps import Step, Terms
+from stream_agent.policies.spaces import Arm
 
 
 class ObjectiveExperiment(NumericExperiment):
@@ -18,14 +19,17 @@ class ObjectiveExperiment(NumericExperiment):
         return _trials(reward), reward.value
 
     def _add(self, step: Step, reward: Reward, count: int, value: float) -> None:
-        counts, values = self.state.counts, self._values(reward)
+        self._add_terms(step, reward.arm, self._values(reward), count or 1)
+        super()._add(step, reward, count, 0.0)
+
+    def _add_terms(self, step: Step, arm: Arm | None, values: dict[str, float], count: int) -> None:
+        counts = self.state.counts
         step.terms = step.terms or ({}, {})
-        for terms in step.terms[is_probed(step, reward.arm)], counts.terms:
+        for terms in step.terms[is_probed(step, arm)], counts.terms:
             for name, amount in values.items():
                 known, total = terms.get(name, (0, 0.0))
-                terms[name] = known + (count or 1), total + amount
+                terms[name] = known + count, total + amount
         counts.total = counts.rewards * self._worth(counts.terms, counts.rewards)[1]
-        super()._add(step, reward, count, 0.0)
 
     def _complete(self, step: Step, now: int, out: Effects) -> None:
         """A request's step would settle at once, so it waits for the metrics that it lacks."""
