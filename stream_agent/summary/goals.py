@@ -72,6 +72,7 @@ def _metric(experiment: SplitExperiment, name: str, verdict: Verdict) -> dict[st
         "count": count,
         "mean": mean,
         "recent": meter.mean,
+        **({"so_far": meter.lifetime} if name in experiment.spec.windows else {}),
         "baseline": mean - change.mean if change and mean is not None else None,
         "change": change and asdict(change),
         "projected_change": projected and asdict(projected),

@@ -57,6 +57,12 @@ def test_the_journals_tail_is_counted_and_learned_and_every_experiment_goes_on(s
     assert driver.decisions == []
     for name, before in stored.summaries_at_end.items():
         newest = {"experiment": name, "step": before["step"], "arm": before["playing"]}
+        if join := before.get("join"):
+            user = (driver.now - 250) // 250
+            driver.send("reward", {"experiment": name, "key": user, "metrics": {"revenue": 1}})
+            assert driver.summary(name)["join"]["open"] == join["open"] > 0
+            assert driver.summary(name)["join"]["matched"] == join["matched"] + 1
+            continue
         driver.reward(1, id=f"{driver.now - 250}", **newest)
         driver.reward(1, id="new", **newest)
         after = driver.summary(name)

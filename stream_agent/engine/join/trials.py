@@ -18,7 +18,7 @@ from stream_agent.protocol import limits
 _SKEW_MILLIS = 60_000
 """An event may be dated so long before its exposure, as its clock may be another's."""
 _PATIENCE_MILLIS = 300_000
-"""For so long after it has come, an event waits for its exposure."""
+"""For at least so long after it has come, an event waits for its exposure."""
 _CHUNK = 1000
 _SUM = "sum "
 _LAYOUTS = {
@@ -98,6 +98,7 @@ class Join(Struct, array_like=True, dict=True):
         self._sums = {name: old.get(_SUM + name, Tape("<d", end, end)) for name in windows}
         self.tapes |= {_SUM + name: tape for name, tape in self._sums.items()}
         self.longest = max(each.length for each in windows.values())
+        self._patience = max(_PATIENCE_MILLIS, grace)
         self._trim()
 
     @property
@@ -149,7 +150,7 @@ class Join(Struct, array_like=True, dict=True):
     def rewind(self, now: int) -> None:
         progress = self.progress
         progress.since, progress.horizon = min(now, progress.since), min(now, progress.horizon)
-        for tape, latest in (self.trials, now), (self.orphans, now + _PATIENCE_MILLIS):
+        for tape, latest in (self.trials, now), (self.orphans, now + self._patience):
             for number in reversed(range(tape.first, tape.end)):
                 key, time, clock, *rest = tape[number]
                 if clock <= latest:
@@ -172,7 +173,7 @@ class Join(Struct, array_like=True, dict=True):
             elif not is_tracked:
                 self._expose(Trial(key, time, now, step, chance, False, 0), note, room, news)
             elif not self._track(key, time, note, news):
-                self.orphans.append((key, time, now + _PATIENCE_MILLIS, False), note)
+                self.orphans.append((key, time, now + self._patience, False), note)
                 self._give_up_orphans()
         if progress.done == len(self._order):
             waiting.trim(progress.cut)
