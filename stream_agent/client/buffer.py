@@ -30,6 +30,8 @@ class Message(Struct):
     tally: Callable[[int], bytes] | None = None
     """Its value once it stands for so many."""
     count: int = 1
+    may_wait: bool = False
+    """No decision is waiting for it."""
     number: int = 0
     """Its place among all that were put, from 1."""
 
@@ -60,7 +62,8 @@ class Buffer:
         self._foldable: dict[Hashable, Message] = {}
         self._batch: dict[int, Message] = {}
         """Taken for sending, by number. They may have arrived, so they neither grow nor go."""
-        self._buffered = self._sent = self._dropped = self._left_out = 0
+        self._few = min(capacity, _BATCH_MESSAGES) // 2
+        self._urgent = self._buffered = self._sent = self._dropped = self._left_out = 0
         self._is_closed = False
         self._warned_at = -math.inf
 
@@ -78,21 +81,22 @@ class Buffer:
         return oldest is not None and oldest.number <= number
 
     @property
-    def has_only_a_few_tallies(self) -> bool:
-        few = min(self._capacity, _BATCH_MESSAGES) / 2
-        return 0 < len(self._foldable) == len(self._waiting) < few
+    def may_linger(self) -> bool:
+        """Whether it holds only a few messages, and all of them may wait."""
+        return not self._urgent and 0 < len(self._waiting) < self._few
 
     def put(self, message: Message) -> None:
         with self._lock:
             message.number = self.newest = self.newest + 1
             self._waiting.append(message)
             self._buffered += message.count
+            self._urgent += not message.may_wait
             if message.likeness is not None:
                 self._foldable[message.likeness] = message
             is_over = self._is_closed or len(self._waiting) + len(self._batch) > self._capacity
             has_lost = is_over and self._give_up(self._pop())
         self.filled.set()
-        if message.likeness is None:
+        if not message.may_wait or len(self._waiting) >= self._few:
             self.hurried.set()
         if has_lost:
             self._warn("the client is closed" if self._is_closed else "the buffer is full")
@@ -151,6 +155,7 @@ class Buffer:
 
     def _pop(self) -> Message:
         message = self._waiting.popleft()
+        self._urgent -= not message.may_wait
         if message.likeness is not None:
             self._foldable.pop(message.likeness, None)
         return message

@@ -10,7 +10,7 @@ from stream_agent.client.cache import DecisionCache
 from stream_agent.client.link import Link
 from stream_agent.client.published import Published, from_record
 from stream_agent.kafka.connection import KAFKA_FAULTS
-from stream_agent.protocol.records import Record
+from stream_agent.protocol.records import READS_PACKS, Record
 
 _TAIL_OFFSETS, _FIRST_WINDOW_OFFSETS = 1000, 16
 _LONGEST_RESUME_OFFSETS = 100_000
@@ -207,4 +207,5 @@ def _decode(records: Iterable[Record]) -> Iterator[_News]:
             if record.key:
                 yield _News(record.key.decode(errors="replace"), None, 0, record.offset)
         elif published := from_record(record.value):
+            published.packs_go_to = record.partition if READS_PACKS in record.headers else None
             yield _News(published.experiment, published, len(record.value), record.offset)

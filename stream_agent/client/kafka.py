@@ -64,7 +64,7 @@ class KafkaTransport(Transport):
         self._link = link(topics.decisions)
         self._buffer = Buffer(topics.rewards, self._max_buffered)
         self._rewards = Rewards(self._buffer, self._cache.peek, lambda: time.time_ns() // 1_000_000)
-        self._outbox = Outbox(link(topics.rewards), self._buffer, self._look_up)
+        self._outbox = Outbox(link(topics.rewards), self._buffer, self._look_up, self._packs_go_to)
         self._requests = Requests(
             Outbox(link(topics.requests), Buffer(topics.requests, _MOST_UNSENT_REQUESTS)),
             on_unplayed=lambda late: self.report(late.answer(), None, None),
@@ -188,6 +188,10 @@ class KafkaTransport(Transport):
         if decision.step is None:  # A process that has only a token has yet to look for it.
             self._cache.get(decision.experiment)
         self._rewards.report(decision, result, name)
+
+    def _packs_go_to(self, experiment: str) -> int | None:
+        published = self._cache.peek(experiment)
+        return published.packs_go_to if published and self._cache.knows(experiment) else None
 
     async def _look_up(self, batch: list[Message], connected_for: float) -> None:
         """Give the search for their experiments a moment to show which of these are moot.

@@ -1,9 +1,9 @@
 """Empties a buffer into a Kafka topic.
 
-A message counts once however often it is sent. Each carries this sender's name and its number, and
-the worker skips a number that is not above the last from its partition. That is safe because a
-message keeps its number and partition, and none is written before Kafka has settled the earlier
-ones of that partition.
+A message counts once however often it is sent. Each record carries this sender's name and a number,
+and the worker skips a number that is not above the last from its partition. That is safe because a
+record keeps its messages, number and partition, and none is written before Kafka has settled the
+earlier ones of that partition.
 """
 
 import asyncio
@@ -12,28 +12,33 @@ import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
-from stream_agent.client.brokers import Outgoing, Refusal, Topic
+from stream_agent.client.brokers import Refusal, Topic
 from stream_agent.client.buffer import Buffer, Message
 from stream_agent.client.link import Link
-from stream_agent.protocol.records import SENDER_HEADER
+from stream_agent.client.parcels import Parcel, parcels_of
 
 _LINGER_SECONDS = 0.05
 
 
 class Outbox:
-    """`before_sending` is awaited with each batch, and the seconds since the topic was found."""
+    """`before_sending` is awaited with each batch, and the seconds since the topic was found.
+
+    `packs_go_to` gives the partition that takes an experiment's packs, if one is known to.
+    """
 
     def __init__(
         self,
         link: Link,
         buffer: Buffer,
         before_sending: Callable[[list[Message], float], Awaitable[None]] | None = None,
+        packs_go_to: Callable[[str], int | None] = lambda _: None,
     ) -> None:
         self.link, self.buffer = link, buffer
-        self._before_sending = before_sending
+        self._before_sending, self._packs_go_to = before_sending, packs_go_to
         self._sender = secrets.token_urlsafe(12).encode()
-        self._partitions: dict[int, int] = {}
-        """Where each message of the batch goes, by its number."""
+        self._parcels: list[Parcel] = []
+        """The records of the batch."""
+        self._numbered = 0
         self._flushes: set[asyncio.Event] = set()
 
     async def run(self) -> None:
@@ -69,42 +74,51 @@ class Outbox:
             self._tell_flushes()
             while not len(buffer):
                 await buffer.filled.wait()
-            # Tallies wait a moment to grow. Anything else goes at once, and takes them along.
-            if buffer.has_only_a_few_tallies:
+            # Tallies and packs wait a moment to grow. Anything else goes now, and takes them along.
+            if buffer.may_linger:
                 with suppress(TimeoutError):
                     async with asyncio.timeout(_LINGER_SECONDS):
                         await buffer.hurried.wait()
 
-    def _by_partition(self, batch: list[Message], partitions: int) -> dict[int, list[Message]]:
-        tried, self._partitions = self._partitions, {}
-        groups: dict[int, list[Message]] = {}
-        for message in batch:
+    def _by_partition(self, batch: list[Message], partitions: int) -> dict[int, list[Parcel]]:
+        """The batch is new, or else is what Kafka has yet to settle of the last one."""
+
+        def route(experiment: str) -> tuple[int, bool]:
             # From any partition but its home, the worker has to forward it.
-            wanted = tried.get(message.number, self.link.home_of(message.experiment))
-            partition = self._partitions[message.number] = wanted % partitions
-            groups.setdefault(partition, []).append(message)
+            partition = self.link.home_of(experiment) % partitions
+            return partition, self._packs_go_to(experiment) == partition
+
+        held = {message.number for message in batch}
+        self._parcels = [each for each in self._parcels if each.messages[0].number in held]
+        if not self._parcels:
+            self._parcels = parcels_of(batch, route, self._numbered)
+            self._numbered += len(batch)
+        groups: dict[int, list[Parcel]] = {}
+        for parcel in self._parcels:
+            groups.setdefault(parcel.partition % partitions, []).append(parcel)
         return groups
 
-    async def _send(self, topic: Topic, groups: dict[int, list[Message]]) -> None:
+    async def _send(self, topic: Topic, groups: dict[int, list[Parcel]]) -> None:
         """Kafka refuses a partition's records as one, so they are halved to find those at fault."""
-        refusals = await topic.produce({n: [*map(self._record, groups[n])] for n in groups})
+        records = {n: [each.record(self._sender) for each in groups[n]] for n in groups}
+        refusals = await topic.produce(records)
         for partition in groups.keys() - refusals.keys():
-            self.buffer.sent(groups[partition])
+            self.buffer.sent([each for parcel in groups[partition] for each in parcel.messages])
         for partition, refusal in refusals.items():
-            messages = groups[partition]
+            parcels = groups[partition]
+            messages = [each for parcel in parcels for each in parcel.messages]
             if refusal is Refusal.INVALID_TIMESTAMP and any(each.timestamp for each in messages):
                 for message in messages:
                     message.timestamp = None  # The topic takes only recent times.
-                await self._send(topic, {partition: messages})
-            elif half := len(messages) // 2:
-                await self._send(topic, {partition: messages[:half]})
-                await self._send(topic, {partition: messages[half:]})
-            else:
+                await self._send(topic, {partition: parcels})
+            elif len(messages) == 1:
                 self.buffer.refused(messages[0], f"Kafka refuses one with {refusal.name}")
-
-    def _record(self, message: Message) -> Outgoing:
-        headers = [(SENDER_HEADER, b"%s %d" % (self._sender, message.number))]
-        return Outgoing(message.timestamp, message.experiment.encode(), message.value, headers)
+            else:
+                if len(parcels) == 1:
+                    place = [each.number for each in self._parcels].index(parcels[0].number)
+                    self._parcels[place : place + 1] = parcels = parcels[0].halves()
+                await self._send(topic, {partition: parcels[: len(parcels) // 2]})
+                await self._send(topic, {partition: parcels[len(parcels) // 2 :]})
 
     def _tell_flushes(self) -> None:
         for progress in self._flushes:

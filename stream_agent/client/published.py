@@ -72,6 +72,8 @@ class Published(Struct, dict=True):
     paused: frozenset[str] = frozenset()
     ranking: msgspec.Raw = msgspec.Raw()
     added: tuple[str, ...] = ()
+    packs_go_to: int | None = None
+    """From its record: the experiment's partition, if the worker there reads packs."""
 
     def overdue_at(self, *, is_fresh: bool) -> float:
         """When, by the monotonic clock, the next decision will be well overdue.

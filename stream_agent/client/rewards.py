@@ -33,11 +33,11 @@ class Rewards:
         elif decision.weights is None:
             buffer.put(Message(experiment, one_arm_value(decision, result, name)))
         elif type(result) is not float or name is not None:
-            value = split_value(decision, result, name)
-            buffer.put(Message(experiment, value, count=count_of(result)))
+            value, may_wait = split_value(decision, result, name), decision.request_id is None
+            buffer.put(Message(experiment, value, count=count_of(result), may_wait=may_wait))
         elif not buffer.fold(likeness := _likeness(decision, result)):
             tally = partial(split_value, decision, result, None)
-            buffer.put(Message(experiment, tally(1), likeness=likeness, tally=tally))
+            buffer.put(Message(experiment, tally(1), likeness=likeness, tally=tally, may_wait=True))
 
     def _report_stepless(self, decision: Decision[Any], result: Result, name: str | None) -> None:
         """Any arm teaches a split experiment. Any other takes only the arm of its step."""

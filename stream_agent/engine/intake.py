@@ -1,13 +1,13 @@
 """What every kind of experiment does with a reward: find its step, and count it once."""
 
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
 
 from stream_agent.engine.events import Cause, Effects, Outcome, Rejected, Reward
 from stream_agent.engine.recent_ids import digest_of
-from stream_agent.engine.runs import LONGEST, Single
+from stream_agent.engine.runs import LONGEST, Run
 from stream_agent.engine.steps import Step
 from stream_agent.engine.transitions import Transitions
+from stream_agent.stats.arrays import Floats
 
 
 class Intake(Transitions):
@@ -15,7 +15,7 @@ class Intake(Transitions):
     def reward(self, reward: Reward, now: int, out: Effects) -> None: ...
 
     @abstractmethod
-    def reward_run(self, run: Sequence[Single], times: list[int], now: int, out: Effects) -> bool:
+    def reward_run(self, run: Run, times: list[int], now: int, out: Effects) -> bool:
         """Apply a run that `room_for_a_run` has allowed. False if it declines."""
 
     def end_batch(self, now: int, out: Effects) -> None:
@@ -42,9 +42,9 @@ class Intake(Transitions):
             )
         return min(bounds.max, max(bounds.min, value))
 
-    def _in_range(self, run: Sequence[Single]) -> bool:
-        values = [each.reward for each in run]
-        return bool(self.spec.reward.min <= min(values) and max(values) <= self.spec.reward.max)
+    def _in_range(self, values: Floats) -> bool:
+        bounds = self.spec.reward
+        return bool(bounds.min <= values.min() and values.max() <= bounds.max)
 
     def _step_of(self, reward: Reward) -> Step | None:
         """The open step that a reward's number, request or else its time names."""
@@ -78,7 +78,7 @@ class Intake(Transitions):
         self.count_duplicate(reward, out)
         return False
 
-    def _new_in(self, run: Sequence[Single], now: int, out: Effects) -> list[bool] | None:
+    def _new_in(self, run: Run, now: int, out: Effects) -> list[bool] | None:
         """`_is_new` for each reward of a run. None if they all are."""
         self.state.active_at = self.state.rewarded_at = now
         digests = [digest_of(str(each.id).encode()) for each in run if each.id is not None]
@@ -94,17 +94,17 @@ class Intake(Transitions):
         self._new_ids += b"".join(digests)
         return is_new
 
-    def _count_run(self, step: Step, by_arm: Mapping[str, list[float]], out: Effects) -> None:
-        """Count a run's new rewards, in the step in force."""
-        for arm, values in by_arm.items():
-            count, total = len(values), sum(values)
-            self.state.counts.rewards += count
-            self.state.counts.total += total
-            out.counts[Outcome.ACCEPTED] += count
-            step.count += count
-            step.total += total
-            self.steps.touch(step)
-            self._arm_counts(arm).add_each(values)
+    def _count_run(self, arm: str, values: list[float], out: Effects) -> None:
+        """Count an arm's new rewards, in the step in force."""
+        step, count, total = self.current, len(values), sum(values)
+        assert step is not None, "or there would have been no room for a run"
+        self.state.counts.rewards += count
+        self.state.counts.total += total
+        out.counts[Outcome.ACCEPTED] += count
+        step.count += count
+        step.total += total
+        self.steps.touch(step)
+        self._arm_counts(arm).add_each(values)
 
     def _discard(self, step: Step | None, out: Effects) -> None:
         """The caller's own fault: no arm is blamed for it, nor for the silence that it leaves."""

@@ -1,6 +1,6 @@
 """The experiments of one partition, as they take events and configurations."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 
 from stream_agent.engine.catalog import Catalog, is_pattern
 from stream_agent.engine.events import (
@@ -15,7 +15,7 @@ from stream_agent.engine.events import (
 )
 from stream_agent.engine.experiment import Experiment
 from stream_agent.engine.members import spec_to_adopt
-from stream_agent.engine.runs import Single
+from stream_agent.engine.runs import Run
 from stream_agent.engine.schedule import Schedule
 from stream_agent.protocol.names import name_fault, quoted
 
@@ -37,7 +37,7 @@ class Roster(Schedule):
             self._accept_first(event, out)
         out.changed[name] = None
 
-    def accept_run(self, name: str, run: Sequence[Single], times: list[int], out: Effects) -> bool:
+    def accept_run(self, name: str, run: Run, times: list[int], out: Effects) -> bool:
         """Apply rewards that follow one which `accept` took. False if they must go one by one.
 
         Raises Rejected, for them all, only if the agent itself fails.

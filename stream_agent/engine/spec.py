@@ -17,6 +17,7 @@ from stream_agent.policies.spaces import Arms, Box, FeatureKind, Parameter, Spac
 from stream_agent.policies.weights import SplitPolicy
 from stream_agent.protocol import limits
 from stream_agent.protocol.names import name_fault
+from stream_agent.stats.arrays import Floats
 
 Seconds = Annotated[float, Meta(ge=0, le=limits.SECONDS)]
 Duration = Annotated[float, Meta(ge=0.001, le=limits.SECONDS)]
@@ -65,6 +66,11 @@ class RewardSpec(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
     def is_unit(self) -> bool:
         """Whether the user's units are the policy's, so that nothing need be converted."""
         return self.min == 0 and self.max == 1 and self.goal == "maximize"
+
+    def to_unit_column(self, rewards: Floats) -> Floats:
+        """For rewards within the range."""
+        positions = (rewards - self.min) / (self.max - self.min)
+        return positions if self.goal == "maximize" else 1.0 - positions
 
     def to_units(self, rewards: dict[str, float]) -> dict[str, float]:
         if self.is_unit and rewards and 0 <= min(rewards.values()) <= max(rewards.values()) <= 1:

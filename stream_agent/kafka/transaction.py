@@ -22,7 +22,7 @@ from stream_agent.kafka.internals import (
 )
 from stream_agent.kafka.quota import OverQuota, patience
 from stream_agent.kafka.turns import in_turns
-from stream_agent.protocol.records import Headers
+from stream_agent.protocol.records import READS_PACKS, Headers
 from stream_agent.store.ledger import Ledger, Writes
 from stream_agent.store.parts import KeyValue
 
@@ -197,7 +197,7 @@ def _stamped(records: list[KeyValue], now: int) -> Iterable[Outgoing]:
 
 def _decisions(out: Output, now: int) -> Iterator[Outgoing]:
     for decision in out.to_publish():
-        yield decision.experiment.encode(), decision_value(decision), (), now
+        yield decision.experiment.encode(), decision_value(decision), (READS_PACKS,), now
     for name in out.expired:
         yield name.encode(), None, (), now
 

@@ -1,6 +1,7 @@
 """Limits that no configuration raises. docs/limits.md states each one."""
 
 RECORD_BYTES = 256 * 1024
+PACK_REWARDS = 1000
 NESTING = 64
 NAME_LENGTH = 200
 ID_LENGTH = 256

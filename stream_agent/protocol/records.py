@@ -9,6 +9,8 @@ Kind: TypeAlias = Literal["reward", "request", "command"]
 Headers: TypeAlias = Sequence[tuple[str, bytes | None]]
 
 SENDER_HEADER = "stream-agent.sender"
+READS_PACKS = ("stream-agent.packs", b"")
+"""A decision's header. A worker that stores this format never hands over to one that does not."""
 
 
 class Record(Protocol):

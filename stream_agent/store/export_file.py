@@ -30,6 +30,8 @@ class Backup(Struct, frozen=True):
     """The topic, partition and an offset of each input. No record from there on is counted."""
     orders: list[StandingOrder] = []
     """The orders for patterns, which experiments that start later are to obey."""
+    cuts: list[tuple[str, int, int]] = []
+    """But for so many rewards of the pack at that offset, by the input's topic and partition."""
 
 
 class _OldBackup(Backup, frozen=True):

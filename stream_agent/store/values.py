@@ -29,6 +29,11 @@ class Position(NamedTuple):
     """How many records of the forwarded bundle at `offset` have been applied already."""
     topic_id: bytes | None = None
     """Tells the topic from one that is made anew under its name."""
+    within: int = 0
+    """How many rewards of the next record, which is a pack, have been applied already."""
+
+    def is_before(self, other: "Position") -> bool:
+        return (self.offset, self.taken, self.within) < (other.offset, other.taken, other.within)
 
 
 class Update(Struct, frozen=True, array_like=True, gc=False):

@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 
 from aiokafka import TopicPartition
+from msgspec.structs import astuple
 
 from stream_agent.engine.events import HasTime
 from stream_agent.errors import StateError
@@ -99,23 +100,30 @@ class Input:
     def _take_records(self, processor: Processor, out: Output, has_time: HasTime) -> None:
         topic, sources = self.source.topic, self._context.sources
         if topic in sources.feeds:
-            taken = sources.process(processor, self._records, out, has_time, self._wake)
+            taken, within = sources.process(processor, self._records, out, has_time, self._wake), 0
         else:
-            kind = self._context.cluster.topics.kinds[topic]
-            taken = processor.process(kind, self._records, out, has_time)
-        self.is_waiting = not taken
+            kind, within = self._context.cluster.topics.kinds[topic], self._within
+            taken, within = processor.resume(kind, self._records, within, out, has_time)
+        self.is_waiting = not (taken or within)
         self._pass(taken)
+        if within:
+            self._move(self._records[0].offset, 0, within)
 
     def _take_bundle(self, processor: Processor, out: Output, has_time: HasTime) -> None:
         """A bundle holds thousands of records, so a commit can fall in the middle of one."""
-        record, taken = self._records[0], self.position.taken
-        bundle = unpack(record)
+        record, before = self._records[0], self.position.taken
+        kind, records = astuple(unpack(record))
         with withholding(out, self._may_copy):
-            taken += processor.process(bundle.kind, bundle.records[taken:], out, has_time)
-        if taken < len(bundle.records):
-            self._move(record.offset, taken)
+            taken, within = processor.resume(kind, records[before:], self._within, out, has_time)
+        if before + taken < len(records):
+            self._move(record.offset, before + taken, within)
         else:
             self._pass(1)
+
+    @property
+    def _within(self) -> int:
+        """Compaction may have taken the pack that was cut."""
+        return self.position.within if self._records[0].offset == self.position.offset else 0
 
     def _may_copy(self, record: Record) -> bool:
         if feed := self._context.sources.feeds.get(record.topic):
@@ -130,8 +138,9 @@ class Input:
 
     def _finish_batch(self) -> None:
         batch, self._chunks = self._batches.popleft(), None
-        self._move(batch.end)
+        if batch.end != self.position.offset:
+            self._move(batch.end)
         self._context.consumer.done(batch)
 
-    def _move(self, offset: int, taken: int = 0) -> None:
-        self.position = Position(offset, taken, self.position.topic_id)
+    def _move(self, offset: int, taken: int = 0, within: int = 0) -> None:
+        self.position = Position(offset, taken, self.position.topic_id, within)

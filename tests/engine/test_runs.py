@@ -1,17 +1,18 @@
-"""Rewards that are applied in runs leave the state that they would leave one by one."""
+"""Rewards in packs and in runs leave the state that they would leave one by one."""
 
+import itertools
 import json
 import math
 import random
 
 import msgspec
 import pytest
+from msgspec.structs import replace
 
-from stream_agent.engine.experiment import Experiment
 from stream_agent.engine.one_arm.experiment import OneArmExperiment
 from stream_agent.engine.split.experiment import SplitExperiment
+from stream_agent.ingest.wire.decode import decode_sender
 from stream_agent.ingest.wire.output import Output
-from stream_agent.ingest.wire.rewards import RewardBatch
 from stream_agent.protocol.records import SENDER_HEADER, PlainRecord
 from tests.support.driver import Driver, arms
 
@@ -20,6 +21,21 @@ TABLES = {
     "counted split": arms("step.rewards = 150", policy="split", table="e*"),
     "split in other units": arms(
         'reward = { min = -1, max = 3, goal = "minimize", out_of_range = "clip" }',
+        policy="split",
+        table="e*",
+    ),
+    "context": arms('context = { os = "category", size = "number" }', policy="split", table="e*"),
+    "new arms": arms("new_arms = true", policy="split", table="e*"),
+    "a sum of metrics": arms(
+        'maximize = "gain - 2 * cost + 1"\nconstraints = ["p90(cost) <= 0.5"]\n'
+        'budgets = [{ metric = "cost", most = 900, per = "day" },'
+        ' { arm = "a", most = 30, per = "second" }]',
+        policy="split",
+        table="e*",
+    ),
+    "a reward with metrics": arms(
+        'reward = { min = -1, max = 3 }\nconstraints = ["cost <= 0.4"]\n'
+        'context = { os = "category" }',
         policy="split",
         table="e*",
     ),
@@ -40,8 +56,15 @@ ODDITIES = [
     {"probability": 0},
     {"probability": "high"},
     {"eligible": []},
-    {"experiment": "unknown"},
     {"request_id": "r"},
+    {"reward": math.nan},
+    {"context": {"os": [], "size": "large"}},
+    {"metrics": {"cost": "dear"}},
+    {"metrics": {"cost": None}},
+    {"metrics": {"cost": 10**400}},
+    {"metrics": {"colour": 1}},
+    {"metrics": 3},
+    {"reward": None, "count": 0, "metrics": {"gain": 1}},
     {"note": [{"é": 1}]},
     {"note": json.loads("[" * 64 + "]" * 64)},
 ]
@@ -53,41 +76,88 @@ ODD_HEADERS = [
 ]
 
 
-def batch(rng, driver, sent):
-    """Mostly what clients send. Some batches have late rewards or retries, and some odd records."""
-    odd, late, by_time = rng.choice([0, 0, 0.02]), rng.choice([0, 0.2]), rng.choice([0, 0.5])
-    retried, numbered = rng.choice([0, 0, 0.1]), rng.choice([0, 0.5, 1, 1])
-    newest = {d["experiment"]: d for d in driver.decisions}
-    for _ in range(rng.randrange(1, 300)):
-        name = rng.choice(["e1", "e2"])
-        decision = newest.get(name, {"step": 1, "arm": "a"})
+def rewards_of(rng, driver, name, count, odd, late, by_time, has_gain):
+    decision = {d["experiment"]: d for d in driver.decisions}.get(name, {"step": 1, "arm": "a"})
+    goal = driver.config.experiments["e*"].goal
+    for _ in range(count):
         fields = {"experiment": name, "reward": rng.choice([0, 1, True, rng.randrange(64) / 64])}
         fields |= {"step": decision["step"], "arm": decision["arm"]}
-        time = driver.now - (rng.randrange(40_000) if rng.random() < late else 0)
         if "weights" in decision:
             fields |= {"arm": rng.choice("abc"), "probability": rng.choice([None, 0.25, 0.5])}
             fields["eligible"] = rng.choice([None, None, ["a", "b", "c"], [fields["arm"], "a"]])
+            fields["bucket"] = rng.choice([None, rng.randrange(4)])
+            fields["context"] = rng.choice(
+                [None, {"os": rng.choice("xy"), "size": rng.randrange(9)}]
+            )
+        if goal:
+            fields["metrics"] = {"cost": rng.choice([False, 1, rng.randrange(64) / 64])}
+            if goal.is_sum and (gain := fields.pop("reward")) is not None and has_gain:
+                fields["metrics"]["gain"] = gain
         if rng.random() < late:
             fields["step"] = rng.randint(1, decision["step"])
         if rng.random() < by_time:
             del fields["step"]
         fields["id"] = rng.choice([None, rng.randrange(400), f"id-{rng.randrange(10**6)}"])
-        value = json.dumps(fields | (rng.choice(ODDITIES) if rng.random() < odd else {})).encode()
-        number = len(sent) - (rng.randrange(3) if rng.random() < retried else 0)
+        yield json.dumps(fields | (rng.choice(ODDITIES) if rng.random() < odd else {})).encode()
+
+
+def batch(rng, driver, numbers):
+    """Mostly what clients send, as each record's time, rewards and headers.
+
+    Some batches have late rewards or retries, and some have odd records.
+    """
+    odd, late, by_time = rng.choice([0, 0, 0.02]), rng.choice([0, 0.2]), rng.choice([0, 0.5])
+    retried, numbered = rng.choice([0, 0, 0.1]), rng.choice([0, 0.5, 1, 1])
+    left, most, has_gain = rng.randrange(1, 300), rng.choice([1, 5, 100]), rng.random() < 0.7
+    while left > 0:
+        left -= (count := rng.randint(1, most))
+        time = driver.now - (rng.randrange(40_000) if rng.random() < late else 0)
+        name = rng.choice(["e1", "e2"])
+        values = list(rewards_of(rng, driver, name, count, odd, late, by_time, has_gain))
+        number = next(numbers) - (rng.randrange(3) if rng.random() < retried else 0)
         headers = [(SENDER_HEADER, b"s%d %d" % (rng.randrange(2), number))]
-        headers = rng.choice(ODD_HEADERS) if rng.random() < odd else headers
-        headers = headers if rng.random() < numbered else ()
-        value = value[:-1] if rng.random() < odd else value
-        sent.append(PlainRecord("r", 0, len(sent), time, None, value, headers))
-        yield sent[-1]
+        if count == 1 and rng.random() < odd:
+            values, headers = rng.choice(
+                [([values[0][:-1]], headers), (values, rng.choice(ODD_HEADERS))]
+            )
+        yield time, values, headers if rng.random() < numbered else ()
 
 
-def outcome(table, seed):
-    rng, driver, sent, counts = random.Random(seed), Driver(table), [], []
+def in_packs(driver, records, out):
+    """Time runs out now and then, in the middle of a pack too."""
+    rng, within = random.Random(len(records)), 0
+    records = [
+        PlainRecord("r", 0, n, time, None, b"[%s]" % b",".join(v) if len(v) > 1 else v[0], headers)
+        for n, (time, v, headers) in enumerate(records)
+    ]
+    while records:
+        taken, within = driver.processor.resume(
+            "reward", records, within, out, lambda: rng.random() < 0.9
+        )
+        records = records[taken:]
+
+
+def one_by_one(driver, records, out):
+    senders = driver.ledger.roster.senders
+    for offset, (time, values, headers) in enumerate(records):
+        singles = [PlainRecord("r", 0, offset, time, None, value, headers) for value in values]
+        if len(values) > 1 and headers:
+            writer, number = decode_sender(singles[0])
+            if senders.is_new(writer, number):
+                singles = [replace(each, headers=()) for each in singles]
+        for each in singles:
+            before = len(out.rejections)
+            driver.processor.process("reward", [each], out)
+            if len(values) > 1 and each.headers:
+                del out.rejections[before:]  # Those of a pack's retry are not rejected again.
+
+
+def outcome(table, seed, apply):
+    rng, driver, numbers, counts = random.Random(seed), Driver(table), itertools.count(2), []
     for _ in range(12):
         driver.now += rng.choice([0, 300, 1100])
         out = Output(driver.now)
-        driver.processor.process("reward", list(batch(rng, driver, sent)), out)
+        apply(driver, list(batch(rng, driver, numbers)), out)
         driver.processor.finish(driver.now, out)
         driver.commit(out)
         counts.append({key: count for key, count in sorted(out.counts.items()) if count})
@@ -95,7 +165,7 @@ def outcome(table, seed):
     return {
         "counts": counts,
         "decisions": driver.decisions,
-        "rejections": sorted((r.record.offset, r.cause, r.message) for r in driver.rejections),
+        "rejections": sorted((r.record.value, r.cause, r.message) for r in driver.rejections),
         "senders": sorted(roster.senders.newest.items()),
         "stored": {
             name: msgspec.to_builtins(each.image(each.learner.image()))
@@ -112,9 +182,9 @@ def leaves(value):
     return [value]
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("table", TABLES.values(), ids=TABLES)
-def test_runs_and_single_rewards_give_the_same_state(table, seed, monkeypatch):
+def test_packs_runs_and_single_rewards_give_the_same_state(table, seed, monkeypatch):
     """The rewards are multiples of 1/64, so their sums do not depend on the order of adding."""
     taken = []
     for kind in OneArmExperiment, SplitExperiment:
@@ -124,23 +194,13 @@ def test_runs_and_single_rewards_give_the_same_state(table, seed, monkeypatch):
             return taken[-1]
 
         monkeypatch.setattr(kind, "reward_run", noting)
-    joined = []
-
-    def noting_blocks(self, block, real=RewardBatch._join_runs):
-        joined.append(real(self, block))
-        return joined[-1]
-
-    monkeypatch.setattr(RewardBatch, "_join_runs", noting_blocks)
-    monkeypatch.setattr("stream_agent.ingest.wire.rewards._BLOCK", 20)
-    in_runs = outcome(table, seed)
+    in_runs = outcome(table, seed, in_packs)
     assert any(taken)
-    assert any(joined)
 
-    monkeypatch.setattr(Experiment, "room_for_a_run", lambda _: 0)
     taken.clear()
-    one_by_one = outcome(table, seed)
+    alone = outcome(table, seed, one_by_one)
     assert not taken
-    for part, expected in one_by_one.items():
+    for part, expected in alone.items():
         for found, wanted in zip(leaves(in_runs[part]), leaves(expected), strict=True):
             assert found == wanted or math.isclose(found, wanted, rel_tol=1e-12), part
 

@@ -37,6 +37,7 @@ def _backup(
 ) -> Backup:
     rosters = [each.roster for each in ledgers]
     experiments = [e for roster in rosters for e in (roster.active | roster.retired).values()]
+    cut = [item for each in ledgers for item in each.positions.items() if item[1].within]
     return Backup(
         app_id=app_id,
         founded=founded,
@@ -45,4 +46,5 @@ def _backup(
         expired={name: step for roster in rosters for name, step in roster.expired.items()},
         positions=[(*source, offset) for source, offset in sorted(positions.items())],
         orders=rosters[-1].standing.orders,
+        cuts=[(*source, at.within) for source, at in cut if positions.get(source) == at.offset],
     )

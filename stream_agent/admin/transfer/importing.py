@@ -108,16 +108,20 @@ async def _place_inputs(
     cluster: Cluster, ledgers: list[Ledger], backup: Backup, origin: Origin, *, has_others: bool
 ) -> None:
     """Start each input past every record that the export may have counted."""
-    counted = {TopicPartition(t, n): offset for t, n, offset in backup.positions if origin.in_sight}
+    cuts = {(topic, number): within for topic, number, within in backup.cuts}
+    counted = {
+        TopicPartition(topic, number): Position(offset, within=cuts.get((topic, number), 0))
+        for topic, number, offset in (backup.positions if origin.in_sight else ())
+    }
     ends = await cluster.ends(await cluster.partitions_of(*cluster.topics.kinds))
     for source, end in ends.items():
         ledger = ledgers[source.partition % len(ledgers)]
         if source not in ledger.positions:
-            ledger.move(source, Position(counted.get(source, end)))
-        elif ledger.positions[source].offset < counted.get(source, 0):
+            ledger.move(source, counted.get(source, Position(end)))
+        elif source in counted and ledger.positions[source].is_before(counted[source]):
             if has_others:
                 raise UserError(
                     f"{cluster.config.app_id} has yet to read records of {source.topic} that the "
                     "export has counted; run its workers until they catch up, then import"
                 )
-            ledger.move(source, Position(counted[source]))
+            ledger.move(source, counted[source])

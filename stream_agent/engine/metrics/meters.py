@@ -1,7 +1,7 @@
 """What the traffic has lately been like, in each measure. It is kept up as each reward comes."""
 
 import math
-from collections.abc import Mapping, Set
+from collections.abc import Mapping, Sequence, Set
 
 from msgspec import Struct, field
 
@@ -9,6 +9,7 @@ from stream_agent.engine.metrics.budgets import Spent, Traffic
 from stream_agent.engine.metrics.expressions import Constraint
 from stream_agent.engine.metrics.goal import NEARLY_ALL, OBJECTIVE, Goal
 from stream_agent.policies.weights import Moments
+from stream_agent.stats.arrays import Floats
 from stream_agent.stats.quantiles import Histogram, quantile
 
 _HALF_LIFE_SECONDS = 60.0
@@ -108,16 +109,33 @@ class Meters(Struct, array_like=True):
         self, goal: Goal, arm: str, trials: int, moments: dict[str, Moments], age: int
     ) -> None:
         """Add a reward, and give its `moments` the indicators of the quantiles."""
-        self.trials += trials
-        self.recent_trials += trials
         for metric, by_arm in self.histograms.items():
             if alike := _alike(moments.get(metric)):
                 by_arm.setdefault(arm, Histogram()).add(*alike)
         for each in goal.quantiles:
-            limit = self.limits.get(each.text) if each.factor else each.constant
+            limit = self._limit(each)
             if limit is not None and (alike := _alike(moments.get(each.metric))):
                 beyond = float(alike[1] * (each.sign * alike[0] > each.sign * limit))
                 moments[each.measure] = alike[1], beyond, beyond
+        self.add(arm, trials, moments, age)
+
+    def take_values(self, goal: Goal, arms: Sequence[str], columns: dict[str, Floats]) -> None:
+        """What `take` does for the quantiles, for single trials of these arms."""
+        for metric in self.histograms.keys() & columns.keys():
+            by_arm = self.histograms[metric]
+            for arm, value in zip(arms, columns[metric].tolist(), strict=True):
+                (by_arm.get(arm) or by_arm.setdefault(arm, Histogram())).add(value, 1)
+        for each in goal.quantiles:
+            if (limit := self._limit(each)) is not None and each.metric in columns:
+                beyond = each.sign * columns[each.metric] > each.sign * limit
+                columns[each.measure] = beyond.astype(float)
+
+    def _limit(self, of: Constraint) -> float | None:
+        return self.limits.get(of.text) if of.factor else of.constant
+
+    def add(self, arm: str, trials: int, moments: Mapping[str, Moments], age: int) -> None:
+        self.trials += trials
+        self.recent_trials += trials
         for name in self.by_measure.keys() - moments.keys() if trials else ():
             missed = self.by_measure[name].missed
             missed[arm] = missed.get(arm, 0) + trials

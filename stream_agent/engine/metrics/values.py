@@ -4,13 +4,16 @@ import math
 from collections.abc import Container, Mapping
 from typing import Any
 
+import numpy as np
 from msgspec.structs import replace
 
 from stream_agent.engine.events import Cause, Rejected
 from stream_agent.engine.metrics.goal import OBJECTIVE, REWARD, Goal
+from stream_agent.engine.runs import Run, column
 from stream_agent.engine.spec import Spec
 from stream_agent.policies.weights import Moments, Trials
 from stream_agent.protocol.names import quoted
+from stream_agent.stats.arrays import Floats
 
 _SLACK = 1e-6
 
@@ -27,7 +30,7 @@ def checked_values(spec: Spec, plain: float | None, given: Any, count: int) -> d
     if plain is not None and goal:
         if REWARD not in known and goal.is_sum:
             raise Rejected(Cause.INVALID, f"send the metrics {', '.join(known)}, not a `reward`")
-        given = {REWARD if REWARD in known else next(iter(goal.terms)): plain} | given
+        given = {_plain_name(goal): plain} | given
     for name, value in given.items():
         if (options := known.get(name)) is None:
             has = f"it has {', '.join(known)}" if known else "its table names none"
@@ -47,6 +50,25 @@ def checked_values(spec: Spec, plain: float | None, given: Any, count: int) -> d
     if goal is None:
         raise Rejected(Cause.INVALID, "there is no `reward`, and the experiment names no metrics")
     return values
+
+
+def checked_columns(spec: Spec, run: Run) -> dict[str, Floats]:
+    """`checked_values` for a run. Raises Rejected, also unless all have the same metrics."""
+    given: list[Any] = [{} if each.metrics is None else each.metrics for each in run]
+    if set(map(type, given)) != {dict} or len(set(map(len, given))) > 1:
+        raise Rejected(Cause.INVALID, "they do not all have the same metrics")
+    columns = {name: column([each.get(name) for each in given]) for name in given[0]}
+    plain = [each.reward for each in run]
+    rewards = None if plain.count(None) == len(plain) else column(plain)
+    for extreme in np.min, np.max:
+        extremes = {name: float(extreme(each)) for name, each in columns.items()}
+        checked_values(spec, None if rewards is None else float(extreme(rewards)), extremes, 1)
+    assert spec.goal is not None
+    return columns if rewards is None else {_plain_name(spec.goal): rewards} | columns
+
+
+def _plain_name(goal: Goal) -> str:
+    return REWARD if REWARD in goal.metrics else next(iter(goal.terms))
 
 
 def moments_of(

@@ -3,8 +3,7 @@
 Every choice of the policy ends in exactly one `learn` or `abandon`.
 """
 
-from collections.abc import Sequence, Set
-from itertools import compress
+from collections.abc import Set
 
 from msgspec.structs import replace
 
@@ -22,7 +21,7 @@ from stream_agent.engine.experiment import Experiment
 from stream_agent.engine.host.lessons import Closed, Imposed
 from stream_agent.engine.one_arm.lag import Lag
 from stream_agent.engine.orders.controls import check_arm
-from stream_agent.engine.runs import Single
+from stream_agent.engine.runs import Run, column
 from stream_agent.engine.spec import millis
 from stream_agent.engine.steps import Step, same_arm
 from stream_agent.policies.base import Choice
@@ -67,7 +66,7 @@ class OneArmExperiment(Experiment):
         else:
             self.steps.touch(step)
 
-    def reward_run(self, run: Sequence[Single], times: list[int], now: int, out: Effects) -> bool:
+    def reward_run(self, run: Run, times: list[int], now: int, out: Effects) -> bool:
         """Only if every reward plainly belongs to the step in force."""
         if (step := self.current) is None or not isinstance(arm := step.decision.arm, str):
             return False
@@ -77,11 +76,11 @@ class OneArmExperiment(Experiment):
                 return False
             if each.step != number and (each.step or not (each.arm or time >= step.decision.time)):
                 return False
-        if not self._in_range(run):
+        if not self._in_range(values := column([each.reward for each in run])):
             return False
         is_new = self._new_in(run, now, out)
-        if values := [each.reward for each in (compress(run, is_new) if is_new else run)]:
-            self._count_run(step, {arm: values}, out)
+        if new := (values[is_new] if is_new else values).tolist():
+            self._count_run(arm, new, out)
         return True
 
     def overrule(self, arm: Arm) -> None:

@@ -1,8 +1,6 @@
 """How rewards become the trials of a split experiment. One of any arm counts, however late."""
 
 from collections.abc import Sequence, Set
-from itertools import compress
-from operator import mul
 from typing import TypeAlias
 
 from msgspec.structs import replace
@@ -11,12 +9,10 @@ from stream_agent.engine.events import Cause, Effects, Outcome, Rejected, Reward
 from stream_agent.engine.metrics.goal import OBJECTIVE, REWARD
 from stream_agent.engine.metrics.values import checked_values, moments_of
 from stream_agent.engine.orders.controls import check_arm
-from stream_agent.engine.runs import Likeness, Single, grouped
 from stream_agent.engine.split import allocation
 from stream_agent.engine.split.features import checked_context
 from stream_agent.engine.split.history import log_holding
 from stream_agent.engine.split.tallies import tally_sums
-from stream_agent.engine.split.teaching import MOST_PENDING
 from stream_agent.engine.split.turnover import Turnover
 from stream_agent.engine.steps import Step
 from stream_agent.policies.spaces import Context
@@ -25,7 +21,9 @@ from stream_agent.policies.weights import Moments, Trials
 _ACCEPTED = Outcome.ACCEPTED
 _FIRST_TRIALS, _FEW_TRIALS = 1000, 100
 
-_Drawn: TypeAlias = tuple[
+Likeness: TypeAlias = tuple[int, str, float | None, Sequence[str] | None, int | None]
+"""How a trial was drawn: its step, arm, probability, eligible arms and bucket."""
+Drawn: TypeAlias = tuple[
     float | None, float, tuple[str, ...] | None, Context | None, int, int | None
 ]
 """The fields of Trials from `probability` on."""
@@ -107,60 +105,12 @@ class SplitIntake(Turnover):
             if counted.count >= spec.step.quota:
                 self._complete(counted, now, out)
 
-    def room_for_a_run(self) -> int:
-        """Rewards with a context are seldom drawn alike, so they gain nothing by a run."""
-        return 0 if self.spec.context or self.spec.goal else super().room_for_a_run()
-
-    def reward_run(self, run: Sequence[Single], times: list[int], now: int, out: Effects) -> bool:
-        """Rewards that were drawn alike are checked once, and gathered as one sum."""
-        if (logs := self.split.logs) and any(log_holding(logs, time, 1) for time in set(times)):
-            return False
-        numbers = [each.step or 0 for each in run]
-        if 0 in numbers:
-            number_at = {time: self._number_at(time) for time in set(times)}
-            numbers = [step or number_at[time] for step, time in zip(numbers, times, strict=True)]
-        try:
-            alike, by_arm = grouped(run, numbers)
-            drawn = {key: self._drawn_in_run(key) for key in alike}
-        except (Rejected, TypeError):  # The latter for a setting in place of an arm's name.
-            return False
-        is_roomy = len(self._pending.trials) + len(drawn) < MOST_PENDING
-        if not (self.current and is_roomy and self._in_range(run)):
-            return False
-        if is_new := self._new_in(run, now, out):
-            alike, by_arm = grouped(compress(run, is_new), compress(numbers, is_new))
-            times = list(compress(times, is_new))
-        if times:
-            self.state.counts.note_time(min(times))
-        self._count_run(self.current, by_arm, out)
-        bounds = self.spec.reward
-        for key, values in alike.items():
-            units = values if bounds.is_unit else list(map(bounds.to_unit, values))
-            total, squares = float(sum(units)), float(sum(map(mul, units, units)))
-            self._see(key[1], float(min(units)), float(max(units)))
-            self._gather(Trials(key[1], len(units), total, squares, *drawn[key]))
-            if self.spec.new_arms:
-                self._note_draw(*key[1:4], now)
-        return True
-
     def _note_draw(
         self, arm: str, probability: float | None, eligible: Sequence[str] | None, now: int
     ) -> None:
         """An arm that was drawn with no word of `eligible` was drawn among them all."""
         is_open = probability is not None and not self.spec.step.on_request
         self._note_offer(eligible or (None if is_open else [arm]), now)
-
-    def _number_at(self, time: int) -> int:
-        step = self.steps.in_force_at(time, self.state.step)
-        return step.decision.step if step else self._step_before(time)
-
-    def _drawn_in_run(self, likeness: Likeness) -> _Drawn:
-        """Raises Rejected, also for what is valid but too unusual for a run."""
-        number, arm, *_ = likeness
-        if arm not in self.spec.arm_names or number > self.state.step:
-            raise Rejected(Cause.INVALID, "it does not name an arm and a step that has started")
-        step = self.steps.by_number.get(number)
-        return self._drawn(likeness, None, step, step.decision if step else None)
 
     def _step_of(self, reward: Reward) -> Step | None:
         """An arm that was played with no request belongs to nobody else's request."""
@@ -210,7 +160,7 @@ class SplitIntake(Turnover):
 
     def _drawn(
         self, likeness: Likeness, given: object, step: Step | None, decision: StepDecision | None
-    ) -> _Drawn:
+    ) -> Drawn:
         """What a reward and its step say of its draw, in the `given` context. Raises Rejected."""
         number, arm, probability, names, bucket = likeness
         eligible = None

@@ -18,7 +18,7 @@ from stream_agent.engine.metrics.goal import Goal
 from stream_agent.engine.metrics.values import by_measure, moments_of
 from stream_agent.engine.orders.controls import check_arm
 from stream_agent.engine.split.allocation import scaled
-from stream_agent.engine.split.intake import SplitIntake
+from stream_agent.engine.split.runs import SplitRuns
 from stream_agent.policies.spaces import Context
 from stream_agent.policies.weights import Moments, Trials
 from stream_agent.protocol.draw import bucket_in
@@ -40,7 +40,7 @@ class _Note(Struct, array_like=True, gc=False):
 _read = msgpack.Decoder(_Note).decode
 
 
-class Windowed(SplitIntake):
+class Windowed(SplitRuns):
     def _exposure(self, event: Reward, now: int) -> tuple[int, float, list[Any]]:
         spec, step = self.spec, self._step_of(event)
         decision = step.decision if step else self._settled_answer(event)

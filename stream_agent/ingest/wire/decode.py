@@ -4,7 +4,7 @@ import math
 import re
 from functools import lru_cache
 from itertools import accumulate
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import msgspec
 
@@ -34,15 +34,18 @@ class _Fields(msgspec.Struct):
 
 
 _fields = msgspec.json.Decoder(_Fields)
+_packed_fields = msgspec.json.Decoder(list[_Fields])
 _rewards = msgspec.json.Decoder(RewardMessage)
 _raw_fields = msgspec.json.Decoder(dict[str, msgspec.Raw])
 _requests = msgspec.json.Decoder(RequestMessage)
 _commands = msgspec.json.Decoder(CommandMessage)
 
 # The closing quote is optional so that an unclosed string costs one pass, not one for each quote.
-_STRING = re.compile(rb'"(?:[^"\\]++|\\.?)*+"?', re.DOTALL)
+STRING = re.compile(rb'"(?:[^"\\]++|\\.?)*+"?', re.DOTALL)
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
-_BRACE, _BRACKET = b"{["
+_ARRAY = re.compile(rb"\s*\[")
+_SHORT_BYTES = 2 * limits.NESTING
+"""No value so short can be nested too deeply."""
 _WHOLE = re.compile(rb'("?)(\d{1,19})(?:\.0+)?\1')
 _SENDER, _SENDER_DIGITS = re.compile(rb"[!-~]{1,64}"), 18
 _NOT_FINITE = re.compile(rb'"reward"\s*:\s*(-?(?:NaN|Infinity))')
@@ -66,7 +69,16 @@ class MappedRecord(msgspec.Struct, frozen=True, gc=False):
         return msgspec.json.encode(self.fields)
 
 
-def parse_reward(record: Record) -> RewardMessage:
+class Origin(Protocol):
+    """What a reward takes from the record that it came in."""
+
+    @property
+    def key(self) -> bytes | None: ...
+    @property
+    def timestamp(self) -> int: ...
+
+
+def parse_reward_unless_pack(record: Record) -> RewardMessage | None:
     if type(record) is MappedRecord and record.is_small:
         try:
             return msgspec.convert(record.fields, RewardMessage)
@@ -75,13 +87,17 @@ def parse_reward(record: Record) -> RewardMessage:
     value, size = record.value or b"", len(record.key or b"")
     for name, header in record.headers:
         size += 4 * len(name) + len(header or b"") + 8
-    # Nearly every reward is small, flat and ASCII, which spares it the other checks.
-    is_flat = value.rfind(_BRACE) == 0 and _BRACKET not in value
-    if is_flat and size + len(value) <= limits.RECORD_BYTES and value.isascii():
+    # Nearly every reward is small, shallow and ASCII, which spares it the other checks.
+    if value[:1] == b"{" and size + len(value) <= limits.RECORD_BYTES and value.isascii():
         try:
-            return _rewards.decode(value)
+            if len(value) <= _SHORT_BYTES or not _too_deep(value):
+                return _rewards.decode(value)
         except msgspec.DecodeError:
             pass
+    return None if _ARRAY.match(value) else parse_reward(record)
+
+
+def parse_reward(record: Record) -> RewardMessage:
     try:
         return _parse(_rewards, record)
     except Rejected as error:
@@ -90,7 +106,7 @@ def parse_reward(record: Record) -> RewardMessage:
         return _with_whole_numbers(record)
 
 
-def reward_event(m: RewardMessage, record: Record) -> Reward:
+def reward_event(m: RewardMessage, record: Origin) -> Reward:
     value, identifier, count = m.reward, m.id, None
     has_value = value is not None or m.metrics is None or m.sum is not None or m.discard
     name, expose, key = m.experiment or name_in_key(record), m.expose is True, None
@@ -135,7 +151,7 @@ def decode_sender(record: Record) -> tuple[str, int] | None:
             sender, _, number = (value or b"").partition(b" ")
             if not (number.isdigit() and len(number) <= _SENDER_DIGITS):
                 raise _not_a_sender()
-            return writer_of(sender, record.partition, record.topic), int(number)
+            return _writer_of(sender, record.partition, record.topic), int(number)
     return None
 
 
@@ -154,8 +170,9 @@ def decode_command(record: Record) -> Order:
 def is_message(record: Record) -> bool:
     """Whether it is meant as one of the agent's messages, rather than as a user's own event."""
     try:
-        f = _parse(_fields, record)
-    except Rejected:
+        is_pack = _ARRAY.match(record.value or b"")
+        f = _parse(_packed_fields, record)[0] if is_pack else _parse(_fields, record)
+    except (Rejected, IndexError):
         return False
     return bool(f.experiment and (f.is_result or f.command or f.request_id))
 
@@ -172,7 +189,7 @@ def kind_of(record: Record) -> Kind:
 
 
 @lru_cache(maxsize=4096)
-def writer_of(sender: bytes, partition: int, topic: str) -> str:
+def _writer_of(sender: bytes, partition: int, topic: str) -> str:
     if not _SENDER.fullmatch(sender):
         raise _not_a_sender()
     return f"{sender.decode()} {partition} {topic}"
@@ -209,17 +226,24 @@ def _invalid(error: msgspec.ValidationError) -> Rejected:
     return Rejected(Cause.INVALID, quoted(str(error))[1:-1].replace("`$.", "`"))
 
 
+def check_size(record: Record) -> None:
+    if record_size(record) > limits.RECORD_BYTES:
+        raise Rejected(
+            Cause.TOO_LARGE, f"the record is larger than the limit of {limits.RECORD_BYTES} bytes"
+        )
+
+
+def check_depth(value: bytes) -> None:
+    if len(value) > _SHORT_BYTES and _too_deep(value):
+        raise Rejected(Cause.TOO_DEEP, f"the value is nested deeper than {limits.NESTING} levels")
+
+
 def _parse(decoder: "msgspec.json.Decoder[M]", record: Record) -> M:
     value = record.value
     if not value:
         raise Rejected(Cause.EMPTY, "the record has no value")
-    size = record_size(record) if record.headers else len(value) + len(record.key or b"")
-    if size > limits.RECORD_BYTES:
-        raise Rejected(
-            Cause.TOO_LARGE, f"the record is larger than the limit of {limits.RECORD_BYTES} bytes"
-        )
-    if len(value) > 2 * limits.NESTING and _too_deep(value):
-        raise Rejected(Cause.TOO_DEEP, f"the value is nested deeper than {limits.NESTING} levels")
+    check_size(record)
+    check_depth(value)
     try:
         # As text, because the decoder does not check the bytes of the fields that it skips.
         return decoder.decode(value.decode())
@@ -236,7 +260,7 @@ def _parse(decoder: "msgspec.json.Decoder[M]", record: Record) -> M:
 def _too_deep(value: bytes) -> bool:
     if value.count(b"[") + value.count(b"{") <= limits.NESTING:
         return False
-    brackets = _STRING.sub(b"", value).translate(None, _NOT_BRACKETS)
+    brackets = STRING.sub(b"", value).translate(None, _NOT_BRACKETS)
     depths = accumulate(1 if bracket in b"[{" else -1 for bracket in brackets)
     return any(depth > limits.NESTING for depth in depths)
 
@@ -256,7 +280,7 @@ def _not_finite(spelling: str) -> Rejected:
     return Rejected(Cause.NOT_FINITE, f"the reward {spelling} is not a finite number")
 
 
-def name_in_key(record: Record) -> str:
+def name_in_key(record: Origin) -> str:
     if not record.key:
         raise Rejected(Cause.INVALID, "there is no `experiment`, in the value or as the key")
     if len(record.key) > 4 * limits.NAME_LENGTH:

@@ -35,14 +35,27 @@ class Processor:
     def process(
         self, kind: Kind, records: Iterable[Record], out: Output, has_time: HasTime = always
     ) -> int:
-        """Apply, forward or reject records in order, while there is time. Returns how many.
+        """Apply, forward or reject whole records in order, while there is time. Returns how many.
 
         It takes at least one, so that a turn that is too short for any still makes progress.
         """
+        return self.resume(kind, records, None, out, has_time)[0]
+
+    def resume(
+        self,
+        kind: Kind,
+        records: Iterable[Record],
+        within: int | None,
+        out: Output,
+        has_time: HasTime,
+    ) -> tuple[int, int]:
+        """The same for a caller that can keep its place `within` a pack, as a count of rewards.
+
+        Returns how many records it has finished, and its place within the next.
+        """
         if kind == "reward":
-            return RewardBatch(self.roster, self._partition, self._home_of, out).take(
-                records, has_time
-            )
+            batch = RewardBatch(self.roster, self._partition, self._home_of, out)
+            return batch.take(records, within, has_time)
         active, taken = self.roster.active, 0
         for taken, record in enumerate(records, 1):  # noqa: B007
             try:
@@ -57,7 +70,7 @@ class Processor:
                 out.reject(record, kind, error)
             if not has_time():
                 break
-        return taken
+        return taken, 0
 
     def finish(self, watermark: int, out: Output, has_time: HasTime = always) -> None:
         """Close a batch: do what is due, now that its rewards have reached their steps."""

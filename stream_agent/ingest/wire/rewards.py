@@ -1,37 +1,47 @@
-"""Rewards on their way to their experiments: in runs where that is possible, or else one by one.
+"""Rewards on their way to their experiments, whether a record holds one or a pack of them.
 
 An experiment's first reward in a batch goes alone. The experiment then says how many more it can
 take as a run, and those wait until something must come after them or the batch ends.
 """
 
-from collections import Counter
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 
-from stream_agent.engine.events import HasTime, Rejected
+from stream_agent.engine.events import HasTime, Rejected, always
 from stream_agent.engine.roster import Roster
-from stream_agent.ingest.wire.blocks import newest_numbers, plain_rewards
-from stream_agent.ingest.wire.decode import decode_sender, name_in_key, parse_reward, reward_event
+from stream_agent.ingest.wire.decode import (
+    decode_sender,
+    name_in_key,
+    parse_reward_unless_pack,
+    reward_event,
+)
 from stream_agent.ingest.wire.output import Output
+from stream_agent.ingest.wire.packs import Pack
 from stream_agent.protocol.messages import RewardMessage
 from stream_agent.protocol.records import Record
 
-_SHORTEST_RUN = 4
+_SHORTEST_RUN = 8
 """Fewer are quicker one by one."""
 _NUMBERS = (float, bool)
+_BETWEEN_LOOKS = 256
+"""How many records may join runs before the time is looked at."""
 
-_BLOCK = 250
 
-
-def _is_special(message: RewardMessage) -> bool:
-    return bool(message.discard or message.kept or message.expose or message.key_digest)
+def _may_join(m: RewardMessage) -> bool:
+    """Whether it is one trial, and no more than that."""
+    if m.discard or m.kept or m.expose or m.key_digest or m.request_id is not None:
+        return False
+    if m.metrics is None:
+        return type(m.reward) in _NUMBERS
+    return type(m.reward) is not str and m.count is m.sum is m.sum_of_squares is m.key is None
 
 
 @dataclass(slots=True)
 class _Run:
     room: int
-    messages: list[RewardMessage] = field(default_factory=list)
-    records: list[Record] = field(default_factory=list)
+    rewards: list[RewardMessage] = field(default_factory=list)
+    origins: list[Record | Pack] = field(default_factory=list)
 
 
 class RewardBatch:
@@ -43,94 +53,121 @@ class RewardBatch:
         self._roster, self._partition, self._home_of, self._out = roster, partition, home_of, out
         self._runs: dict[str, _Run] = {}
 
-    def take(self, records: Iterable[Record], has_time: HasTime) -> int:
-        """Apply, forward or reject records while there is time. Returns how many: at least one."""
+    def take(
+        self, records: Iterable[Record], within: int | None, has_time: HasTime
+    ) -> tuple[int, int]:
+        """Apply, forward or reject rewards while there is time, and at least one.
+
+        `within` rewards of the first record were taken before, and with None no pack is cut.
+        Returns how many records are now done with, and how many rewards of the next one.
+        """
         try:
-            if not isinstance(records, list):
-                return self._sort(records, has_time)
-            taken = 0
-            while block := records[taken : taken + _BLOCK]:
-                taken += len(block) if self._join_runs(block) else self._sort(block, has_time)
-                if taken < len(records) and not (taken % _BLOCK == 0 and has_time()):
-                    break
-            return taken
+            return self._take(records, within, has_time)
         finally:
             for name in list(self._runs):
                 self._end_run(name)
 
-    def _join_runs(self, block: list[Record]) -> bool:
-        """Take a whole block, if `_sort` would add every record of it to a run."""
-        runs, senders = self._runs, self._roster.senders
-        if not runs or (messages := plain_rewards(block)) is None:
-            return False
-        for name, count in Counter([message.experiment for message in messages]).items():
-            if name not in runs or len(runs[name].messages) + count > runs[name].room:
-                return False
-        numbers = newest_numbers(block, senders.newest)
-        if numbers is None or any(map(_is_special, messages)):
-            return False
-        for sender, number in numbers.items():
-            senders.is_new(sender, number)
-        for message, record in zip(messages, block, strict=True):
-            run = runs[message.experiment]
-            run.messages.append(message)
-            run.records.append(record)
-        return True
-
-    def _sort(self, records: Iterable[Record], has_time: HasTime) -> int:
-        """Record by record."""
-        roster, out, runs = self._roster, self._out, self._runs
-        active, is_new, taken = roster.active, roster.senders.is_new, 0
-        for taken, record in enumerate(records, 1):  # noqa: B007
+    def _take(
+        self, records: Iterable[Record], within: int | None, has_time: HasTime
+    ) -> tuple[int, int]:
+        runs, active, taken = self._runs, self._roster.active, 0
+        is_new, has_time_within = (
+            self._roster.senders.is_new,
+            always if within is None else has_time,
+        )
+        for taken, record in enumerate(records, 1):
             try:
-                message = parse_reward(record)
-                name = message.experiment or name_in_key(record)
-                if name not in active and (home := self._home_of(name)) != self._partition:
-                    out.forwards[home, "reward"].append(record)
-                elif record.headers and (sender := decode_sender(record)) and not is_new(*sender):
-                    roster.count_repeat(reward_event(message, record), out)
-                elif (
-                    (run := runs.get(name))
-                    and len(run.messages) < run.room
-                    and type(message.reward) in _NUMBERS
-                    and not (_is_special(message) or message.request_id is not None)
+                if (reward := parse_reward_unless_pack(record)) is None:
+                    start = within if within and taken == 1 else 0
+                    if place := self._take_pack(Pack(record), start, has_time_within):
+                        return taken - 1, place
+                elif (name := reward.experiment or name_in_key(record)) not in active and (
+                    self._forwards(name, record)
                 ):
-                    run.messages.append(message)
-                    run.records.append(record)
-                    continue
+                    pass
+                elif record.headers and (sender := decode_sender(record)) and not is_new(*sender):
+                    self._roster.count_repeat(reward_event(reward, record), self._out)
+                elif (run := runs.get(name)) and len(run.rewards) < run.room and _may_join(reward):
+                    run.rewards.append(reward)
+                    run.origins.append(record)
+                    if taken % _BETWEEN_LOOKS:
+                        continue
                 else:
-                    if run:
-                        self._end_run(name)
-                    self._apply(message, record)
-                    if type(message.reward) in _NUMBERS and (room := active[name].room_for_a_run()):
-                        runs[name] = _Run(room)
+                    self._take_alone(name, reward, record)
             except Rejected as error:
-                out.reject(record, "reward", error)
+                self._out.reject(record, "reward", error)
             if not has_time():
                 break
-        return taken
+        return taken, 0
+
+    def _take_pack(self, pack: Pack, place: int, has_time: HasTime) -> int:
+        """Go on from that place. Returns the place at which time ran out, or 0 if it is done."""
+        name, rewards, faults, roster = pack.name, pack.rewards, pack.faults, self._roster
+        if not place and name is not None:
+            if name not in roster.active and self._forwards(name, pack.record):
+                return 0
+            if (sender := decode_sender(pack.record)) and not roster.senders.is_new(*sender):
+                for each in (each for at, each in enumerate(rewards) if at not in faults):
+                    with suppress(Rejected):  # It was rejected the first time.
+                        roster.count_repeat(reward_event(each, pack), self._out)
+                return 0
+        joins = [*map(_may_join, rewards), False]
+        for at in faults:
+            joins[at] = False
+        while True:
+            if name is None or place in faults:
+                self._out.reject(pack.part(place), "reward", faults[place])
+                place += 1
+            elif joins[place] and (run := self._runs.get(name)) and len(run.rewards) < run.room:
+                end = min(joins.index(False, place), place + run.room - len(run.rewards))
+                run.rewards += rewards[place:end]
+                run.origins += [pack] * (end - place)
+                place = end
+            else:
+                self._take_alone(name, rewards[place], pack)
+                place += 1
+            if place == len(rewards):
+                return 0
+            if not has_time():
+                return place
+
+    def _forwards(self, name: str, record: Record) -> bool:
+        if (home := self._home_of(name)) != self._partition:
+            self._out.forwards[home, "reward"].append(record)
+        return home != self._partition
+
+    def _take_alone(self, name: str, reward: RewardMessage, origin: Record | Pack) -> None:
+        if name in self._runs:
+            self._end_run(name)
+        if self._apply(reward, origin) and (room := self._roster.active[name].room_for_a_run()):
+            self._runs[name] = _Run(room)
 
     def _end_run(self, name: str) -> None:
         run = self._runs.pop(name)
-        messages, records = run.messages, run.records
-        if len(messages) >= _SHORTEST_RUN:
-            times = [record.timestamp for record in records]
+        if len(run.rewards) >= _SHORTEST_RUN:
+            times = [origin.timestamp for origin in run.origins]
             try:
-                if self._roster.accept_run(name, messages, times, self._out):
+                if self._roster.accept_run(name, run.rewards, times, self._out):
                     return
             except Rejected as error:
-                for record in records:
-                    self._out.reject(record, "reward", error)
+                for reward, origin in zip(run.rewards, run.origins, strict=True):
+                    self._reject(reward, origin, error)
                 return
-        for message, record in zip(messages, records, strict=True):
-            try:
-                self._apply(message, record)
-            except Rejected as error:
-                self._out.reject(record, "reward", error)
+        for reward, origin in zip(run.rewards, run.origins, strict=True):
+            self._apply(reward, origin)
 
-    def _apply(self, message: RewardMessage, record: Record) -> None:
+    def _apply(self, reward: RewardMessage, origin: Record | Pack) -> bool:
         out = self._out
         published = len(out.decisions)
-        self._roster.accept(reward_event(message, record), out)
+        try:
+            self._roster.accept(reward_event(reward, origin), out)
+        except Rejected as error:
+            self._reject(reward, origin, error)
+            return False
         if len(out.decisions) > published:
-            out.cue_times.append(record.timestamp)
+            out.cue_times.append(origin.timestamp)
+        return True
+
+    def _reject(self, reward: RewardMessage, origin: Record | Pack, error: Rejected) -> None:
+        record = origin.part(origin.place_of(reward)) if isinstance(origin, Pack) else origin
+        self._out.reject(record, "reward", error)
