@@ -18,7 +18,9 @@ channels:
     messages:
       reward:
         payload:
-          $ref: reward.json
+          oneOf:
+          - $ref: reward.json
+          - $ref: pack.json
         bindings:
           kafka:
             key:
@@ -76,6 +78,12 @@ channels:
               type: string
               description: The experiment's name.
         summary: A record with no value says that its experiment has expired.
+        headers:
+          type: object
+          properties:
+            stream-agent.packs:
+              type: string
+              description: It is empty, and says that the worker reads packs.
   audit:
     address: '{app}.audit'
     parameters:
@@ -140,6 +148,9 @@ channels:
             stream-agent.exception.message:
               type: string
               description: The same in plain words.
+            stream-agent.place:
+              type: string
+              description: If it was one of a pack's rewards, which one, from 0.
             stream-agent.truncated:
               type: string
               description: Its size in bytes, if only its start was kept.

@@ -11,7 +11,8 @@ from stream_agent.config.kafka import KafkaConfig
 from stream_agent.engine.events import Cause
 from stream_agent.ingest.wire.encode import HEADER_PREFIX
 from stream_agent.kafka.topics import Topics
-from stream_agent.protocol import messages
+from stream_agent.protocol import limits, messages
+from stream_agent.protocol.records import READS_PACKS
 from stream_agent.serve import openapi
 
 TOPICS = Topics(KafkaConfig(app_id="{app}"))
@@ -119,6 +120,7 @@ REJECTION_HEADERS: dict[str, dict[str, Any]] = {
     "timestamp": {"description": "Its timestamp, in milliseconds since 1970."},
     "cause": {"description": "Why it was rejected.", "enum": [cause.value for cause in Cause]},
     "exception.message": {"description": "The same in plain words."},
+    "place": {"description": "If it was one of a pack's rewards, which one, from 0."},
     "truncated": {"description": "Its size in bytes, if only its start was kept."},
 }
 
@@ -128,9 +130,25 @@ SENDER = {
     "description": "The sender's name, and a number that grows within each partition. "
     "A record whose number is not above that sender's last is a duplicate.",
 }
+PACKS = {"type": "string", "description": "It is empty, and says that the worker reads packs."}
+PACK = {
+    "$schema": "http://json-schema.org/draft-07/schema#",
+    "title": "Pack",
+    "description": "Rewards for one experiment. Each is checked, counted and rejected by itself.",
+    "type": "array",
+    "items": {"$ref": "reward.json"},
+    "minItems": 1,
+    "maxItems": limits.PACK_REWARDS,
+}
 MESSAGE_NOTES: dict[str, dict[str, Any]] = {
-    "reward": {"headers": {"type": "object", "properties": {f"{HEADER_PREFIX}sender": SENDER}}},
-    "decision": {"summary": "A record with no value says that its experiment has expired."},
+    "reward": {
+        "payload": {"oneOf": [{"$ref": "reward.json"}, {"$ref": "pack.json"}]},
+        "headers": {"type": "object", "properties": {f"{HEADER_PREFIX}sender": SENDER}},
+    },
+    "decision": {
+        "summary": "A record with no value says that its experiment has expired.",
+        "headers": {"type": "object", "properties": {READS_PACKS[0]: PACKS}},
+    },
 }
 
 
@@ -193,7 +211,7 @@ def _rejection() -> dict[str, Any]:
         HEADER_PREFIX + name: {"type": "string"} | rules
         for name, rules in REJECTION_HEADERS.items()
     }
-    required = [name for name in headers if name != f"{HEADER_PREFIX}truncated"]
+    required = [name for name in headers if not name.endswith((".place", ".truncated"))]
     return {
         "summary": "A record that was not applied, with its own key, value and headers.",
         "contentType": "application/octet-stream",
@@ -204,6 +222,7 @@ def _rejection() -> dict[str, Any]:
 def files() -> dict[str, str]:
     """The text of each file, by its name."""
     schemas = {f"{name}.json": json.dumps(json_schema(name), indent=2) + "\n" for name in KINDS}
+    schemas["pack.json"] = json.dumps(PACK, indent=2) + "\n"
     schemas["openapi.json"] = json.dumps(openapi.document(), indent=2) + "\n"
     note = "# Written by generate.py.\n"
     return schemas | {"asyncapi.yaml": note + yaml.safe_dump(asyncapi(), sort_keys=False)}
