@@ -1,4 +1,4 @@
-"""Sends 60 requests to the proxy, ten a second, and counts who answered."""
+"""Sends 60 requests to the proxy in four seconds, and counts who answered."""
 
 import asyncio
 from collections import Counter
@@ -16,7 +16,7 @@ async def ask(session, delay):
 
 async def main():
     async with aiohttp.ClientSession(headers={"Authorization": "Bearer sk-example"}) as session:
-        answers = await asyncio.gather(*(ask(session, number / 10) for number in range(60)))
+        answers = await asyncio.gather(*(ask(session, number / 15) for number in range(60)))
     for name, count in Counter(answers).most_common():
         print(count, name)
 

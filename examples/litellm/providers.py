@@ -10,7 +10,7 @@ from collections import defaultdict, deque
 from aiohttp import web
 
 # Seconds for an answer, the share of calls that fail, and the most calls in a second.
-PROVIDERS = {"cheap": (0.15, 0.03, 20), "steady": (0.08, 0.01, 40), "premium": (0.03, 0.0, 5)}
+PROVIDERS = {"cheap": (0.15, 0.03, 30), "steady": (0.08, 0.0, 60), "premium": (0.03, 0.0, 5)}
 USAGE = {"prompt_tokens": 100, "completion_tokens": 100, "total_tokens": 200}
 broken, calls = set(), defaultdict(deque)
 

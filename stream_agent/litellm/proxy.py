@@ -172,7 +172,7 @@ def _serve_amendments(agent: BlockingApi) -> None:
 
     async def amend(
         key: Annotated[Any, Depends(proxy_server.user_api_key_auth)],
-        token: Annotated[str, Body()],
+        token: Annotated[str | list[Any], Body()],
         metrics: Annotated[dict[str, float], Body()],
         id: Annotated[str | None, Body()] = None,
     ) -> None:
@@ -180,7 +180,7 @@ def _serve_amendments(agent: BlockingApi) -> None:
         if proxy_server.master_key is not None and key.user_role != "proxy_admin":
             raise HTTPException(403, "only the proxy's admin may amend")
         try:
-            agent.amend(token, metrics, id=id)
+            agent.amend(token if isinstance(token, str) else json.dumps(token), metrics, id=id)
         except UserError as error:
             raise HTTPException(400, str(error)) from None
 

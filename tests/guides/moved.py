@@ -16,9 +16,11 @@ class MovedPage(Page):
             "localhost:9092": app.bootstrap_servers,
             f"examples/{name}": str(app.directory),
         }
-        self.environment |= {"STREAM_AGENT_SERVE__PORT": self._moves["6067"], "no_proxy": "*"}
+        sidecar = self._moves.get("6067", "6067")
+        self.environment |= {"STREAM_AGENT_SERVE__PORT": sidecar, "no_proxy": "*"}
         for file in (ROOT / "examples" / name).glob("*.*"):
-            (app.directory / file.name).write_text(self._moved(file.read_text()))
+            if not file.name.startswith("agent.db"):  # A reader's own run leaves that.
+                (app.directory / file.name).write_text(self._moved(file.read_text()))
         self.commands = type(self.commands)(map(self._moved, self.commands))
 
     def start_sidecar(self):

@@ -14,13 +14,13 @@ from tests.support.deployment import Deployment, wait_until
 from tests.support.gateway import DIRECT, EXAMPLE, gateway
 
 TOKEN = "x-stream-agent-token"
-# Every provider but `premium` fails now and then, so here `cheap` is broken for good.
+# Here `cheap` is broken for good, and `steady` never fails.
 GROUPS = {
-    "chat": {"a": "premium", "é": "premium"},
-    "retried": {"dead": "cheap", "gone": "cheap", "alive": "premium"},
-    "tagged": {"eu": "premium", "us": "premium"},
+    "chat": {"a": "steady", "é": "steady"},
+    "retried": {"dead": "cheap", "gone": "cheap", "alive": "steady"},
+    "tagged": {"eu": "steady", "us": "steady"},
     "doomed": {"lost": "cheap"},
-    "plain": {"other": "premium"},
+    "plain": {"other": "steady"},
 }
 TABLE = """
 [experiments.{}]
@@ -36,7 +36,7 @@ def configuration(port):
             "model_name": group,
             "model_info": {"id": arm},
             "litellm_params": {
-                "model": "openai/mock",
+                "model": "hosted_vllm/mock",
                 "api_base": f"http://127.0.0.1:{port}/{provider}",
                 "api_key": f"key-{number}-{group}",
                 "input_cost_per_token": 1e-5,
@@ -136,7 +136,7 @@ def failures(rewards):
     return [(each["arm"], each["metrics"]["failed"]) for each in rewards]
 
 
-@pytest.mark.parametrize("more", [{}, {"stream": True}])
+@pytest.mark.parametrize("more", [{}, {"stream": True}, {"path": "v1/messages", "max_tokens": 9}])
 def test_an_answer_teaches_its_cost_and_time_and_its_token_takes_an_amendment(rig, more):
     answer = rig.ask(**more)
     (reward,) = rig.rewards(1)
