@@ -14,7 +14,7 @@ def search(more="", keys="", low=0, high=100):
 
 
 def hill(x):
-    return 0.8 - ((x - 60) / 100) ** 2
+    return max(0.0, 0.8 - ((x - 60) / 100) ** 2)
 
 
 def serve(driver, steps, reward=lambda step, x: hill(x), rng=None):

@@ -32,6 +32,37 @@ def test_a_change_of_capacity_is_followed(before, after, delay):
     assert 0.85 * after <= agent.best()["limit"] <= after
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_capacity_that_returns_unseen_is_found_and_only_measured_limits_lead(seed):
+    agent, rng = start(LIMITS, seed), np.random.default_rng(seed)
+    latest, times = {agent.best()["limit"]: None}, []
+    for capacity in [10] * 400 + [1] * 600 + [10] * 200:
+        earlier, choice = agent.best()["limit"], agent.choose()
+        if (best := agent.best()["limit"]) != earlier:
+            assert latest[best] < 1.15 * latest[earlier]
+        busy = min(choice.arm["limit"], 30)
+        times.append(min(1, 0.5 / busy * max(1, busy / capacity) ** 2 * rng.normal(1, 0.03)))
+        latest[choice.arm["limit"]] = times[-1]
+        agent.learn(choice, 1 - times[-1])
+    # A limit of 1 takes 0.5 under either capacity, and the best one 0.05.
+    assert np.median(times[800:1000]) == pytest.approx(0.5, rel=0.05)
+    assert np.mean(times[1000:]) < 0.11
+
+
+def test_rare_sales_do_not_pass_for_a_change():
+    agent, rng = start(), np.random.default_rng(0)
+    play(agent, lambda step, x: float(rng.random() < 0.07 - abs(x - 0.4) / 10), 15_000)
+    assert agent._known.watch.false_alarms == 0
+
+
+def test_a_shock_spoils_no_round_that_began_after_it():
+    agent = start()
+    play(agent, lambda step, x: peak_at(0.3, x) - 0.2 * (step >= 2000), 3200, 0.02, delay=600)
+    findings = agent._known.memory.findings
+    # The shock is heard of at step 2,600.
+    assert any(2100 < each.step < 2600 and each.comparisons.count for each in findings)
+
+
 def test_a_late_move_is_followed_as_fast_as_an_early_one():
     agent = start()
     play(agent, lambda step, x: peak_at(0.3 if step < 30_000 else 0.7, x), 30_300, noise=0.04)

@@ -18,7 +18,6 @@ CLIFF_WITNESSES = 5
 """It is fenced off once so many sites have been tried beyond it."""
 NARROWEST = 0.002
 """Its edge is located to this share of the range."""
-_VAGUEST = 2.5
 
 
 class Region:
@@ -71,37 +70,39 @@ class Cliff(Struct, array_like=True, gc=False):
         return [(foot + self.top) / 2] * int(is_wide) + [foot] * self.is_sheer
 
 
+def own_gains(rows: Floats, leader: int) -> tuple[Floats, Floats]:
+    """Each site's gain over the leader and its error, from its own comparisons and no curve.
+
+    `rows` have a noise of 1, and heights in units of the rewards' spread.
+    """
+    design = rows[:, :-1]
+    # The leader's height is 0, and that of a site with no comparison is all but unknown.
+    weights = design.T @ design
+    prior = np.full(len(weights), 1e-2 + 1e-12 * weights.max())
+    prior[leader] += 1e3 * (1 + weights.max())
+    covariance = np.linalg.inv(weights + np.diag(prior))
+    return covariance @ design.T @ rows[:, -1], np.sqrt(np.abs(covariance.diagonal()))
+
+
 def survey(
     box: Box,
     sites: Floats,
-    rows: Floats,
-    spread: float,
-    deviation: float,
-    tried: Mask,
+    gains: Floats,
+    errors: Floats,
+    measured: Mask,
     leader: int,
     known: Sequence[Cliff],
 ) -> list[Cliff]:
     """The nearest cliff on each side of the leader. One that is known stays while its foot is low.
 
-    A smooth curve would round a cliff off, so each site's height comes from its own comparisons.
-    `rows` have a noise of 1, and heights in units of the rewards' `spread`. One step has the
-    noise `deviation`.
+    It takes the sites' own gains, since a smooth curve would round a cliff off.
     """
-    design = rows[:, :-1]
-    # The leader's height is 0, and that of a site with no comparison is all but unknown.
-    weights = design.T @ design
-    prior = np.full(len(sites), 1e-2 + 1e-12 * weights.max())
-    prior[leader] += 1e3 * (1 + weights.max())
-    covariance = np.linalg.inv(weights + np.diag(prior))
-    gains, errors = covariance @ design.T @ rows[:, -1], np.sqrt(np.abs(covariance.diagonal()))
-    gains, errors = gains * spread, errors * spread
     cliffs = {
         (cliff.axis, cliff.side): cliff
         for cliff in known
         if cliff.is_sheer and gains[cliff.foot] < -cliff.drop / 2
     }
-    # What is left of comparisons from before a change is too vague to show or to hide a cliff.
-    places = np.flatnonzero(tried & (errors < _VAGUEST * deviation))
+    places = np.flatnonzero(measured)
     for cliff in _find(box, sites[places], gains[places], errors[places], sites[leader]):
         cliff.foot = int(places[cliff.foot])
         earlier = cliffs.get((cliff.axis, cliff.side))

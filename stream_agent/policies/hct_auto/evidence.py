@@ -6,7 +6,7 @@ about the curve.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import combinations, pairwise
 
 import numpy as np
@@ -20,8 +20,8 @@ DRIFTS = np.array([0, *(2.0**power for power in range(-27, 4))])
 """The rates of drift that are weighed against each other."""
 DRIFT_MEMORY = 0.93
 """The weight that the measures of drift keep, each time another round ends."""
-DRIFT_TOLERANCE = 0.3
-"""The slowest drift is taken whose −2·log-likelihood is within this of the best."""
+DRIFT_TOLERANCE, FIRST_TOLERANCE = 0.3, 4.0
+"""The slowest drift is taken whose −2·log-likelihood is this near the best, later and at first."""
 CARRY_OVER_ALARM = 4.0
 """The limit on a fading sum of each round's evidence of carry-over, in standard deviations."""
 CARRY_OVER_ALARM_IF_CHANGING = 7.0
@@ -97,6 +97,9 @@ class RoundNoise(Struct, array_like=True, gc=False):
         """Take in the runs of a finished round that brought rewards."""
         self.jumps += sum(run.jumps for run in runs)
         self.pairs += sum(run.pulls - 1 for run in runs)
+        # The first runs are too short to show the noise by themselves.
+        lone = [run for run in runs if run.pulls == 1 and run.role is not Role.PROBE]
+        self._compare(pairwise(lone))
         self.echo.measure(runs, self.drift)
         if self.variance:
             self._measure_drift([run for run in runs if run.role is Role.HOLD])
@@ -107,7 +110,10 @@ class RoundNoise(Struct, array_like=True, gc=False):
     def measure_halves(self, runs: Sequence[SiteRun]) -> None:
         """The same for probes that were played beside the leader, each in two halves."""
         self.echo.rounds += 1
-        for first, second in combinations(runs, 2):
+        self._compare(combinations(runs, 2))
+
+    def _compare(self, pairs: Iterable[tuple[SiteRun, SiteRun]]) -> None:
+        for first, second in pairs:
             if first.site == second.site:
                 squared = (first.mean - second.mean) ** 2
                 self.jumps += 2 * squared / (1 / first.weight + 1 / second.weight)
@@ -137,7 +143,8 @@ class RoundNoise(Struct, array_like=True, gc=False):
         penalties = DRIFT_MEMORY * np.array(self.penalties or 0) + np.log(expected).sum(axis=1)
         self.misfits, self.penalties = misfits.tolist(), penalties.tolist()
         deviance = misfits / self.variance + penalties
-        self.drift = float(DRIFTS[(deviance <= deviance.min() + DRIFT_TOLERANCE).argmax()])
+        tolerance = DRIFT_TOLERANCE + FIRST_TOLERANCE * DRIFT_MEMORY**self.echo.rounds
+        self.drift = float(DRIFTS[(deviance <= deviance.min() + tolerance).argmax()])
 
     def _measure_settling(self, runs: Sequence[SiteRun], alarm: float) -> None:
         """Wait longer after a switch while the leader pays differently just after a probe."""

@@ -37,6 +37,11 @@ class Site(Struct, array_like=True, gc=False):
     variance: float | None = None
     retired: bool = False
 
+    @property
+    def is_behind(self) -> bool:
+        """Whether it is plainly worse than the leader."""
+        return self.variance is not None and self.gain < -2 * math.sqrt(self.variance)
+
 
 class Knowledge(Struct, array_like=True):
     """`start` is the site of the parameters' `start`, which is never dropped."""
@@ -95,6 +100,20 @@ class Knowledge(Struct, array_like=True):
         if noise.settling > settling:
             # What was compared until now was compared too soon after the switch.
             self.memory.discount(0.5, len(sites))
+
+    def veteran(self) -> tuple[int, float] | None:
+        """The site that has paid most above what the leader pays, if that is beyond luck.
+
+        Its day may come again, unseen at the leader. With it comes the loss from a step there, as
+        a multiple of what a step would then gain.
+        """
+        leader = self.sites[self.leader]
+        level = leader.total / max(1, leader.pulls)
+        excess = [0.0 if site.retired else site.total - site.pulls * level for site in self.sites]
+        site = self.sites[place := int(np.argmax(excess))]
+        if place == self.leader or excess[place] <= 3 * math.sqrt(site.pulls * self.noise.variance):
+            return None
+        return place, -site.gain * site.pulls / excess[place]
 
     def nearest(self, point: Point) -> int:
         """The site in use that is closest to a point."""

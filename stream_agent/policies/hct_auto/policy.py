@@ -1,6 +1,7 @@
 """The policy's face: steps go out in runs and rounds, and rewards find their way back."""
 
-from collections.abc import Sequence, Set
+import math
+from collections.abc import Set
 from typing import cast
 
 from msgspec import msgpack
@@ -20,6 +21,7 @@ from stream_agent.policies.hct_auto.evidence import RoundNoise
 from stream_agent.policies.hct_auto.knowledge import MAX_SITES, Knowledge
 from stream_agent.policies.hct_auto.leaves import tree_report
 from stream_agent.policies.hct_auto.rounds import (
+    Plan,
     PlannedProbe,
     Role,
     SiteRun,
@@ -58,7 +60,7 @@ class HctAuto(Policy[Box, NoOptions], TakesAnyArm, WeighsRewards, SearchesSafely
         self._box, self._known = space, saved.known
         self._schedule, self._paired = saved.schedule, saved.paired
         if state is None:
-            self._lay_out(search.begin(space, self._known), length=0, pending=0)
+            self._lay_out(Plan(search.begin(space, self._known)), pending=0)
         elif saved.box != space:
             self._start_new_round()
             self._known.move(saved.box, space)
@@ -96,7 +98,7 @@ class HctAuto(Policy[Box, NoOptions], TakesAnyArm, WeighsRewards, SearchesSafely
         known.noise.doubt(5)
         known.counted, known.watch = 0, LeaderWatch()
         if not schedule.step:
-            self._lay_out([PlannedProbe(site, 2) for site in range(1, len(known.sites))], 0, 0)
+            self._lay_out(Plan([PlannedProbe(site, 2) for site in range(1, len(known.sites))]), 0)
 
     def impose(self, arm: Arm) -> Choice:
         if len(self._schedule.rounds) > MAX_OPEN_ROUNDS:
@@ -120,6 +122,8 @@ class HctAuto(Policy[Box, NoOptions], TakesAnyArm, WeighsRewards, SearchesSafely
             run.weigh(mean, weight)
             if run.role is Role.HOLD or run.pulls > _UNWATCHED + 2 * self._known.noise.settling:
                 self._watch(run, run.site, mean, weight)
+            if run.role is Role.PROBE and run.closed == run.length and self._is_upset(run):
+                self._start_new_round(run)
 
     def learn_pair(self, choice: Choice, probe: Measured, best: Measured) -> None:
         run = self._close(choice, probe.mean if probe.count else None)
@@ -178,31 +182,43 @@ class HctAuto(Policy[Box, NoOptions], TakesAnyArm, WeighsRewards, SearchesSafely
             self._known.count(self._box.locate(cast(Setting, choice.arm)), 1, reward)
         return run
 
+    def _is_upset(self, probe: SiteRun) -> bool:
+        """Whether a setting that was thought worse has plainly paid more than the leader does."""
+        site, watch = self._known.sites[probe.site], self._known.watch
+        if not site.is_behind or watch.level is None or probe.ticket < 0:
+            return False
+        return probe.mean > watch.level + 4 * math.sqrt(watch.noise / probe.weight + watch.doubt)
+
     def _watch(self, run: SiteRun, site: int, reward: float, weight: float) -> None:
         """If the leader's rewards have shifted, break off the round and check the curve."""
         known, watch = self._known, self._known.watch
-        if (
-            site != known.leader
-            or run.ticket < 0
-            or not watch.is_alarmed_by(reward, weight, run.ticket)
-        ):
+        played = known.sites[site]
+        if site != known.leader:
+            # A long probe must not hide a shift, and its gain is known well enough to allow for.
+            if played.variance is None or 100 * played.variance * weight > watch.noise:
+                return
+            reward -= played.gain
+        if run.ticket < 0 or not watch.is_alarmed_by(reward, weight, run.ticket):
             return
         watch.restart()
         if known.noise.is_sluggish:
             return
+        # Later rounds that still wait for rewards lie wholly after the shift, and so stay sound.
+        last = next(runs[-1].ticket for runs in self._schedule.rounds if run in runs)
         for each in self._schedule.runs.values():
-            if each.ticket >= watch.calm_ticket:
+            if watch.calm_ticket <= each.ticket <= last:
                 each.role = Role.SETTLE
-        self._start_new_round()
-        known.memory.suspect(self._schedule.step, cost=min(5.0, watch.false_alarms))
+        self._start_new_round(run)
+        known.memory.suspect(run.start + run.closed, cost=min(5.0, watch.false_alarms))
         watch.false_alarms += 1
 
-    def _start_new_round(self) -> None:
+    def _start_new_round(self, seen: SiteRun | None = None) -> None:
+        """Wait no longer for any round, or for those up to a run where a change was `seen`."""
         self._schedule.cut()
-        self._absorb(at_once=True)
+        self._absorb(self._schedule.ticket if seen is None else seen.ticket)
 
-    def _absorb(self, at_once: bool = False) -> None:
-        for runs in self._schedule.take_finished(at_once):
+    def _absorb(self, up_to: float = -math.inf) -> None:
+        for runs in self._schedule.take_finished(up_to):
             self._known.absorb(runs, self._paired)
 
     def _plan_round(self) -> None:
@@ -210,15 +226,15 @@ class HctAuto(Policy[Box, NoOptions], TakesAnyArm, WeighsRewards, SearchesSafely
         pending = schedule.pending
         self._absorb()
         fit = search.Search(self._box, self._known, schedule.step, self._paired)
-        self._lay_out(*fit.plan(pending, list(schedule.runs.values())), pending)
+        self._lay_out(fit.plan(pending, list(schedule.runs.values())), pending)
         self._best = self._setting(self._known.leader)
 
-    def _lay_out(self, probes: Sequence[PlannedProbe], length: int, pending: int) -> None:
+    def _lay_out(self, plan: Plan, pending: int) -> None:
         leader, settling = self._known.leader, int(self._known.noise.settling)
         if self._paired:
-            self._schedule.extend(*lay_out_beside(leader, probes, length, pending))
+            self._schedule.extend(*lay_out_beside(leader, plan, pending))
         else:
-            self._schedule.extend(*lay_out(leader, probes, settling, length, pending))
+            self._schedule.extend(*lay_out(leader, plan, settling, pending))
 
     def _setting(self, site: int) -> Setting:
         return self._box.at(self._known.sites[site].point)

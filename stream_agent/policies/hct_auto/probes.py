@@ -12,7 +12,7 @@ from stream_agent.policies.hct_auto.surface import NEGLIGIBLE, Contest
 from stream_agent.stats.arrays import Floats, Mask
 
 MAX_PROBES = 8
-PROBE_SHARE = 0.4
+PROBE_SHARE, BRISK_PROBE_SHARE = 0.4, 0.7
 """No further probe is planned once this part of the round is taken."""
 NEW_SITE_DISCOUNT = 0.8
 """Sites are few, so a new one must promise clearly more than an old one."""
@@ -56,10 +56,13 @@ class Prober:
         """Count on a probe whose rewards are still to come."""
         self._contest.expect(probe.point, self._white * self._noise.error(probe.steps))
 
-    def contenders(self) -> list[PlannedProbe]:
-        """The points with the highest upper bounds, each once the ones before are counted on."""
+    def contenders(self, clarity: float) -> list[PlannedProbe]:
+        """The points with the highest upper bounds, each once the ones before are counted on.
+
+        While the `clarity` is low, wide bounds would only send probes all over the range.
+        """
         contest = self._contest
-        deviations = 1.5 + 0.05 * math.log(self._age)
+        deviations = min(1.5 + 0.05 * math.log(self._age), 0.5 + 0.13 * math.log1p(clarity))
         budget = self._budget
         probes: list[PlannedProbe] = []
         for turn in range(MAX_PROBES):

@@ -2,7 +2,8 @@
 
 A round is three short runs of the last leader, which measure drift; the new leader; each probe,
 with a return to the leader after it; and a long rest on the leader. Where probes are played
-beside the leader, it is each probe twice, and a rest.
+beside the leader, it is each probe twice, and a rest. While noise hides all else, it is *brisk*:
+the probes follow each other, between short runs of the leader.
 """
 
 from collections.abc import Sequence
@@ -35,6 +36,14 @@ class PlannedProbe(NamedTuple):
 
     point: int
     steps: int
+
+
+class Plan(NamedTuple):
+    """The sites that a round probes, and about how many steps it lasts."""
+
+    probes: Sequence[PlannedProbe]
+    length: int = 0
+    is_brisk: bool = True
 
 
 class SiteRun(Struct, array_like=True, gc=False):
@@ -73,23 +82,28 @@ class SiteRun(Struct, array_like=True, gc=False):
         self.weighted += weight * value
 
 
-def round_length(age: int, pending: int) -> int:
+def round_length(age: int, pending: int, is_brisk: bool = False) -> int:
     """About how many steps the next round lasts.
 
     Rounds grow while the curve holds still, so that planning costs ever less a step. They also grow
     with the choices that are pending, so that few rounds are open at once whatever the delay.
     """
-    return int(max(10, min(age / 10, 12 * age**0.5), pending / 2))
+    return int(max(4 if is_brisk else 10, min(age / 10, 12 * age**0.5), pending / 4))
 
 
 def lay_out(
-    leader: int, probes: Sequence[PlannedProbe], settling: int, length: int, pending: int
+    leader: int, plan: Plan, settling: int, pending: int
 ) -> tuple[list[SiteRun], list[SiteRun]]:
     """The runs that finish this round, and those that open the next one.
 
     The opening runs are played before the next plan is made. They outlast the `pending` choices,
     within reason, so that the plan has this round's rewards.
     """
+    probes, length, is_brisk = plan
+    if is_brisk:
+        steps = max(1, (length - sum(probe.steps for probe in probes)) // 3)
+        lead, hold, opener = (SiteRun(leader, steps, r) for r in (Role.LEAD, Role.HOLD, Role.HOLD))
+        return [lead, *(SiteRun(*probe, Role.PROBE) for probe in probes), hold], [opener]
     runs: list[SiteRun] = []
 
     def switch(site: int, steps: int, role: Role) -> None:
@@ -119,14 +133,13 @@ def lay_out(
     return runs, opening
 
 
-def lay_out_beside(
-    leader: int, probes: Sequence[PlannedProbe], length: int, pending: int
-) -> tuple[list[SiteRun], list[SiteRun]]:
+def lay_out_beside(leader: int, plan: Plan, pending: int) -> tuple[list[SiteRun], list[SiteRun]]:
     """The same, for probes that get a share of the traffic while the leader has the rest.
 
     Each probe is played in two halves, apart from each other, so that they fall on different hosts
     or customers. The gap between the halves then measures all the luck that a probe is open to.
     """
+    probes, length, _ = plan
     # A new leader plays alone first, so that no probe is ever two changes from the last one.
     runs = [SiteRun(leader, 1, Role.HOLD)] if length else []
     for _ in range(2):

@@ -66,14 +66,21 @@ class RoundSchedule(Struct, dict=True):
         self.rounds = [*filter(None, kept), []]
         self.__post_init__()
 
-    def take_finished(self, at_once: bool = False) -> Iterator[list[SiteRun]]:
-        """Remove whole rounds only: the rewards that come first are seldom a fair sample."""
+    def take_finished(self, up_to: float) -> Iterator[list[SiteRun]]:
+        """Remove whole rounds only: the rewards that come first are seldom a fair sample.
+
+        A round that began by the ticket `up_to` is taken as it stands.
+        """
         self._close_imposed()
         played = self.rounds[:-1]
-        overdue = len(played) if at_once else len(self.rounds) - MAX_OPEN_ROUNDS
+        overdue = len(self.rounds) - MAX_OPEN_ROUNDS
         del self.rounds[:-1]
         for index, runs in enumerate(played):
-            if index < overdue or all(run.closed == run.length for run in runs):
+            if (
+                index < overdue
+                or runs[0].ticket <= up_to
+                or all(run.closed == run.length for run in runs)
+            ):
                 for run in runs:
                     del self.runs[run.ticket]
                 yield runs

@@ -6,19 +6,19 @@ from collections.abc import Sequence
 import numpy as np
 
 from stream_agent.policies.hct_auto import cube
-from stream_agent.policies.hct_auto.bounds import CLIFF_WIDTH, Region, survey
+from stream_agent.policies.hct_auto.bounds import CLIFF_WIDTH, Region, own_gains, survey
 from stream_agent.policies.hct_auto.knowledge import MAX_SITES, Knowledge, Site
 from stream_agent.policies.hct_auto.probes import (
+    BRISK_PROBE_SHARE,
     FIRST_BOLD_STEP,
     PROBE_SHARE,
     Prober,
-    shortest_probe,
 )
-from stream_agent.policies.hct_auto.rounds import PlannedProbe, Role, SiteRun, round_length
+from stream_agent.policies.hct_auto.rounds import Plan, PlannedProbe, Role, SiteRun, round_length
 from stream_agent.policies.hct_auto.surface import NEGLIGIBLE, Contest, Kernel, Surface
 from stream_agent.policies.hct_auto.watch import rounding
 from stream_agent.policies.spaces import Box
-from stream_agent.stats.arrays import Floats, Mask
+from stream_agent.stats.arrays import Floats
 
 LEAD_MARGIN = 0.25
 """A point takes the lead when it is ahead by this many standard deviations."""
@@ -26,9 +26,23 @@ NEIGHBOURS = 24
 """How many candidates a round draws around the leader, for each parameter."""
 NEAR_THE_TOP = 1.0
 """During a drift, probes go only where they are unlikely to lose this many spreads."""
-LEAST_CHANGE = 0.03
-"""In looking for change, the noise is taken to be at least this share of the rewards' spread."""
+LEAST_NOISE, LEAST_CHANGE = 0.03, 0.1
+"""The noise is taken to be at least so many spreads: in looking for cliffs, and for change.
+
+It is measured at the leader, and poor settings are often noisier.
+"""
+VAGUEST, VAGUEST_LEADER = 2.5, 1.0
+"""A site is measured if its error is below so many steps' noise. To lead, also so many spreads."""
+CLEAR, LEAST_CLARITY = 500, 50
+"""A number of steps has a *clarity*: the squared spread over the variance of their mean.
+
+Rounds are brisk until the run is clear, and no search is taken to be younger than the least.
+"""
+SCOUT_COST = 100
+"""The clarity of a round that affords a scout which is expected to lose one spread."""
 _CLIMBING_AGE = 100
+_FEW_PAIRS = 16
+"""A noise that rests on fewer measures may be far too low, and so would pass for change."""
 _OLD_BREAKS = 2
 _STALE = 0.2
 """What is known of a site is stale once it is worth less than this share of a step."""
@@ -41,6 +55,9 @@ def begin(box: Box, known: Knowledge) -> list[PlannedProbe]:
     first = start or box.locate(box.at([0.5] * dimensions))
     origin = [known.rng.uniform() for _ in range(dimensions)]
     sweep = np.array([cube.sweep(origin, index) for index in range(3 + 2 * dimensions)])
+    # Within a small reach, a slope shows best from end to end.
+    is_held = [axis.max_change is not None for axis in box.parameters.values()]
+    sweep = np.where(is_held, (sweep - sweep.min(axis=0)) / np.ptp(sweep, axis=0), sweep)
     spread = [box.locate(box.at(point)) for point in Region(box, first).spread(sweep).tolist()]
     known.sites = [Site(point) for point in dict.fromkeys([first, *spread])]
     known.start = None if start is None else 0
@@ -63,22 +80,21 @@ class Search:
         kernel.breaks = known.breaks
         rows = self._recall(kernel(self._sites, self._sites), step)
         self._pulls = np.square(rows[:, :-1]).sum(axis=0)
-        self._tried = (self._pulls > 1e-9) & known.in_use()
         if known.start is not None:
             known.is_start_stale = (
                 known.start != known.leader and self._pulls.item(known.start) < _STALE
             )
         rows /= math.sqrt(self._white)
-        known.cliffs = survey(
-            box,
-            self._sites,
-            rows,
-            self._spread,
-            self._spread * max(math.sqrt(self._white), LEAST_CHANGE),
-            self._tried,
-            known.leader,
-            known.cliffs,
-        )
+        gains, errors = own_gains(rows, known.leader)
+        deviation = max(math.sqrt(self._white), LEAST_NOISE)
+        measured = (self._pulls > 1e-9) & known.in_use() & (errors < VAGUEST * deviation)
+        is_known = measured & (errors < VAGUEST_LEADER)
+        if known.memory.age(step) >= step:
+            # While nothing has changed, it need not have been compared with this very leader.
+            is_known |= known.in_use() & (self._pulls * VAGUEST_LEADER**2 > self._white)
+        self._proven = is_known & (gains > 0)
+        gains, errors = gains * self._spread, errors * self._spread
+        known.cliffs = survey(box, self._sites, gains, errors, measured, known.leader, known.cliffs)
         if known.noise.is_sluggish:
             known.cliffs = []
         kernel.breaks = self._breaks()
@@ -91,58 +107,60 @@ class Search:
         kernel.improve(self._sites, rows)
         known.shape = kernel.shape.tolist()
         self._surface = Surface(self._sites, rows, kernel)
-        self._age = known.memory.age(step)
 
-    def plan(self, pending: int, awaited: Sequence[SiteRun]) -> tuple[list[PlannedProbe], int]:
-        """Name the leader of the next round. Returns the sites to probe, and the round's length."""
-        known, box = self._known, self._box
-        # On a live system all traffic follows the leader, so no untried point may become it.
-        careful = self._paired or known.start is not None
-        careful = careful or any(axis.max_change for axis in box.parameters.values())
-        if careful:
-            contest, reach = Contest(self._surface, self._sites, known.leader), self._reach()
-            self._elect(contest, self._tried)
-            known.leader = contest.leader
-            if reach.is_strained_by(self._sites[known.leader]):
-                # It is still on its way, and can go only so far in a round.
-                self._age = min(self._age, _CLIMBING_AGE)
-        length, usual = round_length(self._age, pending), round_length(self._step, pending)
-        known.noise.settling = min(known.noise.settling, usual / 4)
-        region = Region(box, known.sites[known.leader].point, known.cliffs)
+    def plan(self, pending: int, awaited: Sequence[SiteRun]) -> Plan:
+        """Name the leader of the next round, and plan its probes."""
+        known, noise, reach = self._known, self._known.noise, self._reach()
+        self._elect()
+        age = known.memory.age(self._step)
+        veteran = known.veteran() if age < self._step else None
+        if veteran and not self._reach().holds(self._sites)[veteran[0]]:
+            veteran = None
+        if reach.is_strained_by(self._sites[known.leader]):
+            # It is still on its way, and can go only so far in a round.
+            age = min(age, _CLIMBING_AGE)
+        age = max(age, min(self._step, int(LEAST_CLARITY * self._white)))
+        clarity, usual = self._step / self._white, round_length(self._step, pending)
+        noise.settling = min(noise.settling, usual / 4)
+        is_steady = noise.drift * round_length(age, pending) < 1 and noise.settling < 1
+        is_brisk = clarity < CLEAR and is_steady and not self._paired
+        length = round_length(age, pending, is_brisk)
+        if veteran and known.sites[veteran[0]].is_behind:
+            # This balances the cost of looking against that of noticing late.
+            length = min(length, max(round_length(0, pending), int((age * veteran[1]) ** 0.5)))
+
+        region = Region(self._box, known.sites[known.leader].point, known.cliffs)
         candidates, checks = self._candidates(region), self._checks(region)
         contest = Contest(self._surface, np.vstack([candidates, checks]), known.leader)
         allowed = region.holds(contest.points)
         allowed[: len(self._sites)] &= known.in_use()
-        if not careful:
-            self._elect(contest, self._electable(contest, allowed))
-        fitted = zip(known.sites, contest.gain.tolist(), contest.variance.tolist(), strict=False)
-        for site, gain, variance in fitted:
-            site.gain = gain * self._spread
-            site.variance = variance * self._spread**2 if self._spread else None
-
         drifting = known.memory.is_drifting and self._step > FIRST_BOLD_STEP
         if drifting:
             # A drift moves the peak a little at a time, and seldom raises a poor region. The model
             # does not know that, so those regions are left to the scouts.
             allowed &= contest.bound(-1) > -NEAR_THE_TOP
-        budget = length * (1 if self._paired else PROBE_SHARE)
-        prober = Prober(contest, allowed, known.noise, self._white, self._age, budget)
+        share = 1 if self._paired else BRISK_PROBE_SHARE if is_brisk else PROBE_SHARE
+        prober = Prober(contest, allowed, noise, self._white, age, length * share)
         for run in awaited:
             if run.role is Role.PROBE:
                 prober.expect(PlannedProbe(run.site, run.length))
-        probes = prober.contenders() + prober.audit(self._pulls)
-        # The longer a switch takes to act, the dearer a scout is, so the fewer there are.
-        # Nor do the short rounds of a drift bring more of them.
-        rarity = max(known.noise.settling / prober.shortest, usual / length / 2 if drifting else 0)
-        if known.rng.uniform() * rarity < 1:
-            probes += map(prober.scout, range(len(candidates), len(contest.points)))
+        probes = prober.contenders(clarity) + prober.audit(self._pulls)
+        if veteran:
+            probes.append(prober.scout(veteran[0]))
+        # Looks are rarer where a switch is slow to act, and a scout where it costs much and shows
+        # little. Nor do the short rounds after a change bring more scouts.
+        scout, luck, haste = len(candidates), known.rng.uniform(), usual / length / 2
+        rarity = max(noise.settling / prober.shortest, haste * drifting)
+        if luck * max(rarity, haste, SCOUT_COST * self._white * -contest.gain[scout] / usual) < 1:
+            probes.append(prober.scout(scout))
             known.scouted += 1
+        if luck * rarity < 1:
+            probes += map(prober.scout, range(scout + 1, len(contest.points)))
 
         busy = {site for run in awaited for site in (run.site, run.beside) if site is not None}
-        placed = self._place([contest.leader, *(probe.point for probe in probes)], contest, busy)
-        known.leader = placed.get(contest.leader, known.leader)
+        placed = self._place([probe.point for probe in probes], contest, busy)
         probes = [PlannedProbe(placed.get(point, known.leader), steps) for point, steps in probes]
-        return [probe for probe in probes if probe.point != known.leader], length
+        return Plan([probe for probe in probes if probe.point != known.leader], length, is_brisk)
 
     def _recall(self, covariance: Floats, step: int) -> Floats:
         """The comparisons as they bear on the present, once the latest have been reviewed."""
@@ -157,7 +175,7 @@ class Search:
         self._white = max(known.noise.variance / spread**2, 1e-9 * (1 + step))
         if known.noise.is_sluggish:
             known.memory.hold_still()
-        elif known.unreviewed and known.noise.pairs:
+        elif known.unreviewed and known.noise.pairs >= _FEW_PAIRS:
             known.unreviewed = False
             # Comparisons err by more than they should where a switch is slow to act, or where the
             # level wanders enough to raise false alarms.
@@ -182,27 +200,22 @@ class Search:
             if cliff.is_sheer
         ]
 
-    def _electable(self, contest: Contest, allowed: Mask) -> Mask:
-        electable = allowed.copy()
-        if self._age > FIRST_BOLD_STEP:
-            # An untried point may lie past a cliff. Rather than stake a long round on it, wait for
-            # its probe wherever the shortest would tell more than the model does.
-            electable &= contest.variance * shortest_probe(self._age) <= self._white
-        electable[: len(self._sites)] |= self._tried
-        return electable
-
-    def _elect(self, contest: Contest, electable: Mask) -> None:
-        """Hand the lead to the point that is most surely ahead, if one is."""
-        if self._known.memory.awaits_check:
-            # Only comparisons with the leader whose rewards shifted can show why they did.
-            return
-        reach = self._reach()
-        margins = np.where(electable & reach.holds(contest.points), contest.bound(-LEAD_MARGIN), 0)
-        if margins.max() > NEGLIGIBLE:
-            leader = int(margins.argmax())
-            gain, variance = float(contest.gain[leader]), float(contest.variance[leader])
-            self._known.watch.follow(gain * self._spread, variance * self._spread**2)
-            contest.follow(leader)
+    def _elect(self) -> None:
+        """Hand the lead to the site that is most surely ahead, by the curve and its own rewards."""
+        known, spread = self._known, self._spread
+        contest = Contest(self._surface, self._sites, known.leader)
+        electable = self._proven & self._reach().holds(self._sites)
+        margins = np.where(electable, contest.bound(-LEAD_MARGIN), 0)
+        # Only comparisons with the leader whose rewards shifted can show why they did.
+        if margins.max() > NEGLIGIBLE and not known.memory.awaits_check:
+            known.leader = best = int(margins.argmax())
+            known.watch.follow(
+                contest.gain.item(best) * spread, contest.variance.item(best) * spread**2
+            )
+            contest.follow(best)
+        for place, site in enumerate(known.sites):
+            site.gain = contest.gain.item(place) * spread
+            site.variance = contest.variance.item(place) * spread**2 if spread else None
 
     def _candidates(self, region: Region) -> Floats:
         """The sites, a point in each leaf, and points at all distances from the leader."""
@@ -229,13 +242,16 @@ class Search:
         """Points to look at whatever the model says: a scout, cliffs, and a stale start."""
         known = self._known
         scout = region.spread(np.array(cube.sweep([0.0] * len(region.low), known.scouted)))
-        brinks = [point for cliff in known.cliffs for point in cliff.lookouts(self._sites)]
+        # A cliff that begins far below the leader is not what holds it back.
+        near = [each for each in known.cliffs if known.sites[each.foot].gain > -2 * each.drop]
+        brinks = [point for cliff in near for point in cliff.lookouts(self._sites)]
         starts = (
             [self._sites[known.start]] if known.is_start_stale and known.start is not None else []
         )
         starts = [start for start in starts if region.holds(start[None])[0]]
         points = cube.snap(self._box, np.array([scout, *brinks, *starts]))
-        return points[self._reach().holds(points)]
+        others = np.unique(points[1:][self._reach().holds(points[1:])], axis=0)
+        return np.vstack([points[0].clip(region.low, region.high), others])
 
     def _place(self, wanted: Sequence[int], contest: Contest, busy: set[int]) -> dict[int, int]:
         """The site of each wanted candidate. Those for which no room can be made are left out."""

@@ -42,6 +42,8 @@ class LeaderWatch(Struct, array_like=True, gc=False):
     """The latest run in which nothing was amiss."""
     false_alarms: float = 0.0
     """An alarm counts as false until it is borne out."""
+    wild: float = 0.0
+    """The share of surprises that were cut. It is large where most rewards are 0."""
 
     def is_alarmed_by(self, reward: float, weight: float, ticket: int) -> bool:
         """Take in one of the leader's steps."""
@@ -61,12 +63,15 @@ class LeaderWatch(Struct, array_like=True, gc=False):
         self.level += error * self.doubt / variance
         self.doubt *= noise / variance
         surprise = max(-LARGEST_SURPRISE, min(LARGEST_SURPRISE, error / math.sqrt(variance)))
+        self.wild += ((abs(surprise) == LARGEST_SURPRISE) - self.wild) / _MEMORY
+        # What happens that often is only so much evidence.
+        most = -math.log(self.wild + 1e-9) - 0.5
         up, down, far_up, far_down = self.sums
         self.sums = (
             max(0.0, up + SMALL * (surprise - SMALL / 2)),
             max(0.0, down - SMALL * (surprise + SMALL / 2)),
-            max(0.0, far_up + LARGE * (surprise - LARGE / 2)),
-            max(0.0, far_down - LARGE * (surprise + LARGE / 2)),
+            max(0.0, far_up + min(most, LARGE * (surprise - LARGE / 2))),
+            max(0.0, far_down + min(most, -LARGE * (surprise + LARGE / 2))),
         )
         evidence = max(self.sums)
         if evidence < LIMIT / 4:
