@@ -1,5 +1,6 @@
 """`evaluate`: answers from a log with one trial a row."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -30,6 +31,19 @@ from stream_agent.engine.metrics.goal import Goal as Aim
 from stream_agent.errors import UserError
 
 
+def _of_outcomes(text: str) -> object:
+    return typer.Option(metavar="COLUMN", help=f"In the outcomes. {text}")
+
+
+def _windows(given: list[str], once: list[str], names: list[str]) -> dict[str, MetricSpec]:
+    lengths = {name: length for name, _, length in (each.rpartition("=") for each in given)}
+    if unknown := {*lengths, *once} - {"", *names}:
+        raise ValueError(f"`{min(unknown)}` is not among the metrics: {', '.join(names)}")
+    return {
+        n: MetricSpec(window=lengths.get(n, lengths.get("", "7d")), once=n in once) for n in names
+    }
+
+
 def evaluate(
     call: typer.Context,
     file: LogFile,
@@ -56,6 +70,21 @@ def evaluate(
     metric: Annotated[
         list[str] | None, typer.Option(metavar="COLUMN", help="One more metric to show.")
     ] = None,
+    outcomes: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="What users did later. LOG then has their exposures."),
+    ] = None,
+    window: Annotated[
+        list[str] | None,
+        typer.Option(metavar="[METRIC=]TIME", help="For how long outcomes count.  [default: 7d]"),
+    ] = None,
+    once: Annotated[
+        list[str] | None,
+        typer.Option(metavar="METRIC", help="It counts once a trial, and needs no column."),
+    ] = None,
+    outcome_unit: Annotated[str | None, _of_outcomes("The user. Default: as --unit.")] = None,
+    outcome_time: Annotated[str | None, _of_outcomes("When. Default: as --time.")] = None,
+    outcome_id: Annotated[str | None, _of_outcomes("An id, by which repeats count once.")] = None,
     control: Control = None,
     days: Days = 7,
     tolerance: Annotated[
@@ -78,6 +107,7 @@ def evaluate(
     """Say from your own log which arm wins, and what split would have earned."""
     from stream_agent.offline.evaluate.evaluation import evaluate
     from stream_agent.offline.evaluate.goals import evaluate_goal
+    from stream_agent.offline.read.joined import OutcomeFile, joined
     from stream_agent.offline.read.layout import LogLayout
     from stream_agent.offline.read.log import read_log
 
@@ -85,18 +115,29 @@ def evaluate(
     objective, aim = maximize or minimize, None
     if sum(each is not None for each in (maximize, minimize, reward)) > 1:
         raise UserError("give only one of --reward, --maximize and --minimize")
-    if objective or constraint or metric:
+    if outcomes and not (unit and time):
+        raise UserError("--outcomes needs --unit and --time")
+    if not outcomes and (window or once or outcome_unit or outcome_time or outcome_id):
+        raise UserError("--window, --once and the --outcome flags need --outcomes FILE")
+    if outcomes and not (objective or reward):
+        objective, once = "converted", [*(once or ()), "converted"]
+    if objective or constraint or metric or outcomes:
         direction = "maximize" if maximize else "minimize" if minimize else goal.value
         watched = dict.fromkeys(metric or (), MetricSpec())
         try:
             aim = Aim(direction, objective or REWARD, constraint or (), (), watched)
+            if outcomes:
+                firsts = [REWARD if each == reward else each for each in once or ()]
+                watched = _windows(window or [], firsts, list(aim.metrics))
+                aim = Aim(direction, objective or REWARD, constraint or (), (), watched)
             aim.validate(frozenset())
         except ValueError as error:
             raise UserError(str(error)) from None
     layout = LogLayout(
-        metrics=list(aim.metrics) if aim else (),
+        metrics=list(aim.metrics) if aim and not outcomes else (),
         arm=arm,
-        reward=reward,
+        reward=None if outcomes else reward,
+        has_rewards=not outcomes,
         probability=probability,
         time=time,
         unit=unit,
@@ -107,6 +148,10 @@ def evaluate(
     )
     with progress_bar("Reading") as progress:
         log = read_log(file, layout, progress)
+    if outcomes and aim and unit and time:
+        amounts = {name: (name == REWARD and reward) or name for name in aim.metrics}
+        columns = outcome_unit or unit, outcome_time or time, outcome_id
+        log = joined(log, OutcomeFile(outcomes, *columns, amounts, aim.windows), layout)
     name = typer.format_filename(file, shorten=True)
     if aim:
         found = evaluate_goal(

@@ -13,6 +13,7 @@ client     Played by the Python client, with far more rewards under way than ids
 sourced    Its rewards are made of Avro events, whose registry misbehaves at times.
 brittle    A chain whose plug-in policy is broken at times.
 costly     A chain that gets bursts of rewards, each of which its plug-in policy is slow to learn.
+joined     Exposures, some repeated, and later orders for their keys, each on any topic.
 """
 
 ARMS = ["a", "b", "c"]
@@ -104,6 +105,16 @@ policy = "troubled"
 options = {{ seconds = {COST_SECONDS} }}
 """
 
+
+JOINED = "joined"
+JOINED_TABLE = f"""
+[experiments.{JOINED}]
+arms = {ARMS}
+maximize = "revenue"
+metrics = {{ revenue = {{ window = "1d" }}, errors = {{ window = "2s" }} }}
+step = {{ grace_seconds = {GRACE_SECONDS} }}
+"""
+"""The earlier release could not read it. The windows of `errors` close during the run."""
 
 # Between them they cover every home partition.
 CHAINS = [

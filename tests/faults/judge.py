@@ -105,6 +105,7 @@ class Judge:
             "sourced": self._check_sourced,
             "brittle": self._check_plugged_in,
             "costly": self._check_costly,
+            "joined": self._check_joined,
         }
         books = self._evidence.book
         for name in sorted({*self.rewards, *self.steps, *self._requests, *self._summaries, *books}):
@@ -301,6 +302,18 @@ class Judge:
     def _check_sourced(self, name, summary):
         self._check_arms(name, summary, self._evidence.payments)
         self._check_weights(name, summary)
+
+    def _check_joined(self, name, summary):
+        """Each user has one trial, which has closed once, and each order has found it once."""
+        users = {each["key"]: each["arm"] for each in self.rewards[name] if "arm" in each}
+        amounts = [each["metrics"]["revenue"] for each in self.rewards[name] if "metrics" in each]
+        self._note_excess(summary["join"]["matched"] - len(amounts))
+        found = summary["join"]["matched"], summary["metrics"]["revenue"]["so_far"]
+        self._expect_equal(found, (len(amounts), math.fsum(amounts)), f"{name}: the orders")
+        for arm, count in Counter(users.values()).items():
+            own = summary["arms"][arm]
+            found = own["rewards"], own["metrics"]["errors"]["count"]
+            self._expect_equal(found, (count, count), f"{name}: the trials of {arm}")
 
     def _check_weights(self, name, summary):
         steps = self.steps[name]

@@ -134,12 +134,15 @@ class Rig(ExitStack):
     def upgrade(self, signals):
         """A rolling restart, which ends each worker of the earlier release with the next signal."""
         self._program = self._wrapped
+        with self.app.config_path.open("a") as config:
+            config.write(experiments.JOINED_TABLE)
         for worker, how in zip(list(self.workers), signals, strict=False):
             self.end(worker, how)
             self.add_worker()
             self.wait_for_group()
             self.wait_for_progress()
         self.traffic.chains = sorted({*CHAINS, *RELEASED_CHAINS})
+        self.traffic.has_users = True
 
     def add_worker(self):
         self.workers.append(self.app.spawn(self._program))
@@ -289,4 +292,7 @@ def _whole_state(worker):
         return None
     rebalances = worker.metric("rebalances_total")
     before, summaries, after = worker.is_ready(), worker.summaries(), worker.is_ready()
+    if joined := summaries.get(experiments.JOINED):
+        has_closed = joined["metrics"]["errors"]["count"] >= joined["join"]["trials"]
+        after = after and has_closed and not joined["join"]["waiting"]
     return before and after and worker.metric("rebalances_total") == rebalances and summaries

@@ -50,6 +50,7 @@ def test_no_fault_loses_or_doubles_a_reward_or_contradicts_a_decision(evidence):
     assert verdict.problems == []
     assert min(verdict.rewards, verdict.requests, verdict.commands, verdict.bad_records) > 0
     assert min(verdict.clients_copies, verdict.source_events) > 0
+    assert evidence.summaries["joined"]["join"]["matched"] > 0
 
 
 def problems_with(evidence, **changes):
@@ -66,6 +67,7 @@ def problems_with(evidence, **changes):
         ("client.cold", "rewards", -1, "the count and the mean of a"),
         ("client.fork", "mean_reward", 1e-9, "the count and the mean of a"),
         ("sourced", "rewards", -1, "the count and the mean of a"),
+        ("joined", "rewards", 1, "the trials of a"),
         ("brittle", "pulls", -1, "rewards learned by arm"),
         ("brittle", "mean", 1e-9, "the means that were learned"),
         ("chain.auto.0", "pulls", -1, "rewards learned by arm"),

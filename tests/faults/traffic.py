@@ -19,6 +19,7 @@ from tests.faults.experiments import (
     COSTLY,
     COSTLY_BURST,
     COUNTED,
+    JOINED,
     MALFORMED,
     PAYMENTS,
     RELEASED_CHAINS,
@@ -49,6 +50,7 @@ class Traffic:
         self.chains = chains
         self.chain_rewards = Counter()
         self.server, self.payments = server, payments
+        self.has_users, self._users = False, 0
         self.newest = {}
         self.acknowledged = defaultdict(list)
         """For rewards that could be late: their step, and a time by which Kafka had them."""
@@ -182,8 +184,20 @@ class Traffic:
             self._count((RENEWED, self._random.randrange(self.partitions[RENEWED])))
         elif 0.42 <= draw < 0.45:
             self._pay(self.payments.event(self._random))
+        elif 0.45 <= draw < 0.55 and self.has_users:
+            self._visit()
         else:
             self._count(self._anywhere())
+
+    def _visit(self):
+        """A new user, or one who comes again or buys."""
+        draw = self._random.random()
+        self._users += draw < 0.4 or not self._users
+        user = self._users if draw < 0.4 else self._random.randint(1, self._users)
+        fields = {"expose": True, "arm": ARMS[user % len(ARMS)]}
+        if draw > 0.6 and user < self._users:
+            fields = {"metrics": {"revenue": self._value()}}
+        self._send(*self._anywhere(), {"experiment": JOINED, "key": user} | fields)
 
     def _pay(self, value):
         self._send(PAYMENTS, self._random.randrange(self.partitions[PAYMENTS]), value)

@@ -1,4 +1,4 @@
-"""A guide whose example files name ports and a topic, run on a copy in which those are free."""
+"""A guide whose example files name ports and topics, run on a copy in which those are free."""
 
 import re
 
@@ -8,11 +8,11 @@ from tests.support.deployment import Worker
 
 
 class MovedPage(Page):
-    def __init__(self, name, app, topic, ports):
+    def __init__(self, name, app, *topics, ports):
         super().__init__(f"docs/guides/{name}.md", app)
         self.ports = {port: free_port() for port in ports}
         self._moves = {str(port): str(free) for port, free in self.ports.items()} | {
-            topic: app.topic(topic),
+            **{topic: app.topic(topic) for topic in topics},
             "localhost:9092": app.bootstrap_servers,
             f"examples/{name}": str(app.directory),
         }

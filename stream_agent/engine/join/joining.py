@@ -11,6 +11,7 @@ from stream_agent.engine.join.trials import Join, News
 from stream_agent.engine.metrics.values import checked_values
 from stream_agent.engine.state import Change
 from stream_agent.protocol import limits
+from stream_agent.protocol.names import quoted
 
 _encode = msgpack.Encoder().encode
 
@@ -22,8 +23,8 @@ class Joining(Intake):
         """Those that are open in the other experiments of its partition."""
         self._fit_join()
 
-    def _exposure(self, event: Reward, now: int) -> tuple[int, float, list[Any]]:
-        """The step, the probability or 0, and a note that begins with the arm. Raises Rejected."""
+    def _exposure(self, event: Reward, now: int) -> tuple[int, float, bytes]:
+        """The step, the probability or 0, and a list that starts with the arm. Raises Rejected."""
         raise NotImplementedError
 
     def _take_news(self, news: News, now: int, out: Effects) -> None:
@@ -35,6 +36,14 @@ class Joining(Intake):
             self.reward(event, now, out)
             return
         windows = self.spec.windows
+        if (
+            event.expose
+            and event.key is not None
+            and windows
+            and not (event.metrics or event.has_value)
+        ):
+            self._put(event, event.key, {}, now, out)
+            return
         named = list(event.metrics) if type(event.metrics) is dict else []
         if event.has_value and not event.discard and self.spec.goal:
             named += self.spec.goal.terms
@@ -43,8 +52,8 @@ class Joining(Intake):
             event.expose or (event.key is not None and is_bare) or windows.keys() & named
         ):
             self.reward(event, now, out)
-        elif stray := [f"`{name}`" for name in named if name not in windows] or not windows:
-            what = stray[0] if isinstance(stray, list) else "metric"
+        elif not windows or (stray := [name for name in named if name not in windows]):
+            what = quoted(stray[0]) if windows else "metric"
             raise Rejected(
                 Cause.UNKNOWN_METRIC,
                 f"`expose` and `track` need `metrics` with a `window`, and it has no such {what}",
@@ -56,16 +65,19 @@ class Joining(Intake):
                 "and only they report metrics with a `window`",
             )
         else:
-            self._put(event, event.key, now, out)
+            plain = event.value if event.has_value else None
+            self._put(
+                event, event.key, checked_values(self.spec, plain, event.metrics, 0), now, out
+            )
 
-    def _put(self, event: Reward, key: int, now: int, out: Effects) -> None:
+    def _put(
+        self, event: Reward, key: int, values: dict[str, float], now: int, out: Effects
+    ) -> None:
         assert self.join is not None
-        plain = event.value if event.has_value else None
-        values = checked_values(self.spec, plain, event.metrics, 0)
         time = max(0, min(now, event.time))
         if event.expose:
             step, probability, note = self._exposure(event, now)
-            self.join.put((key, time, step, probability, False), _encode(note), now)
+            self.join.put((key, time, step, probability, False), note, now)
             self.state.active_at = self.state.rewarded_at = now
         if values and event.id is not None:
             # A refund may well have the id of its order, and so may an event of other metrics.

@@ -2,7 +2,6 @@
 
 import struct
 from array import array
-from collections.abc import Iterator
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -13,6 +12,7 @@ Row: TypeAlias = tuple[Any, ...]
 
 _PAGE = 1024
 _LEAST_LINKS = 64
+_hash_at = struct.Struct("<Q").unpack_from
 
 
 class TapeChange(Struct, array_like=True):
@@ -81,7 +81,8 @@ class Tape(Struct, array_like=True, dict=True):
         self.end += 1
         if (links := self._links) and number - self.first < len(links):
             heads = self._heads
-            earlier, heads[row[0] % len(heads)] = heads[row[0] % len(heads)], number
+            slot = row[0] % len(heads)
+            earlier, heads[slot] = heads[slot], number
             links[number % len(links)] = number - earlier if earlier >= self.first else 0
         elif links:
             self._links = array("I")
@@ -100,19 +101,19 @@ class Tape(Struct, array_like=True, dict=True):
         values = np.concatenate([np.frombuffer(each, kind)[f"f{place}"] for each in pages])
         return values[self.first % _PAGE :][: end - self.first]
 
-    def find(self, key: int) -> Iterator[tuple[int, Row]]:
+    def find(self, key: int) -> list[tuple[int, Row]]:
         """The rows with this hash, the newest first."""
         if self.end == self.first:
-            return
+            return []
         if not self._links:
             self._index()
         links, number = self._links, self._heads[key % len(self._heads)]
-        while number >= self.first:
-            if (row := self[number])[0] == key:
-                yield number, row
-            if not (back := links[number % len(links)]):
-                return
-            number -= back
+        found, pages, first, size, room = [], self.pages, self.first, self._row.size, len(links)
+        while number >= first:
+            if _hash_at(pages[number // _PAGE][0], number % _PAGE * size)[0] == key:
+                found.append((number, self[number]))
+            number -= links[number % room] or number + 1
+        return found
 
     def _index(self) -> None:
         """Chain each row to the last of its slot, as zlib does. A row that leaves needs no work."""

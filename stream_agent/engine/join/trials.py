@@ -103,7 +103,7 @@ class Join(Struct, array_like=True, dict=True):
 
     @property
     def unapplied(self) -> int:
-        return len(self.waiting) - self.progress.done
+        return self.waiting.end - self.waiting.first - self.progress.done
 
     @property
     def oldest(self) -> Trial:
@@ -131,8 +131,11 @@ class Join(Struct, array_like=True, dict=True):
                 )
         return due
 
-    def work(self, watermark: int, now: int, room: float) -> News:
-        """Do a few milliseconds of what is due. At most `room` trials may be open."""
+    def work(self, watermark: int, now: int | None, room: float) -> News:
+        """Do a few milliseconds of what is due. At most `room` trials may be open.
+
+        Without `now`, each event is taken to have come at its own time.
+        """
         progress, news = self.progress, News()
         is_under_way = progress.cut > self.waiting.first
         if not is_under_way and not self._close(news):
@@ -157,7 +160,7 @@ class Join(Struct, array_like=True, dict=True):
                     break
                 tape[number] = key, min(now, time), latest, *rest
 
-    def _release(self, now: int, room: float, news: News) -> None:
+    def _release(self, clock: int | None, room: float, news: News) -> None:
         progress, waiting = self.progress, self.waiting
         if self._order is None:
             # Of events with the same time, an exposure comes first.
@@ -167,7 +170,7 @@ class Join(Struct, array_like=True, dict=True):
             progress.done += 1
             row = waiting[number]
             key, time, step, chance, is_tracked, _ = row
-            note = waiting.note(number, row)
+            note, now = waiting.note(number, row), time if clock is None else clock
             if time > progress.until:
                 self.put((key, min(time, now), step, chance, is_tracked), note, progress.until + 1)
             elif not is_tracked:
@@ -190,7 +193,7 @@ class Join(Struct, array_like=True, dict=True):
                 return
         # As the last quarter of the room fills, ever fewer keys are in the sample. It goes by the
         # key's hash, or users who return often would have more chances to get in.
-        if (new.key >> 32) % 2**16 >= 2**16 * 4 * (1 - len(trials) / room):
+        if (new.key >> 32) % 2**16 >= 2**16 * 4 * (1 - (trials.end - trials.first) / room):
             progress.skipped += 1
             return
         news.opened.append((trials.end, new, note))
@@ -199,7 +202,7 @@ class Join(Struct, array_like=True, dict=True):
         for sums in self._sums.values():
             sums.append((0.0,))
         early = [each for each in self.orphans.find(new.key) if not each[1][3]]
-        for number, row in sorted(early, key=lambda each: each[1][1]):
+        for number, row in sorted(early, key=lambda each: each[1][1]) if early else ():
             if self._track(new.key, row[1], self.orphans.note(number, row), news):
                 self.orphans[number] = *row[:3], True, row[4]
 

@@ -1,7 +1,6 @@
 """A search whose metrics have windows: a step stays open until its trials have closed."""
 
 from collections import Counter, defaultdict
-from typing import Any
 
 from msgspec import msgpack
 
@@ -19,7 +18,7 @@ class WindowedSearch(ObjectiveExperiment):
         is_open = join.trials and join.oldest.step <= step.decision.step
         return None if is_open or (join.unapplied and join.progress.horizon < due) else due
 
-    def _exposure(self, event: Reward, now: int) -> tuple[int, float, list[Any]]:
+    def _exposure(self, event: Reward, now: int) -> tuple[int, float, bytes]:
         step = self._step_played(event)
         if (arm := event.arm) is None:
             if step is None or step.decision.probe or not self._names_a_step(event):
@@ -27,7 +26,7 @@ class WindowedSearch(ObjectiveExperiment):
             arm = step.decision.arm
         assert isinstance(arm, dict)
         setting, number = {name: arm[name] for name in sorted(arm)}, step and step.decision.step
-        return number or self.state.step, 0.0, [setting, number]
+        return number or self.state.step, 0.0, msgpack.encode([setting, number])
 
     def _take_news(self, news: News, now: int, out: Effects) -> None:
         name, goal = self.state.name, self.spec.goal

@@ -4,6 +4,7 @@ Its policy has each trial at once and each amount as it comes, and allows for th
 evidence has a trial only when the window has closed, so that no claim rests on a part of a sum.
 """
 
+import math
 from bisect import bisect_right
 from collections import Counter, defaultdict
 from typing import Any
@@ -41,7 +42,25 @@ _read = msgpack.Decoder(_Note).decode
 
 
 class Windowed(SplitRuns):
-    def _exposure(self, event: Reward, now: int) -> tuple[int, float, list[Any]]:
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._alike: dict[tuple[object, ...], tuple[int, float, bytes]] = {}
+        """What the exposures of this batch have become, as most are drawn alike."""
+
+    def end_batch(self, now: int, out: Effects) -> None:
+        self._alike.clear()
+        super().end_batch(now, out)
+
+    def _exposure(self, event: Reward, now: int) -> tuple[int, float, bytes]:
+        is_plain = event.context is None and event.eligible is None and event.request_id is None
+        if not (is_plain and type(event.arm) is str):
+            return self._checked_exposure(event, now)
+        likeness = event.step or -event.time, event.arm, event.probability, event.kept
+        if (found := self._alike.get(likeness)) is None:
+            found = self._alike[likeness] = self._checked_exposure(event, now)
+        return found
+
+    def _checked_exposure(self, event: Reward, now: int) -> tuple[int, float, bytes]:
         spec, step = self.spec, self._step_of(event)
         decision = step.decision if step else self._settled_answer(event)
         arm = decision.arm if decision and spec.step.on_request and not event.arm else event.arm
@@ -62,7 +81,8 @@ class Windowed(SplitRuns):
             drawn = Trials(arm, 1, 0, 0, eligible=eligible, step=number)
             offered = self._offered([drawn], near.weights or {}, near)
             self._has_weighed = True
-        return number, probability or 0.0, [arm, eligible, context, offered, event.kept]
+        note = _Note(arm, eligible, context, offered, event.kept)
+        return number, probability or 0.0, msgpack.encode(note)
 
     def _take_news(self, news: News, now: int, out: Effects) -> None:
         assert self.join is not None and self.spec.goal is not None
@@ -84,23 +104,18 @@ class Windowed(SplitRuns):
             if (n := _read(note)).arm in self.spec.arm_names:
                 drawn = probability or None, 0.0, n.eligible, n.context, step, None
                 trials.append(Trials(n.arm, len(some), 0.0, 0.0, *drawn, {}, False, n.is_kept))
-                numbers[step].append(some)
+                numbers[step].append((some, probability))
         self.state.counts.note_time(min(trial.time for _, trial, _ in news.opened))
         zeros, young = dict.fromkeys(goal.windows, 0.0), []
         # With no measures, this only gives them their probabilities and looks for losses.
         for step, filled in self._learn(trials).items():
-            for each, some in zip(self._by_their_shares(filled), numbers[step], strict=True):
-                for number in some:
+            for each, (some, stated) in zip(
+                self._by_their_shares(filled), numbers[step], strict=True
+            ):
+                for number in some if self.spec.step.quota < math.inf or not stated else ():
                     key, time, opened, _, _, *rest = join.trials[number]
-                    # From here on, its age is counted in steps.
-                    join.trials[number] = (
-                        key,
-                        time,
-                        opened,
-                        self.state.step,
-                        each.probability,
-                        *rest,
-                    )
+                    told = self.state.step, each.probability
+                    join.trials[number] = key, time, opened, *told, *rest
                 moments = moments_of(goal, zeros, each.count, None, ())
                 young.append(self._count(goal, replace(each, age=0.0), moments, now))
                 out.counts[Outcome.ACCEPTED] += each.count
@@ -126,7 +141,7 @@ class Windowed(SplitRuns):
     def _age_of(self, trial: Trial, now: int) -> int:
         """Since the policy was told of it, which in a backlog is less than since it was played."""
         newest, length = self.state.newest, self.spec.step.length
-        if newest and length and self.spec.step.rewards is None:
+        if newest and length and self.spec.step.quota == math.inf:
             return max(0, -((trial.opened - newest.time) // length))
         return 0 if trial.opened == now else max(0, self.state.step - trial.step)
 

@@ -29,6 +29,8 @@ class LogLayout(Struct, frozen=True, kw_only=True):
     metrics: Sequence[str] = ()
     """In place of one reward. Those that the file has are read, and it must have the first."""
     encoding: str = "utf-8-sig"
+    has_rewards: bool = True
+    """If not, its rows are exposures."""
 
 
 class Roles:
@@ -40,13 +42,14 @@ class Roles:
         if is_json:
             arm, reward = arm or "arm", reward or "reward"
         self.is_ours = is_json and arm == "arm" and reward in ("reward", "sum")
+        self.is_ours &= layout.has_rewards
         """It holds our reward messages. Elsewhere, a field such as `id` may mean anything."""
         self.arm = self._find("--arm", arm)
         self.metrics = dict(self._metrics(layout))
         """The column of each."""
-        self.reward = next(iter(self.metrics.values()), "") or self._find(
-            "--reward", "reward" if self.is_ours else reward
-        )
+        self.reward = next(iter(self.metrics.values()), "")
+        if layout.has_rewards and not self.reward:
+            self.reward = self._find("--reward", "reward" if self.is_ours else reward)
         if self.arm == self.reward:
             raise UserError(f"--arm and --reward both name {quoted(self.arm)}")
         self.chance = self._optional("--probability", layout.probability, ["probability"])
@@ -66,8 +69,7 @@ class Roles:
         features = (column for column, kind in self.features.values() if kind == "number")
         ours = [*TALLY, "discard"] if self.is_ours else []
         return {
-            self.reward,
-            *filter(None, (self.chance, self.time)),
+            *filter(None, (self.reward, self.chance, self.time)),
             *features,
             *ours,
             *self.metrics.values(),

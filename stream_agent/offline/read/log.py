@@ -75,7 +75,8 @@ class _Reader:
         self._experiments: set[str] = set()
 
     def take(self, batch: RowBatch) -> None:
-        totals = self._numbers(batch, self._roles.reward)
+        reward = self._roles.reward
+        totals = self._numbers(batch, reward) if reward else np.zeros(len(batch.lines))
         kept = np.ones(len(totals), np.bool_)
         # By name: the values, how they are stored, and what a row without one has.
         found: dict[str, tuple[NDArray[Any], str, float]] = {}
@@ -93,6 +94,10 @@ class _Reader:
                 f"the column {quoted(self._roles.arm)} names more than {limits.ARMS:,} arms, "
                 "the limit"
             )
+        if self._roles.unit and not reward:
+            users = ["" if cells.is_lost(c) else c for c in batch.columns[self._roles.unit]]
+            found["keys"] = fingerprints(users), "Q", 0
+            self._skip(kept, found["keys"][0] == 0, "no user")
         if self._roles.chance:
             chances = self._numbers(batch, self._roles.chance)
             wrong = kept & ((chances < 0) | (chances > 1))
@@ -282,6 +287,7 @@ class _Reader:
             buckets=columns.get("buckets"),
             places=columns.get("places"),
             ids=columns.get("ids"),
+            keys=columns.get("keys"),
             metrics={
                 m: columns[key] for m in self._roles.metrics if (key := f"metrics.{m}") in columns
             },

@@ -76,6 +76,8 @@ class Log(Struct, frozen=True, kw_only=True):
     """Where each row was in the file, if that was asked for and they have been rearranged."""
     ids: NDArray[np.uint64] | None = None
     """The hash of each row's id or 0, if that was asked for."""
+    keys: NDArray[np.uint64] | None = None
+    """In a log of exposures: the hash of each row's user."""
     metrics: dict[str, Floats] = {}
     """Each one's values or nan, and under NAME² a tally's squares. `totals` then has their sum."""
     notes: list[str] = []
@@ -98,6 +100,7 @@ class Log(Struct, frozen=True, kw_only=True):
         columns = ("picks", "totals", "counts", "squares", "chances", "times", "ids", "buckets")
         return replace(
             self,
+            keys=cut(self.keys),
             places=None if self.places is None else self.places[rows].argsort().argsort(),
             features=list(map(cut_feature, self.features)),
             metrics={name: values[rows] for name, values in self.metrics.items()},
