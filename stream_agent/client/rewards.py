@@ -27,7 +27,8 @@ class Rewards:
         buffer, experiment = self._buffer, decision.experiment
         if type(result) is Keyed:
             # A window goes by this time, however long the message waits for Kafka.
-            buffer.put(Message(experiment, split_value(decision, result, name), None, self._now()))
+            value = split_value(decision, result, name)
+            buffer.put(Message(experiment, value, timestamp=self._now(), may_wait=True))
         elif not decision.is_of_step:
             self._report_stepless(decision, result, name)
         elif decision.weights is None:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from stream_agent.client.api import _for_key
 from stream_agent.client.published import from_record
 from stream_agent.client.rewards import split_value
 from stream_agent.local.artifacts import classpath
@@ -59,7 +60,8 @@ def play_in_python(case):
     published = from_record(json.dumps(case["decision"]).encode())
     is_overdue = published.seconds is not None
     eligible = None if case["eligible"] is None else tuple(case["eligible"])
-    return published.play(None, case["key"], eligible, case.get("context"), is_overdue)
+    played = published.play(None, case["key"], eligible, case.get("context"), is_overdue)
+    return played and _for_key(played, case["key"])
 
 
 @pytest.mark.slow
@@ -92,7 +94,7 @@ def test_java_plays_and_reports_what_python_does(java):
             assert theirs["probability"] == pytest.approx(ours.probability, abs=1e-12)
             assert (theirs["report"] is not None) == ours.is_of_step
         if ours is not None and ours.weights:
-            fields = json.loads(split_value(ours, 1, None)).keys() - {"experiment", "reward"}
+            fields = json.loads(split_value(ours, 1.0, None)).keys() - {"experiment", "reward"}
             assert theirs["report"].keys() == fields
             assert theirs["report"]["bucket"] == ours.bucket
 
