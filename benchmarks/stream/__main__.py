@@ -6,6 +6,7 @@ from the start of that stream, so that each run lasts several seconds.
 
 import argparse
 import contextlib
+import re
 import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import astuple, replace
@@ -16,20 +17,26 @@ from typing import NamedTuple
 import numpy as np
 
 from benchmarks.stream import measure
-from benchmarks.stream.rig import BARE, FAUST, OURS, QUIX, Rig, Workload
+from benchmarks.stream.rig import BARE, FAUST, FEATURES, KEYS, METRICS, OURS, QUIX, Rig, Workload
 from stream_agent.local.broker import Broker
 
 BACKLOG = {OURS: 400_000, BARE: 800_000, QUIX: 60_000, FAUST: 20_000}
 WORKLOADS = [Workload(1), Workload(scattered=True), Workload(10_000), Workload(per_step=1000)]
 SPLIT = Workload(per_step=1000, split="seconds = 1")
 RESTING = "seconds = 10, rest_when_idle = true"
+PAGE = Path(__file__).parents[2] / "docs" / "performance.md"
 
 NewRig = Callable[[str, Workload], Rig]
 
 
-def table(title: str, runs: int, columns: str) -> None:
-    head = f"| Experiments × decisions per reward | Job | {columns} |"
-    print(f"\n{title}, median of {runs}\n\n{head}\n{'|---' * (head.count('|') - 1)}|", flush=True)
+def table(title: str, columns: str, rows: list[str], options: argparse.Namespace) -> None:
+    """Print it, and with --write put it in place of the first table under that heading."""
+    head = f"| Experiments | Job | {columns} |"
+    text = "\n".join([head, f"{'|---' * (head.count('|') - 1)}|", *rows]) + "\n"
+    print(f"\n{title}, median of {options.runs}\n\n{text}", flush=True)
+    if options.write:
+        first_table = rf"(?s)(\n## {title}\n.*?\n)(?:\|[^\n]*\n)+"
+        PAGE.write_text(re.sub(first_table, lambda m: m[1] + text, PAGE.read_text(), count=1))
 
 
 class Case(NamedTuple):
@@ -41,8 +48,7 @@ class Case(NamedTuple):
     workers: int = 1
 
     def __str__(self) -> str:
-        load = f"{self.load}, backlog × {self.times}" if self.times > 1 else self.load
-        return f"{load} | {f'{self.workers} × ' if self.workers > 1 else ''}{self.job}"
+        return f"{self.load} | {f'{self.workers} × ' if self.workers > 1 else ''}{self.job}"
 
 
 def rounds(
@@ -56,41 +62,55 @@ def rounds(
     return ((case, np.array(rows)) for case, rows in results.items())
 
 
-def drain_table(title: str, new_rig: NewRig, cases: list[Case], runs: int) -> None:
-    def drain(rig: Rig, case: Case) -> tuple[float, ...]:
-        return astuple(measure.drain(rig, BACKLOG[case.job] * case.times, case.workers))
+def drain_table(
+    title: str, new_rig: NewRig, cases: list[Case], options: argparse.Namespace
+) -> None:
+    def backlog(case: Case) -> int:
+        return round(BACKLOG[case.job] * case.times * options.scale)
 
-    table(title, runs, "Rewards/s | Range | CPU µs per reward | Peak MB")
-    for case, results in rounds(new_rig, cases, runs, drain):
+    def drain(rig: Rig, case: Case) -> tuple[float, ...]:
+        return astuple(measure.drain(rig, backlog(case), case.workers))
+
+    found, rows = dict(rounds(new_rig, cases, options.runs, drain)), []
+    bare = [np.median(results[:, 0]) for case, results in found.items() if case.job == BARE]
+    for case, results in found.items():
         rate, cpu, peak = np.median(results, axis=0)
         spread = f"{results[:, 0].min():,.0f} to {results[:, 0].max():,.0f}"
-        print(f"| {case} | {rate:,.0f} | {spread} | {cpu:.1f} | {peak:.0f} |", flush=True)
+        share = f"{rate / np.mean(bare):.2f}" if bare else ""
+        figures = f"{backlog(case):,} | {rate:,.0f} | {spread} | {share} | {cpu:.1f} | {peak:.0f}"
+        rows.append(f"| {case} | {figures} |")
+    columns = "Backlog | Rewards a second | Range | Of the bare loop | CPU µs for each | Peak MB"
+    table(title, columns, rows, options)
 
 
 def split(new_rig: NewRig, options: argparse.Namespace) -> None:
     # The peers keep state by input partition, so where a key lands costs them nothing.
-    one = replace(SPLIT, experiments=1)
+    packs = replace(SPLIT, packed=True)
+    one = replace(packs, experiments=1)
     cases = [
-        *(
-            Case(job, load, 3 if job == OURS else 1)
-            for load in (SPLIT, one)
-            for job in options.jobs
-        ),
-        Case(OURS, replace(SPLIT, scattered=True), 3),
-        Case(OURS, replace(one, tally=100)),
+        Case(OURS, packs, 8),
+        Case(OURS, replace(packs, extra=KEYS), 3),
+        *(Case(job, SPLIT, 3 if job == OURS else 1) for job in options.jobs if job != FAUST),
+        Case(OURS, replace(SPLIT, scattered=True), 2),
+        Case(OURS, one, 10),
+        Case(OURS, replace(one, extra=KEYS), 8),
+        Case(OURS, replace(one, extra=METRICS), 5),
+        Case(OURS, replace(one, extra=FEATURES), 3),
+        Case(OURS, replace(one, packed=False), 3),
+        Case(OURS, replace(one, packed=False, tally=100)),
     ]
-    drain_table("Split steps", new_rig, cases, options.runs)
+    drain_table("Split steps", new_rig, cases, options)
 
 
 def each(new_rig: NewRig, options: argparse.Namespace) -> None:
     cases = [*map(Case, options.jobs), *(Case(OURS, load) for load in WORKLOADS)]
-    drain_table("One arm a step", new_rig, cases, options.runs)
+    drain_table("One arm a step", new_rig, cases, options)
 
 
 def scaling(new_rig: NewRig, options: argparse.Namespace) -> None:
     many = replace(SPLIT, experiments=10_000, split=RESTING)
     cases = [Case(OURS, many), Case(OURS, many, times=10)]
-    drain_table("Ten times the backlog", new_rig, cases, options.runs)
+    drain_table("Many experiments", new_rig, cases, options)
 
 
 def crowd(new_rig: NewRig, _: argparse.Namespace) -> None:
@@ -104,12 +124,13 @@ def latency(new_rig: NewRig, options: argparse.Namespace) -> None:
     def delays(rig: Rig, _: Case) -> tuple[float, float]:
         return measure.latency(rig, rate=1000, seconds=15)
 
-    table("Latency at 1,000 rewards a second", options.runs, "p50 ms | p99 ms")
     others = Workload(1), Workload(scattered=True)
     cases = [*map(Case, options.jobs), *(Case(OURS, load) for load in others)]
+    rows = []
     for case, results in rounds(new_rig, cases, options.runs, delays):
         median, tail = np.median(results, axis=0)
-        print(f"| {case} | {median:.0f} | {tail:.0f} |", flush=True)
+        rows.append(f"| {case} | {median:,.0f} | {tail:,.0f} |")
+    table("Latency", "Median, ms | p99, ms", rows, options)
 
 
 def main() -> None:
@@ -118,13 +139,15 @@ def main() -> None:
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
     parser.add_argument("--jobs", nargs="+", choices=BACKLOG, default=list(BACKLOG))
     parser.add_argument("--runs", type=int, default=3, help="of each case")
+    parser.add_argument("--scale", type=float, default=1, help="of every backlog")
+    parser.add_argument("--write", action="store_true", help=f"put the tables into {PAGE.name}")
     options = parser.parse_args()
     with contextlib.ExitStack() as stack:
         directory = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         broker = stack.enter_context(Broker(directory / "kafka"))
         new_rig = partial(Rig, broker.bootstrap_servers, directory)
         with new_rig(BARE, Workload()) as rig:
-            measure.drain(rig, BACKLOG[BARE])  # Warms up the broker.
+            measure.drain(rig, round(BACKLOG[BARE] * options.scale))  # Warms up the broker.
         for name in options.parts:
             parts[name](new_rig, options)
 

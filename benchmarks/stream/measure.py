@@ -23,7 +23,7 @@ class Drain:
 
 def drain(rig: Rig, rewards: int, workers: int = 1) -> Drain:
     """From the job's first commit, which leaves out its start-up, to its last."""
-    rig.fill(rewards)
+    records = rig.fill(rewards)
     reader = rig.reader()
     for _ in range(workers):
         rig.start()
@@ -32,10 +32,10 @@ def drain(rig: Rig, rewards: int, workers: int = 1) -> Drain:
         done = rig.committed("rewards")
         now = (done, time.monotonic(), rig.cpu_seconds())
         first = first or (now if done else None)
-        if done >= rewards and _nothing_in_transit(rig, reader):
+        if done >= records and _nothing_in_transit(rig, reader):
             break
     count, seconds, cpu = (end - start for start, end in zip(first, now, strict=True))
-    count *= rig.workload.tally
+    count *= rig.workload.tally * rewards / records
     result = Drain(count / seconds, cpu / count * 1e6, rig.peak_megabytes())
     if rig.job != OURS or not rig.workload.split:
         _check_decisions(rig, reader, rewards)

@@ -8,7 +8,7 @@ import tempfile
 import time
 import urllib.request
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -22,6 +22,8 @@ from confluent_kafka import (
 )
 from confluent_kafka.admin import AdminClient, NewTopic
 
+from stream_agent.client.buffer import Message
+from stream_agent.client.parcels import parcels_of
 from stream_agent.local.processes import tethered
 from stream_agent.protocol.records import SENDER_HEADER
 
@@ -41,6 +43,15 @@ experiments = 100_000
 arms = ["a", "b", "c", "d", "e"]
 {keys}
 """
+KEYS, FEATURES, METRICS = "keys", "five features", "two metrics"
+_EXTRAS = {
+    None: "",
+    KEYS: "",
+    FEATURES: 'context = { os = "category", country = "category", plan = "category", '
+    'amount = "number", age = "number" }',
+    METRICS: 'constraints = ["cost <= 0.6", "seconds <= 3"]',
+}
+_CLIENT_BATCH = 1000
 
 
 @dataclass(frozen=True)
@@ -48,7 +59,8 @@ class Workload:
     """`scattered` keys go where librdkafka's partitioner puts them, others where Java's does.
 
     With `split`, those are the keys of its steps, and the peers decide every `per_step` rewards.
-    A `tally` stands for that many rewards in each record.
+    A `tally` stands for that many rewards in each record. `packed` rewards are put into records
+    by the client's own code. `extra` is what each carries besides: one of `_EXTRAS`.
     """
 
     experiments: int = 100
@@ -56,16 +68,24 @@ class Workload:
     scattered: bool = False
     split: str | None = None
     tally: int = 1
+    packed: bool = False
+    extra: str | None = None
 
     def __str__(self) -> str:
-        steps = "split" if self.split else f"1/{self.per_step:,}"
-        tallies = f", tallies of {self.tally}" if self.tally > 1 else ""
-        return f"{self.experiments:,} × {steps}{tallies}{', scattered' if self.scattered else ''}"
+        words = [
+            f"{self.experiments:,}",
+            self.per_step > 1 and not self.split and f"{self.per_step:,} rewards a step",
+            self.tally > 1 and f"in tallies of {self.tally}",
+            self.packed and "in packs",
+            self.extra and f"with {self.extra}",
+            self.scattered and "scattered",
+        ]
+        return ", ".join(filter(None, words))
 
     @property
     def keys(self) -> str:
         if self.split:
-            return f'policy = "split"\nstep = {{ {self.split} }}'
+            return f'policy = "split"\nstep = {{ {self.split} }}\n{_EXTRAS[self.extra]}'
         return f'policy = "remix-auto"\nstep = {{ rewards = {self.per_step} }}'
 
     def record(self, index: int, luck: float) -> dict:
@@ -77,6 +97,7 @@ class Workload:
             return {"key": key, "value": fields % (key, turn // self.per_step + 1, won, index)}
         # As the Python client writes it. A backlog can name no step but the first.
         drawn = b'"experiment":"%s","step":1,"arm":"%c"' % (key, b"abcde"[int(luck * 1e4) % 5])
+        drawn += self._extra_fields(int(luck * 1e15) // 5)
         if self.tally == 1:
             value = b'{"reward":%.1f,%s,"id":"pay-%012d","probability":0.2}' % (won, drawn, index)
         else:
@@ -87,6 +108,26 @@ class Workload:
             value = b'{%s,"probability":0.2,%s}' % (drawn, sums)
         header = SENDER_HEADER, b"0123456789abcdef %d" % index
         return {"key": key, "value": value, "headers": [header]}
+
+    def records(self, rewards: int, draw: Callable[[], float]) -> Iterator[dict]:
+        """A backlog. A client that is kept busy packs a full batch at a time."""
+        for start in range(0, rewards, _CLIENT_BATCH):
+            batch = [self.record(n, draw()) for n in range(start, rewards)[:_CLIENT_BATCH]]
+            if self.packed:
+                messages = [Message(each["key"].decode(), each["value"]) for each in batch]
+                parcels = parcels_of(messages, lambda _: (0, True), start)
+                packs = [each.record(b"0123456789abcdef") for each in parcels]
+                batch = [{"key": r.key, "value": r.value, "headers": r.headers} for r in packs]
+            yield from batch
+
+    def _extra_fields(self, n: int) -> bytes:
+        if self.extra == FEATURES:
+            values = n % 3, n // 3 % 20, n // 60 % 2, n // 120 % 9973 / 100, n // 10**7 % 50
+            form = b'"os":"os%d","country":"c%d","plan":"p%d","amount":%.2f,"age":%d'
+            return b',"context":{%s}' % (form % values)
+        if self.extra == METRICS:
+            return b',"metrics":{"cost":%.3f,"seconds":%.2f}' % (n % 997 / 997, n % 401 / 100)
+        return b',"bucket":%d' % (n % 32) if self.extra == KEYS else b""
 
 
 class Rig(contextlib.ExitStack):
@@ -144,13 +185,15 @@ class Rig(contextlib.ExitStack):
     def send(self, producer: Producer, index: int) -> None:
         producer.produce(f"{self.app}.rewards", **self.workload.record(index, self._draw()))
 
-    def fill(self, rewards: int) -> None:
-        producer = self.producer(linger_ms=50)
-        for index in range(rewards):
-            self.send(producer, index)
-            if index % 50_000 == 49_999:
+    def fill(self, rewards: int) -> int:
+        """Returns the number of records."""
+        producer, count = self.producer(linger_ms=50), 0
+        for count, record in enumerate(self.workload.records(rewards, self._draw), 1):
+            producer.produce(f"{self.app}.rewards", **record)
+            if count % (2000 if self.workload.packed else 50_000) == 0:
                 producer.flush()
         producer.flush()
+        return count
 
     def reader(self) -> Consumer:
         """A read_committed consumer of the decisions."""

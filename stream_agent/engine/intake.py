@@ -81,7 +81,8 @@ class Intake(Transitions):
     def _new_in(self, run: Run, now: int, out: Effects) -> list[bool] | None:
         """`_is_new` for each reward of a run. None if they all are."""
         self.state.active_at = self.state.rewarded_at = now
-        digests = [digest_of(str(each.id).encode()) for each in run if each.id is not None]
+        ids = [each.id for each in run if each.id is not None]
+        digests = list(map(digest_of, map(str.encode, map(str, ids))))
         if not (known := self._ids.add(digests, self.spec.remember_ids)):
             self._new_ids += b"".join(digests)
             return None
@@ -94,9 +95,9 @@ class Intake(Transitions):
         self._new_ids += b"".join(digests)
         return is_new
 
-    def _count_run(self, arm: str, values: list[float], out: Effects) -> None:
+    def _count_run(self, arm: str, values: Floats, out: Effects) -> None:
         """Count an arm's new rewards, in the step in force."""
-        step, count, total = self.current, len(values), sum(values)
+        step, count, total = self.current, len(values), float(values.sum())
         assert step is not None, "or there would have been no room for a run"
         self.state.counts.rewards += count
         self.state.counts.total += total
@@ -104,7 +105,7 @@ class Intake(Transitions):
         step.count += count
         step.total += total
         self.steps.touch(step)
-        self._arm_counts(arm).add_each(values)
+        self._arm_counts(arm).add_each(values, total)
 
     def _discard(self, step: Step | None, out: Effects) -> None:
         """The caller's own fault: no arm is blamed for it, nor for the silence that it leaves."""

@@ -4,6 +4,7 @@
 lies beside it in an `Image`, and a `Change` holds only the parts of that which have changed.
 """
 
+import numpy as np
 from msgspec import Struct, field
 
 from stream_agent.engine.events import StepDecision
@@ -21,10 +22,11 @@ from stream_agent.engine.split.state import SplitState
 from stream_agent.engine.steps import Step, StepsChange, Terms
 from stream_agent.policies.rng import Rng
 from stream_agent.policies.spaces import Arm
+from stream_agent.stats.arrays import Floats
 
 _RECENT_REWARDS = 8
-_TELLING_REWARDS = 300
-"""Any before these weigh less in the moving average than its rounding does."""
+_RECENT_WEIGHTS = (1 - 1 / _RECENT_REWARDS) ** np.arange(299, -1, -1) / _RECENT_REWARDS
+"""Of the last rewards, in the moving average. Any before these weigh less than its rounding."""
 
 
 class ArmCounts(Struct, array_like=True, gc=False):
@@ -49,13 +51,13 @@ class ArmCounts(Struct, array_like=True, gc=False):
         else:
             self.recent += (total - count * self.recent) / _RECENT_REWARDS
 
-    def add_each(self, values: list[float]) -> None:
-        recent = float(values[0]) if self.recent is None else self.recent
-        for value in values[-_TELLING_REWARDS:]:
-            recent += (value - recent) / _RECENT_REWARDS
+    def add_each(self, values: Floats, total: float) -> None:
+        """The moving average becomes what adding them one by one would make it."""
+        before = values[0] if self.recent is None else self.recent
+        last = values[-len(_RECENT_WEIGHTS) :]
+        self.recent = float(before + _RECENT_WEIGHTS[-len(last) :].dot(last - before))
         self.rewards += len(values)
-        self.total += sum(values)
-        self.recent = recent
+        self.total += total
 
 
 class EventCounts(Struct, array_like=True):

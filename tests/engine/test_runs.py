@@ -10,6 +10,7 @@ import pytest
 from msgspec.structs import replace
 
 from stream_agent.engine.one_arm.experiment import OneArmExperiment
+from stream_agent.engine.recent_ids import RecentIds
 from stream_agent.engine.split.experiment import SplitExperiment
 from stream_agent.ingest.wire.decode import decode_sender
 from stream_agent.ingest.wire.output import Output
@@ -57,6 +58,9 @@ ODDITIES = [
     {"probability": "high"},
     {"eligible": []},
     {"request_id": "r"},
+    {"expose": True, "key": "ann"},
+    {"key": 7},
+    {"kept": 1},
     {"reward": math.nan},
     {"context": {"os": [], "size": "large"}},
     {"metrics": {"cost": "dear"}},
@@ -76,7 +80,7 @@ ODD_HEADERS = [
 ]
 
 
-def rewards_of(rng, driver, name, count, odd, late, by_time, has_gain):
+def rewards_of(rng, driver, name, count, odd, late, by_time, is_whole):
     decision = {d["experiment"]: d for d in driver.decisions}.get(name, {"step": 1, "arm": "a"})
     goal = driver.config.experiments["e*"].goal
     for _ in range(count):
@@ -85,13 +89,16 @@ def rewards_of(rng, driver, name, count, odd, late, by_time, has_gain):
         if "weights" in decision:
             fields |= {"arm": rng.choice("abc"), "probability": rng.choice([None, 0.25, 0.5])}
             fields["eligible"] = rng.choice([None, None, ["a", "b", "c"], [fields["arm"], "a"]])
+            fields["kept"] = rng.choice([None, None, True])
             fields["bucket"] = rng.choice([None, rng.randrange(4)])
             fields["context"] = rng.choice(
                 [None, {"os": rng.choice("xy"), "size": rng.randrange(9)}]
             )
+            if is_whole and not fields["context"]:
+                fields["context"] = {"size": rng.random(), "os": rng.choice("xyz"), "other": 1}
         if goal:
             fields["metrics"] = {"cost": rng.choice([False, 1, rng.randrange(64) / 64])}
-            if goal.is_sum and (gain := fields.pop("reward")) is not None and has_gain:
+            if goal.is_sum and (gain := fields.pop("reward")) is not None and is_whole:
                 fields["metrics"]["gain"] = gain
         if rng.random() < late:
             fields["step"] = rng.randint(1, decision["step"])
@@ -108,12 +115,12 @@ def batch(rng, driver, numbers):
     """
     odd, late, by_time = rng.choice([0, 0, 0.02]), rng.choice([0, 0.2]), rng.choice([0, 0.5])
     retried, numbered = rng.choice([0, 0, 0.1]), rng.choice([0, 0.5, 1, 1])
-    left, most, has_gain = rng.randrange(1, 300), rng.choice([1, 5, 100]), rng.random() < 0.7
+    left, most, is_whole = rng.randrange(1, 300), rng.choice([1, 5, 100]), rng.random() < 0.7
     while left > 0:
         left -= (count := rng.randint(1, most))
         time = driver.now - (rng.randrange(40_000) if rng.random() < late else 0)
         name = rng.choice(["e1", "e2"])
-        values = list(rewards_of(rng, driver, name, count, odd, late, by_time, has_gain))
+        values = list(rewards_of(rng, driver, name, count, odd, late, by_time, is_whole))
         number = next(numbers) - (rng.randrange(3) if rng.random() < retried else 0)
         headers = [(SENDER_HEADER, b"s%d %d" % (rng.randrange(2), number))]
         if count == 1 and rng.random() < odd:
@@ -212,3 +219,15 @@ def test_a_bad_record_in_a_run_is_rejected_alone():
     causes = {each.record.offset: each.cause for each in driver.rejections}
     assert causes == {50: "out_of_range", 51: "malformed", 52: "unknown_arm"}
     assert driver.summary()["rewards"] == 51
+
+
+@pytest.mark.parametrize("capacity", [100, 3000])
+def test_ids_are_remembered_and_forgotten_alike_in_bulk_and_one_by_one(capacity):
+    rng, bulk, alone, seen = random.Random(0), RecentIds(), RecentIds(), [bytes(8)]
+    for _ in range(40):
+        digests = [rng.randbytes(8) for _ in range(rng.randrange(1, 900))]
+        if rng.random() < 0.5:
+            digests.append(rng.choice(rng.choice([digests, seen[-4000:]])))
+        known = [at for at, each in enumerate(digests) if alone.add([each], capacity)]
+        assert (bulk.add(digests, capacity), bulk) == (known, alone)
+        seen += digests

@@ -79,7 +79,7 @@ class OneArmExperiment(Experiment):
         if not self._in_range(values := column([each.reward for each in run])):
             return False
         is_new = self._new_in(run, now, out)
-        if new := (values[is_new] if is_new else values).tolist():
+        if len(new := values[is_new] if is_new else values):
             self._count_run(arm, new, out)
         return True
 

@@ -2,8 +2,11 @@
 
 import math
 from collections.abc import Mapping
+from itertools import repeat
+from typing import Any
 
 from stream_agent.engine.events import Cause, Rejected
+from stream_agent.engine.runs import column
 from stream_agent.policies.spaces import Context, FeatureKind
 from stream_agent.protocol import limits
 from stream_agent.protocol.names import quoted
@@ -25,6 +28,23 @@ def checked_context(features: Mapping[str, FeatureKind], given: object) -> Conte
         elif value is not None:
             context[name] = _category(name, value) if kind == "category" else _number(name, value)
     return context or None
+
+
+def checked_contexts(features: Mapping[str, FeatureKind], given: list[Any]) -> list[Context | None]:
+    """Many at once, a feature at a time if they all have every feature."""
+    if not features or None in given:
+        return [checked_context(features, each) for each in given]
+    columns = []
+    for name, kind in features.items():
+        values = [each.get(name) for each in given]
+        if kind == "category":
+            if set(map(type, values)) == {str} and max(map(len, values)) <= limits.NAME_LENGTH:
+                columns.append(values)
+        elif bool not in map(type, values) and abs(numbers := column(values)).max() < 1e100:
+            columns.append(numbers.tolist())
+    if len(columns) < len(features):
+        return [checked_context(features, each) for each in given]
+    return list(map(dict, map(zip, repeat(tuple(features)), zip(*columns, strict=True))))
 
 
 def _category(name: str, value: object) -> str:

@@ -54,7 +54,8 @@ class SplitIntake(Turnover):
         if isinstance(arm, str):
             number = decision.step if decision else reward.step or self._step_before(reward.time)
             likeness = number, arm, reward.probability, reward.eligible, reward.bucket
-            drawn = self._drawn(likeness, reward.context, step, decision)
+            context = checked_context(spec.context, reward.context)
+            drawn = self._drawn(likeness, context, step, decision)
             trials = Trials(arm, count, unit, squares, *drawn, measures, False, reward.kept)
 
         if not self._is_new(reward, now, out):
@@ -159,9 +160,13 @@ class SplitIntake(Turnover):
         return count, total, total != given, moments | {OBJECTIVE: (count, unit, square)}
 
     def _drawn(
-        self, likeness: Likeness, given: object, step: Step | None, decision: StepDecision | None
+        self,
+        likeness: Likeness,
+        context: Context | None,
+        step: Step | None,
+        decision: StepDecision | None,
     ) -> Drawn:
-        """What a reward and its step say of its draw, in the `given` context. Raises Rejected."""
+        """What a reward and its step say of its draw. Raises Rejected."""
         number, arm, probability, names, bucket = likeness
         eligible = None
         if probability is not None and not 0 < probability <= 1:
@@ -170,7 +175,6 @@ class SplitIntake(Turnover):
                 f"an arm that was played has a `probability` above 0 and at most 1, "
                 f"not {probability:g}",
             )
-        context = checked_context(self.spec.context, given)
         if names is not None:
             if arm not in names:
                 raise Rejected(Cause.IMPOSSIBLE, "the arm that was played is not among `eligible`")

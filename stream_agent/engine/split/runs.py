@@ -1,21 +1,22 @@
 """How a split experiment takes a run: as a column for each measure, summed where drawn alike."""
 
 from collections import defaultdict
-from collections.abc import Sequence
-from itertools import compress
+from itertools import compress, count, pairwise
 from typing import Any, TypeAlias
 
 import numpy as np
+from msgspec.structs import replace
 
 from stream_agent.engine.events import Cause, Effects, Rejected
 from stream_agent.engine.metrics.goal import OBJECTIVE, REWARD, Goal
 from stream_agent.engine.metrics.values import checked_columns
 from stream_agent.engine.runs import Run, column
+from stream_agent.engine.split.features import checked_contexts
 from stream_agent.engine.split.history import log_holding
-from stream_agent.engine.split.intake import Drawn, Likeness, SplitIntake
+from stream_agent.engine.split.intake import SplitIntake
 from stream_agent.engine.split.teaching import MOST_PENDING
-from stream_agent.policies.weights import Moments, Trials
-from stream_agent.stats.arrays import Floats
+from stream_agent.policies.weights import Trials
+from stream_agent.stats.arrays import Floats, Ints
 
 _Columns: TypeAlias = dict[str, Floats]
 
@@ -31,41 +32,27 @@ class SplitRuns(SplitIntake):
         spec, goal = self.spec, self.spec.goal
         if (logs := self.split.logs) and any(log_holding(logs, time, 1) for time in set(times)):
             return False
-        arms: list[Any] = [each.arm for each in run]
         try:
             kinds, draws = self._draws(run, times)
-            totals, columns = self._columns(run, arms)
+            totals, columns = self._columns(run)
         except (Rejected, TypeError):  # The latter for a setting in place of an arm's name.
             return False
         if is_new := self._new_in(run, now, out):
-            arms, kinds, times = (list(compress(each, is_new)) for each in (arms, kinds, times))
-            totals, columns = totals[is_new], {m: each[is_new] for m, each in columns.items()}
-            if not arms:
+            run, times = list(compress(run, is_new)), list(compress(times, is_new))
+            kinds, totals = kinds[is_new], totals[is_new]
+            columns = {name: each[is_new] for name, each in columns.items()}
+            if not run:
                 return True
-        if goal:
-            over = self._spend_each(goal, arms, columns, times, now)
-            kinds = [kind + len(draws) * is_over for kind, is_over in zip(kinds, over, strict=True)]
-            self.meters.take_values(goal, arms, columns)
         self.state.counts.note_time(min(times))
-        self._count_by_arm(arms, totals, columns, out)
-
-        counts, sums = _sums_by_kind(kinds, columns)
-        for kind in dict.fromkeys(kinds):
-            likeness, drawn = draws[kind % len(draws)]
-            if goal:
-                measures = {name: each[kind] for name, each in sums.items()}
-                count, is_over = counts[kind], kind >= len(draws)
-                self.meters.add(likeness[1], count, measures, max(0, self.state.step - likeness[0]))
-                self._gather(Trials(likeness[1], count, 0.0, 0.0, *drawn, measures, is_over))
-            else:
-                count, total, squares = sums[OBJECTIVE][kind]
-                self._gather(Trials(likeness[1], count, total, squares, *drawn))
-            if spec.new_arms:
-                self._note_draw(*likeness[1:4], now)
+        is_over = self._meter_run(goal, run, times, columns, now) if goal else False
+        self._count_by_arm([each.arm for each in draws], kinds, totals, columns, out)
+        self._gather_by_kind(draws, kinds + len(draws) * is_over, columns)
+        for each in run if spec.new_arms else ():
+            self._note_draw(str(each.arm), each.probability, each.eligible, now)
         return True
 
-    def _draws(self, run: Run, times: list[int]) -> tuple[list[int], list[tuple[Likeness, Drawn]]]:
-        """The ways in which they were drawn, each checked once, and which of those each had.
+    def _draws(self, run: Run, times: list[int]) -> tuple[Ints, list[Trials]]:
+        """The ways in which they were drawn, as empty trials, and which of those each had.
 
         Raises Rejected, also for what is valid but too unusual for a run.
         """
@@ -73,30 +60,38 @@ class SplitRuns(SplitIntake):
         if 0 in numbers:
             number_at = {time: self._number_at(time) for time in set(times)}
             numbers = [step or number_at[time] for step, time in zip(numbers, times, strict=True)]
-        likenesses: list[Any] = [
-            (number, m.arm, m.probability, m.eligible and tuple(m.eligible), m.bucket)
+        ways: list[Any] = [
+            (
+                number,
+                m.arm,
+                m.probability,
+                m.eligible and tuple(m.eligible),
+                m.bucket,
+                m.kept is True,
+            )
             for number, m in zip(numbers, run, strict=True)
         ]
         if self.spec.context:  # Few are alike, and it would cost more to find them.
-            kinds, contexts = list(range(len(run))), [each.context for each in run]
+            kinds = np.arange(len(run))
+            contexts = checked_contexts(self.spec.context, [each.context for each in run])
         else:
-            found = {each: kind for kind, each in enumerate(dict.fromkeys(likenesses))}
-            kinds = list(map(found.__getitem__, likenesses))
-            likenesses, contexts = list(found), [None] * len(found)
-        if max(numbers) > self.state.step or {each[1] for each in likenesses} - self.spec.arm_names:
-            raise Rejected(Cause.INVALID, "they do not all name an arm and a step that has started")
-        draws, step_of = [], self.steps.by_number.get
-        for likeness, context in zip(likenesses, contexts, strict=True):
-            step = step_of(likeness[0])
-            drawn = self._drawn(likeness, context, step, step.decision if step else None)
-            draws.append((likeness, drawn))
+            found: defaultdict[Any, int] = defaultdict(count().__next__)
+            kinds = np.fromiter(map(found.__getitem__, ways), np.intp, len(ways))
+            ways, contexts = list(found), [None] * len(found)
+        draws, step_of, arms = [], self.steps.by_number.get, self.spec.arm_names
+        for way, context in zip(ways, contexts, strict=True):
+            if way[0] > self.state.step or way[1] not in arms:
+                raise Rejected(Cause.INVALID, "it does not name an arm and a step that has started")
+            step = step_of(way[0])
+            drawn = self._drawn(way[:5], context, step, step.decision if step else None)
+            draws.append(Trials(way[1], 0, 0.0, 0.0, *drawn, None, False, way[5]))
         return kinds, draws
 
     def _number_at(self, time: int) -> int:
         step = self.steps.in_force_at(time, self.state.step)
         return step.decision.step if step else self._step_before(time)
 
-    def _columns(self, run: Run, arms: Sequence[str]) -> tuple[Floats, _Columns]:
+    def _columns(self, run: Run) -> tuple[Floats, _Columns]:
         """What each adds to the counts, and to each measure. Raises Rejected."""
         spec, goal = self.spec, self.spec.goal
         columns = checked_columns(spec, run) if goal else {}
@@ -105,7 +100,7 @@ class SplitRuns(SplitIntake):
             if not self._in_range(totals):
                 raise Rejected(Cause.OUT_OF_RANGE, "not all are numbers within the range")
             return totals, columns | {OBJECTIVE: spec.reward.to_unit_column(totals)}
-        known = dict.fromkeys(columns, (1, 0.0, 0.0))
+        known, arms = dict.fromkeys(columns, (1, 0.0, 0.0)), [str(each.arm) for each in run]
         rest = {arm: self._likely_total(goal, arm, 1, known) for arm in set(arms)}
         totals = np.array([rest[arm] for arm in arms])
         for name, factor in goal.terms.items():
@@ -114,42 +109,56 @@ class SplitRuns(SplitIntake):
             columns[OBJECTIVE] = goal.sign * totals
         return totals, columns
 
-    def _spend_each(
-        self, goal: Goal, arms: list[str], columns: _Columns, times: list[int], now: int
-    ) -> list[bool]:
-        """In order, since a period may end or a quota run out at any of them."""
+    def _meter_run(
+        self, goal: Goal, run: Run, times: list[int], columns: _Columns, now: int
+    ) -> Ints | bool:
+        """Says for each whether its arm's quota was all but used up."""
+        arms = [str(each.arm) for each in run]
+        self.meters.take_values(goal, arms, columns)
         if not goal.budgets:
             self.meters.traffic.fresh += len(arms)
-            return [False] * len(arms)
+            return False
         spent = {each.metric for each in goal.budgets}
         amounts = [(name, each.tolist()) for name, each in columns.items() if name in spent]
-        return [
-            self._spend(
-                goal, arm, 1, {m: (1, each[at], 0.0) for m, each in amounts}, min(now, time)
-            )
+        # In order, since a period may end or a quota run out at any of them.
+        is_over = [
+            self._spend(goal, arm, 1, {m: (1, v[at], 0.0) for m, v in amounts}, min(now, time))
             for at, (arm, time) in enumerate(zip(arms, times, strict=True))
         ]
+        return np.array(is_over, np.intp)
 
     def _count_by_arm(
-        self, arms: list[str], totals: Floats, columns: _Columns, out: Effects
+        self, arms: list[str], kinds: Ints, totals: Floats, columns: _Columns, out: Effects
     ) -> None:
-        places = defaultdict(list)
-        for place, arm in enumerate(arms):
-            places[arm].append(place)
-        counted, listed = totals.tolist(), [(name, each.tolist()) for name, each in columns.items()]
-        for arm, own in places.items():
-            self._count_run(arm, [counted[place] for place in own], out)
-            for name, values in listed:
-                seen = [values[place] for place in own]
-                self._see(arm, min(seen), max(seen), name)
+        """`arms` has that of each kind."""
+        numbers = {arm: number for number, arm in enumerate(dict.fromkeys(arms))}
+        played = np.array(list(map(numbers.__getitem__, arms)), np.uint16)[kinds]
+        order, counts = played.argsort(kind="stable"), np.bincount(played)
+        heard, starts = list(compress(numbers, counts.tolist())), counts.cumsum() - counts
+        starts, totals = starts[counts > 0], totals[order]
+        for arm, (start, end) in zip(heard, pairwise([*starts.tolist(), None]), strict=True):
+            self._count_run(arm, totals[start:end], out)
+        for name, values in columns.items():
+            lows, highs = (f.reduceat(values[order], starts) for f in (np.minimum, np.maximum))
+            for arm, low, high in zip(heard, lows.tolist(), highs.tolist(), strict=True):
+                self._see(arm, low, high, name)
 
-
-def _sums_by_kind(
-    kinds: list[int], columns: _Columns
-) -> tuple[list[int], dict[str, list[Moments]]]:
-    places, sums = np.array(kinds), {}
-    counts = np.bincount(places).tolist()
-    for name, each in columns.items():
-        totals, squares = np.bincount(places, each), np.bincount(places, each * each)
-        sums[name] = list(zip(counts, totals.tolist(), squares.tolist(), strict=True))
-    return counts, sums
+    def _gather_by_kind(self, draws: list[Trials], kinds: Ints, columns: _Columns) -> None:
+        """A kind past the last of `draws` is one of those, over its quota."""
+        counts, sums = np.bincount(kinds).tolist(), {}
+        for name, each in columns.items():
+            totals, squares = np.bincount(kinds, each), np.bincount(kinds, each * each)
+            sums[name] = list(zip(counts, totals.tolist(), squares.tolist(), strict=True))
+        for kind in dict.fromkeys(kinds.tolist()):
+            drawn = draws[kind % len(draws)]
+            if self.spec.goal:
+                measures, is_over = {m: each[kind] for m, each in sums.items()}, kind >= len(draws)
+                trials = replace(
+                    drawn, count=counts[kind], measures=measures, is_over_quota=is_over
+                )
+                age = max(0, self.state.step - trials.step)
+                self.meters.add(trials.arm, trials.count, measures, age)
+            else:
+                number, total, square = sums[OBJECTIVE][kind]
+                trials = replace(drawn, count=number, total=total, squares=square)
+            self._gather(trials)

@@ -19,6 +19,7 @@ from stream_agent.engine.metrics.goal import Goal
 from stream_agent.engine.metrics.values import by_measure, moments_of
 from stream_agent.engine.orders.controls import check_arm
 from stream_agent.engine.split.allocation import scaled
+from stream_agent.engine.split.features import checked_context
 from stream_agent.engine.split.runs import SplitRuns
 from stream_agent.policies.spaces import Context
 from stream_agent.policies.weights import Moments, Trials
@@ -71,7 +72,8 @@ class Windowed(SplitRuns):
             check_arm(spec, arm)
         number = decision.step if decision else event.step or self._step_before(event.time)
         likeness = number, (arm := str(arm)), event.probability, event.eligible, None
-        probability, _, eligible, context, *_ = self._drawn(likeness, event.context, step, decision)
+        context = checked_context(spec.context, event.context)
+        probability, _, eligible, context, *_ = self._drawn(likeness, context, step, decision)
         if is_new:
             self._change_arms([arm], self._making_room([arm], event.eligible or ()), now)
         if spec.new_arms:

@@ -36,6 +36,7 @@ class _Fields(msgspec.Struct):
 _fields = msgspec.json.Decoder(_Fields)
 _packed_fields = msgspec.json.Decoder(list[_Fields])
 _rewards = msgspec.json.Decoder(RewardMessage)
+_decode_reward = _rewards.decode
 _raw_fields = msgspec.json.Decoder(dict[str, msgspec.Raw])
 _requests = msgspec.json.Decoder(RequestMessage)
 _commands = msgspec.json.Decoder(CommandMessage)
@@ -84,17 +85,20 @@ def parse_reward_unless_pack(record: Record) -> RewardMessage | None:
             return msgspec.convert(record.fields, RewardMessage)
         except msgspec.ValidationError:
             pass  # Its bytes are rejected in the same words as any other record's.
-    value, size = record.value or b"", len(record.key or b"")
+    value = record.value or b""
+    if value[:1] != b"{":
+        return None if _ARRAY.match(value) else parse_reward(record)
+    room = limits.RECORD_BYTES - len(record.key or b"")
     for name, header in record.headers:
-        size += 4 * len(name) + len(header or b"") + 8
+        room -= 4 * len(name) + len(header or b"") + 8
     # Nearly every reward is small, shallow and ASCII, which spares it the other checks.
-    if value[:1] == b"{" and size + len(value) <= limits.RECORD_BYTES and value.isascii():
+    if (size := len(value)) <= room and value.isascii():
         try:
-            if len(value) <= _SHORT_BYTES or not _too_deep(value):
-                return _rewards.decode(value)
+            if size <= _SHORT_BYTES or not _too_deep(value):
+                return _decode_reward(value)
         except msgspec.DecodeError:
             pass
-    return None if _ARRAY.match(value) else parse_reward(record)
+    return parse_reward(record)
 
 
 def parse_reward(record: Record) -> RewardMessage:

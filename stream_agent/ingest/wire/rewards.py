@@ -30,7 +30,7 @@ _BETWEEN_LOOKS = 256
 
 def _may_join(m: RewardMessage) -> bool:
     """Whether it is one trial, and no more than that."""
-    if m.discard or m.kept or m.expose or m.key_digest or m.request_id is not None:
+    if m.discard or m.expose or m.key_digest or m.request_id is not None:
         return False
     if m.metrics is None:
         return type(m.reward) in _NUMBERS
