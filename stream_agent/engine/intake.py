@@ -95,9 +95,9 @@ class Intake(Transitions):
         self._new_ids += b"".join(digests)
         return is_new
 
-    def _count_run(self, arm: str, values: Floats, out: Effects) -> None:
+    def _count_run(self, arm: str, values: Floats, total: float, out: Effects) -> None:
         """Count an arm's new rewards, in the step in force."""
-        step, count, total = self.current, len(values), float(values.sum())
+        step, count = self.current, len(values)
         assert step is not None, "or there would have been no room for a run"
         self.state.counts.rewards += count
         self.state.counts.total += total

@@ -23,7 +23,7 @@ from stream_agent.protocol.records import CutRecord, PlainRecord
 
 CHUNK_BYTES = 2**20
 """How much is unpacked at a time. A longer record is cut to this, and is still over every limit."""
-_CHUNK_RECORDS = 4000
+_CHUNK_RECORDS = 8000
 _MOST_RECORDS_AT_ONCE = 20_000
 
 _PREFIX = struct.Struct(">qiib")

@@ -80,7 +80,7 @@ class OneArmExperiment(Experiment):
             return False
         is_new = self._new_in(run, now, out)
         if len(new := values[is_new] if is_new else values):
-            self._count_run(arm, new, out)
+            self._count_run(arm, new, float(new.sum()), out)
         return True
 
     def overrule(self, arm: Arm) -> None:

@@ -47,8 +47,10 @@ class SplitRuns(SplitIntake):
         is_over = self._meter_run(goal, run, times, columns, now) if goal else False
         self._count_by_arm([each.arm for each in draws], kinds, totals, columns, out)
         self._gather_by_kind(draws, kinds + len(draws) * is_over, columns)
-        for each in run if spec.new_arms else ():
-            self._note_draw(str(each.arm), each.probability, each.eligible, now)
+        if spec.new_arms:
+            offers = [(str(m.arm), m.probability and 1.0, tuple(m.eligible or ())) for m in run]
+            for offer in dict.fromkeys(offers):
+                self._note_draw(*offer, now)
         return True
 
     def _draws(self, run: Run, times: list[int]) -> tuple[Ints, list[Trials]]:
@@ -60,7 +62,7 @@ class SplitRuns(SplitIntake):
         if 0 in numbers:
             number_at = {time: self._number_at(time) for time in set(times)}
             numbers = [step or number_at[time] for step, time in zip(numbers, times, strict=True)]
-        ways: list[Any] = [
+        ways: Any = (
             (
                 number,
                 m.arm,
@@ -70,14 +72,14 @@ class SplitRuns(SplitIntake):
                 m.kept is True,
             )
             for number, m in zip(numbers, run, strict=True)
-        ]
+        )
         if self.spec.context:  # Few are alike, and it would cost more to find them.
             kinds = np.arange(len(run))
             contexts = checked_contexts(self.spec.context, [each.context for each in run])
         else:
             found: defaultdict[Any, int] = defaultdict(count().__next__)
-            kinds = np.fromiter(map(found.__getitem__, ways), np.intp, len(ways))
-            ways, contexts = list(found), [None] * len(found)
+            kinds = np.fromiter(map(found.__getitem__, ways), np.intp, len(run))
+            ways, contexts = found, [None] * len(found)
         draws, step_of, arms = [], self.steps.by_number.get, self.spec.arm_names
         for way, context in zip(ways, contexts, strict=True):
             if way[0] > self.state.step or way[1] not in arms:
@@ -136,8 +138,9 @@ class SplitRuns(SplitIntake):
         order, counts = played.argsort(kind="stable"), np.bincount(played)
         heard, starts = list(compress(numbers, counts.tolist())), counts.cumsum() - counts
         starts, totals = starts[counts > 0], totals[order]
-        for arm, (start, end) in zip(heard, pairwise([*starts.tolist(), None]), strict=True):
-            self._count_run(arm, totals[start:end], out)
+        spans, sums = pairwise([*starts.tolist(), None]), np.add.reduceat(totals, starts).tolist()
+        for arm, (start, end), total in zip(heard, spans, sums, strict=True):
+            self._count_run(arm, totals[start:end], total, out)
         for name, values in columns.items():
             lows, highs = (f.reduceat(values[order], starts) for f in (np.minimum, np.maximum))
             for arm, low, high in zip(heard, lows.tolist(), highs.tolist(), strict=True):

@@ -155,7 +155,7 @@ def decode_sender(record: Record) -> tuple[str, int] | None:
             sender, _, number = (value or b"").partition(b" ")
             if not (number.isdigit() and len(number) <= _SENDER_DIGITS):
                 raise _not_a_sender()
-            return _writer_of(sender, record.partition, record.topic), int(number)
+            return writer_of(sender, record.partition, record.topic), int(number)
     return None
 
 
@@ -193,7 +193,7 @@ def kind_of(record: Record) -> Kind:
 
 
 @lru_cache(maxsize=4096)
-def _writer_of(sender: bytes, partition: int, topic: str) -> str:
+def writer_of(sender: bytes, partition: int, topic: str) -> str:
     if not _SENDER.fullmatch(sender):
         raise _not_a_sender()
     return f"{sender.decode()} {partition} {topic}"

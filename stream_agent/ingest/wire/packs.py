@@ -27,7 +27,7 @@ _TOKENS = re.compile(STRING.pattern + rb"|[][{},]", re.DOTALL)
 _Scalar: TypeAlias = str | int | float | bool | None
 
 
-class _Flat(RewardMessage, forbid_unknown_fields=True, gc=False):
+class FlatReward(RewardMessage, forbid_unknown_fields=True, gc=False):
     """What decodes as this is all UTF-8 and cannot be nested deeply, so it needs no other check."""
 
     context: dict[str, _Scalar] | None = None
@@ -38,7 +38,7 @@ class _Flat(RewardMessage, forbid_unknown_fields=True, gc=False):
     key: _Scalar = None
 
 
-_flat = msgspec.json.Decoder(list[_Flat]).decode
+_flat = msgspec.json.Decoder(list[FlatReward]).decode
 _raw = msgspec.json.Decoder(list[msgspec.Raw]).decode
 
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 
 from stream_agent.engine.events import HasTime, Rejected, always
 from stream_agent.engine.roster import Roster
+from stream_agent.ingest.wire.blocks import BLOCK, read_ahead
 from stream_agent.ingest.wire.decode import (
     decode_sender,
     name_in_key,
@@ -21,11 +22,9 @@ from stream_agent.ingest.wire.packs import Pack
 from stream_agent.protocol.messages import RewardMessage
 from stream_agent.protocol.records import Record
 
-_SHORTEST_RUN = 8
+_SHORTEST_RUN = 16
 """Fewer are quicker one by one."""
 _NUMBERS = (float, bool)
-_BETWEEN_LOOKS = 256
-"""How many records may join runs before the time is looked at."""
 
 
 def _may_join(m: RewardMessage) -> bool:
@@ -75,9 +74,9 @@ class RewardBatch:
             self._roster.senders.is_new,
             always if within is None else has_time,
         )
-        for taken, record in enumerate(records, 1):
+        for taken, (record, read, number) in enumerate(read_ahead(records), 1):
             try:
-                if (reward := parse_reward_unless_pack(record)) is None:
+                if (reward := read or parse_reward_unless_pack(record)) is None:
                     start = within if within and taken == 1 else 0
                     if place := self._take_pack(Pack(record), start, has_time_within):
                         return taken - 1, place
@@ -85,12 +84,16 @@ class RewardBatch:
                     self._forwards(name, record)
                 ):
                     pass
-                elif record.headers and (sender := decode_sender(record)) and not is_new(*sender):
+                elif (
+                    record.headers
+                    and (sender := number or decode_sender(record))
+                    and not is_new(*sender)
+                ):
                     self._roster.count_repeat(reward_event(reward, record), self._out)
                 elif (run := runs.get(name)) and len(run.rewards) < run.room and _may_join(reward):
                     run.rewards.append(reward)
                     run.origins.append(record)
-                    if taken % _BETWEEN_LOOKS:
+                    if taken % BLOCK:
                         continue
                 else:
                     self._take_alone(name, reward, record)
