@@ -106,7 +106,7 @@ def test_one_id_counts_once_across_a_restart(policy):
 @pytest.mark.parametrize("capacity", [100, 1000, 10_000])
 def test_at_least_the_last_ids_are_remembered_in_bounded_memory(capacity):
     ids = RecentIds()
-    assert not ids.add((digest_of(b"id-%d" % n) for n in range(5 * capacity)), capacity)
+    assert not ids.add([digest_of(b"id-%d" % n) for n in range(5 * capacity)], capacity)
     last = [digest_of(b"id-%d" % n) for n in range(4 * capacity, 5 * capacity)]
     assert ids.add(last, capacity) == list(range(capacity))
     assert sum(map(len, ids.buckets)) <= 26 * capacity
