@@ -50,10 +50,11 @@ def parcels_of(
         partition, reads_packs = route(experiment)
         pack, room = Parcel(partition, [], False), 0
         for message in messages:
-            # One with a time of its own needs its own record, as may one that proves to be moot.
-            may_share = reads_packs and message.timestamp is None and message.is_moot is None
+            # A record has one time, and a message that may prove moot must be able to leave.
+            may_share = reads_packs and message.is_moot is None
             room -= len(message.value) + 1
-            if may_share and room >= 0 and len(pack.messages) < limits.PACK_REWARDS:
+            has_room = room >= 0 and len(pack.messages) < limits.PACK_REWARDS
+            if may_share and has_room and message.timestamp == pack.messages[0].timestamp:
                 pack.messages.append(message)
                 pack.is_pack = True
             else:

@@ -5,7 +5,6 @@ from itertools import compress, count, pairwise
 from typing import Any, TypeAlias
 
 import numpy as np
-from msgspec.structs import replace
 
 from stream_agent.engine.events import Cause, Effects, Rejected
 from stream_agent.engine.metrics.goal import OBJECTIVE, REWARD, Goal
@@ -13,12 +12,14 @@ from stream_agent.engine.metrics.values import checked_columns
 from stream_agent.engine.runs import Run, column
 from stream_agent.engine.split.features import checked_contexts
 from stream_agent.engine.split.history import log_holding
-from stream_agent.engine.split.intake import SplitIntake
+from stream_agent.engine.split.intake import Drawn, SplitIntake
 from stream_agent.engine.split.teaching import MOST_PENDING
 from stream_agent.policies.weights import Trials
 from stream_agent.stats.arrays import Floats, Ints
 
 _Columns: TypeAlias = dict[str, Floats]
+_Draw: TypeAlias = tuple[str, Drawn, bool]
+"""An arm, how it was drawn, and whether that was an earlier draw."""
 
 
 class SplitRuns(SplitIntake):
@@ -45,7 +46,7 @@ class SplitRuns(SplitIntake):
                 return True
         self.state.counts.note_time(min(times))
         is_over = self._meter_run(goal, run, times, columns, now) if goal else False
-        self._count_by_arm([each.arm for each in draws], kinds, totals, columns, out)
+        self._count_by_arm([each[0] for each in draws], kinds, totals, columns, out)
         self._gather_by_kind(draws, kinds + len(draws) * is_over, columns)
         if spec.new_arms:
             offers = [(str(m.arm), m.probability and 1.0, tuple(m.eligible or ())) for m in run]
@@ -53,8 +54,8 @@ class SplitRuns(SplitIntake):
                 self._note_draw(*offer, now)
         return True
 
-    def _draws(self, run: Run, times: list[int]) -> tuple[Ints, list[Trials]]:
-        """The ways in which they were drawn, as empty trials, and which of those each had.
+    def _draws(self, run: Run, times: list[int]) -> tuple[Ints, list[_Draw]]:
+        """The ways in which they were drawn, each checked once, and which of those each had.
 
         Raises Rejected, also for what is valid but too unusual for a run.
         """
@@ -86,7 +87,7 @@ class SplitRuns(SplitIntake):
                 raise Rejected(Cause.INVALID, "it does not name an arm and a step that has started")
             step = step_of(way[0])
             drawn = self._drawn(way[:5], context, step, step.decision if step else None)
-            draws.append(Trials(way[1], 0, 0.0, 0.0, *drawn, None, False, way[5]))
+            draws.append((way[1], drawn, way[5]))
         return kinds, draws
 
     def _number_at(self, time: int) -> int:
@@ -146,22 +147,22 @@ class SplitRuns(SplitIntake):
             for arm, low, high in zip(heard, lows.tolist(), highs.tolist(), strict=True):
                 self._see(arm, low, high, name)
 
-    def _gather_by_kind(self, draws: list[Trials], kinds: Ints, columns: _Columns) -> None:
+    def _gather_by_kind(self, draws: list[_Draw], kinds: Ints, columns: _Columns) -> None:
         """A kind past the last of `draws` is one of those, over its quota."""
         counts, sums = np.bincount(kinds).tolist(), {}
         for name, each in columns.items():
             totals, squares = np.bincount(kinds, each), np.bincount(kinds, each * each)
             sums[name] = list(zip(counts, totals.tolist(), squares.tolist(), strict=True))
+        has_goal, ways = self.spec.goal is not None, len(draws)
         for kind in dict.fromkeys(kinds.tolist()):
-            drawn = draws[kind % len(draws)]
-            if self.spec.goal:
-                measures, is_over = {m: each[kind] for m, each in sums.items()}, kind >= len(draws)
-                trials = replace(
-                    drawn, count=counts[kind], measures=measures, is_over_quota=is_over
+            arm, drawn, is_kept = draws[kind % ways]
+            if has_goal:
+                measures = {name: each[kind] for name, each in sums.items()}
+                trials = Trials(
+                    arm, counts[kind], 0.0, 0.0, *drawn, measures, kind >= ways, is_kept
                 )
-                age = max(0, self.state.step - trials.step)
-                self.meters.add(trials.arm, trials.count, measures, age)
+                self.meters.add(arm, trials.count, measures, max(0, self.state.step - trials.step))
             else:
                 number, total, square = sums[OBJECTIVE][kind]
-                trials = replace(drawn, count=number, total=total, squares=square)
+                trials = Trials(arm, number, total, square, *drawn, None, False, is_kept)
             self._gather(trials)
