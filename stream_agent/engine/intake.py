@@ -23,7 +23,7 @@ class Intake(Transitions):
 
     def room_for_a_run(self) -> int:
         """How many more single rewards can neither end the step in force nor be its first."""
-        if (step := self.current) is None or not step.count:
+        if (step := self.current) is None or not step.count or self.join:
             return 0
         return int(max(0, min(LONGEST, self.spec.step.quota - step.count - 1)))
 

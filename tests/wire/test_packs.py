@@ -121,3 +121,14 @@ def test_the_client_packs_in_order_and_within_the_limits():
     numbers = [int(each.headers[0][1].split()[1]) for each in records]
     assert numbers == sorted(set(numbers))
     assert numbers[-1] == 10 + len(batch)
+
+
+def test_a_turn_sees_the_work_of_rewards_with_metrics_that_wait_in_runs():
+    """These have unlike metrics, so each run is declined, and is slow."""
+    driver = Driver(arms('constraints = ["cost <= 1"]', policy="split", table="e*"))
+    unlike = [{"arm": "a", "reward": 1, "metrics": each} for each in ({}, {"cost": 1})]
+    value = json.dumps(unlike * 250).encode()
+    records = [PlainRecord("r", 0, n, driver.now, b"e%d" % n, value) for n in range(20)]
+    out = Output(driver.now)
+    driver.processor.resume("reward", records, 0, out, lambda: sum(out.counts.values()) < 100)
+    assert 100 <= sum(out.counts.values()) <= 2500

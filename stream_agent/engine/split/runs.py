@@ -25,8 +25,6 @@ _Draw: TypeAlias = tuple[str, Drawn, bool]
 class SplitRuns(SplitIntake):
     def room_for_a_run(self) -> int:
         """Nor may they fill the pending trials, which would then be learned."""
-        if self.join:
-            return 0
         return min(super().room_for_a_run(), MOST_PENDING - 1 - len(self._pending.trials))
 
     def reward_run(self, run: Run, times: list[int], now: int, out: Effects) -> bool:
@@ -64,15 +62,8 @@ class SplitRuns(SplitIntake):
             number_at = {time: self._number_at(time) for time in set(times)}
             numbers = [step or number_at[time] for step, time in zip(numbers, times, strict=True)]
         ways: Any = (
-            (
-                number,
-                m.arm,
-                m.probability,
-                m.eligible and tuple(m.eligible),
-                m.bucket,
-                m.kept is True,
-            )
-            for number, m in zip(numbers, run, strict=True)
+            (n, m.arm, m.probability, m.eligible and tuple(m.eligible), m.bucket, m.kept is True)
+            for n, m in zip(numbers, run, strict=True)
         )
         if self.spec.context:  # Few are alike, and it would cost more to find them.
             kinds = np.arange(len(run))

@@ -24,6 +24,8 @@ from stream_agent.protocol.records import Record
 
 _SHORTEST_RUN = 16
 """Fewer are quicker one by one."""
+_MOST_WITH_METRICS = 1500
+"""That may wait in all runs. If those are declined, each costs several times a plain reward."""
 _NUMBERS = (float, bool)
 
 
@@ -51,6 +53,7 @@ class RewardBatch:
     ) -> None:
         self._roster, self._partition, self._home_of, self._out = roster, partition, home_of, out
         self._runs: dict[str, _Run] = {}
+        self._with_metrics = 0
 
     def take(
         self, records: Iterable[Record], within: int | None, has_time: HasTime
@@ -63,17 +66,14 @@ class RewardBatch:
         try:
             return self._take(records, within, has_time)
         finally:
-            for name in list(self._runs):
-                self._end_run(name)
+            self._end_runs()
 
     def _take(
         self, records: Iterable[Record], within: int | None, has_time: HasTime
     ) -> tuple[int, int]:
         runs, active, taken = self._runs, self._roster.active, 0
-        is_new, has_time_within = (
-            self._roster.senders.is_new,
-            always if within is None else has_time,
-        )
+        is_new = self._roster.senders.is_new
+        has_time_within = always if within is None else has_time
         for taken, (record, read, number) in enumerate(read_ahead(records), 1):
             try:
                 if (reward := read or parse_reward_unless_pack(record)) is None:
@@ -93,7 +93,9 @@ class RewardBatch:
                 elif (run := runs.get(name)) and len(run.rewards) < run.room and _may_join(reward):
                     run.rewards.append(reward)
                     run.origins.append(record)
-                    if taken % BLOCK:
+                    if reward.metrics is not None:
+                        self._wait_with_metrics(1)
+                    elif taken % BLOCK:
                         continue
                 else:
                     self._take_alone(name, reward, record)
@@ -125,6 +127,8 @@ class RewardBatch:
                 end = min(joins.index(False, place), place + run.room - len(run.rewards))
                 run.rewards += rewards[place:end]
                 run.origins += [pack] * (end - place)
+                if rewards[place].metrics is not None:
+                    self._wait_with_metrics(end - place)
                 place = end
             else:
                 self._take_alone(name, rewards[place], pack)
@@ -144,6 +148,16 @@ class RewardBatch:
             self._end_run(name)
         if self._apply(reward, origin) and (room := self._roster.active[name].room_for_a_run()):
             self._runs[name] = _Run(room)
+
+    def _wait_with_metrics(self, count: int) -> None:
+        self._with_metrics += count
+        if self._with_metrics > _MOST_WITH_METRICS:
+            self._end_runs()
+
+    def _end_runs(self) -> None:
+        self._with_metrics = 0
+        for name in list(self._runs):
+            self._end_run(name)
 
     def _end_run(self, name: str) -> None:
         run = self._runs.pop(name)
