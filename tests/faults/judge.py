@@ -138,10 +138,11 @@ class Judge:
                     records += 1
                     continue
                 message = json.loads(record.value)
-                message.pop("padding", None)
-                if message["experiment"] in self._evidence.book:
-                    verdict.clients_copies += message.get("count", 1)
+                pack = message if isinstance(message, list) else [message]
+                if pack[0]["experiment"] in self._evidence.book:
+                    verdict.clients_copies += sum(each.get("count", 1) for each in pack)
                     continue
+                message.pop("padding", None)
                 records += 1
                 if role == "control":
                     self._commands.append(message)
