@@ -205,12 +205,17 @@ class Comparisons(Struct, array_like=True, gc=False):
         return cls(sites, len(rows), pack(rows[_upper(*rows.shape)]))
 
     @classmethod
-    def of_round(cls, runs: Sequence[SiteRun], drift: float, sites: int) -> "Comparisons":
-        """From runs that followed each other, by generalised least squares on their means."""
-        played = [run.site for run in runs]
-        if len(set(played)) < 2:
+    def of_round(
+        cls, runs: Sequence[SiteRun], drift: float, sites: int, past: Sequence[SiteRun] = ()
+    ) -> "Comparisons":
+        """From runs that followed each other, by generalised least squares on their means.
+
+        They are compared with the `past` runs too, whose own rows have been taken already.
+        """
+        played = [run.site for run in (*past, *runs)]
+        if not runs or len(set(played)) < 2:
             return cls()
-        return cls.of_rows(_whiten(runs, np.eye(sites)[played], drift))
+        return cls.of_rows(_whiten([*past, *runs], np.eye(sites)[played], drift)[-len(runs) :])
 
     @classmethod
     def of_pairs(cls, runs: Sequence[SiteRun], sites: int) -> "Comparisons":

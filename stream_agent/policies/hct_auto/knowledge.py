@@ -22,6 +22,7 @@ MAX_SITES = 64
 """Each is a leaf, so the tree has at most 127 nodes."""
 _SAME_PLACE = 0.01
 _COUNT_MEMORY = 1000
+_PAST_RUNS = 40
 
 
 class Site(Struct, array_like=True, gc=False):
@@ -63,6 +64,8 @@ class Knowledge(Struct, array_like=True):
     """Where cliffs are or lately were. Old comparisons across one fit no smooth curve."""
     is_start_stale: bool = False
     """Whether the curve has changed too much since `start` was played to say what it pays."""
+    past: list[SiteRun] = []
+    """The latest runs of brisk rounds, which are too short to tell much by themselves."""
 
     def points(self) -> Floats:
         return np.array([site.point for site in self.sites])
@@ -83,14 +86,17 @@ class Knowledge(Struct, array_like=True):
             sites[run.site].pulls += run.pulls
             sites[run.site].total += run.total
         compared = [run for run in runs if run.weight and run.role is not Role.SETTLE]
-        settling = noise.settling
+        settling, past, self.past = noise.settling, self.past, []
         if paired:
             compared = [run for run in compared if run.beside is not None]
             noise.measure_halves(compared)
             comparisons = Comparisons.of_pairs(compared, len(sites))
         else:
             noise.measure(compared, changing=self.memory.age(runs[0].start) < runs[0].start / 2)
-            comparisons = Comparisons.of_round(compared, noise.drift, len(sites))
+            past = [run for run in past if run.start + run.length <= runs[0].start]
+            comparisons = Comparisons.of_round(compared, noise.drift, len(sites), past)
+            if not any(run.role in (Role.RETURN, Role.SETTLE) for run in runs):
+                self.past = [*past, *compared][-_PAST_RUNS:]
         if comparisons.count:
             step = next(
                 run.start for run in compared if run.role is Role.PROBE or run is compared[-1]
@@ -140,6 +146,7 @@ class Knowledge(Struct, array_like=True):
         """Give a site's place to another. Its pulls pass to its nearest neighbour."""
         old, self.sites[place] = self.sites[place], site
         self.memory.forget(place)
+        self.past = [run for run in self.past if run.site != place]
         if not old.retired:
             heir = self.count(old.point, old.pulls, old.total)
             heir.total += old.pulls * (heir.gain - old.gain)

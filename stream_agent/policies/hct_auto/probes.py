@@ -62,7 +62,7 @@ class Prober:
         While the `clarity` is low, wide bounds would only send probes all over the range.
         """
         contest = self._contest
-        deviations = min(1.5 + 0.05 * math.log(self._age), 0.5 + 0.13 * math.log1p(clarity))
+        deviations = min(1.5 + 0.05 * math.log(self._age), 0.3 + 0.13 * math.log1p(clarity))
         budget = self._budget
         probes: list[PlannedProbe] = []
         for turn in range(MAX_PROBES):
