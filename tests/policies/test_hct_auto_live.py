@@ -57,7 +57,7 @@ def test_rare_sales_do_not_pass_for_a_change():
 
 def test_a_shock_spoils_no_round_that_began_after_it():
     agent = start()
-    play(agent, lambda step, x: peak_at(0.3, x) - 0.2 * (step >= 2000), 3200, 0.02, delay=600)
+    play(agent, lambda step, x: peak_at(0.3, x) - 0.2 * (step >= 2000), 3700, 0.02, delay=600)
     findings = agent._known.memory.findings
     # The shock is heard of at step 2,600.
     assert any(2100 < each.step < 2600 and each.comparisons.count for each in findings)

@@ -43,6 +43,7 @@ SCOUT_COST = 100
 _CLIMBING_AGE = 100
 _FEW_PAIRS = 16
 """A noise that rests on fewer measures may be far too low, and so would pass for change."""
+_MISFIT = 0.05
 _OLD_BREAKS = 2
 _STALE = 0.2
 """What is known of a site is stale once it is worth less than this share of a step."""
@@ -181,7 +182,10 @@ class Search:
             # level wanders enough to raise false alarms.
             caution = max(1, known.noise.settling / 3, known.watch.false_alarms / 1.5)
             white = max(self._white, LEAST_CHANGE**2) * caution
-            if known.memory.review(step, covariance / white, spread * math.sqrt(white)):
+            # A cliff that is not yet located fits no smooth curve, which must not start a drift.
+            misfit = not known.memory.pace and not all(each.is_sheer for each in known.cliffs)
+            signal = (covariance + misfit * _MISFIT * np.eye(len(covariance))) / white
+            if known.memory.review(step, signal, spread * math.sqrt(white)):
                 known.watch.vindicate()
                 known.cliffs = []
                 known.noise.doubt(50)
