@@ -15,6 +15,7 @@ from pathlib import Path
 import psutil
 from confluent_kafka import Consumer, TopicPartition
 
+from stream_agent.config.kafka import KafkaConfig
 from stream_agent.local.broker import Broker
 from stream_agent.store.export_file import read_backup
 from tests.support import topics
@@ -92,7 +93,9 @@ def bytes_each(export: Path) -> float:
 
 
 def measure(app, trials: int) -> list[str]:
-    app.configure(TABLE, partitions=1)
+    app.configure(
+        TABLE, partitions=1, session_timeout_seconds=KafkaConfig().session_timeout_seconds
+    )
     app.start().stop()
     peer = (PLAIN % (n, "abcd"[n % 4]) for n in range(PEER_EVENTS))
     worker, _, peers_rate = drain(app, "plain", peer)
@@ -109,7 +112,7 @@ def measure(app, trials: int) -> list[str]:
     peak, resident = (int(re.search(rf"Vm{key}:\s*(\d+)", status)[1]) for key in ("HWM", "RSS"))
     worker.stop(signal.SIGKILL)
     worker = app.start()
-    seconds = worker.metric("recovery_seconds_sum")
+    seconds = float(re.search(r"is ready: .*, ([\d.]+) s", worker.log)[1])
     assert applied(worker, "shop") == before
     export = app.directory / "export"
     app.command("state", "export", "CONFIG", str(export)).check_returncode()

@@ -135,7 +135,10 @@ class Schedule(Members):
         if experiment.spec.new_arms or experiment.own_arms.gained or experiment.join:
             self._measure(experiment)
             for purpose, at in experiment.join_deadlines().items():
-                self.by_watermark.schedule(name, purpose, at)
+                if at:
+                    self.by_watermark.schedule(name, purpose, at)
+                else:  # Work that is under way waits for no watermark.
+                    self.by_clock.schedule(name, purpose, out.now)
         if learner.error is not None:
             text = "is set aside, because its policy failed. It keeps its rewards, and is retried"
             out.incidents.append(Incident(name, text, learner.error))

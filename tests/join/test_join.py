@@ -266,3 +266,20 @@ def test_a_price_is_tuned_on_orders_that_come_later(more):
         assert summary["best"]["price"] == pytest.approx(23, abs=5)
         assert (summary["rewards"], summary["late"], summary["join"]["open"]) == (8000, 0, 0)
         assert summary["mean_reward"] == pytest.approx(total / 8000)
+
+
+@pytest.mark.parametrize(("errors", "least", "most"), [(0.2, 0, 0.05), (0.1, 0.8, 1)])
+def test_the_arm_that_earns_most_gets_the_users_unless_it_breaks_a_guard(errors, least, most):
+    table = {"constraints": ["errors <= 1.2 * baseline"], "step": {"seconds": 600}}
+    with shop(clock := Clock(), baseline="a", **table) as agent:
+        luck, arms = random.Random(1), []
+        for user in range(12_000):
+            clock.now += 600 * (user % 200 == 0)
+            agent.expose(decision := agent.decision("shop", "a", key=user))
+            arms.append(decision.arm == "b")
+            if luck.random() < (0.4 if arms[-1] else 0.2):
+                agent.track("shop", user, {"revenue": 10})
+            if luck.random() < (errors if arms[-1] else 0.1):
+                agent.track("shop", user, {"errors": 1})
+
+        assert least <= sum(arms[6000:]) / 6000 <= most

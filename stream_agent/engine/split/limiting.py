@@ -28,6 +28,7 @@ _CAUTION = 1.5
 _PADDING, _FEW_VALUES = 0.003, 30
 _ROUGH, _YARDSTICK_SHARE = 0.07, 0.1
 _SURE, _SUSPECT_SHARE = 0.5, 0.02
+"""An arm that passes a guard by so much of its doubt keeps this share, to clear itself by."""
 _UNMET_MILLIS = 60_000
 _LEAST_HORIZON, _YOUNG = 500, 10_000
 _MOST_DEBT, _MOST_CREDIT = 5.0, 0.5
