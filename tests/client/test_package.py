@@ -25,7 +25,7 @@ import stream_agent
 from stream_agent.client import Client
 
 for module in pkgutil.walk_packages(stream_agent.__path__, "stream_agent."):
-    if module.name != "stream_agent.litellm.proxy":  # That needs its extra.
+    if not module.name.endswith((".litellm.proxy", ".openfeature")):  # They need their extras.
         importlib.import_module(module.name)
 with Client() as agent:
     for name in sys.argv[3:]:
