@@ -161,7 +161,7 @@ _EARNS = Measure("rate", "Users who buy", ".2%", least=0.032)
 _DOWN = Measure("down", "Pages ever shown as down", ".0f", most=0, over=max)
 _PLAIN = {
     "an even split": Even,
-    "Thompson": partial(Cohorts, days=0),
+    "Thompson on all users": partial(Cohorts, days=0),
     "on cohorts five days old": partial(Cohorts, days=5),
 }
 
