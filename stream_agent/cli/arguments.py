@@ -28,7 +28,7 @@ By = Annotated[str | None, typer.Option(help="Who gives the order.  [default: th
 Wait = Annotated[float, typer.Option(min=0, help="Seconds to wait for a worker's answer.")]
 
 
-class Goal(StrEnum):
+class Direction(StrEnum):
     MAXIMIZE = "maximize"
     MINIMIZE = "minimize"
 
@@ -39,7 +39,7 @@ class DecimalMark(StrEnum):
 
 
 GoalOption = Annotated[
-    Goal, typer.Option(case_sensitive=False, help="minimize for costs and latencies.")
+    Direction, typer.Option(case_sensitive=False, help="minimize for costs and latencies.")
 ]
 Decimal = Annotated[
     DecimalMark | None, typer.Option(help="The decimal mark, where the file leaves it open.")

@@ -12,8 +12,8 @@ from stream_agent.cli.arguments import (
     Control,
     Days,
     Decimal,
+    Direction,
     Encoding,
-    Goal,
     GoalOption,
     LogFile,
     Plots,
@@ -26,8 +26,7 @@ from stream_agent.cli.arguments import (
     mark_of,
 )
 from stream_agent.cli.offline_view import check_outputs, present, progress_bar
-from stream_agent.engine.metrics.goal import REWARD, MetricSpec
-from stream_agent.engine.metrics.goal import Goal as Aim
+from stream_agent.engine.metrics.goal import REWARD, Goal, MetricSpec
 from stream_agent.errors import UserError
 
 
@@ -53,7 +52,7 @@ def evaluate(
     time: TimeColumn = None,
     unit: UnitColumn = None,
     context: ContextColumns = None,
-    goal: GoalOption = Goal.MAXIMIZE,
+    goal: GoalOption = Direction.MAXIMIZE,
     maximize: Annotated[
         str | None,
         typer.Option(metavar="SUM", help="In place of --reward: 'quality - 2 * failed'."),
@@ -125,11 +124,11 @@ def evaluate(
         direction = "maximize" if maximize else "minimize" if minimize else goal.value
         watched = dict.fromkeys(metric or (), MetricSpec())
         try:
-            aim = Aim(direction, objective or REWARD, constraint or (), (), watched)
+            aim = Goal(direction, objective or REWARD, constraint or (), (), watched)
             if outcomes:
                 firsts = [REWARD if each == reward else each for each in once or ()]
                 watched = _windows(window or [], firsts, list(aim.metrics))
-                aim = Aim(direction, objective or REWARD, constraint or (), (), watched)
+                aim = Goal(direction, objective or REWARD, constraint or (), (), watched)
             aim.validate(frozenset())
         except ValueError as error:
             raise UserError(str(error)) from None

@@ -121,7 +121,7 @@ class Airports:
         return next(self._hours)[1][arm]
 
 
-class Market:
+class Shop:
     """Visitors buy by the price that they remember, which follows the real one with a lag."""
 
     def __init__(self) -> None:
@@ -158,7 +158,7 @@ class Worlds:
     """The world behind each experiment of demo.toml. Each plays until it is cancelled."""
 
     def __init__(self, seconds: float) -> None:
-        self.gateway, self.airport, self.price = Gateways(seconds), Airports(), Market()
+        self.gateway, self.airport, self.price = Gateways(seconds), Airports(), Shop()
 
     def players(
         self, client: AsyncClient, specs: Mapping[str, Spec], pause: float

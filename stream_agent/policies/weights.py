@@ -77,6 +77,8 @@ class Split(Struct, frozen=True):
     """That of an arm which has no results yet. Without it, the others' standings are averaged."""
     load_bound: tuple[str, ...] = ()
     """The arms whose reward depends on their share. Each raises the alarm `load_dependent`."""
+    ceilings: dict[str, float] = {}
+    """With a model: the share of all traffic that some arms can bear. The engine holds them too."""
 
 
 class SplitPolicy(BasePolicy[Arms, OptionsT]):

@@ -78,7 +78,7 @@ class Edge(NamedTuple):
     """The share of their requests for which one of them had no trials."""
 
 
-class Estimate(NamedTuple):
+class Margined(NamedTuple):
     """`luck` and `blind` are margins, down and up. Those of luck add in squares."""
 
     mean: float
@@ -99,7 +99,7 @@ class Claims:
         for place, table in evidence.tables.items():
             for arm in table:
                 self._places.setdefault(arm, set()).add(place)
-        self._estimates: dict[tuple[str, frozenset[int]], Estimate | None] = {}
+        self._estimates: dict[tuple[str, frozenset[int]], Margined | None] = {}
         is_varied = evidence.low < evidence.high
         # Only while all rewards have been the same does the declared range say what else may come.
         self._low, self._high = (evidence.low, evidence.high) if is_varied else scale[:2]
@@ -261,19 +261,19 @@ class Claims:
     def _shared(self, arm: str, other: str) -> set[int]:
         return self._places[arm] & self._places[other] - {UNPAIRED}
 
-    def pair(self, arm: str, other: str) -> tuple[Estimate, Estimate] | None:
+    def pair(self, arm: str, other: str) -> tuple[Margined, Margined] | None:
         places = self._shared(arm, other)
         ours, theirs = self._estimate(arm, places), self._estimate(other, places)
         return (ours, theirs) if ours and theirs else None
 
-    def _interval(self, found: Estimate | None) -> Interval | None:
+    def _interval(self, found: Margined | None) -> Interval | None:
         if found is None:
             return None
         down, up = (luck + blind for luck, blind in zip(found.luck, found.blind, strict=True))
         least, most = self.scale[:2]
         return Interval(found.mean, max(least, found.mean - down), min(most, found.mean + up))
 
-    def _estimate(self, arm: str, places: set[int]) -> Estimate | None:
+    def _estimate(self, arm: str, places: set[int]) -> Margined | None:
         if (key := (arm, frozenset(places))) not in self._estimates:
             sums, evidence = self._sums(arm, places), self.evidence
             own, buckets = evidence.rewards.get(arm) or Unweighted(), evidence.buckets.get(arm, [])
@@ -283,7 +283,7 @@ class Claims:
 
     def _estimate_of(
         self, sums: Sums, own: Unweighted, buckets: list[float], part: float
-    ) -> Estimate | None:
+    ) -> Margined | None:
         """The sums hold that `part` of the arm's weights."""
         if not (own.pulls and sums.weights and sums.requests):
             return None
@@ -319,7 +319,7 @@ class Claims:
         below, above = (unseen * min(room, far) + lost * room for room in rooms)
         due = part * self._to_come(own) / sums.requests
         due = rooms[1] if self._is_early else due
-        return Estimate(mean, (down, up), (below + max(0, -due), above + max(0, due)), variance)
+        return Margined(mean, (down, up), (below + max(0, -due), above + max(0, due)), variance)
 
     def _slopes(self, own: Unweighted, scatter: float) -> tuple[float, float]:
         """How fast the rewards' variance would grow with a lower mean, and with a higher one.

@@ -90,13 +90,13 @@ class Losses(Struct, array_like=True):
             own = accounts.get(arm) or accounts.setdefault(arm, _Balance())
             share = (stated or 0.0) if shares is None else shares.get(arm, 0.0)
             rest = 1 - share
-            if shares and stated and abs(stated - share) <= _SAME_PROBABILITY * share:
+            if shares and stated and abs(stated - share) <= _SAME_PROBABILITY * min(share, rest):
                 explained += count
                 own.credit += count * rest
                 own.debit -= count * share
                 own.variance += count * (rest * rest - share * share) / 2
             else:
-                own.credit += count * rest * (max(1.0, share / stated) if stated else 1.0)
+                own.credit += count * max(rest, share * (1 - stated) / stated if stated else 0.0)
             heard, squares = self.ages.get(arm, (0.0, 0.0))
             self.ages[arm] = heard + count, squares + count * age * age
             if each.bucket is not None:

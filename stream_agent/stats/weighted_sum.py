@@ -6,7 +6,7 @@ Nothing shows how such metrics go together, so their margins add up in full.
 import math
 from collections.abc import Sequence
 
-from stream_agent.stats.claims import Claims, Estimate, Scale
+from stream_agent.stats.claims import Claims, Margined, Scale
 from stream_agent.stats.evidence import Contrast
 from stream_agent.stats.intervals import Interval
 
@@ -32,7 +32,7 @@ class WeightedSum(Claims):
         name = "earned" if contrast is self.evidence.earned else "projected"
         return self._sum([each.gain(getattr(each.evidence, name)) for _, each in self._terms], 0.0)
 
-    def pair(self, arm: str, other: str) -> tuple[Estimate, Estimate] | None:
+    def pair(self, arm: str, other: str) -> tuple[Margined, Margined] | None:
         pairs = [(factor, p) for factor, each in self._terms if (p := each.pair(arm, other))]
         if len(pairs) < len(self._terms):
             return None
@@ -52,13 +52,13 @@ class WeightedSum(Claims):
             total = Interval(total.mean + part.mean, total.low + part.low, total.high + part.high)
         return total
 
-    def _joined(self, parts: Sequence[tuple[float, Estimate]]) -> Estimate:
+    def _joined(self, parts: Sequence[tuple[float, Margined]]) -> Margined:
         def added(margins: Sequence[tuple[float, float]]) -> tuple[float, float]:
             turned = [(f, both) for (f, _), both in zip(parts, margins, strict=True)]
             down, up = (sum(abs(f) * m[way ^ (f < 0)] for f, m in turned) for way in (0, 1))
             return down, up
 
-        return Estimate(
+        return Margined(
             self._constant + sum(factor * each.mean for factor, each in parts),
             added([each.luck for _, each in parts]),
             added([each.blind for _, each in parts]),

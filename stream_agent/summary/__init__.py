@@ -11,7 +11,7 @@ from stream_agent.engine.answer import answer
 from stream_agent.engine.events import Probe
 from stream_agent.engine.experiment import Experiment
 from stream_agent.engine.host.learner import PolicyState
-from stream_agent.engine.metrics.verdict import Verdict
+from stream_agent.engine.metrics.verdict import Eligibility
 from stream_agent.engine.orders.controls import ArmOrder
 from stream_agent.engine.spec import RewardSpec
 from stream_agent.engine.split.experiment import SplitExperiment
@@ -104,7 +104,7 @@ def _split(experiment: SplitExperiment, arms: dict[str, Any]) -> dict[str, Any]:
     claims, units, alarms = experiment.claims(), spec.units, split.alarms
     contest, goal, verdict = claims, spec.goal, None
     if goal:
-        verdict = Verdict(goal, split.metrics, spec.arms or (), spec.baseline_weights)
+        verdict = Eligibility(goal, split.metrics, spec.arms or (), spec.baseline_weights)
         contest = verdict.objective(split.evidence, claims.scale, verdict.contenders)
         claims = verdict.objective(split.evidence, claims.scale, spec.arms or ())
     gains = {"gain": claims.evidence.earned, "projected_gain": claims.evidence.projected}

@@ -8,13 +8,13 @@ from msgspec.structs import asdict, astuple
 from stream_agent.engine.alarms import undermine
 from stream_agent.engine.metrics.goal import BudgetSpec, Goal
 from stream_agent.engine.metrics.meters import Meters
-from stream_agent.engine.metrics.verdict import Verdict
+from stream_agent.engine.metrics.verdict import Eligibility
 from stream_agent.engine.split.experiment import SplitExperiment
 from stream_agent.protocol.messages import iso_time
 from stream_agent.stats.intervals import Interval
 
 
-def of_goal(experiment: SplitExperiment, goal: Goal, verdict: Verdict) -> dict[str, Any]:
+def of_goal(experiment: SplitExperiment, goal: Goal, verdict: Eligibility) -> dict[str, Any]:
     meters = experiment.meters
     metrics = {name: _metric(experiment, name, verdict) for name in goal.metrics}
     return {
@@ -34,7 +34,9 @@ def of_goal(experiment: SplitExperiment, goal: Goal, verdict: Verdict) -> dict[s
     }
 
 
-def of_arm(experiment: SplitExperiment, goal: Goal, verdict: Verdict, arm: str) -> dict[str, Any]:
+def of_arm(
+    experiment: SplitExperiment, goal: Goal, verdict: Eligibility, arm: str
+) -> dict[str, Any]:
     metrics = verdict.means(arm, is_known=not undermine(experiment.split.alarms, "mean", arm))
     averages, meters = {}, experiment.meters
     for name in goal.terms:
@@ -49,7 +51,7 @@ def of_arm(experiment: SplitExperiment, goal: Goal, verdict: Verdict, arm: str) 
     return found
 
 
-def _metric(experiment: SplitExperiment, name: str, verdict: Verdict) -> dict[str, Any]:
+def _metric(experiment: SplitExperiment, name: str, verdict: Eligibility) -> dict[str, Any]:
     meter, claims = experiment.meters.by_measure[name], verdict.of[name]
     count, total = meter.values, meter.lifetime
     if name in experiment.spec.windows:  # The meter has young trials too.

@@ -260,3 +260,16 @@ def test_headlines_that_come_and_go_are_clicked_more_than_random_ones():
     assert earned > 1.3 * by_chance
     assert 30 <= len(arms(agent)) <= 34
     assert agent.health().rewards_rejected == 0
+
+
+def test_an_arm_that_has_just_joined_is_not_taken_to_lose_results():
+    now, luck = [1.8e9], random.Random(0)
+    table = {"arms": [f"x{n}" for n in range(8)], "new_arms": True, "step": {"seconds": 300}}
+    with Agent({"experiments": {"news": table}}, clock=lambda: now[0], seed=0) as agent:
+        for step in range(16):
+            now[0] += 300
+            live = [f"x{n}" for n in range(step // 3, step // 3 + 8)]
+            shown = [agent.ranked("news", 3, live[0], eligible=live) for _ in range(700)]
+            for decision in (each for slots in shown for each in slots):
+                agent.reward(decision, luck.random() < 0.01 * 1.3 ** int(decision.arm[1:]))
+            assert agent.summary("news")["alarms"] == []

@@ -81,10 +81,11 @@ def test_a_cheap_arm_that_is_dead_is_no_way_to_keep_a_limit_and_returns_when_it_
 
     driver = split(f'minimize = "failed"\nconstraints = ["cost <= 0.0015"]\n{context}')
 
-    assert shares(serve(driver, 30, calls(None), size)[-1000:])["a"] > 0.6
+    # The arms fail alike, so a is sure only of what the limit needs: at least 43%.
+    assert shares(serve(driver, 30, calls(None), size)[-1000:])["a"] > 0.4
     assert shares(serve(driver, 15, calls("a"), size)[-1000:]).get("a", 0) < 0.1
     assert ("model" in driver.last) == bool(context)
-    assert shares(serve(driver, 40, calls(None), size)[-1000:])["a"] > 0.6
+    assert shares(serve(driver, 40, calls(None), size)[-1000:])["a"] > 0.4
 
 
 def test_a_constraint_is_kept_by_the_best_mix_and_the_summary_says_that_it_binds():
@@ -286,7 +287,7 @@ def test_the_mix_is_the_best_corner_of_the_linear_program(seed):
     assert (weights.sum(), means[0] @ weights) == pytest.approx((1, best), rel=1e-4)
 
 
-def wild_table(rng, fixed):
+def wild_table(rng, objective):
     limits = ["x <= 0", "x >= 1e9", "p99(y) <= baseline", "y <= 0.5 * baseline + 1", "p5(x) >= 0.1"]
     budgets = [
         '{ arm = "a", most = 0, per = "second" }',
@@ -294,7 +295,8 @@ def wild_table(rng, fixed):
         '{ metric = "x", most = 1e6, per = "month" }',
     ]
     keys = [
-        fixed,
+        objective,
+        rng.choice(["", "", "step.rewards = 20", "step.on_request = true"]),
         "metrics = { x = {}, y = {} }",
         f"constraints = {json.dumps(rng.sample(limits, rng.randrange(3)))}",
         f"budgets = [{', '.join(rng.sample(budgets, rng.randrange(3)))}]",
@@ -326,8 +328,7 @@ def test_wild_tables_and_traffic_break_nothing_and_what_is_stored_is_whole(seed)
 
     rng = random.Random(seed)
     objective = rng.choice(["", 'maximize = "x"', 'minimize = "1 + x - 3 * y"'])
-    fixed = objective + rng.choice(["", "", "\nstep.rewards = 20", "\nstep.on_request = true"])
-    driver, unit = Driver(wild_table(rng, fixed)), rng.choice([1e-9, 1, 1e9])
+    driver, unit = Driver(wild_table(rng, objective)), rng.choice([1e-9, 1, 1e9])
     for turn in range(40):
         messages = [wild_reward(rng, unit) for _ in range(rng.choice([1, 60, 60]))]
         for each in messages if not objective else ():
@@ -341,7 +342,7 @@ def test_wild_tables_and_traffic_break_nothing_and_what_is_stored_is_whole(seed)
             driver.command(action, arm=rng.choice("abc"))
             driver.rejections.clear()
         elif roll < 0.22:
-            driver.crash(wild_table(rng, fixed))
+            driver.crash(wild_table(rng, objective))
         driver.wait(rng.choice([0, 0.3, 1, 1, 1, 70, 10**6]))
         assert [str(each) for each in driver.incidents if not each.is_alarm] == []
         json.dumps(driver.summary(), allow_nan=False)

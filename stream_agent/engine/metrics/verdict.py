@@ -15,7 +15,7 @@ from stream_agent.stats.intervals import Interval
 from stream_agent.stats.weighted_sum import WeightedSum
 
 
-class Verdict:
+class Eligibility:
     """`evidence` is by measure. `broken` and `doubtful` have constraints' texts for each arm."""
 
     def __init__(

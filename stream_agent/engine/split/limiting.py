@@ -15,7 +15,7 @@ from stream_agent.engine.metrics.goal import OBJECTIVE, BudgetSpec, Goal, foreca
 from stream_agent.engine.split.allocation import scaled
 from stream_agent.engine.split.prices import Mix
 from stream_agent.engine.split.ranks import check_standings
-from stream_agent.engine.split.steering import Forecast, Limit, Steering
+from stream_agent.engine.split.steering import Limit, Outlook, Steering
 from stream_agent.engine.split.windowed import Windowed
 from stream_agent.policies.panel import Panel
 from stream_agent.policies.weights import Split, Standing
@@ -57,7 +57,7 @@ class Limiting(Windowed):
     def _steering(self, proposal: Split, now: int) -> Steering:
         spec, goal, arms = self.spec, self.spec.goal, list(proposal.weights)
         if goal is None:
-            return Steering(spec, proposal, {OBJECTIVE: Forecast(proposal)}, {OBJECTIVE: 1.0}, [])
+            return Steering(spec, proposal, {OBJECTIVE: Outlook(proposal)}, {OBJECTIVE: 1.0}, [])
         meters = self.meters
         forecasts = self.learner.ask(lambda policy: self._forecasts(goal, policy, arms)) or {}
         limits = [
@@ -69,10 +69,10 @@ class Limiting(Windowed):
         terms = {OBJECTIVE: 1.0}
         if forecasts and not meters.is_whole(goal):
             terms = {name: goal.sign * factor for name, factor in goal.terms.items()}
-        forecasts[OBJECTIVE] = Forecast(proposal, 1, meters.by_measure[OBJECTIVE].deviation)
+        forecasts[OBJECTIVE] = Outlook(proposal, 1, meters.by_measure[OBJECTIVE].deviation)
         for name in terms.keys() - forecasts.keys():
             unknown = Standing(0.0, 0.0 if meters.is_silent(name, now) else _AWAITED_DOUBT)
-            forecasts[name] = Forecast(Split({}, standings=dict.fromkeys(arms, unknown)))
+            forecasts[name] = Outlook(Split({}, standings=dict.fromkeys(arms, unknown)))
         known = [each for each in limits if each]
         used = [*terms, *(each.measure for each in known if each.measure is not None)]
         return Steering(spec, proposal, {name: forecasts[name] for name in used}, terms, known)
@@ -81,7 +81,7 @@ class Limiting(Windowed):
         """Live, or in a log."""
         return bool(self.meters.by_measure[measure].values or self.split.metrics[measure].rewards)
 
-    def _forecasts(self, goal: Goal, policy: Panel, arms: Sequence[str]) -> dict[str, Forecast]:
+    def _forecasts(self, goal: Goal, policy: Panel, arms: Sequence[str]) -> dict[str, Outlook]:
         """Those of the measures that have arrived. Raises an exception if one is no number."""
         forecasts, meters = {}, self.meters.by_measure
         eligible = None if len(arms) == len(self.spec.arm_names) else frozenset(arms)
@@ -93,7 +93,7 @@ class Limiting(Windowed):
                     raise ValueError(f"its forecasts of {name} are not finite")
                 split = replace(split, expected=self._unpadded(goal, split, name, sign))
                 mute = self.meters.mute_arms(name)
-                forecasts[name] = Forecast(split, sign, meters[name].deviation, mute)
+                forecasts[name] = Outlook(split, sign, meters[name].deviation, mute)
         return forecasts
 
     def _unpadded(self, goal: Goal, split: Split, measure: str, sign: int) -> dict[str, float]:
@@ -115,12 +115,12 @@ class Limiting(Windowed):
                         each[arm] for each in evidence.tables.values() if arm in each
                     )
                     average = sums.mean if sums.requests else average
-                doubt = Forecast(split).standing(arm).doubt if is_yardstick and shares[arm] else 0
+                doubt = Outlook(split).standing(arm).doubt if is_yardstick and shares[arm] else 0
                 raised[arm] += min(padding + 2 * doubt, max(0.0, sign * average - raised[arm]))
         return raised
 
     def _budget(
-        self, budget: BudgetSpec, forecasts: Mapping[str, Forecast], arms: Sequence[str], now: int
+        self, budget: BudgetSpec, forecasts: Mapping[str, Outlook], arms: Sequence[str], now: int
     ) -> Limit | None:
         spent, metric = self.meters.spent[budget.subject], budget.metric
         spent.reach(budget.per, now)
@@ -134,7 +134,7 @@ class Limiting(Windowed):
         )
 
     def _constraint(
-        self, constraint: Constraint, forecasts: Mapping[str, Forecast], arms: Sequence[str]
+        self, constraint: Constraint, forecasts: Mapping[str, Outlook], arms: Sequence[str]
     ) -> Limit | None:
         meters, text, shares = self.meters, constraint.text, self.spec.baseline_weights
         forecast, meter = forecasts.get(constraint.measure), meters.by_measure[constraint.measure]
@@ -170,7 +170,7 @@ class Limiting(Windowed):
         return Limit(text, constraint.measure, factors, bound, debt >= 0.9 * most, less=less)
 
     def _yardstick(
-        self, goal: Goal, forecasts: Mapping[str, Forecast], arms: Sequence[str]
+        self, goal: Goal, forecasts: Mapping[str, Outlook], arms: Sequence[str]
     ) -> Limit | None:
         """The baseline keeps some traffic while a limit rests on a rough measure of it."""
         own = [arm for arm in arms if self.spec.baseline_weights[arm]]
@@ -187,7 +187,7 @@ class Limiting(Windowed):
         return None
 
     def _guardrail(
-        self, goal: Goal, forecasts: Mapping[str, Forecast], arms: Sequence[str]
+        self, goal: Goal, forecasts: Mapping[str, Outlook], arms: Sequence[str]
     ) -> Limit | None:
         """Users live with their arm, so one that harms them is not made up for by mixing."""
         harms = np.zeros(len(arms), np.bool_)

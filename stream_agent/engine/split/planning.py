@@ -21,7 +21,7 @@ _SHARED_BY = 20
 """A model's prices take milliseconds to find, so requested steps share them for a few requests."""
 
 
-class Plan(NamedTuple):
+class StepPlan(NamedTuple):
     """`proposed` and `full` are for a full rollout with no pin. Shadow mode plays no model."""
 
     proposal: Split
@@ -49,7 +49,7 @@ class Planning(Limiting):
 
     def _plan(
         self, arms: Sequence[str], pinned: str | None, now: int, *, wants_model: bool
-    ) -> Plan:
+    ) -> StepPlan:
         spec = self.spec
         if spec.goal and spec.goal.steers:
             return self._plan_within_limits(spec.goal, arms, pinned, now, wants_model)
@@ -71,11 +71,11 @@ class Planning(Limiting):
             every = self._every_arm() or arms
             steering = self._steering(proposal if every == arms else self._proposal(every), now)
             full, played, _ = self._models_of(steering, 0.0 if pinned else rollout)
-        return Plan(proposal, proposed, weights, full, played, self.best())
+        return StepPlan(proposal, proposed, weights, full, played, self.best())
 
     def _plan_within_limits(
         self, goal: Goal, arms: Sequence[str], pinned: str | None, now: int, wants_model: bool
-    ) -> Plan:
+    ) -> StepPlan:
         """Limits hold over all traffic, so it plans for every arm, whatever a request can use."""
         spec, rollout = self.spec, 0.0 if pinned else self.rollout
         proposal = self._first_proposal(every := self._every_arm() or arms)
@@ -103,7 +103,7 @@ class Planning(Limiting):
         if every != arms:
             own, shares = chances_among(ranking, arms, proposed, weights)
             proposed, weights = dict(own), weights if pinned else dict(shares)
-        return Plan(proposal, proposed, weights, full, played, best, ranking)
+        return StepPlan(proposal, proposed, weights, full, played, best, ranking)
 
     def _every_arm(self) -> tuple[str, ...]:
         """Those that may have traffic."""
@@ -131,7 +131,9 @@ class Planning(Limiting):
             return None, None, None
         spec, limits = self.spec, [each.text for each in steering.limits]
         purpose = steering.arms, limits, spec.guard, spec.baseline_weights, rollout
-        is_costly = spec.step.on_request and (spec.guard.bounds_shares or limits)
+        is_costly = spec.step.on_request and (
+            spec.guard.bounds_shares or limits or steering.ceilings
+        )
         self._shared_by += 1
         if not (is_costly and purpose == self._shared_for and self._shared_by < _SHARED_BY):
             full, mix = self.learner.ask(lambda _: steering.model(1.0)) or (None, None)

@@ -23,7 +23,7 @@ from stream_agent.stats.arrays import Floats
 _FLOOR, _ALL_FLOORS = 0.0025, 0.025
 
 
-class Forecast(NamedTuple):
+class Outlook(NamedTuple):
     """Of one measure: a policy's answer, which has it times `sign`."""
 
     split: Split
@@ -73,13 +73,13 @@ class Steering:
         self,
         spec: Spec,
         proposal: Split,
-        forecasts: Mapping[str, Forecast],
+        forecasts: Mapping[str, Outlook],
         terms: Mapping[str, float],
         limits: Sequence[Limit],
     ) -> None:
         self._spec, self._proposal, self._terms, self.limits = spec, proposal, terms, limits
         self._forecasts, self.arms = forecasts, list(proposal.weights)
-        self._own = OBJECTIVE in terms
+        self._own, self.ceilings = OBJECTIVE in terms, proposal.ceilings
 
     @property
     def has_model(self) -> bool:
@@ -117,7 +117,7 @@ class Steering:
         baseline = allocation.scaled(self._spec.baseline_weights, arms)
         rest = (1 - rollout) * np.array([*baseline.values()])
         tables = self._proposal.tables
-        if tables and self._own and not (self.limits or guard.bounds_shares):
+        if tables and self._own and not (self.limits or guard.bounds_shares or self.ceilings):
             fixed = {"share": rollout, "fixed": rest.tolist()}
             return tables if rollout == 1 else tables.changed(**fixed), None
 
@@ -252,10 +252,11 @@ class Steering:
         return levels._replace(means=means, variances=variances, floors=floors), bases
 
     def _with_guards(self, market: Market) -> Market:
-        """A share guard is a limit on one arm's requests, and comes before the others."""
+        """A share guard or a ceiling is a limit on one arm's requests, and comes first."""
         uses, bounds = [], []
         for place, arm in enumerate(self.arms):
             least, most = self._spec.guard.shares(arm)
+            most = min(most, max(least, self.ceilings.get(arm, 1.0)))
             for sign, share in (-1, least), (1, most):
                 if 0 < share < 1:
                     uses.append(np.zeros((1, *market.objective.shape)))

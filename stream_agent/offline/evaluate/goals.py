@@ -6,7 +6,7 @@ import numpy as np
 
 from stream_agent.engine.alarms import undermine
 from stream_agent.engine.metrics.goal import OBJECTIVE, Goal
-from stream_agent.engine.metrics.verdict import Verdict
+from stream_agent.engine.metrics.verdict import Eligibility
 from stream_agent.errors import UserError
 from stream_agent.offline.evaluate.scoring import Scorer
 from stream_agent.offline.evaluate.verdict import judge
@@ -45,7 +45,7 @@ def evaluate_goal(
         raise UserError(f"the log has no single trial with a value for `{absent[0].split()[0]}`")
     evidence = {measure: each.claims.evidence for measure, each in scorers.items()}
     whole = evidence.pop(OBJECTIVE, Evidence())
-    limits = Verdict(goal, evidence, log.arms, baseline, once=True)
+    limits = Eligibility(goal, evidence, log.arms, baseline, once=True)
     scorer = scorers.get(OBJECTIVE) or scorers[next(iter(goal.terms))]
     contest, scale = copy(scorer), scorer.claims.scale
     scorer.claims = limits.objective(whole, scale, log.arms)

@@ -12,29 +12,32 @@ from msgspec import Struct
 
 from stream_agent.policies.split.model.forecast import Prospect
 
-_CURIOSITY, _PRECISION, _BOLDNESS = 0.58, 1.1, 0.82
-_HOPE = 0.35
+_CURIOSITY, _PRECISION, _BOLDNESS = 0.53, 2.1, 0.93
+_HOPE = 0.54
 """The weight of what an arm would gain if it had shifted."""
 
-_THIN = 3.3
+_THIN = 5.9
 """With this many trials in a step the probes are halved, since each fades before the next comes."""
 
-_SLOPE_PROBE = 1.1
+_SLOPE_PROBE = 1.7
 """In standard deviations: the most that probes may cost an arm along its slope."""
 
-_FLOOR, _FLOOR_THIN, _EARLY = 0.053, 400.0, 0.8
+_FLOOR, _FLOOR_THIN, _EARLY = 0.06, 400.0, 0.8
 """Whatever the model thinks, an arm gets _FLOOR / √(traffic + _FLOOR_THIN), or _EARLY / √trials."""
 
 _ALL_FLOORS = 3.0
 """Together the floors are at most so many times that."""
 
-_COLD = 0.054
+_COLD = 0.15
 """Traffic past an arm's ramp is taken to lose this share of its reward."""
 
-_PLAIN_GAP, _PLAIN_Z = 0.059, 2.5
+_LEAST_RISK = 0.02
+"""Under context, a limit with less risk than this share of the reward is not held."""
+
+_PLAIN_GAP, _PLAIN_Z = 0.073, 3.2
 """Weights move at once for a gap of so many standard deviations: of a reward, or of the gap."""
 
-_STEEP, _OPEN, _CALM, _RARE = 1.9, 0.27, 5.9, 3.8
+_STEEP, _OPEN, _CALM, _RARE = 2.3, 0.38, 20.0, 3.6
 """The pace is this power of the squared gap, which the doubt, cycles and rare events add to."""
 
 _FLAT = 1e-9
@@ -90,6 +93,16 @@ def approach(
     return [each / whole for each in weights]
 
 
+def ceiling(arm: Prospect) -> float:
+    """The most that an arm should get next, where each request goes to the arm that suits it."""
+    most = min(arm.ramp, arm.limit) if arm.risk > _LEAST_RISK * abs(arm.mean) else arm.ramp
+    return min(most, arm.belief.share + _stride(arm)) if arm.slope else most
+
+
+def _stride(arm: Prospect) -> float:
+    return _SLOPE_PROBE * sqrt(arm.doubt) / arm.slope
+
+
 def _earning_shares(arms: Sequence[Prospect]) -> tuple[list[float], float, int]:
     """The shares that earn the most, with `Aim`'s `bar` and `last`.
 
@@ -129,18 +142,16 @@ def _earning_shares(arms: Sequence[Prospect]) -> tuple[list[float], float, int]:
 
 def _probe(arm: Prospect, share: float, bar: float, traffic: float) -> float:
     """The odds of a rival against the leader, by what it may gain over what it should lose."""
-    changes, lead = arm.belief.changes, arm.level - bar
-    near, far = changes.near, changes.far
-    gain = abs(1 - near.chance - far.chance - changes.spell.chance) * _excess(lead, arm.doubt)
-    gain += _HOPE * near.chance * _excess(lead + near.mean, near.variance)
-    gain += _HOPE * far.chance * _excess(lead + far.mean, far.variance)
+    shift, lead = arm.belief.changes.shift, arm.level - bar
+    gain = abs(1 - shift.chance - arm.belief.changes.spell.chance) * _excess(lead, arm.doubt)
+    gain += _HOPE * shift.chance * _excess(lead + shift.mean, shift.variance)
     # noise / variance trials would halve the variance, and it takes one to learn anything.
     wanted = _CURIOSITY * sqrt((1 + _PRECISION * arm.noise / arm.variance) * traffic)
     odds = min(1.0, wanted / (traffic + _THIN))
     if bar > arm.mean:
         odds *= (gain / (gain + bar - arm.mean + 1e-300)) ** _BOLDNESS
     if arm.slope:
-        odds = min(odds, share + _SLOPE_PROBE * sqrt(arm.doubt) / arm.slope)
+        odds = min(odds, share + _stride(arm))
     return min(odds, arm.ramp, arm.limit)
 
 

@@ -18,10 +18,10 @@ from stream_agent.policies.split.model.scale import Reading, Span
 _AGES = [*range(8), *(each << doubling for doubling in range(40) for each in range(8, 16))]
 """In steps: where each bin starts."""
 
-_UNRIPE, _TAILSPAN = 3.6, 2.9
+_UNRIPE, _TAILSPAN = 4.5, 2.4
 """An arm is unripe by so many times the share of its results that are past 1/_TAILSPAN its age."""
 
-_RELEASES = 3.2
+_RELEASES = 2.5
 """Readings come this often in the median delay."""
 
 _MEMORY = 3000.0

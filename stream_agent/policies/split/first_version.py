@@ -25,7 +25,6 @@ def upgraded(stored: list[Any], zero: float) -> tuple[LevelModel, Inbox, Strata,
     lifetime = {name: Reading(*each[:3]) for name, each in sums.items() if each[0]}
     model = LevelModel(Span(zero, zero, zero).around(lifetime.values()))
     model.trials, model.steps, model.spent = trials, steps, steps
-    model.seen = sum(each.count for each in lifetime.values())
     if old and (width := model.span.width):
         arms, model.readings = old[0], old[4]
         for (name, arm), (level, variance) in zip(arms.items(), _levels(old), strict=True):

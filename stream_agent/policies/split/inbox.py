@@ -39,7 +39,7 @@ class Inbox(Struct, array_like=True):
     ages: float = 0.0
     """The sum of the ready trials' ages."""
     past: Readings = {}
-    """All live trials so far, until `delays` takes over."""
+    """All live trials that the model has had, until `delays` takes over."""
     delays: Delays | None = None
     """None until a result has come after its trial."""
     revisions: dict[str, float] = {}
@@ -117,9 +117,9 @@ class Inbox(Struct, array_like=True):
 
     def _begin_delays(self, zero: float) -> Delays:
         delays = Delays([-1.0, self.clock], self.clock)
+        for arm in self.past | self.ready:
+            delays.begin(arm, self.past.get(arm, Reading()).mapped(-zero, 1.0), 0.0)
         for arm, reading in self.ready.items():
-            put(self.past, arm, reading.count, reading.total, reading.squares)
-        for arm, reading in self.past.items():
-            delays.begin(arm, reading.mapped(-zero, 1.0), 0.0)
-        self.past = {}
+            delays.add(arm, None, reading.mapped(-zero, 1.0))
+        self.past, self.ready, self.chances = {}, {}, {}
         return delays

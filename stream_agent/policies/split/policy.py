@@ -20,7 +20,7 @@ from msgspec import msgpack
 
 from stream_agent.policies.base import ArmEstimate, ArmsReport, NoOptions
 from stream_agent.policies.spaces import Arms
-from stream_agent.policies.split.allocation import approach, plan
+from stream_agent.policies.split.allocation import approach, ceiling, plan
 from stream_agent.policies.split.health import down, load_bound
 from stream_agent.policies.split.inbox import put
 from stream_agent.policies.split.model.cycles import periods_of, phases_at
@@ -39,11 +39,12 @@ class TrafficSplit(SplitPolicy[NoOptions]):
     state_version = 2
 
     def __init__(self, space: Arms, options: NoOptions, seed: int, state: bytes | None) -> None:
-        self._space, self._periods = space, periods_of(space.step_seconds)
+        self._space = space
         # Sorted, so that not even rounding depends on the order of the configuration.
         self._names = sorted(space.names)
         self._state = opened(state, space)
         self._model, self._inbox = self._state.model, self._state.inbox
+        self._model.watch(periods_of(space.step_seconds))
         self._look()
         if list(self._state.weights) != self._names:
             self._weigh(is_gradual=False)
@@ -96,7 +97,7 @@ class TrafficSplit(SplitPolicy[NoOptions]):
         readings, shares, spent = inbox.take()
         if readings:
             played_at = inbox.clock - elapsed - inbox.lateness
-            model.step(readings, shares, spent, self._periods, played_at)
+            model.step(readings, shares, spent, played_at)
             if state.strata.kinds and model.readings % _REFIT_STRATA == 0:
                 state.strata.refit(_REFIT_STRATA)
         self._look()
@@ -132,8 +133,8 @@ class TrafficSplit(SplitPolicy[NoOptions]):
 
     def best(self) -> str:
         """The arm with the highest forecast now, which need not have the highest long-run mean."""
-        seen, all_of = self._model.arms, self._prospects
-        return max(self._names, key=lambda name: (name in seen, all_of[name].mean))
+        seen, means = self._model.arms, self._means
+        return max(self._names, key=lambda name: (name in seen, means[name]))
 
     def outlook(self) -> dict[str, tuple[float, float, bool]]:
         """For each arm: its mean reward now, the variance of that, and whether it is down."""
@@ -141,6 +142,14 @@ class TrafficSplit(SplitPolicy[NoOptions]):
         squared = span.width**2
         return {
             name: (self._means[name], squared * each.variance, name in failing)
+            for name, each in self._prospects.items()
+        }
+
+    def loads(self) -> dict[str, tuple[float, float]]:
+        """For each arm: its greatest share, and what one more request costs its other ones."""
+        width = self._model.span.width
+        return {
+            name: (ceiling(each), width * each.slope * each.belief.share)
             for name, each in self._prospects.items()
         }
 
@@ -198,7 +207,7 @@ class TrafficSplit(SplitPolicy[NoOptions]):
     def _look(self) -> None:
         model, inbox, span = self._model, self._inbox, self._model.span
         has_cycles = model.own_cycles or model.common_cycles
-        phases = phases_at(self._periods, inbox.clock) if has_cycles else []
+        phases = phases_at(model.periods, inbox.clock) if has_cycles else []
         arms = [model.arms.get(name) or model.newcomer() for name in self._names]
         found = prospects(model, arms, phases, inbox.lateness * model.traffic / model.batch)
         self._prospects = dict(zip(self._names, found, strict=True))
@@ -229,9 +238,10 @@ class TrafficSplit(SplitPolicy[NoOptions]):
             weights = approach(held, aim, found, sum(model.own_cycles), model.scale)
         state.weights = dict(zip(self._names, weights, strict=True))
         for each, weight in zip(found, weights, strict=True):
-            binds = each.mean > aim.bar and weight > 0.7 * each.limit
-            cost = (each.mean - aim.bar) / (each.limit * abs(each.mean) + 1e-30) if binds else 0.0
-            each.belief.limit.pressure = cost
+            # The context or a constraint may send it more than these weights do.
+            lead = max(each.mean - aim.bar, each.risk * (each.belief.share > 2 * weight), 0.0)
+            binds = max(weight, each.belief.share) > 0.7 * each.limit
+            each.belief.limit.pressure = lead / (each.limit * abs(each.mean) + 1e-30) * binds
 
     def _down(self) -> set[str]:
         return down(self._model.span, self._prospects, self._state.lifetime, self._inbox.unripe)

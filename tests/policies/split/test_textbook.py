@@ -73,7 +73,7 @@ def test_the_arms_share_a_reading_as_one_filter_over_them_all_would():
     model, names = LevelModel(Span(0.0, 0.0, 1.0)), "abc"
     shares = dict.fromkeys(names, 1 / 3)
     for _ in range(3):
-        model.step({name: Reading(400, 200, 200) for name in names}, shares, 1.0, [], 0.0)
+        model.step({name: Reading(400, 200, 200) for name in names}, shares, 1.0, 0.0)
     # No change is thought possible, and nothing fades, so that only the update is left.
     model.common.ll, model.hazards = 0.004, Hazards(watched=1e18, every=1e18)
     for arm in model.arms.values():
@@ -88,7 +88,7 @@ def test_the_arms_share_a_reading_as_one_filter_over_them_all_would():
     expected = (np.diag(own_links) + common_link) @ np.linalg.solve(spread, means - levels)
 
     readings = {n: Reading(c, c * m, c * m) for n, c, m in zip(names, counts, means, strict=True)}
-    model.step(readings, shares, 1.0, [], 0.0)
+    model.step(readings, shares, 1.0, 0.0)
     after = np.array([model.arms[name].course.lasting for name in names])
     assert after - before == pytest.approx(expected, rel=0.01)
 
@@ -122,7 +122,7 @@ def test_the_record_of_spells_is_the_mean_over_every_path_of_the_chain():
         was_up, old = 1 - changes.spell.chance, changes.spell.chance
         whole = was_up * (1 - begins) + (old + was_up * begins) * each
         changes.spell.chance = old * each / whole
-        changes.begin(was_up * begins * each / whole, 0.1, 0.01, 1.0)
+        changes.begin(Hypothesis(was_up * begins * each / whole, 0.1, 0.01), 1.0)
         changes.pass_time(1.0, hazards)
 
     whole = spells = steps = 0.0

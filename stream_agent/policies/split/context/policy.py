@@ -28,6 +28,7 @@ _BATCH_TRIALS, _BATCH_STEPS = 48, 20
 _LIVE_STEPS = 60
 _LEAST_MOVE = 0.01
 _MOST_FLOOR = 0.002
+_ROOM = 1.1
 
 
 class _State(Struct):
@@ -119,7 +120,11 @@ class ContextSplit(SplitPolicy[NoOptions]):
         gaps = means[places].max() - means[places]
         odds = floors[places] + np.exp(-(gaps**2) / levels.doubts[places])
         names = [effects.arms[place] for place in places]
-        tables, frame = self._publisher.model(levels, floors, places), self._state.frame
+        loads, frame = self._plain.loads(), self._state.frame
+        tolls = np.array([loads[name][1] for name in effects.arms]) / frame.width
+        tables = self._publisher.model(levels._replace(means=levels.means - tolls), floors, places)
+        # Traffic has to go somewhere, however little the arms can bear together.
+        room = min(1.0, sum(loads[name][0] for name in names) / _ROOM)
         tables.unit = tables.unit and tables.unit * frame.width
         return Split(
             dict(zip(names, (odds / odds.sum()).tolist(), strict=True)),
@@ -132,6 +137,8 @@ class ContextSplit(SplitPolicy[NoOptions]):
                 for name, place in zip(names, places, strict=True)
             },
             plain.newcomer,
+            plain.load_bound,
+            {name: most for name in names if (most := loads[name][0] / room) < 1},
         )
 
     def jumped(self, arm: str, count: int, total: float) -> bool:

@@ -11,26 +11,23 @@ from stream_agent.policies.split.model.limit import Limit
 from stream_agent.policies.split.model.scale import Scatter
 from stream_agent.policies.split.model.slope import Slope
 
-_UNSEEN = 0.17
+_UNSEEN = 0.37
 """However few successes or failures an arm has had, its noise is that of so many."""
 
-_ANEW, _ANEW_EVENTS = 0.56, 1.5
-"""This share of shifts is far: to a new arm's level, believed as if by so many successes."""
+_ANEW_EVENTS = 1.1
+"""A shift goes to a new arm's level, believed as if by so many successes."""
 
-_NEAR, _NEAR_DOUBT = 0.013, 6.1
-"""The variance of a near shift is so many times that of a reward, plus that of the level."""
-
-DEPTH = 0.076
+DEPTH = 0.12
 """The share of its level that an arm is expected to keep in a spell."""
 
-_SPELL_STRENGTH, _SPELL_DRIFT = 1.5, 0.00018
-"""As if by how many trials that is believed, and the variance that a step adds to it."""
+_SPELL_STRENGTH = 1.3
+"""As if by how many trials that is believed."""
 
-_BLIP = 0.12
-"""This share of spells is over within their first step."""
+_MILD = 0.85
+"""A spell that has risen to this share of the usual level is a shift."""
 
-_SETTLE, _SETTLE_POWER = 0.00076, 2.6
-"""A shift passes into the course at the first rate, plus this power of its chance."""
+_SETTLE_POWER = 3.7
+"""In a step, this power of a shift's chance passes into the course."""
 
 _SURE = 0.99
 
@@ -44,8 +41,6 @@ class Climate(Struct, gc=False):
     """The chance that an arm shifts in it."""
     typical: float
     """The level of a new arm."""
-    scale: float
-    """Of the variance of every swing and shift."""
     flicker: float
 
 
@@ -89,57 +84,51 @@ class Belief(Struct, array_like=True, gc=False):
         `level` and `variance` are the course's forecast. Gives the chance that the arm is steady.
         `settle` must follow.
         """
-        changes, elapsed, shifts = self.changes, climate.elapsed, climate.shifts
-        near, far, spell = changes.near, changes.far, changes.spell
-        usual = self.inside(level, variance)
-        single = self.dispersion * usual * (1 - usual)
-        variance *= single
-        begins, was_up = elapsed * climate.hazards.of_spell(changes), 1 - spell.chance
-        stays, moves = (1 - begins) * (1 - shifts), was_up * (1 - begins) * shifts
-        steady = Hypothesis(stays * abs(was_up - near.chance - far.chance), usual, variance)
-        near.chance, near.mean = stays * near.chance, possible(level + near.mean)
-        far.chance, far.mean = stays * far.chance, possible(level + far.mean)
-        near.merge(
-            moves * (1 - _ANEW), usual, _NEAR * climate.scale * single + _NEAR_DOUBT * variance
-        )
+        changes, shifts = self.changes, climate.shifts
+        shift, spell, usual = changes.shift, changes.spell, self.inside(level, variance)
+        begins, was_up = climate.elapsed * climate.hazards.of_spell(changes), 1 - spell.chance
+        stays = (1 - begins) * (1 - shifts)
+        variance *= self.dispersion * usual * (1 - usual)
+        steady = Hypothesis(stays * abs(was_up - shift.chance), usual, variance)
+        shift.chance, shift.mean = stays * shift.chance, possible(level + shift.mean)
         new = possible(climate.typical + min(0.0, level - self.level))
-        far.merge(moves * _ANEW, new, new * new * (1 - new) / (_ANEW_EVENTS + new))
+        spread = new * new * (1 - new) / (_ANEW_EVENTS + new)
+        old = shift.chance
+        shift.merge(was_up * (1 - begins) * shifts, new, spread)
+        changes.age = (changes.age + climate.elapsed) * old / (shift.chance + 1e-300)
         spread = usual * usual * DEPTH * (1 - DEPTH) / (1 + _SPELL_STRENGTH)
         fresh = Hypothesis(begins, usual * DEPTH, spread)
         spell.chance *= 1 - begins
-        spell.variance += elapsed * _SPELL_DRIFT * usual * usual
         if worth:
-            weigh((steady, near, far, spell, fresh), worth, mean, climate.flicker * self.dispersion)
+            weigh((steady, shift, spell, fresh), worth, mean, climate.flicker * self.dispersion)
+            if spell.mean > _MILD * usual:
+                shift.merge(spell.chance, spell.mean, spell.variance)
+                spell.chance, spell.mean, spell.variance = 0.0, fresh.mean, fresh.variance
             failing = spell.chance + fresh.chance
             self.has_failed = failing > (0.3 if self.has_failed else _SURE)
-        changes.begin((1 - _BLIP) * fresh.chance, fresh.mean, fresh.variance, was_up)
+        changes.begin(fresh, was_up)
         return steady.chance
 
     def settle(self, level: float, climate: Climate) -> None:
-        """Pass some of the shifts into the course, whose forecast is now this."""
-        near, far = self.changes.near, self.changes.far
-        near.mean -= level
-        far.mean -= level
-        both = near.chance + far.chance
-        rate = min(1.0, _SETTLE * climate.elapsed + both**_SETTLE_POWER)
-        if (moved := both * rate) < 1e-5:
+        """Pass some of the shift into the course, whose forecast is now this."""
+        shift = self.changes.shift
+        shift.mean -= level
+        if (moved := shift.chance ** (1 + _SETTLE_POWER)) < 1e-5:
             return
-        shift = Hypothesis(near.chance, near.mean, near.variance)
-        shift.merge(far.chance, far.mean, far.variance)
+        shift.chance -= moved
         climate.hazards.shifts += moved
-        chance = moved / max(moved, 1 - (both - moved) - self.changes.spell.chance)
+        chance = moved / max(moved, 1 - shift.chance - self.changes.spell.chance)
         unit = self.unit(level + chance * shift.mean, self.course.variance)
-        self.course.jump(chance, shift.mean / unit, shift.variance / unit**2, unit, self.share)
-        for each in near, far:
-            each.chance *= 1 - rate
-            each.mean -= chance * shift.mean
+        gap, doubt = shift.mean / unit, shift.variance / unit**2
+        self.course.jump(chance, gap, doubt, self.changes.age, unit, self.share)
+        shift.mean *= 1 - chance
 
     def rescale(self, start: float, factor: float) -> None:
         """Make it as if each reward x had been start + factor × x."""
         self.course.rescale(start, factor)
         self.scatter.rescale(start, factor)
         self.slope.rescale(start, factor)
-        for each in self.changes.near, self.changes.far, self.changes.spell:
+        for each in self.changes.shift, self.changes.spell:
             each.mean *= factor
             each.variance *= factor * factor
         self.changes.spell.mean += start

@@ -1,10 +1,10 @@
 """Sudden changes of an arm's level: outages, shifts and returns, as one hidden Markov chain.
 
-An arm is in one of four regimes. When *steady* it follows its course. After a *shift*, near or far,
-it has a new level, which the course takes over as that grows likely. In a *spell* it has a low
-level, while the course rests and so remembers where to return. In any step a new shift or spell may
-begin. The old and the new hypotheses of one regime are merged, as in the generalised
-pseudo-Bayesian filter (Bar-Shalom, Li and Kirubarajan, 2001). So memory does not grow.
+An arm is in one of three regimes. When *steady* it follows its course. After a *shift* it has a new
+level, which the course takes over as that grows likely. In a *spell* it has a low level, while the
+course rests and so remembers where to return. In any step a new shift or spell may begin. The old
+and the new hypotheses of one regime are merged, as in the generalised pseudo-Bayesian filter
+(Bar-Shalom, Li and Kirubarajan, 2001). So memory does not grow.
 """
 
 from collections.abc import Sequence
@@ -12,13 +12,13 @@ from math import exp, lgamma, log
 
 from msgspec import Struct, field
 
-_SHIFT_EVERY, _SPELL_EVERY, _SPELL_LASTS = 1100.0, 52.0, 5.0
+_SHIFT_EVERY, _SPELL_EVERY, _SPELL_LASTS = 1100.0, 57.0, 3.6
 """In steps: what is assumed before any change is seen."""
 
-_SHIFTS, _SPELLS = 0.26, 3.3
+_SHIFTS, _SPELLS = 0.15, 1.8
 """How many changes those assumptions count for."""
 
-_OWN_SPELLS = 6.3
+_OWN_SPELLS = 6.9
 """After this many spells, an arm's own record counts as much as that of all arms."""
 
 _MEMORY = 30_000.0
@@ -86,10 +86,11 @@ def weigh(hypotheses: Sequence[Hypothesis], count: float, mean: float, flicker: 
 class Changes(Struct, array_like=True, gc=False):
     """One arm's regimes other than the steady one, and its record of spells."""
 
-    near: Hypothesis = field(default_factory=Hypothesis)
-    far: Hypothesis = field(default_factory=Hypothesis)
-    """With `near`: the shifts. Between readings, their means are counted from the course's."""
+    shift: Hypothesis = field(default_factory=Hypothesis)
+    """Between readings, its mean is counted from the course's."""
     spell: Hypothesis = field(default_factory=Hypothesis)
+    age: float = 0.0
+    """Of the shift, in steps."""
     watched: float = 0.0
     """For how many steps it has not been in a spell."""
     spells: float = 0.0
@@ -99,13 +100,13 @@ class Changes(Struct, array_like=True, gc=False):
     more_steps: float = 0.0
     """What to add to those if it is. Later readings so revise the record (Cappé, 2011)."""
 
-    def begin(self, chance: float, mean: float, variance: float, was_up: float) -> None:
+    def begin(self, fresh: Hypothesis, was_up: float) -> None:
         """Merge in the hypothesis that a spell has just begun."""
         spell = self.spell
-        spell.merge(chance, mean, variance)
+        spell.merge(fresh.chance, fresh.mean, fresh.variance)
         if spell.chance > 1 - _EDGE:
             spell.chance = 1 - _EDGE
-        new = was_up * chance / (spell.chance + 1e-300)
+        new = was_up * fresh.chance / (spell.chance + 1e-300)
         self.more_spells += new * (1 - self.more_spells)
         self.more_steps *= 1 - new
 

@@ -6,13 +6,15 @@ The lasting part is a random walk, and the swings are AR(1) processes. Variances
 variance of one reward, so they stay right as that is learned (West and Harrison, 1997).
 """
 
+from math import exp
+
 from msgspec import Struct
 
-SLOW_STEPS, QUICK_STEPS = 16.0, 1.5
+SLOW_STEPS, QUICK_STEPS = 17.0, 2.3
 """In which the swings fade to 1/e."""
 
-_LASTING_JUMP, _SLOW_JUMP = 0.24, 0.54
-"""How a jump is shared among the parts. The rest is quick."""
+_LASTING_JUMP, _SLOW_JUMP, _AGED = 0.27, 0.54, 20.0
+"""A new jump's lasting share, the slow share of the rest, and the steps in which it ages."""
 
 _WIDEST = 1e3
 """Past this variance, the digits of a well-known sum of the parts would be rounded away."""
@@ -83,9 +85,15 @@ class Course(Struct, array_like=True, gc=False):
         )
         return a, b, c
 
-    def jump(self, chance: float, gap: float, doubt: float, unit: float, share: float) -> None:
-        """Mix in the chance that the level has moved by `gap`, known to within `doubt`."""
-        a, b = _LASTING_JUMP, (1 - _LASTING_JUMP) * _SLOW_JUMP
+    def jump(
+        self, chance: float, gap: float, doubt: float, age: float, unit: float, share: float
+    ) -> None:
+        """Mix in the chance that the level has moved by `gap`, known to within `doubt`.
+
+        The longer that has held, which is `age` steps, the more of it is taken to last.
+        """
+        a = 1 - (1 - _LASTING_JUMP) * exp(-age / _AGED)
+        b = (1 - a) * _SLOW_JUMP
         c = 1 - a - b
         self._move(unit * gap, chance * a, chance * b, chance * c, share)
         # The parts share the jump in unknown proportions, but their sum is known.

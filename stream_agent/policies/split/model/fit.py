@@ -7,15 +7,12 @@ from numpy.linalg import solve
 
 from stream_agent.policies.split.model.course import Course
 
-_DRIFT, _SWING, _FLICKER = -14.7, -8.47, -4.64
+_DRIFT, _SWING, _FLICKER = -14.3, -7.82, -5.46
 """Where the logarithms start."""
 
-_LEAST_DRIFT, _LEAST_SWING, _HIGHEST = -22.0, -13.6, 2.0
-_DAMPING = 0.69
-_PULL = 0.39
-"""A variance of which the readings say nothing sinks, ever more slowly."""
-
-_TAIL = 13.0
+_LEAST_DRIFT, _LEAST_SWING, _HIGHEST = -22.0, -13.3, 2.0
+_DAMPING = 0.4
+_TAIL = 16.0
 """The degrees of freedom of the errors, so that one wild error cannot throw the fit."""
 
 _MEMORY = 1000.0
@@ -55,13 +52,12 @@ class SwingFit(Struct, array_like=True):
         """Move the variances by what the last `steps` have said."""
         self.steps += steps
         lowest = [_LEAST_DRIFT, _LEAST_SWING, _LEAST_SWING, _LEAST_SWING]
-        slopes = [each - _PULL * steps / (self.steps + 10) for each in self.slopes]
         matrix = [[self.curvature[max(i, j)][min(i, j)] for j in range(4)] for i in range(4)]
         for at, row in enumerate(matrix):
             # One that presses on its bound is held, so that the others move as if it were fixed.
-            is_held = self.logarithms[at] == (lowest[at] if slopes[at] < 0 else _HIGHEST)
+            is_held = self.logarithms[at] == (lowest[at] if self.slopes[at] < 0 else _HIGHEST)
             row[at] = row[at] * (1 + 1e-9) + _DAMPING + 1e9 * is_held
-        moves = [float(each) for each in solve(matrix, slopes)]
+        moves = [float(each) for each in solve(matrix, self.slopes)]
         longest = max(1.0, *map(abs, moves))
         self.logarithms = [
             min(_HIGHEST, max(low, each + move / longest))

@@ -10,10 +10,10 @@ from stream_agent.policies.split.model.changes import log_chance, possible
 from stream_agent.policies.split.model.course import QUICK_STEPS, SLOW_STEPS
 from stream_agent.policies.split.model.model import MOST_WORTH, LevelModel
 
-_WORTH_GROWTH = 0.17
+_WORTH_GROWTH = 0.2
 """As in UCB, the lasting part is worth more to know with the logarithm of the run's length."""
 
-_ONSET = 0.8
+_ONSET = 0.61
 """The weight of the chance that a spell begins in the next step."""
 
 _PLAIN = 9.0
@@ -50,7 +50,7 @@ def prospects(
     relapses, found = sum([arm.limit.relapses for arm in model.arms.values()]), []
     for arm in arms:
         course, changes, limit, slope = arm.course, arm.changes, arm.limit, arm.slope.value
-        near, far, spell = changes.near, changes.far, changes.spell
+        shift, spell = changes.shift, changes.spell
         level = course.lasting + slow * course.slow + quick * course.quick
         variance, doubt = course.variance, course.weighed_variance(lasting, slow)
         unit = arm.unit(level - slope * arm.share, variance)
@@ -59,13 +59,11 @@ def prospects(
             level += unit * (cycle + effect)
             doubt, variance = doubt + unsure, variance + unsure
         noise, is_up = unit * unit, 1 - spell.chance
-        shifted = max(is_up, near.chance + far.chance)
-        up = level + (near.chance * near.mean + far.chance * far.mean) / shifted
+        up = level + shift.mean * min(1.0, shift.chance / is_up)
         fall = up - slope * arm.share - spell.mean
         fall = spell.chance * fall if fall > 0 else 0.0
         variance *= noise
-        variance += near.chance * (near.variance + (1 - near.chance) * near.mean * near.mean)
-        variance += far.chance * (far.variance + (1 - far.chance) * far.mean * far.mean)
+        variance += shift.chance * (shift.variance + (1 - shift.chance) * shift.mean * shift.mean)
         variance += fall * fall * is_up / (spell.chance + 1e-300)
         onset = is_up * _ONSET * model.hazards.of_spell(changes) * (1 - DEPTH) * up
         found.append(

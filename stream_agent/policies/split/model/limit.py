@@ -9,38 +9,43 @@ from math import exp, inf, log
 
 from msgspec import Struct
 
-_FIRST_TRIALS, _FIRST_SHARE, _RAMP = 11.0, 0.02, 5.6
+_FIRST_TRIALS, _FIRST_SHARE, _RAMP = 8.0, 0.02, 4.0
 """A new or failed arm may have the greater of these, and then so many times its last share."""
 
-_FAILS = 0.69
+_FAILS = 0.62
 """A failure begins at this chance of a spell, and ends at half of it."""
 
-_HEAVY, _LIGHT = 0.14, 0.015
+_LEAST_LOST = 3.0
+"""A failure that costs fewer trials says nothing of load."""
+
+_HEAVY, _LIGHT = 0.18, 0.015
 """A load is heavy above these shares: of the most that the arm has borne, and of all traffic."""
 
 _MARGIN, _BACK_OFF = 0.93, 0.92
 """Of what it served over the whole cycle, as a quota allows, and of what it serves as it fails."""
 
-_QUICK, _AGREE = 2.1, 0.26
+_QUICK, _AGREE = 0.84, 0.14
 """A failure speaks for a limit if it came within so many steps, or this near to the last."""
 
-_FIRST, _KEEP, _POOL = 0.12, 0.43, 0.47
+_FIRST, _KEEP, _POOL = 0.065, 0.3, 0.55
 """Otherwise it counts for the first, and keeps the second of the earlier ones.
 
 Those of other arms count for the third.
 """
 
-_MOST_RISK, _SURE, _BLAME = 0.042, 0.89, 60.0
+_MOST_RISK, _SURE, _BLAME = 0.07, 1.0, 51.0
 """The risk grows as this power of the relapses. It is less if the arm lasted past so many steps."""
 
-_GROWTH, _PRESSURE, _BY_CYCLE, _PATIENCE = 0.21, 0.46, 0.41, 2.3
+_GROWTH, _PRESSURE, _BY_CYCLE, _PATIENCE = 0.3, 0.44, 0.66, 3.1
 """The limit grows with a power of what it costs, and less by powers of the cycle and relapses."""
 
-_FORGIVE, _RELAPSE_MEMORY = 0.0045, 5000.0
+_FORGIVE, _RELAPSE_MEMORY = 0.0012, 5000.0
 
-_SAME, _SHORT, _FADE = 0.12, 0.75, 0.6
-"""A failure is a sign of load if its limit is so near the last one, and it and the reward fall
-below the second share of the usual. Any other failure leaves the third share of the signs."""
+_SAME, _SHORT, _FADE = 0.12, 0.8, 0.5
+"""A deep failure is a sign of load if its limit is so near the last, and so short of the traffic.
+
+Any other failure leaves the third share of the signs.
+"""
 
 
 class Limit(Struct, array_like=True, gc=False):
@@ -53,6 +58,8 @@ class Limit(Struct, array_like=True, gc=False):
     served: float = 0.0
     steps: float = 0.0
     """With `served`: since it last recovered."""
+    lost: float = 0.0
+    """The trials that its last failure cost."""
     cycle: float = 1.0
     highest: float = 0.0
     load: float = 0.0
@@ -78,23 +85,25 @@ class Limit(Struct, array_like=True, gc=False):
 
     def read(self, count: float, share: float, chance: float, left: float, traffic: float) -> None:
         """Take trials. By this `chance` the arm is failing, and pays only the share `left`."""
-        load = share * traffic
-        self.served += count * (1 - chance * (1 - left))
+        load, lost = share * traffic, count * chance * (1 - left)
+        self.served += count - lost
         if self.is_failing and chance < _FAILS / 2:
-            self.is_failing, self.cycle = False, max(1.0, self.steps)
-            self.served = self.steps = 0.0
+            self.is_failing = False
             self.signs = self.signs + 1 if self.is_sign else _FADE * self.signs
+            if self.lost > _LEAST_LOST:
+                self.cycle, self.served, self.steps = max(1.0, self.steps), 0.0, 0.0
         elif not self.is_failing and chance > _FAILS:
             self.is_failing, self.before = True, (self.estimate, self.relapses)
             is_heavy = load > max(_HEAVY * min(self.highest, self.trials), _LIGHT * traffic)
-            self.load, self.is_sign = load if is_heavy else 0.0, False
+            self.load, self.lost, self.is_sign = load if is_heavy else 0.0, 0.0, False
             self.start(traffic)
+        self.lost += lost
         if not self.is_failing:
             if self.ramp < 1:
                 self.ramp = max(self.ramp, _RAMP * share)
             if load > self.highest:
                 self.highest = load
-        elif self.load:
+        elif self.load and self.lost > _LEAST_LOST:
             self._cut(left, traffic)
 
     def pass_time(self, steps: float, relapses: float) -> None:
@@ -121,4 +130,4 @@ class Limit(Struct, array_like=True, gc=False):
         shown = max(exp(-((change / _AGREE) ** 2)), min(1.0, _QUICK / lasted))
         self.relapses = relapses * (_KEEP + (1 - _KEEP) * shown) + _FIRST + (1 - _FIRST) * shown
         self.blame = min(1.0, _BLAME / lasted)
-        self.is_sign = change < _SAME and max(left, self.estimate / traffic) < _SHORT
+        self.is_sign = change < _SAME and left < 0.5 and self.estimate < _SHORT * traffic

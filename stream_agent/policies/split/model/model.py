@@ -19,10 +19,13 @@ from stream_agent.policies.split.model.fit import SwingFit
 from stream_agent.policies.split.model.scale import Reading, Scatter, Span
 from stream_agent.policies.split.model.slope import refit
 
-_NEW_EVENTS, _NEW_TOP = 1.2, 0.84
+_NEW_EVENTS, _NEW_TOP = 1.4, 0.84
 """A new arm is believed as if by so many successes, and this far from the average to the best."""
 
-_WILD = 13.0
+_KNOWN = 6.2
+"""It takes so many trials of the other arms to be worth one of its own."""
+
+_WILD = 14.0
 """An error counts for less in the common course once its square is so many times its variance."""
 
 _RARITY = 0.7
@@ -63,6 +66,7 @@ class LevelModel(Struct, array_like=True):
     hazards: Hazards = field(default_factory=Hazards)
     scatter: Scatter = field(default_factory=Scatter)
     phases: PhaseTable = field(default_factory=PhaseTable)
+    periods: list[float] = []
     own_cycles: list[float] = []
     common_cycles: list[float] = []
     """With `own_cycles`: the variance of each cycle's effects, or none if no cycle shows."""
@@ -97,6 +101,14 @@ class LevelModel(Struct, array_like=True):
         """The standard deviation of a new arm's level."""
         return self.typical * sqrt((1 - self.typical) / (_NEW_EVENTS + self.typical))
 
+    def watch(self, periods: list[float]) -> None:
+        """Look for cycles of these lengths. If they are new, forget what others have shown."""
+        if periods != self.periods:
+            self.periods, self.own_cycles, self.common_cycles = periods, [], []
+            self.phases = PhaseTable()
+            for arm in self.arms.values():
+                arm.phases = PhaseTable()
+
     def widen(self, rewards: Sequence[Reading]) -> None:
         """Make the range hold these."""
         old, self.span = self.span, self.span.around(rewards)
@@ -110,7 +122,8 @@ class LevelModel(Struct, array_like=True):
     def newcomer(self, level: float | None = None) -> Belief:
         """An arm of which nothing is known."""
         level, dispersion = level or self.typical, self.scatter.pooled()
-        arm = Belief(Course(level, ll=level / (_NEW_EVENTS + level) / dispersion), dispersion)
+        doubt = max(level / (_NEW_EVENTS + level), _KNOWN / (self.seen + 1))
+        arm = Belief(Course(level, ll=doubt / dispersion), dispersion)
         if self.readings > 1:
             arm.limit.start(self.traffic)
         return arm
@@ -119,6 +132,7 @@ class LevelModel(Struct, array_like=True):
         """Take trials of the past, which tell only of the lasting part."""
         reading = self.span.of(history)
         count, mean = reading.count, possible(reading.total / reading.count)
+        self.seen += count
         arm = self.arms[name] = self.arms.get(name) or self.newcomer(mean)
         arm.course.anchor(mean, 1 / count + _PAST_DIFFERS * self.scale)
         errors = max(0.0, reading.squares - mean * reading.total)
@@ -131,7 +145,6 @@ class LevelModel(Struct, array_like=True):
         readings: Mapping[str, Reading],
         shares: Mapping[str, float],
         spent: float,
-        periods: Sequence[float],
         clock: float,
     ) -> None:
         """Take the readings of `spent` normal steps, whose trials were played at `clock`."""
@@ -140,17 +153,15 @@ class LevelModel(Struct, array_like=True):
         self.trials = 0.9 * self.trials + trials
         self.steps = 0.9 * self.steps + elapsed
         self.spent = 0.9 * self.spent + spent
+        self.seen += trials
         if not readings.keys() <= self.arms.keys():
             self._admit(readings, trials)
-        self.seen += trials
         self.readings += 1
         studies = self.readings <= _FIRST_STEPS or self.readings % _STUDIED == 0
         has_cycles = self.own_cycles or self.common_cycles
-        phases = phases_at(periods, clock) if studies or has_cycles else []
+        phases = phases_at(self.periods, clock) if studies or has_cycles else []
         shifts = elapsed * self.hazards.of_shift()
-        climate = Climate(
-            self.hazards, elapsed, shifts, self.typical, self.scale, self.variances[3]
-        )
+        climate = Climate(self.hazards, elapsed, shifts, self.typical, self.variances[3])
         cycle, flicker = (
             self.phases.effect(phases, self.common_cycles) if has_cycles else (0.0, 0.0)
         )
@@ -171,7 +182,7 @@ class LevelModel(Struct, array_like=True):
         self.unreviewed += elapsed
         self.studied += studies
         if self.studied >= min(_REVIEWED, 1 + self.readings // 8):
-            self._review(periods, clock)
+            self._review(clock)
 
     def _admit(self, readings: Mapping[str, Reading], trials: float) -> None:
         if is_first := not self.arms:
@@ -196,7 +207,7 @@ class LevelModel(Struct, array_like=True):
         noise += 1 / min(reading.count, MOST_WORTH * arm.dispersion)
         precision = (1 - arm.changes.spell.chance) / (variance + noise)
         if (surprise := error * error / (variance + noise + unsure)) > _WILD:
-            precision *= sqrt(_WILD / surprise)
+            precision *= _WILD / surprise
         return _Error(arm, reading, level, unit, error, variance, noise, precision)
 
     def _read(
@@ -212,12 +223,12 @@ class LevelModel(Struct, array_like=True):
         for each in errors:
             precision += each.precision
             pull += each.precision * each.error
-        known, kept_precision, kept_pull = cycle + common.level, 1e-30, 0.0
+        kept_precision, kept_pull = 1e-30, 0.0
         for each in errors:
             # What the other arms show of the common course.
             doubt = 1 / max(1 / unsure, precision - each.precision)
             shared = doubt * (pull - each.precision * each.error)
-            weight = each.precision * self._teach(each, known, shared, doubt, climate, phases)
+            weight = each.precision * self._teach(each, cycle, shared, doubt, climate, phases)
             kept_precision += weight
             kept_pull += weight * each.error
         error, spread = kept_pull / kept_precision, unsure + 1 / kept_precision
@@ -230,13 +241,16 @@ class LevelModel(Struct, array_like=True):
     def _teach(
         self,
         each: _Error,
-        known: float,
+        cycle: float,
         shared: float,
         doubt: float,
         climate: Climate,
         phases: Sequence[int] | None,
     ) -> float:
-        """The common level is `known` plus `shared`. Gives the chance that the arm is up."""
+        """`shared` is the common course's move, and `doubt` its variance.
+
+        Gives the chance that the arm is up.
+        """
         arm, reading, unit = each.arm, each.reading, each.unit
         course, spell, count = arm.course, arm.changes.spell, reading.count
         mean = reading.total / count
@@ -252,7 +266,7 @@ class LevelModel(Struct, array_like=True):
         steady = arm.change(level, each.variance + doubt, worth, mean, climate)
         left = spell.mean / level if level > spell.mean > 0 else 1.0
         arm.limit.read(count, arm.share, spell.chance, left, self.trials / self.spent)
-        arm.slope.add(count * was_up, mean - unit * (known + shared), arm.share, unit * unit)
+        arm.slope.add(count * was_up, mean - unit * cycle, arm.share, unit * unit)
         spread, up = each.variance + noise, 1 - spell.chance
         if phases is not None:
             self.own_fit.study(course, error, noise, climate.flicker, up)
@@ -276,19 +290,19 @@ class LevelModel(Struct, array_like=True):
             course.pass_time(b, c, elapsed * drift, slow, quick)
             arm.changes.pass_time(elapsed, self.hazards)
 
-    def _review(self, periods: Sequence[float], clock: float) -> None:
+    def _review(self, clock: float) -> None:
         arms, steps = list(self.arms.values()), self.unreviewed
         self.own_fit.refit(self.studied)
         self.common_fit.refit(self.studied)
         self.hazards.review([arm.changes for arm in arms], steps)
         self._measure()
         before = [arm.slope.value for arm in arms]
-        refit([arm.slope for arm in arms], self.typical, steps)
+        refit([arm.slope for arm in arms], self.typical, steps, self.readings)
         for arm, old in zip(arms, before, strict=True):
             arm.course.add(arm.slope.value - old, arm.course.by_load)
         if (elapsed := clock - self.reviewed_at) >= 4 * _REVIEWED:
-            self.own_cycles = sizes_in([arm.phases for arm in arms], periods, clock, elapsed)
-            self.common_cycles = sizes_in([self.phases], periods, clock, elapsed)
+            self.own_cycles = sizes_in([arm.phases for arm in arms], self.periods, clock, elapsed)
+            self.common_cycles = sizes_in([self.phases], self.periods, clock, elapsed)
             self.reviewed_at = clock
         self.studied, self.unreviewed = 0, 0.0
 

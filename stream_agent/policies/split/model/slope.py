@@ -10,16 +10,19 @@ from math import erfc, exp, log, pi, sqrt
 
 from msgspec import Struct
 
-_RECENT, _MEMORY = 230.0, 10_000.0
+_RECENT, _MEMORY = 790.0, 10_000.0
 """In steps: of the averages, and of the regression."""
 
-_ODDS, _OWN_ODDS, _SIZE = -1.45, -5.41, 0.79
+_ODDS, _OWN_ODDS, _SIZE = -1.27, -5.05, 0.62
 """Beforehand: the log odds of a slope for all arms or for one, and its size beside the level."""
+
+_SHYT = 270.0
+"""After so many steps the first odds fade, as a slope holds the shares too still to refute it."""
 
 _STREAKS = 1.6
 """Errors come in streaks, so an estimate's variance is taken to be so many times larger."""
 
-_ALIKE = 0.15
+_ALIKE = 0.6
 """One arm's slope differs from that of all arms by about this share."""
 
 _LEAST_SLOPE, _PROVEN_ODDS = 0.002, 7.0
@@ -60,11 +63,14 @@ class Slope(Struct, array_like=True, gc=False):
         self.doubt *= factor * factor
 
 
-def refit(slopes: Sequence[Slope], level: float, steps: float) -> None:
-    """Arms whose rewards are about `level` are taken to be alike, until they show otherwise."""
+def refit(slopes: Sequence[Slope], level: float, steps: float, age: int) -> None:
+    """Arms whose rewards are about `level` are taken to be alike, until they show otherwise.
+
+    `steps` have passed since the last time, and `age` in all.
+    """
     spread, fall = sum(each.spread for each in slopes), sum(each.fall for each in slopes)
     doubt, size = sum(each.doubt for each in slopes), _SIZE * level
-    shared, shared_odds = _believed(spread, fall, doubt, size, _ODDS)
+    shared, shared_odds = _believed(spread, fall, doubt, size, _ODDS - log(1 + age / _SHYT))
     recent, kept = exp(-steps / _RECENT), exp(-steps / _MEMORY)
     for each in slopes:
         own, odds = _believed(each.spread, each.fall, each.doubt, size, _OWN_ODDS)
