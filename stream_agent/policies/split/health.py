@@ -15,6 +15,12 @@ _SURE = 3.0
 """In standard deviations."""
 
 _SIGNS_OF_LOAD = 2.5
+_NOW_SECONDS = 3600.0
+
+
+def is_current(lateness: float, step_seconds: float | None) -> bool:
+    """Whether news that is so many steps late can be sure of anything now."""
+    return lateness < max(2.0, _NOW_SECONDS / (step_seconds or 1.0))
 
 
 def down(
@@ -28,15 +34,22 @@ def down(
         return set()
     found, zero = set(), (span.zero - span.low) / width
     usuals = {n: (r.total / r.count - span.zero) / width for n, r in lifetime.items() if r.count}
+    for name, usual in usuals.items():
+        if usual > 0:  # A usual reward that rests on a few successes is not sure either.
+            events = usual * lifetime[name].count / prospects[name].belief.dispersion
+            usuals[name] = usual * max(0.0, 1 - _SURE / sqrt(events))
     least = _HARDLY * max(usuals.values(), default=0.0)
     for name, usual in usuals.items():
-        if least > 0 <= usual:
+        if usual >= 0:
+            if not (usual or least > 0):
+                continue
             bar = zero + _FAILING * (usual if usual > least else least)
         else:  # A cost must have doubled, and gone halfway to the worst that has been seen.
             bar = zero + min(2 * usual, (usual - zero) / 2)
         expected = prospects[name]
         arm, spell = expected.belief, expected.belief.changes.spell
-        has_never_paid = zero + usual + _SURE**2 / lifetime[name].count < bar
+        own = lifetime[name]
+        has_never_paid = (own.total / own.count - span.low) / width + _SURE**2 / own.count < bar
         is_down = spell.mean < bar and (arm.has_failed or (has_never_paid and spell.chance > 0.5))
         if not is_down and expected.level < bar:
             is_down = expected.level + _SURE * sqrt(arm.course.variance * expected.noise) < bar

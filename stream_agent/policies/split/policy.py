@@ -21,7 +21,7 @@ from msgspec import msgpack
 from stream_agent.policies.base import ArmEstimate, ArmsReport, NoOptions
 from stream_agent.policies.spaces import Arms
 from stream_agent.policies.split.allocation import approach, ceiling, plan
-from stream_agent.policies.split.health import down, load_bound
+from stream_agent.policies.split.health import down, is_current, load_bound
 from stream_agent.policies.split.inbox import put
 from stream_agent.policies.split.model.cycles import periods_of, phases_at
 from stream_agent.policies.split.model.forecast import contradicts, prospects
@@ -120,7 +120,7 @@ class TrafficSplit(SplitPolicy[NoOptions]):
             self._means,
             standings=standings,
             newcomer=Standing(span.at(model.typical), span.width * model.newcomers_doubt),
-            load_bound=load_bound(model, self._inbox.delays),
+            load_bound=load_bound(model, self._inbox.delays) if self._is_current() else (),
         )
 
     def jumped(self, arm: str, count: int, total: float) -> bool:
@@ -243,5 +243,10 @@ class TrafficSplit(SplitPolicy[NoOptions]):
             binds = max(weight, each.belief.share) > 0.7 * each.limit
             each.belief.limit.pressure = lead / (each.limit * abs(each.mean) + 1e-30) * binds
 
+    def _is_current(self) -> bool:
+        return is_current(self._inbox.lateness, self._space.step_seconds)
+
     def _down(self) -> set[str]:
+        if not self._is_current():
+            return set()
         return down(self._model.span, self._prospects, self._state.lifetime, self._inbox.unripe)

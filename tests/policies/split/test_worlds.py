@@ -139,3 +139,20 @@ def test_the_snapshot_of_five_arms_is_small():
     world = World("abcde")
     world.play(47, **dict.fromkeys("abcde", 0.5))
     assert len(world.policy.snapshot()) < 12_000
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_a_few_rare_successes_make_no_arm_down(seed):
+    world = World("abcd", seed)
+    for _ in range(80):
+        world.play(1, 2, **dict.fromkeys("abcd", 0.03))
+        assert not any(world.arm(name).down for name in "abcd")
+
+
+def test_zeros_that_come_days_after_the_successes_make_no_arm_down():
+    world = World("ab")
+    for step in range(200):
+        world.policy.observe([Trials(arm, 3, 3, 3, 0.5, 86_400.0) for arm in "ab"])
+        world.policy.observe([Trials(arm, 97, 0, 0, 0.5, 259_200.0) for arm in "ab" if step > 72])
+        world.policy.advance(1.0)
+        assert not world.arm("a").down
