@@ -146,13 +146,14 @@ class SplitRuns(SplitIntake):
             sums[name] = list(zip(counts, totals.tolist(), squares.tolist(), strict=True))
         has_goal, ways = self.spec.goal is not None, len(draws)
         for kind in dict.fromkeys(kinds.tolist()):
-            arm, drawn, is_kept = draws[kind % ways]
+            arm, (chance, age, eligible, context, step, bucket), is_kept = draws[kind % ways]
+            drawn = chance, age, eligible, context, step, bucket
             if has_goal:
                 measures = {name: each[kind] for name, each in sums.items()}
                 trials = Trials(
                     arm, counts[kind], 0.0, 0.0, *drawn, measures, kind >= ways, is_kept
                 )
-                self.meters.add(arm, trials.count, measures, max(0, self.state.step - trials.step))
+                self.meters.add(arm, trials.count, measures, max(0, self.state.step - step))
             else:
                 number, total, square = sums[OBJECTIVE][kind]
                 trials = Trials(arm, number, total, square, *drawn, None, False, is_kept)
