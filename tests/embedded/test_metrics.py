@@ -168,3 +168,26 @@ def test_check_status_and_the_report_speak_in_the_metrics_own_units(config, stat
     assert re.search(r"\ncost <= 0.004 +[\d.]+ +0.004", status)
     succeed("report", config, "llm", page := state.with_name("llm.html"), "--embedded", state)
     assert "<td>p95(seconds) &lt;= 3</td>" in page.read_text()
+
+
+def test_in_thin_traffic_one_dear_request_is_no_outage_but_a_new_price_is_followed(clock):
+    quality, prices = {"a": 0.55, "b": 0.72, "c": 0.85}, {"a": 0.0005, "b": 0.003, "c": 0.012}
+    table = tables(arms=[*prices], maximize="quality", constraints=["cost <= 0.0025"])
+    agent, rng = Agent(table, clock=clock), random.Random(0)
+
+    def means(requests):
+        earned = spent = 0
+        for _ in range(requests):
+            clock.now += 57.5
+            decision = agent.decision("e", "a")
+            cost = prices[decision.arm] * rng.lognormvariate(-0.32, 0.8)
+            mean = quality[decision.arm]
+            agent.reward(decision, {"cost": cost, "quality": mean + rng.uniform(-0.15, 0.15)})
+            earned, spent = earned + mean, spent + cost
+        return earned / requests, spent / requests
+
+    earned, spent = means(800)
+    assert earned > 0.65  # The best mix earns 0.686.
+    assert spent < 0.0027
+    prices["b"] *= 4
+    assert means(300)[1] < 0.003

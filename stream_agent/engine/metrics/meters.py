@@ -17,6 +17,7 @@ _LEAST_TRIALS = 2000
 """What is recent reaches back at least so far, however thin the traffic."""
 _SILENT_TRIALS, _SILENT_GAPS, _SILENT_MILLIS = 200, 20, 600_000
 _MUTE_GAPS = 3
+_LATEST_VALUES = 20
 
 
 class Meter(Struct, array_like=True, gc=False):
@@ -40,6 +41,8 @@ class Meter(Struct, array_like=True, gc=False):
     """What has come since the last decision."""
     missed: dict[str, int] = {}
     """For each arm, how many trials have come since its last value."""
+    latest: dict[str, tuple[float, float]] = {}
+    """For each arm, the count and the sum of its last step's values and of a few before those."""
 
     @property
     def mean(self) -> float | None:
@@ -75,6 +78,7 @@ class Meters(Struct, array_like=True):
         self.by_measure = {name: old.get(name) or Meter(self.trials) for name in names}
         for meter in self.by_measure.values():
             meter.missed = {arm: count for arm, count in meter.missed.items() if arm in arms}
+            meter.latest = {arm: sums for arm, sums in meter.latest.items() if arm in arms}
         self.spent = {b.subject: self.spent.get(b.subject) or Spent() for b in goal.budgets}
         self.histograms = {
             metric: {a: h for a, h in self.histograms.get(metric, {}).items() if a in arms}
@@ -152,6 +156,8 @@ class Meters(Struct, array_like=True):
             meter.ages += count * age
             meter.step_count += count
             meter.step_total += total
+            own_count, own_total = meter.latest.get(arm, (0.0, 0.0))
+            meter.latest[arm] = own_count + count, own_total + total
 
     def end_step(self, now: int, seconds: float) -> None:
         self.traffic.end_step(now, seconds)
@@ -162,6 +168,9 @@ class Meters(Struct, array_like=True):
             meter.count, meter.total = kept * meter.count, kept * meter.total
             meter.squares, meter.prompt = kept * meter.squares, kept * meter.prompt
             meter.ages, meter.step_count, meter.step_total = kept * meter.ages, 0, 0.0
+            for arm, (count, total) in meter.latest.items():
+                if count > _LATEST_VALUES:
+                    meter.latest[arm] = float(_LATEST_VALUES), total * _LATEST_VALUES / count
             if meter.silent_since is None and meter.heard_after < self.trials:
                 meter.silent_since = now
         for by_arm in self.histograms.values():
