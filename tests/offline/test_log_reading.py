@@ -196,12 +196,40 @@ def test_a_bad_log_is_refused_with_its_cause(read, content, changes, message):
 
 def test_rows_without_a_trial_are_counted_and_other_dates_keep_the_order(read):
     log = read(
-        csv(["1/2/2026,b,1,,", "2/2/2026,,1,,", "3/2/2026,none,0,,", "1/1/2026,b,NA,,"]), **COLUMNS
+        csv(["1 Feb 26,b,1,,", "2 Feb 26,,1,,", "3 Feb 26,none,0,,", "1 Jan 26,b,NA,,"]), **COLUMNS
     )
     assert (log.arms, log.totals.tolist(), log.is_dated) == (("b", "none"), [1, 0], False)
     assert log.times is None and log.timed().times.tolist() == [0, 1]
     assert log.notes[0] == "Rows left out: 1 (no reward), 1 (no arm)."
-    assert "'1/2/2026' is neither a number nor an ISO date" in log.notes[1]
+    assert "'1 Feb 26' is neither a number nor an ISO date" in log.notes[1]
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        "%m/%d/%Y %H:%M",
+        "%d/%m/%Y %H:%M:%S",
+        "%m/%d/%y %I:%M %p",
+        "%d.%m.%Y %H:%M",
+        "%Y/%m/%d %H:%M",
+    ],
+)
+@pytest.mark.parametrize(("days", "time"), [(5, "when"), (40, "when"), (40, None)])
+def test_a_spreadsheets_dates_are_read_like_iso_dates(read, spelling, days, time):
+    times = [START + 3660 * n for n in range(24 * days)]
+    lines = [f"{datetime.fromtimestamp(when, UTC):{spelling}},a,1,," for when in times[::-1]]
+
+    log = read(csv(lines), **COLUMNS | {"time": time})
+
+    assert (log.times.tolist(), log.is_dated) == (times, True)
+    is_guess = days == 5 and spelling.startswith(("%m/", "%d/"))
+    assert any("are taken to have the" in note for note in log.notes) == is_guess
+
+
+@pytest.mark.parametrize("odd", ["1/13/2026", "31/2/2026", "2/1/2026 25:00", "soon"])
+def test_dates_that_fit_no_one_order_keep_that_of_the_file(read, odd):
+    log = read(csv(["13/1/2026,a,1,,", f"{odd},b,0,,"]), **COLUMNS)
+    assert (log.times, log.totals.tolist()) == (None, [1, 0])
 
 
 def test_a_row_that_is_left_out_does_not_spoil_the_times(read):

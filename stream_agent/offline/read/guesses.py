@@ -5,7 +5,7 @@ from collections import Counter
 
 import numpy as np
 
-from stream_agent.offline.read import cells
+from stream_agent.offline.read import cells, sheet_dates
 from stream_agent.offline.read.formats import LogSource
 from stream_agent.offline.read.ordering import as_seconds
 
@@ -40,10 +40,12 @@ def find_time(source: LogSource, used: set[str]) -> str | None:
     for name in unused:
         texts = [*first.columns[name]]
         moments = np.array(cells.to_moments(texts))
+        reading = None if len(moments) else sheet_dates.read(sheet_dates.packed(texts))
+        moments = reading.seconds if reading else moments
         if len(moments) == len(texts) > 0:
-            steps, is_iso = np.diff(moments), texts[0][4:5] == "-"
+            steps, is_date = np.diff(moments), bool(reading) or texts[0][4:5] == "-"
             is_sorted = (steps >= 0).all() or (steps <= 0).all()
-            if is_sorted and (is_iso or (_is_time_name(name) and as_seconds(np.sort(moments)))):
+            if is_sorted and (is_date or (_is_time_name(name) and as_seconds(np.sort(moments)))):
                 return name
     return None
 
