@@ -1,4 +1,4 @@
-"""The agent beside LiteLLM's own strategies, in its real proxy. See docs/benchmarks/litellm.md."""
+"""The agent beside LiteLLM's own strategies, in its real proxy. See docs/performance.md."""
 
 import argparse
 import asyncio

@@ -3,7 +3,7 @@
     python benchmarks/outage.py
 
 Every router gets the same requests with the same luck, and each result comes back `--latency`
-seconds after its request. docs/benchmarks/outage.md has the figures.
+seconds after its request. docs/performance.md has the figures.
 """
 
 import argparse

@@ -32,9 +32,9 @@ class Page:
     def blocks(self, language):
         return re.findall(rf"^```{language}\n(.*?)^```", self._text, re.DOTALL | re.MULTILINE)
 
-    def quotes(self, language, path):
-        """Whether the page has blocks in this language, and all are taken from the file."""
-        source = _unindented((ROOT / path).read_text())
+    def quotes(self, language, *paths):
+        """Whether the page has blocks in this language, and all are taken from the files."""
+        source = "\n".join(_unindented((ROOT / path).read_text()) for path in paths)
         blocks = self.blocks(language)
         return bool(blocks) and all(_unindented(block) in source for block in blocks)
 

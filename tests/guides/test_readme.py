@@ -6,7 +6,7 @@ from tests.guides.page import Page
 
 def test_the_readmes_example_on_kafka_finds_the_better_gateway(app):
     page = Page("README.md", app)
-    assert page.quotes("toml", "examples/agent.toml")
+    assert page.quotes("toml", "examples/agent.toml", "examples/papers.toml")
     (block,) = (block for block in page.commands if "examples/client.py" in block)
     # The install and the broker are the test's own.
     page.commands = deque(re.sub(r" *(& *)?(#.*)?$", "", line) for line in block.splitlines()[2:])
