@@ -87,9 +87,12 @@ class Weighing(Experiment):
         for alike, own, shares in self._drawn_alike(number, trials, decision, proposed):
             if spec.goal is None:
                 add(split.evidence, alike, own, shares)
+            # Who took the traffic of missing arms is known only under the newest ranking, and not
+            # if the client may have offered arms that had not joined.
+            is_known = not alike[0].eligible or (number == self.state.step and not spec.new_arms)
             # An arm that was kept was drawn by other shares, so it neither owes nor is owed.
             alike = [each for each in alike if not each.is_kept]
-            split.losses.add(alike, shares if step and is_stated else None, played, now)
+            split.losses.add(alike, shares if step and is_stated and is_known else None, played, now)
             if split.losses.losing and alike:
                 made_up += self._made_up(alike, shares)
         split.evidence.seconds = now - split.losses.began

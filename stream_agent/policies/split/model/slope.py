@@ -25,7 +25,7 @@ _STREAKS = 1.6
 _ALIKE = 0.6
 """One arm's slope differs from that of all arms by about this share."""
 
-_LEAST_SLOPE, _PROVEN_ODDS = 0.002, 7.0
+_LEAST_SLOPE, _PROVEN_ODDS = 0.002, 15.0
 
 
 class Slope(Struct, array_like=True, gc=False):
