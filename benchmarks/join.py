@@ -1,6 +1,6 @@
 """What open trials cost one worker on real Kafka: `python -m benchmarks.join [TRIALS ...]`.
 
-docs/users.md has the figures.
+docs/performance.md has the figures.
 """
 
 import argparse

@@ -2,7 +2,7 @@
 
     python -m benchmarks.sources
 
-Every run carries the same payments. docs/benchmarks/sources.md has the figures.
+Every run carries the same payments. docs/performance.md has the figures.
 """
 
 import argparse
