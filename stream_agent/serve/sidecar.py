@@ -40,6 +40,7 @@ class Sidecar:
             for name, spec in config.experiments.items()
         }
         self._shown: dict[str, dict[str, None]] = {}
+        self._of_table: dict[int, set[str]] = {}
 
     def health(self) -> Health:
         health = self.client.health()
@@ -160,6 +161,10 @@ class Sidecar:
         if spec.new_arms:
             return [arm for arm in names if not name_fault(arm)]
         arms = set(self._arms(name, spec))
+        # One that has yet to start will have the arms that the worker's file gives its table.
+        of_table = self._of_table.setdefault(id(spec), set())
+        of_table |= arms
+        arms = arms if self.client.arms(name) else of_table
         return [arm for arm in names if arm in arms]
 
     def _arms(self, name: str, spec: Spec) -> list[str]:

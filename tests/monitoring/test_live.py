@@ -179,7 +179,9 @@ def test_every_alert_evaluates_and_reads_only_metrics_that_exist(stack):
     for name, rule in alerts().items():
         stack.prometheus.now(rule["expr"])
         for selector in re.findall(r"\b(?:stream_agent_\w+|up\b)(?:\{.*?\})?", rule["expr"]):
-            assert stack.prometheus.since(stack.started, selector), f"{name}: {selector}"
+            # This one exists only while an alarm stands, which test_series.py brings about.
+            if selector != "stream_agent_experiment_alarm":
+                assert stack.prometheus.since(stack.started, selector), f"{name}: {selector}"
 
 
 def test_promtool_finds_no_fault_in_a_scrape(stack):

@@ -63,6 +63,8 @@ ABANDON_THE_TAIL = """
     for kind in policies:
         kind.learn = kind.learn_many = lambda policy, choice, *_: policy.abandon(choice)
         kind.observe = lambda *_: None
+    import stream_agent.store.migrations.format2
+    stream_agent.store.migrations.format2._observed = lambda lessons: ()
 """
 
 

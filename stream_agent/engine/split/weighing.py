@@ -92,7 +92,9 @@ class Weighing(Experiment):
             is_known = not alike[0].eligible or (number == self.state.step and not spec.new_arms)
             # An arm that was kept was drawn by other shares, so it neither owes nor is owed.
             alike = [each for each in alike if not each.is_kept]
-            split.losses.add(alike, shares if step and is_stated and is_known else None, played, now)
+            split.losses.add(
+                alike, shares if step and is_stated and is_known else None, played, now
+            )
             if split.losses.losing and alike:
                 made_up += self._made_up(alike, shares)
         split.evidence.seconds = now - split.losses.began

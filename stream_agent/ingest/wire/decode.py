@@ -70,7 +70,7 @@ class MappedRecord(msgspec.Struct, frozen=True, gc=False):
         return msgspec.json.encode(self.fields)
 
 
-class Origin(Protocol):
+class Carrier(Protocol):
     """What a reward takes from the record that it came in."""
 
     @property
@@ -110,7 +110,7 @@ def parse_reward(record: Record) -> RewardMessage:
         return _with_whole_numbers(record)
 
 
-def reward_event(m: RewardMessage, record: Origin) -> Reward:
+def reward_event(m: RewardMessage, record: Carrier) -> Reward:
     value, identifier, count = m.reward, m.id, None
     has_value = value is not None or m.metrics is None or m.sum is not None or m.discard
     name, expose, key = m.experiment or name_in_key(record), m.expose is True, None
@@ -284,7 +284,7 @@ def _not_finite(spelling: str) -> Rejected:
     return Rejected(Cause.NOT_FINITE, f"the reward {spelling} is not a finite number")
 
 
-def name_in_key(record: Origin) -> str:
+def name_in_key(record: Carrier) -> str:
     if not record.key:
         raise Rejected(Cause.INVALID, "there is no `experiment`, in the value or as the key")
     if len(record.key) > 4 * limits.NAME_LENGTH:

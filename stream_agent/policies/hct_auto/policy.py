@@ -21,9 +21,9 @@ from stream_agent.policies.hct_auto.evidence import RoundNoise
 from stream_agent.policies.hct_auto.knowledge import MAX_SITES, Knowledge
 from stream_agent.policies.hct_auto.leaves import tree_report
 from stream_agent.policies.hct_auto.rounds import (
-    Plan,
     PlannedProbe,
     Role,
+    RoundPlan,
     SiteRun,
     lay_out,
     lay_out_beside,
@@ -60,7 +60,7 @@ class HctAuto(Policy[Box, NoOptions], TakesAnyArm, WeighsRewards, SearchesSafely
         self._box, self._known = space, saved.known
         self._schedule, self._paired = saved.schedule, saved.paired
         if state is None:
-            self._lay_out(Plan(search.begin(space, self._known)), pending=0)
+            self._lay_out(RoundPlan(search.begin(space, self._known)), pending=0)
         elif saved.box != space:
             self._start_new_round()
             self._known.move(saved.box, space)
@@ -98,7 +98,9 @@ class HctAuto(Policy[Box, NoOptions], TakesAnyArm, WeighsRewards, SearchesSafely
         known.noise.doubt(5)
         known.counted, known.watch = 0, LeaderWatch()
         if not schedule.step:
-            self._lay_out(Plan([PlannedProbe(site, 2) for site in range(1, len(known.sites))]), 0)
+            self._lay_out(
+                RoundPlan([PlannedProbe(site, 2) for site in range(1, len(known.sites))]), 0
+            )
 
     def impose(self, arm: Arm) -> Choice:
         if len(self._schedule.rounds) > MAX_OPEN_ROUNDS:
@@ -229,7 +231,7 @@ class HctAuto(Policy[Box, NoOptions], TakesAnyArm, WeighsRewards, SearchesSafely
         self._lay_out(fit.plan(pending, list(schedule.runs.values())), pending)
         self._best = self._setting(self._known.leader)
 
-    def _lay_out(self, plan: Plan, pending: int) -> None:
+    def _lay_out(self, plan: RoundPlan, pending: int) -> None:
         leader, settling = self._known.leader, int(self._known.noise.settling)
         if self._paired:
             self._schedule.extend(*lay_out_beside(leader, plan, pending))

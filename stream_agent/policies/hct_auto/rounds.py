@@ -38,7 +38,7 @@ class PlannedProbe(NamedTuple):
     steps: int
 
 
-class Plan(NamedTuple):
+class RoundPlan(NamedTuple):
     """The sites that a round probes, and about how many steps it lasts."""
 
     probes: Sequence[PlannedProbe]
@@ -92,7 +92,7 @@ def round_length(age: int, pending: int, is_brisk: bool = False) -> int:
 
 
 def lay_out(
-    leader: int, plan: Plan, settling: int, pending: int
+    leader: int, plan: RoundPlan, settling: int, pending: int
 ) -> tuple[list[SiteRun], list[SiteRun]]:
     """The runs that finish this round, and those that open the next one.
 
@@ -133,7 +133,9 @@ def lay_out(
     return runs, opening
 
 
-def lay_out_beside(leader: int, plan: Plan, pending: int) -> tuple[list[SiteRun], list[SiteRun]]:
+def lay_out_beside(
+    leader: int, plan: RoundPlan, pending: int
+) -> tuple[list[SiteRun], list[SiteRun]]:
     """The same, for probes that get a share of the traffic while the leader has the rest.
 
     Each probe is played in two halves, apart from each other, so that they fall on different hosts

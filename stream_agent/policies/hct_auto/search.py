@@ -14,7 +14,13 @@ from stream_agent.policies.hct_auto.probes import (
     PROBE_SHARE,
     Prober,
 )
-from stream_agent.policies.hct_auto.rounds import Plan, PlannedProbe, Role, SiteRun, round_length
+from stream_agent.policies.hct_auto.rounds import (
+    PlannedProbe,
+    Role,
+    RoundPlan,
+    SiteRun,
+    round_length,
+)
 from stream_agent.policies.hct_auto.surface import NEGLIGIBLE, Contest, Kernel, Surface
 from stream_agent.policies.hct_auto.watch import rounding
 from stream_agent.policies.spaces import Box
@@ -109,7 +115,7 @@ class Search:
         known.shape = kernel.shape.tolist()
         self._surface = Surface(self._sites, rows, kernel)
 
-    def plan(self, pending: int, awaited: Sequence[SiteRun]) -> Plan:
+    def plan(self, pending: int, awaited: Sequence[SiteRun]) -> RoundPlan:
         """Name the leader of the next round, and plan its probes."""
         known, noise, reach = self._known, self._known.noise, self._reach()
         self._elect()
@@ -161,7 +167,9 @@ class Search:
         busy = {site for run in awaited for site in (run.site, run.beside) if site is not None}
         placed = self._place([probe.point for probe in probes], contest, busy)
         probes = [PlannedProbe(placed.get(point, known.leader), steps) for point, steps in probes]
-        return Plan([probe for probe in probes if probe.point != known.leader], length, is_brisk)
+        return RoundPlan(
+            [probe for probe in probes if probe.point != known.leader], length, is_brisk
+        )
 
     def _recall(self, covariance: Floats, step: int) -> Floats:
         """The comparisons as they bear on the present, once the latest have been reviewed."""

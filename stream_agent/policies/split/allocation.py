@@ -122,7 +122,9 @@ def _earning_shares(arms: Sequence[Prospect]) -> tuple[list[float], float, int]:
         if ramp > within:
             lots.append((at, arm.mean - arm.risk - fall * within, fall, ramp - within))
         if ramp < 1:
-            start = arm.mean - _COLD * abs(arm.mean) - arm.risk - fall * ramp
+            start = arm.mean - _COLD * abs(arm.mean)
+            start = min(start, arm.belief.changes.spell.mean) if arm.belief.has_failed else start
+            start -= arm.risk + fall * ramp
             lots.append((at, start, fall, 1 - ramp))
     turns = [(start, 1 / fall) for _, start, fall, _ in lots]
     turns += [(start - fall * size, -1 / fall) for _, start, fall, size in lots]

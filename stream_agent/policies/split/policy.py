@@ -215,7 +215,8 @@ class TrafficSplit(SplitPolicy[NoOptions]):
         """Each arm's expected reward in the next step, at its present share."""
         for name, each in self._prospects.items():
             arm = each.belief
-            level = arm.changes.spell.mean if arm.has_failed else each.mean - each.slope * arm.share
+            level = each.mean + each.caution - each.slope * arm.share
+            level = arm.changes.spell.mean if arm.has_failed else level
             mean = span.at(0.0 if level < 0 else 1.0 if level > 1 else level)
             if self._space.bounded:
                 mean = 0.0 if mean < 0 else 1.0 if mean > 1 else mean

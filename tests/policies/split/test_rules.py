@@ -48,7 +48,7 @@ def a_poor_arm_becomes_the_best(seed):
     return world.play(100, a=0.95, b=0.9, c=0.99)["c"]
 
 
-@rule("shifts pass into the course", 0.6, model__arm___SETTLE_POWER=1e12)
+@rule("shifts pass into the course", 0.78, model__arm___SETTLE_POWER=1e12)
 def a_new_level_outlasts_an_outage(seed):
     world = World("ab", seed)
     world.play(200, a=0.5, b=0.85)
@@ -63,6 +63,21 @@ def the_leader_returns(seed):
     world.play(100, a=0.98, b=0.93, c=0.9)
     world.play(30, a=0.0, b=0.93, c=0.9)
     return world.play(12, a=0.98, b=0.93, c=0.9)["a"]
+
+
+@rule("a failed arm must be seen to be back", -0.06, model__forecast___FAILED_SHARE=1.0)
+def a_leader_hangs(seed):
+    """Gives its share, negated. A step has one trial, and a failure is known after 50."""
+    world, due, shares = World("ab", seed), defaultdict(list), []
+    world.play(300, 1, a=0.98, b=0.6)
+    for step in range(400):
+        shares.append(world.policy.split().weights["a"])
+        (trial,) = world.draw({"a": 0.0, "b": 0.6}, 1)
+        age = 50 if trial.arm == "a" else 5
+        due[step + age].append(Trials(trial.arm, 1, trial.total, trial.total, None, age))
+        world.policy.observe(due.pop(step, []))
+        world.policy.advance(1.0)
+    return -fmean(shares[100:])
 
 
 @rule("an arm's own spells", 0.95, model__forecast___ONSET=0, model__changes___OWN_SPELLS=1e9)
@@ -105,7 +120,7 @@ def an_arm_that_has_never_failed_begins_to(seed):
     return world.play(30, a=0.97, b=0.99)["b"]
 
 
-@rule("rare events swing little", 0.85, model__model___RARITY=0)
+@rule("rare events swing little", 0.95, model__model___RARITY=0)
 def conversions_differ_a_little(seed):
     return World("ab", seed).play(150, 5000, a=0.01, b=0.012)["b"]
 

@@ -16,6 +16,9 @@ _WORTH_GROWTH = 0.2
 _ONSET = 0.61
 """The weight of the chance that a spell begins in the next step."""
 
+_FAILED_SHARE = 0.2
+"""The most for an arm that has failed, until it is seen to be back. Bad news can be slow."""
+
 _PLAIN = 9.0
 """Trials plainly contradict a forecast when any other level explains them e^9 times as well."""
 
@@ -38,6 +41,8 @@ class Prospect(Struct, gc=False):
     limit: float
     """Both are shares. It gets no more than `ramp`, and past `limit` it earns `risk` less."""
     risk: float
+    caution: float = 0.0
+    """What `mean` has had taken off for spells that this arm has not shown."""
 
 
 def prospects(
@@ -75,9 +80,10 @@ def prospects(
                 level - onset,
                 doubt * noise + 1e-30,
                 slope,
-                limit.ramp,
+                min(limit.ramp, _FAILED_SHARE) if arm.has_failed else limit.ramp,
                 limit.trials / traffic,
                 limit.risk(relapses) * abs(up) if limit.blame else 0.0,
+                onset / (1 + changes.spells),
             )
         )
     return found

@@ -297,7 +297,7 @@ class LevelModel(Struct, array_like=True):
         self.hazards.review([arm.changes for arm in arms], steps)
         self._measure()
         before = [arm.slope.value for arm in arms]
-        refit([arm.slope for arm in arms], self.typical, steps, self.readings)
+        refit([arm.slope for arm in arms], self.typical, steps, self.readings + self.seen / 100)
         for arm, old in zip(arms, before, strict=True):
             arm.course.add(arm.slope.value - old, arm.course.by_load)
         if (elapsed := clock - self.reviewed_at) >= 4 * _REVIEWED:

@@ -17,7 +17,7 @@ _ODDS, _OWN_ODDS, _SIZE = -1.27, -5.05, 0.62
 """Beforehand: the log odds of a slope for all arms or for one, and its size beside the level."""
 
 _SHYT = 270.0
-"""After so many steps the first odds fade, as a slope holds the shares too still to refute it."""
+"""At this age the first odds fade, as a slope holds the shares too still to refute it."""
 
 _STREAKS = 1.6
 """Errors come in streaks, so an estimate's variance is taken to be so many times larger."""
@@ -63,10 +63,10 @@ class Slope(Struct, array_like=True, gc=False):
         self.doubt *= factor * factor
 
 
-def refit(slopes: Sequence[Slope], level: float, steps: float, age: int) -> None:
+def refit(slopes: Sequence[Slope], level: float, steps: float, age: float) -> None:
     """Arms whose rewards are about `level` are taken to be alike, until they show otherwise.
 
-    `steps` have passed since the last time, and `age` in all.
+    `steps` have passed since the last time, and `age` counts all steps and hundreds of trials.
     """
     spread, fall = sum(each.spread for each in slopes), sum(each.fall for each in slopes)
     doubt, size = sum(each.doubt for each in slopes), _SIZE * level
