@@ -22,6 +22,7 @@ from tests.support.cluster import set_quotas
 
 _FREEZE_SECONDS = PATIENCE_SECONDS + 3
 # For each broker, and less than the traffic needs.
+LEAST_FETCH_RATE = 110_000
 QUOTAS = {"consumer_byte_rate": 30_000, "producer_byte_rate": 30_000, "request_percentage": 1}
 
 
@@ -224,6 +225,9 @@ class Faults:
         rig.add_worker()
         newcomer = rig.workers[-1]
         rig.wait(lambda: "Kafka throttles" in newcomer.log, "the quota to be felt")
+        if quota == "consumer_byte_rate":
+            # Kafka never sends a batch of over ten seconds of the quota, and ours reach 1 MB.
+            set_quotas(brokers, client_id, consumer_byte_rate=LEAST_FETCH_RATE)
         counted = newcomer.metric("rewards_total")
         rig.wait(lambda: newcomer.metric("rewards_total") > counted, "a commit under the quota")
         set_quotas(brokers, client_id, **{quota: None})
