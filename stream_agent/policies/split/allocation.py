@@ -96,7 +96,9 @@ def approach(
 def ceiling(arm: Prospect) -> float:
     """The most that an arm should get next, where each request goes to the arm that suits it."""
     most = min(arm.ramp, arm.limit) if arm.risk > _LEAST_RISK * abs(arm.mean) else arm.ramp
-    return min(most, arm.belief.share + _stride(arm)) if arm.slope else most
+    slope = arm.belief.slope
+    has_shown = arm.slope and slope.fall > sqrt(slope.doubt)
+    return min(most, arm.belief.share + _stride(arm)) if has_shown else most
 
 
 def _stride(arm: Prospect) -> float:

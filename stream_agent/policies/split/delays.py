@@ -87,6 +87,8 @@ class Delays(Struct, array_like=True):
     def add(self, name: str, age: float | None, reward: Reading) -> None:
         """Take trials, or a result of this age."""
         record = self.arms[name]
+        if age is not None and age > self.marks[-1] - record.since + 1:
+            return  # Its trial came before the record began, so it would count with no trial.
         place = 0 if age is None else bisect_right(_AGES, age + 0.5)
         self.bins = max(self.bins, place + 1)
         record.bins += (_Bin() for _ in range(len(record.bins), self.bins))

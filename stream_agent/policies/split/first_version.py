@@ -41,7 +41,8 @@ def upgraded(stored: list[Any], zero: float) -> tuple[LevelModel, Inbox, Strata,
                 new.slope.fall = new.slope.value * new.slope.spread
                 new.slope.doubt = new.slope.spread * new.unit(new.level, 0.01) ** 2
     clock, ready, history, lag, *_, cohorts, _ = waiting
-    inbox = Inbox(clock, clock, lag=lag)
+    past = {name: Reading(*each[:3]) for name, each in sums.items() if each[0]}
+    inbox = Inbox(clock, clock, lag=lag, past=past)
     for kept, readings in (inbox.history, history), (inbox.ready, ready):
         for name, reading in readings.items():
             put(kept, name, *reading[:3])

@@ -156,3 +156,11 @@ def test_zeros_that_come_days_after_the_successes_make_no_arm_down():
         world.policy.observe([Trials(arm, 97, 0, 0, 0.5, 259_200.0) for arm in "ab" if step > 72])
         world.policy.advance(1.0)
         assert not world.arm("a").down
+
+
+def test_refunds_of_trials_from_before_the_start_are_not_charged_to_later_ones():
+    world = World("ab")
+    for _ in range(30):
+        world.policy.observe([Trials("a", 0, -40.0, -40.0, 0.5, 500)])
+        world.play(1, a=0.95, b=0.8)
+    assert world.arm("a").current == pytest.approx(0.95, abs=0.02)
