@@ -164,3 +164,10 @@ def test_refunds_of_trials_from_before_the_start_are_not_charged_to_later_ones()
         world.policy.observe([Trials("a", 0, -40.0, -40.0, 0.5, 500)])
         world.play(1, a=0.95, b=0.8)
     assert world.arm("a").current == pytest.approx(0.95, abs=0.02)
+
+
+def test_an_arm_that_dies_while_it_has_only_probes_is_found_down():
+    world = World()
+    world.play(100, a=0.9, b=0.98, c=0.9)
+    world.play(40, a=0.0, b=0.98, c=0.9)
+    assert (world.arm("a").down, world.arm("c").down) == (True, False)

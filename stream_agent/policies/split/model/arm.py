@@ -29,7 +29,8 @@ _MILD = 0.85
 _SETTLE_POWER = 3.7
 """In a step, this power of a shift's chance passes into the course."""
 
-_SURE = 0.99
+_SURE, _LIKELY, _STREAK = 0.99, 0.7, 5
+"""A spell may end at any time, so single probes never make it sure. Many on end do."""
 
 
 class Climate(Struct, gc=False):
@@ -58,6 +59,8 @@ class Belief(Struct, array_like=True, gc=False):
     """Of the traffic in the last step."""
     has_failed: bool = False
     """Whether it has surely been in a spell, and has not been seen to return."""
+    suspect: int = 0
+    """For how many readings on end a spell has been likely."""
 
     @property
     def level(self) -> float:
@@ -105,7 +108,9 @@ class Belief(Struct, array_like=True, gc=False):
                 shift.merge(spell.chance, spell.mean, spell.variance)
                 spell.chance, spell.mean, spell.variance = 0.0, fresh.mean, fresh.variance
             failing = spell.chance + fresh.chance
-            self.has_failed = failing > (0.3 if self.has_failed else _SURE)
+            self.suspect = self.suspect + 1 if failing > _LIKELY else 0
+            is_sure = failing > _SURE or (self.suspect >= _STREAK and mean < usual / 2)
+            self.has_failed = is_sure or (self.has_failed and failing > 0.3)
         changes.begin(fresh, was_up)
         return steady.chance
 
