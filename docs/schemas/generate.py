@@ -1,5 +1,6 @@
 """Writes the JSON Schemas, and the AsyncAPI and OpenAPI documents, from the message types."""
 
+import inspect
 import json
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -219,11 +220,24 @@ def _rejection() -> dict[str, Any]:
     }
 
 
+def _settled(part: Any, key: str = "") -> Any:
+    """Without what differs between versions of msgspec: indents, and two kinds of order."""
+    if isinstance(part, dict):
+        items = sorted(part.items()) if key == "propertyNames" else part.items()
+        return {name: _settled(value, name) for name, value in items}
+    if isinstance(part, list):
+        return sorted(map(_settled, part), key=lambda each: each == {"type": "null"})
+    return inspect.cleandoc(part) if key == "description" else part
+
+
 def files() -> dict[str, str]:
     """The text of each file, by its name."""
-    schemas = {f"{name}.json": json.dumps(json_schema(name), indent=2) + "\n" for name in KINDS}
-    schemas["pack.json"] = json.dumps(PACK, indent=2) + "\n"
-    schemas["openapi.json"] = json.dumps(openapi.document(), indent=2) + "\n"
+    documents = {name: json_schema(name) for name in KINDS}
+    documents |= {"pack": PACK, "openapi": openapi.document()}
+    schemas = {
+        f"{name}.json": json.dumps(_settled(each), indent=2) + "\n"
+        for name, each in documents.items()
+    }
     note = "# Written by generate.py.\n"
     return schemas | {"asyncapi.yaml": note + yaml.safe_dump(asyncapi(), sort_keys=False)}
 

@@ -1,6 +1,7 @@
 """What a mistaken caller cannot do to a sidecar or a worker. Their Kafka has never been up."""
 
 import logging
+import re
 import resource
 import socket
 from contextlib import ExitStack, suppress
@@ -57,7 +58,8 @@ def test_no_malformed_request_brings_its_secret_into_a_log(servers):
 
     for server in servers:
         assert server.get("/healthz")[0] == 200
-        assert "Error handling request from 127.0.0.1: " in server.log
+        # Older versions of aiohttp do not name the caller.
+        assert re.search(r"Error handling request( from 127.0.0.1)?: \w+, at ", server.log)
         assert SECRET not in server.log
     assert "no experiment of the configuration" in served.log
 

@@ -9,7 +9,12 @@ from decimal import Decimal
 
 import fastavro
 import pytest
-from confluent_kafka.schema_registry import Schema, SchemaReference, header_schema_id_serializer
+from confluent_kafka.schema_registry import (
+    Schema,
+    SchemaReference,
+    header_schema_id_serializer,
+    topic_subject_name_strategy,
+)
 from confluent_kafka.schema_registry.avro import AvroSerializer
 from confluent_kafka.schema_registry.protobuf import ProtobufSerializer
 from confluent_kafka.serialization import SerializationContext
@@ -21,7 +26,7 @@ from tests.support.registry import Registry
 
 WHEN = datetime.fromtimestamp(NOW / 1000 - 5, UTC)
 FLAT = {"where": None, "id": None, "arm": "value.psp", "reward": "value.ok"}
-SUBJECTS = {"subject.name.strategy.type": "TOPIC"}
+SUBJECTS = {"subject.name.strategy": topic_subject_name_strategy}
 
 
 @pytest.fixture
@@ -176,6 +181,14 @@ def test_a_count_of_items_that_take_no_bytes_is_bounded(registry, item):
 
     assert mapper.one(value(3))["reward"] == 3
     assert mapper.rejection(value(2**60)).cause == "too_large"
+
+
+def test_a_fixed_of_no_bytes_is_read_as_empty_bytes(registry):
+    nothing = {"type": "fixed", "name": "Nothing", "size": 0}
+    start = registered(registry, avro_schema(one=nothing, two="Nothing", psp="string"))
+    mapper = mapper_for(registry, "avro", reward="value.one == b'' && value.two == b''")
+
+    assert mapper.one(start + encoded(psp=("string", "adyen")))["reward"] is True
 
 
 COMMON = """

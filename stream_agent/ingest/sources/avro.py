@@ -16,6 +16,8 @@ from stream_agent.ingest.sources.values import decimal_of, time_of
 
 _OURS = "stream-agent"
 """The logical type that stands for all others, as the library's own fail on odd values."""
+_EMPTY = "stream-agent-empty"
+"""Avro allows a `fixed` of no bytes and fastavro 1.15 does not, so it becomes an empty record."""
 _STRUCTURE = ("type", "name", "namespace", "fields", "items", "values", "symbols", "size")
 _FREE_VALUES = 8
 """A type that can give more values than this for each byte must be counted while it is read."""
@@ -26,6 +28,7 @@ def _time_of_day(micros: int) -> str:
 
 
 _LOGICAL: dict[str, Callable[[Any, Any], Any]] = {
+    _EMPTY: lambda *_: b"",
     "decimal": decimal_of,
     "uuid": lambda value, _: str(UUID(bytes=value)) if type(value) is bytes else value.lower(),
     "date": lambda days, _: str(date(1970, 1, 1) + timedelta(days)),
@@ -45,7 +48,7 @@ def _read_logical(value: Any, schema: Any, _: Any) -> Any:
         return value
 
 
-for _base in "int", "long", "bytes", "fixed", "string":
+for _base in "int", "long", "bytes", "fixed", "string", "record":
     fastavro.read.LOGICAL_READERS[f"{_base}-{_OURS}"] = _read_logical
 
 
@@ -72,6 +75,8 @@ def _essence(schema: Any) -> Any:
         return schema
     kept = {key: _essence(schema[key]) for key in _STRUCTURE if key in schema}
     kind = str(schema.get("logicalType")).removeprefix("local-")
+    if kept.get("type") == "fixed" and kept.get("size") == 0:
+        kept, kind = kept | {"type": "record", "fields": []}, _EMPTY
     if kind in _LOGICAL:
         kept |= {"logicalType": _OURS, _OURS: (kind, schema.get("scale", 0))}
     return kept
@@ -93,7 +98,7 @@ def _needs_counting(root: Any, named: dict[str, Any]) -> bool:
             if "items" in schema or "values" in schema:
                 is_endless = values(schema.get("items", schema.get("values"))) > 0
                 return float("inf") if is_endless else 1 - _FREE_VALUES
-            return 1 if schema.get("size") == 0 else values(schema["type"])
+            return values(schema["type"])
         if schema in named:
             return free[schema] if schema in free else values(named[schema])
         return 1 if schema == "null" else 1 - _FREE_VALUES
