@@ -38,7 +38,7 @@ class _Search:
     window: int = 4 * _TAIL_OFFSETS
 
 
-class _News(NamedTuple):
+class _Decoded(NamedTuple):
     experiment: str
     published: Published | None
     """None is a tombstone."""
@@ -97,11 +97,11 @@ class Follower:
         """Read the newest offsets that are unread, since a quota may leave the rest for later."""
         offsets = {partition: unread[-1][-window:] for partition, unread in self._unread.items()}
         # Only the newest is posted, so that nobody plays a decision that is over.
-        newest: dict[str, _News] = {}
+        newest: dict[str, _Decoded] = {}
         async for records in topic.read(offsets):
             newest |= self._newest(records)
-        for news in newest.values():
-            self._post(news, is_fresh=False)
+        for decoded in newest.values():
+            self._post(decoded, is_fresh=False)
         for partition in offsets:
             unread = self._unread[partition]
             if rest := unread.pop()[:-window]:
@@ -111,14 +111,14 @@ class Follower:
         if not self._unread:
             self._posted_from = {}
 
-    def _post(self, news: _News, *, is_fresh: bool) -> None:
-        cache, experiment = self._cache, news.experiment
+    def _post(self, decoded: _Decoded, *, is_fresh: bool) -> None:
+        cache, experiment = self._cache, decoded.experiment
         if self._unread:
-            if news.offset <= self._posted_from.get(experiment, -1):
+            if decoded.offset <= self._posted_from.get(experiment, -1):
                 return
-            self._posted_from[experiment] = news.offset
-        if is_fresh or not cache.knows(experiment) or news.published != cache.peek(experiment):
-            cache.post(experiment, news.published, news.size, is_fresh=is_fresh)
+            self._posted_from[experiment] = decoded.offset
+        if is_fresh or not cache.knows(experiment) or decoded.published != cache.peek(experiment):
+            cache.post(experiment, decoded.published, decoded.size, is_fresh=is_fresh)
 
     async def _follow(self, topic: Topic, partitions: list[int]) -> None:
         try:
@@ -135,16 +135,16 @@ class Follower:
             partitions.append(partitions.pop(0))
             starts = {partition: self._spans[partition].high for partition in partitions}
             for partition, fetched in (await topic.fetch(starts, _FETCH_SECONDS)).items():
-                for news in self._newest(fetched.records).values():
-                    self._post(news, is_fresh=True)
+                for decoded in self._newest(fetched.records).values():
+                    self._post(decoded, is_fresh=True)
                 self._spans[partition].high = fetched.next_offset
 
-    def _newest(self, records: Iterable[Record]) -> dict[str, _News]:
+    def _newest(self, records: Iterable[Record]) -> dict[str, _Decoded]:
         newest = {}
-        for news in _decode(records):
-            newest[news.experiment] = news
-            if news.published is not None and news.published.request_id is not None:
-                self._on_answer(news.published)
+        for decoded in _decode(records):
+            newest[decoded.experiment] = decoded
+            if decoded.published is not None and decoded.published.request_id is not None:
+                self._on_answer(decoded.published)
         return newest
 
     async def _search(self, followed: Topic) -> None:
@@ -186,11 +186,11 @@ class Follower:
         async for records in topic.read({partition: range(start, search.low)}):
             count += len(records)
             last |= {record.key: record for record in records}
-        for news in _decode(last.values()):
+        for decoded in _decode(last.values()):
             # Once the cache has forgotten any, what it lacks may have a newer decision than this.
-            is_newest = cache.is_whole or news.experiment in search.experiments
-            if is_newest and not cache.knows(news.experiment):
-                cache.post(news.experiment, news.published, news.size)
+            is_newest = cache.is_whole or decoded.experiment in search.experiments
+            if is_newest and not cache.knows(decoded.experiment):
+                cache.post(decoded.experiment, decoded.published, decoded.size)
         search.low, span.low = start, min(span.low, start)
         # By records and not by offsets, because compaction leaves long stretches nearly empty.
         if count < _WINDOW_RECORDS:
@@ -201,11 +201,11 @@ class Follower:
                     cache.post(experiment, None)
 
 
-def _decode(records: Iterable[Record]) -> Iterator[_News]:
+def _decode(records: Iterable[Record]) -> Iterator[_Decoded]:
     for record in records:
         if record.value is None:
             if record.key:
-                yield _News(record.key.decode(errors="replace"), None, 0, record.offset)
+                yield _Decoded(record.key.decode(errors="replace"), None, 0, record.offset)
         elif published := from_record(record.value):
             published.packs_go_to = record.partition if READS_PACKS in record.headers else None
-            yield _News(published.experiment, published, len(record.value), record.offset)
+            yield _Decoded(published.experiment, published, len(record.value), record.offset)

@@ -26,7 +26,7 @@ from stream_agent.protocol.records import READS_PACKS, Headers
 from stream_agent.store.ledger import Ledger, Writes
 from stream_agent.store.parts import KeyValue
 
-Outgoing: TypeAlias = tuple[bytes | None, bytes | None, Headers, int]
+_ToSend: TypeAlias = tuple[bytes | None, bytes | None, Headers, int]
 """A key, a value, headers and a timestamp."""
 
 _BATCH_BYTES = 900_000
@@ -151,9 +151,9 @@ class Writer:
             raise
         self.is_open = False
 
-    def _outputs(self, out: Output) -> dict[TopicPartition, Iterable[Outgoing]]:
+    def _outputs(self, out: Output) -> dict[TopicPartition, Iterable[_ToSend]]:
         topics, now = self._topics, out.now
-        writes: dict[TopicPartition, Iterable[Outgoing]] = {}
+        writes: dict[TopicPartition, Iterable[_ToSend]] = {}
         if out.decisions or out.repeats or out.expired:
             writes[TopicPartition(topics.decisions, self._partition)] = _decisions(out, now)
         if out.rejections:
@@ -169,7 +169,7 @@ class Writer:
             writes[target] = [*writes.get(target, ()), *bundles]
         return writes
 
-    async def _send(self, target: TopicPartition, records: Iterable[Outgoing]) -> int:
+    async def _send(self, target: TopicPartition, records: Iterable[_ToSend]) -> int:
         """Write records in full batches, and return the offset of the first."""
         offsets = []
         batch = self._producer.create_batch()
@@ -191,18 +191,18 @@ class Writer:
             await self._producer.send_offsets_to_transaction(positions, self._group)
 
 
-def _stamped(records: list[KeyValue], now: int) -> Iterable[Outgoing]:
+def _stamped(records: list[KeyValue], now: int) -> Iterable[_ToSend]:
     return [(key, value, (), now) for key, value in records]
 
 
-def _decisions(out: Output, now: int) -> Iterator[Outgoing]:
+def _decisions(out: Output, now: int) -> Iterator[_ToSend]:
     for decision in out.to_publish():
         yield decision.experiment.encode(), decision_value(decision), (READS_PACKS,), now
     for name in out.expired:
         yield name.encode(), None, (), now
 
 
-def _rejected(out: Output, now: int) -> Iterator[Outgoing]:
+def _rejected(out: Output, now: int) -> Iterator[_ToSend]:
     for rejection in out.rejections:
         # Kafka would refuse a record from far in the future, and soon delete one from long ago.
         timestamp = rejection.record.timestamp

@@ -7,7 +7,7 @@ import msgspec
 
 from stream_agent.errors import UserError
 from stream_agent.serve.bodies import Flag, FlagProblem, FlagQuestion, Flags, Question
-from stream_agent.serve.refusal import Refusal
+from stream_agent.serve.refusal import HttpRefusal
 from stream_agent.serve.sidecar import Sidecar
 
 STATUSES = (400, 401, 403, 404)
@@ -68,7 +68,7 @@ async def evaluate_all(sidecar: Sidecar, asked: FlagQuestion) -> Flags:
 
 
 def problem(name: str, error: UserError) -> FlagProblem:
-    if not isinstance(error, Refusal):
+    if not isinstance(error, HttpRefusal):
         return FlagProblem(name, "INVALID_CONTEXT", str(error))
     if error.status == HTTPStatus.NOT_FOUND:
         return FlagProblem(name, "FLAG_NOT_FOUND", str(error))

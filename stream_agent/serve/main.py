@@ -21,7 +21,7 @@ from stream_agent.serve.haproxy import AgentCheck
 from stream_agent.serve.shared_key import SharedKey
 from stream_agent.serve.sidecar import Sidecar
 from stream_agent.serve.web import Server
-from stream_agent.worker.listener import GroupListener
+from stream_agent.worker.listener import Listeners
 
 log = logging.getLogger(__name__)
 
@@ -69,7 +69,7 @@ async def _serve(config: Config, state: Path | None) -> None:
         )
         await runner.setup()
         stack.push_async_callback(runner.cleanup)
-        listener = GroupListener("serve", _SHARE_OF_DESCRIPTORS)
+        listener = Listeners("serve", _SHARE_OF_DESCRIPTORS)
         if (port := settings.agent_check_port) is not None:
             check = AgentCheck(sidecar, settings.bearer_token)
             stack.callback((await listener.listen(check.protocol, settings.bind, port)).close)

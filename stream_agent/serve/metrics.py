@@ -12,7 +12,7 @@ _PREFIX = "stream_agent_serve"
 _BUCKETS = (0.0001, 0.00025, 0.001, 0.005, 0.025, 0.1, 0.5, 2.5)
 
 
-class Metrics(Collector):
+class SidecarMetrics(Collector):
     """No label holds a caller's text, so callers cannot add series."""
 
     def __init__(self, health: Callable[[], Health]) -> None:

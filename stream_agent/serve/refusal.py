@@ -5,7 +5,7 @@ from http import HTTPStatus
 from stream_agent.errors import UserError
 
 
-class Refusal(UserError):
+class HttpRefusal(UserError):
     """It has a status of its own. Any other UserError is a bad request."""
 
     def __init__(self, status: HTTPStatus, message: str) -> None:

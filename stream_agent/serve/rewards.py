@@ -16,7 +16,7 @@ from stream_agent.engine.metrics.goal import REWARD
 from stream_agent.engine.metrics.values import checked_values
 from stream_agent.errors import UserError
 from stream_agent.serve.bodies import Exposure, Result
-from stream_agent.serve.refusal import Refusal
+from stream_agent.serve.refusal import HttpRefusal
 from stream_agent.serve.signing import Signer
 
 log = logging.getLogger(__name__)
@@ -25,7 +25,7 @@ _MOST_HELD_BYTES = 64 * 2**20
 _NOT_OURS = "the token was altered, or is from another app or another serve.signing_key"
 
 
-class Rewards:
+class SignedRewards:
     """Those that come before the shared key does are held, and checked when it has come."""
 
     def __init__(self, client: AsyncApi, signer: Signer, catalog: Catalog, most: int) -> None:
@@ -50,11 +50,11 @@ class Rewards:
         elif (token := self._signer.unverified(result.token)) is not None:
             self._checked(token, result)
             if len(self.held) >= self._most or self._held_bytes >= _MOST_HELD_BYTES:
-                raise Refusal(HTTPStatus.SERVICE_UNAVAILABLE, "too many rewards wait for Kafka")
+                raise HttpRefusal(HTTPStatus.SERVICE_UNAVAILABLE, "too many rewards wait for Kafka")
             self.held.append(result)
             self._held_bytes += len(result.token)
         else:
-            raise Refusal(HTTPStatus.FORBIDDEN, _NOT_OURS)
+            raise HttpRefusal(HTTPStatus.FORBIDDEN, _NOT_OURS)
 
     def use_shared_key(self, secret: bytes) -> None:
         self._signer.share(secret)
@@ -83,7 +83,7 @@ class Rewards:
         try:
             decision = from_token(token)
         except UserError:
-            raise Refusal(HTTPStatus.FORBIDDEN, _NOT_OURS) from None
+            raise HttpRefusal(HTTPStatus.FORBIDDEN, _NOT_OURS) from None
         # A sidecar with a newer file may have given a token for an experiment that is not in ours.
         spec = self._catalog.spec_for(decision.experiment)
         if isinstance(result, Exposure):

@@ -19,9 +19,9 @@ from stream_agent.protocol.draw import among, draw, draw_for_key
 from stream_agent.protocol.messages import iso_time
 from stream_agent.protocol.names import name_fault, quoted
 from stream_agent.serve.bodies import Answer, OwnChoice, Question, Tracked, Weights
-from stream_agent.serve.metrics import Metrics
-from stream_agent.serve.refusal import Refusal
-from stream_agent.serve.rewards import Rewards
+from stream_agent.serve.metrics import SidecarMetrics
+from stream_agent.serve.refusal import HttpRefusal
+from stream_agent.serve.rewards import SignedRewards
 from stream_agent.serve.signing import Signer
 
 
@@ -30,10 +30,10 @@ class Sidecar:
 
     def __init__(self, config: Config, client: AsyncApi) -> None:
         self.client = client
-        self.metrics = Metrics(self.health)
+        self.metrics = SidecarMetrics(self.health)
         self.catalog = Catalog(config.experiments)
         self._signer = Signer(config.serve, config.kafka.app_id)
-        self.rewards = Rewards(client, self._signer, self.catalog, config.serve.max_buffered)
+        self.rewards = SignedRewards(client, self._signer, self.catalog, config.serve.max_buffered)
         self._timeout = config.serve.request_timeout_seconds
         self._counters = {
             id(spec): [self.metrics.decisions.labels(name, s) for s in ("agent", "default")]
@@ -53,7 +53,7 @@ class Sidecar:
     def spec(self, name: str) -> Spec:
         spec = None if name_fault(name) else self.catalog.spec_for(name)
         if spec is None:
-            raise Refusal(HTTPStatus.NOT_FOUND, f"no experiment {quoted(name)} is configured")
+            raise HttpRefusal(HTTPStatus.NOT_FOUND, f"no experiment {quoted(name)} is configured")
         return spec
 
     async def decide(self, name: str, question: Question) -> Answer:
@@ -150,10 +150,10 @@ class Sidecar:
         weights = dict.fromkeys(self._arms(name, spec), 0.0) | shares
         return Weights(weights, decision.step, iso_time(round(decision.time.timestamp() * 1000)))
 
-    def undecided(self, name: str, advice: str = "") -> Refusal:
+    def undecided(self, name: str, advice: str = "") -> HttpRefusal:
         fault = self.client.health().fault
         message = f"no decision of {quoted(name)} is known" + (f" ({fault})" if fault else "")
-        return Refusal(HTTPStatus.SERVICE_UNAVAILABLE, message + advice)
+        return HttpRefusal(HTTPStatus.SERVICE_UNAVAILABLE, message + advice)
 
     def _known_arms(self, name: str, spec: Spec, names: list[str]) -> list[str]:
         if spec.arm_names.issuperset(names):

@@ -19,7 +19,7 @@ from stream_agent.protocol import limits
 from stream_agent.protocol.names import quoted
 from stream_agent.serve import flags, openapi
 from stream_agent.serve.bodies import Problem
-from stream_agent.serve.refusal import Refusal
+from stream_agent.serve.refusal import HttpRefusal
 from stream_agent.serve.routes import ROUTES, Route
 from stream_agent.serve.sidecar import Sidecar
 
@@ -71,10 +71,12 @@ class Server:
         if self._bearer_token is not None:
             scheme, _, given = request.headers.get("Authorization", "").partition(" ")
             if scheme.lower() != "bearer" or not is_same(given.strip(), self._bearer_token):
-                raise Refusal(HTTPStatus.UNAUTHORIZED, "send serve.bearer_token as a bearer token")
+                raise HttpRefusal(
+                    HTTPStatus.UNAUTHORIZED, "send serve.bearer_token as a bearer token"
+                )
         elif "Origin" in request.headers:
             # Any page that a browser on this machine shows can post to loopback.
-            raise Refusal(HTTPStatus.FORBIDDEN, "a web page is served only with a bearer token")
+            raise HttpRefusal(HTTPStatus.FORBIDDEN, "a web page is served only with a bearer token")
 
     async def _health(self, _: web.Request) -> web.Response:
         return web.Response(text="ok\n")
@@ -87,7 +89,7 @@ class Server:
     async def _metrics(self, request: web.Request) -> web.Response:
         try:
             self._admit(request)
-        except Refusal as refusal:
+        except HttpRefusal as refusal:
             return _refused(refusal, Problem(str(refusal)))
         body = generate_latest(self._sidecar.metrics.registry)
         return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_LATEST})
@@ -109,7 +111,7 @@ def _document() -> msgspec.Raw:
 async def _read(request: web.Request, decoder: "msgspec.json.Decoder[Any]") -> Any:
     """As JSON whatever its stated type, which `curl -d` gets wrong. An empty one is `{}`."""
     if (request.content_length or 0) > limits.RECORD_BYTES:
-        raise Refusal(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, _TOO_LARGE)
+        raise HttpRefusal(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, _TOO_LARGE)
     try:
         if request.content.is_eof():  # Nearly always, and then a timer would only cost time.
             body = await request.read()
@@ -117,15 +119,15 @@ async def _read(request: web.Request, decoder: "msgspec.json.Decoder[Any]") -> A
             body = await asyncio.wait_for(request.read(), _BODY_SECONDS)
         return decoder.decode(body.removeprefix(BOM_UTF8).strip() or b"{}")
     except web.HTTPRequestEntityTooLarge:
-        raise Refusal(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, _TOO_LARGE) from None
+        raise HttpRefusal(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, _TOO_LARGE) from None
     except (TimeoutError, ConnectionError):
-        raise Refusal(HTTPStatus.REQUEST_TIMEOUT, "the body did not arrive in time") from None
+        raise HttpRefusal(HTTPStatus.REQUEST_TIMEOUT, "the body did not arrive in time") from None
     except msgspec.ValidationError as error:
         raise UserError(quoted(str(error))[1:-1].replace("`$.", "`")) from None
     except RecursionError:
-        raise Refusal(HTTPStatus.BAD_REQUEST, "the body is nested too deeply") from None
+        raise HttpRefusal(HTTPStatus.BAD_REQUEST, "the body is nested too deeply") from None
     except (msgspec.DecodeError, UnicodeError, web.RequestPayloadError):
-        raise Refusal(HTTPStatus.BAD_REQUEST, "the body is not JSON in UTF-8") from None
+        raise HttpRefusal(HTTPStatus.BAD_REQUEST, "the body is not JSON in UTF-8") from None
 
 
 def _unless_unchanged(request: web.Request, response: web.Response) -> web.Response:
@@ -139,7 +141,7 @@ def _unless_unchanged(request: web.Request, response: web.Response) -> web.Respo
 
 
 def _refused(error: UserError, problem: object) -> web.Response:
-    response = _json(problem, int(error.status) if isinstance(error, Refusal) else 400)
+    response = _json(problem, int(error.status) if isinstance(error, HttpRefusal) else 400)
     if response.status == HTTPStatus.UNAUTHORIZED:
         response.headers["WWW-Authenticate"] = "Bearer"
     return response

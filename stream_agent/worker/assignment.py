@@ -12,7 +12,7 @@ from stream_agent.kafka.connection import KAFKA_FAULTS, raise_if_denied
 from stream_agent.kafka.tasks import end_tasks
 from stream_agent.store.ledger import Ledger
 from stream_agent.worker.consumer import Delivery
-from stream_agent.worker.context import Context
+from stream_agent.worker.context import WorkerContext
 from stream_agent.worker.partition import Partition
 
 log = logging.getLogger(__name__)
@@ -24,7 +24,7 @@ _REJOIN_PAUSE_SECONDS = 1.0
 class Assignment:
     """The partitions of one worker. `fail` is called with an error that must stop the worker."""
 
-    def __init__(self, context: Context, fail: Callable[[BaseException], None]) -> None:
+    def __init__(self, context: WorkerContext, fail: Callable[[BaseException], None]) -> None:
         self.context = context
         self.partitions: dict[int, Partition] = {}
         self.in_group = False

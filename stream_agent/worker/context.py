@@ -15,7 +15,7 @@ from stream_agent.worker.watermark import Watermark
 
 
 @dataclass(frozen=True)
-class Context:
+class WorkerContext:
     config: Config
     clock: SteadyClock
     announcements: Announcements

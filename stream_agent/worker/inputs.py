@@ -16,7 +16,7 @@ from stream_agent.ingest.wire.processor import Processor
 from stream_agent.protocol.records import Record
 from stream_agent.store.values import Position
 from stream_agent.worker.consumer import Delivery
-from stream_agent.worker.context import Context
+from stream_agent.worker.context import WorkerContext
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +25,11 @@ class Input:
     """`position` is how far it has been applied. Making one starts the fetching."""
 
     def __init__(
-        self, source: TopicPartition, position: Position, context: Context, wake: Callable[[], None]
+        self,
+        source: TopicPartition,
+        position: Position,
+        context: WorkerContext,
+        wake: Callable[[], None],
     ) -> None:
         self.source = source
         self.position = position

@@ -12,7 +12,7 @@ _MOST_CONNECTIONS = 50_000
 _BACKLOG = 1024
 
 
-class GroupListener:
+class Listeners:
     """Keeps the connections to all its ports within a share of the file descriptors.
 
     A new one past that closes the one that has been silent for longest. A timeout would not do:
@@ -52,7 +52,7 @@ class GroupListener:
 
 
 class _Connection(asyncio.Protocol):
-    def __init__(self, protocol: asyncio.Protocol, listener: GroupListener) -> None:
+    def __init__(self, protocol: asyncio.Protocol, listener: Listeners) -> None:
         self._protocol, self._listener = protocol, listener
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:

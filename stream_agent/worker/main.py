@@ -24,7 +24,7 @@ from stream_agent.worker.app import build_app
 from stream_agent.worker.assignment import Assignment
 from stream_agent.worker.assignor import HomeAssignor
 from stream_agent.worker.consumer import GroupConsumer
-from stream_agent.worker.context import Context
+from stream_agent.worker.context import WorkerContext
 from stream_agent.worker.health import WorkerHealth
 from stream_agent.worker.logs import configure_logging
 from stream_agent.worker.metrics.partitions import register_gauges
@@ -107,7 +107,7 @@ class _Worker:
         except Exception as error:
             self._fail(error)
 
-    async def _connect(self, resources: AsyncExitStack) -> Context:
+    async def _connect(self, resources: AsyncExitStack) -> WorkerContext:
         """Try until Kafka answers."""
         config, pause = self._config, 0.25
         while True:
@@ -129,7 +129,7 @@ class _Worker:
                 log.warning("Waiting for Kafka at %s: %s", ", ".join(config.kafka.servers), error)
                 await asyncio.sleep(pause)
                 pause = min(5.0, pause * 2)
-        return Context(
+        return WorkerContext(
             config=config,
             clock=self._clock,
             announcements=Announcements(cluster, config.experiments, assignor),

@@ -16,7 +16,7 @@ from stream_agent.kafka.turns import in_turns, time_limit, turn
 from stream_agent.protocol.names import counted
 from stream_agent.store.ledger import Ledger
 from stream_agent.worker.consumer import Delivery
-from stream_agent.worker.context import Context
+from stream_agent.worker.context import WorkerContext
 from stream_agent.worker.inputs import Input
 from stream_agent.worker.positions import place_inputs
 
@@ -35,7 +35,7 @@ _KEEP_ALIVE_SECONDS = 600
 class Partition:
     """`ledger` is set while the partition is recovered and its memory matches what is committed."""
 
-    def __init__(self, number: int, sources: list[TopicPartition], context: Context) -> None:
+    def __init__(self, number: int, sources: list[TopicPartition], context: WorkerContext) -> None:
         self.number = number
         self.sources = sources
         self.ledger: Ledger | None = None

@@ -7,12 +7,14 @@ from aiokafka import TopicPartition, errors
 from stream_agent.errors import StateError
 from stream_agent.store.ledger import Ledger
 from stream_agent.store.values import Position
-from stream_agent.worker.context import Context
+from stream_agent.worker.context import WorkerContext
 
 log = logging.getLogger(__name__)
 
 
-async def place_inputs(ledger: Ledger, sources: list[TopicPartition], context: Context) -> None:
+async def place_inputs(
+    ledger: Ledger, sources: list[TopicPartition], context: WorkerContext
+) -> None:
     """Give each source a position, in the topic that now has its name."""
     cluster = context.cluster
     topics = await cluster.describe(source.topic for source in sources)
@@ -32,7 +34,7 @@ async def place_inputs(ledger: Ledger, sources: list[TopicPartition], context: C
         ledger.move(source, position._replace(topic_id=topic.id or position.topic_id))
 
 
-async def _check_is_new(sources: list[TopicPartition], context: Context) -> None:
+async def _check_is_new(sources: list[TopicPartition], context: WorkerContext) -> None:
     """Starting afresh would read the inputs again, and publish other decisions for old steps.
 
     The group's offsets are committed with the journal's entries, so they cannot come before them.
@@ -49,7 +51,7 @@ async def _check_is_new(sources: list[TopicPartition], context: Context) -> None
                 )
 
 
-def _report_replaced(source: TopicPartition, context: Context) -> None:
+def _report_replaced(source: TopicPartition, context: WorkerContext) -> None:
     if source.topic == context.cluster.topics.forwarded:
         raise StateError(f"{source.topic} was made anew, so forwarded records are lost")
     log.warning(

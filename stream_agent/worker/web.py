@@ -13,7 +13,7 @@ from stream_agent.engine.experiment import Experiment
 from stream_agent.summary import summarize
 from stream_agent.worker.assignment import Assignment
 from stream_agent.worker.health import WorkerHealth
-from stream_agent.worker.listener import GroupListener
+from stream_agent.worker.listener import Listeners
 from stream_agent.worker.metrics.pipeline import PREFIX
 from stream_agent.worker.metrics.scrape import CONTENT_TYPE, Courtesy, Scraper
 
@@ -49,7 +49,7 @@ class Views:
         await runner.setup()
         try:
             assert runner.server is not None
-            listener = GroupListener("http", _SHARE_OF_DESCRIPTORS)
+            listener = Listeners("http", _SHARE_OF_DESCRIPTORS)
             server = await listener.listen(runner.server, config.bind, config.port)
             with contextlib.closing(server):
                 yield server.sockets[0].getsockname()[1]

@@ -7,7 +7,7 @@ from pathlib import Path
 import stream_agent
 
 PACKAGE = Path(stream_agent.__file__).parent
-NOT_YET_COVERED = ("policies/split/", "policies/tracker/", "serve/")
+NOT_YET_COVERED = "policies/split/"
 
 
 def test_no_class_name_is_defined_twice():

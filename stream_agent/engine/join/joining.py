@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from stream_agent.engine.events import Cause, Effects, HasTime, Outcome, Rejected, Reward
 from stream_agent.engine.intake import Intake
-from stream_agent.engine.join.trials import Join, News
+from stream_agent.engine.join.trials import Join, TrialUpdates
 from stream_agent.engine.metrics.values import checked_values
 from stream_agent.engine.state import Change
 from stream_agent.protocol import limits
@@ -27,7 +27,7 @@ class Joining(Intake):
         """The step, the probability or 0, and a list that starts with the arm. Raises Rejected."""
         raise NotImplementedError
 
-    def _take_news(self, news: News, now: int, out: Effects) -> None:
+    def _take_updates(self, updates: TrialUpdates, now: int, out: Effects) -> None:
         raise NotImplementedError
 
     def take(self, event: Reward, now: int, out: Effects) -> None:
@@ -114,10 +114,10 @@ class Joining(Intake):
 
     def _work(self, join: Join, watermark: int, out: Effects) -> None:
         late, unmatched = join.progress.late, join.progress.unmatched
-        news = join.work(watermark, out.now, max(1, limits.OPEN_TRIALS - self.trials_elsewhere))
+        updates = join.work(watermark, out.now, max(1, limits.OPEN_TRIALS - self.trials_elsewhere))
         if lost := join.progress.late + join.progress.unmatched - late - unmatched:
             out.counts[Outcome.UNMATCHED] += lost
-        self._take_news(news, out.now, out)
+        self._take_updates(updates, out.now, out)
 
     def _fit_join(self) -> None:
         self.join = (self.join or Join()) if self.spec.windows else None

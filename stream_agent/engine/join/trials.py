@@ -46,7 +46,7 @@ class Trial(NamedTuple):
     note: int
 
 
-class News(Struct):
+class TrialUpdates(Struct):
     """What some work has brought about. A note is a list that begins with the arm."""
 
     opened: list[tuple[int, Trial, bytes]] = []
@@ -131,14 +131,14 @@ class Join(Struct, array_like=True, dict=True):
                 )
         return due
 
-    def work(self, watermark: int, now: int | None, room: float) -> News:
+    def work(self, watermark: int, now: int | None, room: float) -> TrialUpdates:
         """Do a few milliseconds of what is due. At most `room` trials may be open.
 
         Without `now`, each event is taken to have come at its own time.
         """
-        progress, news = self.progress, News()
+        progress, updates = self.progress, TrialUpdates()
         is_under_way = progress.cut > self.waiting.first
-        if not is_under_way and not self._close(news):
+        if not is_under_way and not self._close(updates):
             if self.unapplied > limits.WAITING_EVENTS:
                 # The older half cannot wait. No trial closes by this time, so none misses a result.
                 progress.until = int(np.median(self.waiting.column(1, self.waiting.end)))
@@ -147,8 +147,8 @@ class Join(Struct, array_like=True, dict=True):
             progress.cut, progress.done = self.waiting.end, 0
             is_under_way = progress.cut > self.waiting.first
         if is_under_way:
-            self._release(now, room, news)
-        return news
+            self._release(now, room, updates)
+        return updates
 
     def rewind(self, now: int) -> None:
         progress = self.progress
@@ -160,7 +160,7 @@ class Join(Struct, array_like=True, dict=True):
                     break
                 tape[number] = key, min(now, time), latest, *rest
 
-    def _release(self, clock: int | None, room: float, news: News) -> None:
+    def _release(self, clock: int | None, room: float, updates: TrialUpdates) -> None:
         progress, waiting = self.progress, self.waiting
         if self._order is None:
             # Of events with the same time, an exposure comes first.
@@ -174,15 +174,15 @@ class Join(Struct, array_like=True, dict=True):
             if time > progress.until:
                 self.put((key, min(time, now), step, chance, is_tracked), note, progress.until + 1)
             elif not is_tracked:
-                self._expose(Trial(key, time, now, step, chance, False, 0), note, room, news)
-            elif not self._track(key, time, note, news):
+                self._expose(Trial(key, time, now, step, chance, False, 0), note, room, updates)
+            elif not self._track(key, time, note, updates):
                 self.orphans.append((key, time, now + self._patience, False), note)
                 self._give_up_orphans()
         if progress.done == len(self._order):
             waiting.trim(progress.cut)
             progress.done, self._order = 0, None
 
-    def _expose(self, new: Trial, note: bytes, room: float, news: News) -> None:
+    def _expose(self, new: Trial, note: bytes, room: float, updates: TrialUpdates) -> None:
         progress, trials = self.progress, self.trials
         for number, row in trials.find(new.key):
             if abs(new.time - row[1]) < self.longest:
@@ -196,17 +196,17 @@ class Join(Struct, array_like=True, dict=True):
         if (new.key >> 32) % 2**16 >= 2**16 * 4 * (1 - (trials.end - trials.first) / room):
             progress.skipped += 1
             return
-        news.opened.append((trials.end, new, note))
+        updates.opened.append((trials.end, new, note))
         progress.trials += 1
         trials.append(new[:-1], note)
         for sums in self._sums.values():
             sums.append((0.0,))
         early = [each for each in self.orphans.find(new.key) if not each[1][3]]
         for number, row in sorted(early, key=lambda each: each[1][1]) if early else ():
-            if self._track(new.key, row[1], self.orphans.note(number, row), news):
+            if self._track(new.key, row[1], self.orphans.note(number, row), updates):
                 self.orphans[number] = *row[:3], True, row[4]
 
-    def _track(self, key: int, time: int, note: bytes, news: News) -> bool:
+    def _track(self, key: int, time: int, note: bytes, updates: TrialUpdates) -> bool:
         """False if it finds no trial."""
         found = [e for e in self.trials.find(key) if -_SKEW_MILLIS <= time - e[1][1] < self.longest]
         if not found:
@@ -226,7 +226,7 @@ class Join(Struct, array_like=True, dict=True):
         self.progress.late += is_late
         self.progress.matched += not is_late
         if added:
-            news.added.append((Trial(*row), self.trials.note(number, row), added))
+            updates.added.append((Trial(*row), self.trials.note(number, row), added))
         return True
 
     def _give_up_orphans(self) -> None:
@@ -242,7 +242,7 @@ class Join(Struct, array_like=True, dict=True):
         """One that is read long after its time must still wait for the events that follow it."""
         return int(max(row[1] + read, row[2]) + self._grace)
 
-    def _close(self, news: News) -> bool:
+    def _close(self, updates: TrialUpdates) -> bool:
         """Read the sums whose windows lie behind the horizon. False if nothing was due."""
         horizon, trials = self.progress.horizon, self.trials
         due = [kind for kind, at in self.deadlines().items() if at <= horizon and kind != "events"]
@@ -258,10 +258,10 @@ class Join(Struct, array_like=True, dict=True):
             if self._closes_at(row := trials[number], read) > horizon:
                 break
             totals = tuple([each[number][0] for each in alike.values()])
-            news.closed.append((number, Trial(*row), trials.note(number, row), totals))
-        news.metrics += alike
+            updates.closed.append((number, Trial(*row), trials.note(number, row), totals))
+        updates.metrics += alike
         for sums in alike.values():
-            sums.trim(first + len(news.closed))
+            sums.trim(first + len(updates.closed))
         self._trim()
         return True
 

@@ -6,7 +6,7 @@ from msgspec import msgpack
 
 from stream_agent.engine.events import Cause, Effects, Outcome, Rejected, Reward
 from stream_agent.engine.host.lessons import Imposed
-from stream_agent.engine.join.trials import News
+from stream_agent.engine.join.trials import TrialUpdates
 from stream_agent.engine.one_arm.objective import ObjectiveExperiment
 
 
@@ -28,10 +28,10 @@ class WindowedSearch(ObjectiveExperiment):
         setting, number = {name: arm[name] for name in sorted(arm)}, step and step.decision.step
         return number or self.state.step, 0.0, msgpack.encode([setting, number])
 
-    def _take_news(self, news: News, now: int, out: Effects) -> None:
+    def _take_updates(self, updates: TrialUpdates, now: int, out: Effects) -> None:
         name, goal = self.state.name, self.spec.goal
         assert goal is not None
-        for note, count in Counter(note for _, _, note in news.opened).items():
+        for note, count in Counter(note for _, _, note in updates.opened).items():
             arm, number = msgpack.decode(note)
             if number in self.steps.by_number:
                 opened = Reward(name, 0.0, now, number, arm, count=count, has_value=False)
@@ -40,8 +40,11 @@ class WindowedSearch(ObjectiveExperiment):
                 self.state.counts.rewards += count
                 out.counts[Outcome.ACCEPTED] += count
         strays = defaultdict(list)
-        for _, _, note, totals in news.closed:
-            (arm, number), sums = msgpack.decode(note), dict(zip(news.metrics, totals, strict=True))
+        for _, _, note, totals in updates.closed:
+            (arm, number), sums = (
+                msgpack.decode(note),
+                dict(zip(updates.metrics, totals, strict=True)),
+            )
             if step := self.steps.by_number.get(number):
                 self._add_terms(step, arm, sums, 1)
                 self.steps.touch(step)

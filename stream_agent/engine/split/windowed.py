@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from stream_agent.engine.events import Cause, Effects, Outcome, Rejected, Reward
 from stream_agent.engine.join.tape import Tape
-from stream_agent.engine.join.trials import Join, News, Trial
+from stream_agent.engine.join.trials import Join, Trial, TrialUpdates
 from stream_agent.engine.metrics.goal import Goal
 from stream_agent.engine.metrics.values import by_measure, moments_of
 from stream_agent.engine.orders.controls import check_arm
@@ -86,20 +86,20 @@ class Windowed(SplitRuns):
         note = _Note(arm, eligible, context, offered, event.kept)
         return number, probability or 0.0, msgpack.encode(note)
 
-    def _take_news(self, news: News, now: int, out: Effects) -> None:
+    def _take_updates(self, updates: TrialUpdates, now: int, out: Effects) -> None:
         assert self.join is not None and self.spec.goal is not None
-        if news.opened:
-            self._open(self.join, self.spec.goal, news, now, out)
-        if news.added:
-            self._add(self.spec.goal, news, now)
-        if news.closed:
-            self._conclude(self.join, self.spec.goal, news)
+        if updates.opened:
+            self._open(self.join, self.spec.goal, updates, now, out)
+        if updates.added:
+            self._add(self.spec.goal, updates, now)
+        if updates.closed:
+            self._conclude(self.join, self.spec.goal, updates)
         if self.current and self.current.count >= self.spec.step.quota:
             self._complete(self.current, now, out)
 
-    def _open(self, join: Join, goal: Goal, news: News, now: int, out: Effects) -> None:
+    def _open(self, join: Join, goal: Goal, updates: TrialUpdates, now: int, out: Effects) -> None:
         alike = defaultdict(list)
-        for number, trial, note in news.opened:
+        for number, trial, note in updates.opened:
             alike[trial.step, trial.probability, note].append(number)
         numbers, trials = defaultdict(list), []
         for (step, probability, note), some in alike.items():
@@ -107,7 +107,7 @@ class Windowed(SplitRuns):
                 drawn = probability or None, 0.0, n.eligible, n.context, step, None
                 trials.append(Trials(n.arm, len(some), 0.0, 0.0, *drawn, {}, False, n.is_kept))
                 numbers[step].append((some, probability))
-        self.state.counts.note_time(min(trial.time for _, trial, _ in news.opened))
+        self.state.counts.note_time(min(trial.time for _, trial, _ in updates.opened))
         zeros, young = dict.fromkeys(goal.windows, 0.0), []
         # With no measures, this only gives them their probabilities and looks for losses.
         for step, filled in self._learn(trials).items():
@@ -127,12 +127,12 @@ class Windowed(SplitRuns):
         self._observe(young)
         plans = join.plans
         if not plans or abs(now - plans[plans.end - 1][1]) > join.longest / _PLANS:
-            first, trial, _ = news.opened[0]
+            first, trial, _ = updates.opened[0]
             plans.append((first, now), msgpack.encode(self._behind(trial.step)[0]))
 
-    def _add(self, goal: Goal, news: News, now: int) -> None:
+    def _add(self, goal: Goal, updates: TrialUpdates, now: int) -> None:
         results = []
-        for trial, note, amounts in news.added:
+        for trial, note, amounts in updates.added:
             if (n := _read(note)).arm in self.spec.arm_names:
                 age = self._age_of(trial, now)
                 drawn = trial.probability or None, age, n.eligible, n.context, self.state.step - age
@@ -157,23 +157,23 @@ class Windowed(SplitRuns):
         self.meters.take(goal, trials.arm, 0, moments, 0)
         return replace(trials, measures=moments)
 
-    def _conclude(self, join: Join, goal: Goal, news: News) -> None:
+    def _conclude(self, join: Join, goal: Goal, updates: TrialUpdates) -> None:
         days, spec, plans = self.spec.verdict.days, self.spec, join.plans
         grain = round(86_400_000 * min(7, days or 7) / _GRAINS)
         alike = Counter(
             (trial.time // grain, note, trial.probability, bucket_in(trial.key), totals)
-            for _, trial, note, totals in news.closed
+            for _, trial, note, totals in updates.closed
         )
         groups = defaultdict(list)
         for (period, note, probability, bucket, totals), count in alike.items():
             if (n := _read(note)).arm in spec.arm_names:
-                one = moments_of(goal, dict(zip(news.metrics, totals, strict=True)), 1, None, ())
+                one = moments_of(goal, dict(zip(updates.metrics, totals, strict=True)), 1, None, ())
                 for name, (_, value, _) in one.items():
                     self._see(n.arm, value, value, name)
                 moments = {name: (count, count * t, count * s) for name, (_, t, s) in one.items()}
                 drawn = probability or None, 0.0, None, None, 0, bucket, moments
                 groups[period, n.eligible, n.offered].append(Trials(n.arm, count, 0, 0, *drawn))
-        at = _plan_of(plans, news.closed[0][0])
+        at = _plan_of(plans, updates.closed[0][0])
         proposed = msgpack.decode(plans.note(at, plans[at]))
         plans.trim(_plan_of(plans, join.trials.first))
         for (period, eligible, offered), trials in groups.items():

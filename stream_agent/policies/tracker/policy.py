@@ -21,7 +21,7 @@ from stream_agent.policies.rng import shuffled
 from stream_agent.policies.spaces import Arms
 from stream_agent.policies.tracker.fit import Fit, FitState
 from stream_agent.policies.tracker.kalman import CANDIDATES, Filter, FilterState
-from stream_agent.policies.tracker.record import Record
+from stream_agent.policies.tracker.record import ArmRecord
 from stream_agent.policies.tracker.report import estimate_arms
 from stream_agent.policies.tracker.season import Calendar
 
@@ -65,9 +65,9 @@ class _Course(Struct, array_like=True, gc=False):
     """The mean number of rewards in the latest `counted` steps."""
 
 
-class _State(Struct, array_like=True):
+class _TrackerState(Struct, array_like=True):
     course: _Course
-    records: list[Record]
+    records: list[ArmRecord]
     fit: FitState
     filter: FilterState
     calendar: Calendar = field(default_factory=Calendar)
@@ -80,12 +80,12 @@ class Tracker(Policy[Arms, NoOptions], WeighsRewards):
     state_version = 2
 
     def __init__(self, space: Arms, options: NoOptions, seed: int, state: bytes | None) -> None:
-        saved = None if state is None else msgpack.decode(state, type=_State)
+        saved = None if state is None else msgpack.decode(state, type=_TrackerState)
         self._listed = space.names
         # Ties go to the first arm, so the order must not be the user's.
         names = shuffled(space.names, seed, [each.name for each in saved.records] if saved else ())
         self._numbers = {name: number for number, name in enumerate(names)}
-        self._records = [Record(name) for name in names]
+        self._records = [ArmRecord(name) for name in names]
         self._calendar = saved.calendar if saved else Calendar()
         self._calendar.keep(self._numbers.keys())
         self._course = saved.course if saved else _Course()
@@ -104,7 +104,7 @@ class Tracker(Policy[Arms, NoOptions], WeighsRewards):
     def choose(self, eligible: Set[str] | None = None) -> Choice:
         course = self._course
         course.step += 1
-        leader: Record | None
+        leader: ArmRecord | None
         chosen = leader = active = self._records[self._filter.active]
         if eligible is not None or course.step >= course.hold_until:
             chosen, leader, best, margin = self._rank(eligible)
@@ -184,7 +184,7 @@ class Tracker(Policy[Arms, NoOptions], WeighsRewards):
         return ArmsReport(arms={name: arms[name] for name in self._listed})
 
     def snapshot(self) -> bytes:
-        state = _State(
+        state = _TrackerState(
             self._course, self._records, self._fit.save(), self._filter.save(), self._calendar
         )
         return msgpack.encode(state)
@@ -199,7 +199,9 @@ class Tracker(Policy[Arms, NoOptions], WeighsRewards):
             "It names no winner. Use remix-auto to find the best arm in the long run.",
         ]
 
-    def _rank(self, eligible: Set[str] | None) -> tuple[Record, Record | None, Record, float]:
+    def _rank(
+        self, eligible: Set[str] | None
+    ) -> tuple[ArmRecord, ArmRecord | None, ArmRecord, float]:
         """The arm to play, the best forecasts among the eligible and among all, and the margin.
 
         The margin is the first one's lead in index, or 0 if the choice was forced. It is all one

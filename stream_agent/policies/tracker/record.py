@@ -12,7 +12,7 @@ _SPIKE = 5.0
 _SLACK, _LARGEST_SURPRISE, _JUMP = 1.0, 3.0, 7.0
 
 
-class Record(Struct, array_like=True, gc=False):
+class ArmRecord(Struct, array_like=True, gc=False):
     """One arm. `rising` and `falling` are the evidence of a jump up and down."""
 
     name: str
@@ -35,7 +35,7 @@ class Record(Struct, array_like=True, gc=False):
     average: float = 0.0
     scatter: float = 0.0
     """The forecast's mean and sum of squared deviations, over `watched` rewards of any arm."""
-    excused: tuple[float, float] = (0.0, 0.0)
+    omitted: tuple[float, float] = (0.0, 0.0)
     """The two largest parts of `trimmed`. They may never come again, so forecasts omit them."""
 
     def count(self, reward: float, step: int, weight: float) -> None:
@@ -61,8 +61,8 @@ class Record(Struct, array_like=True, gc=False):
             return 0.0
         excess = error - spike * limit
         self.trimmed += weight * excess
-        _, smaller, larger = sorted([*self.excused, weight * excess], key=abs)
-        self.excused = smaller, larger
+        _, smaller, larger = sorted([*self.omitted, weight * excess], key=abs)
+        self.omitted = smaller, larger
         return excess
 
     def jumps(self, surprise: float) -> bool:

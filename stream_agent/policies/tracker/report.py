@@ -11,7 +11,7 @@ from math import hypot, sqrt
 
 from stream_agent.policies.base import ArmEstimate
 from stream_agent.policies.tracker.kalman import TIME_SCALES, Filter
-from stream_agent.policies.tracker.record import Record
+from stream_agent.policies.tracker.record import ArmRecord
 
 _LEAST_PULLS_FOR_INTERVAL = 10
 _LONGEST_STREAK = 2 * TIME_SCALES.item(-1)
@@ -20,7 +20,7 @@ _UNSEEN = 0.3
 
 
 def estimate_arms(
-    records: Sequence[Record], belief: Filter, scale: float, graded: bool
+    records: Sequence[ArmRecord], belief: Filter, scale: float, graded: bool
 ) -> dict[str, ArmEstimate]:
     """Each arm's long-run mean, with an interval meant to hold it in 95% of runs or more."""
     rows, _, _ = belief.outlook(belief.clock)
