@@ -222,7 +222,7 @@ class Tracker(Policy[Arms, NoOptions], WeighsRewards):
             if effects:
                 effect, unsure = effects[record.name]
                 forecast, own = forecast + effect, own + unsure / scale
-            spikes = record.trimmed and record.trimmed - sum(record.excused)
+            spikes = record.trimmed and record.trimmed - sum(record.omitted)
             forecast = forecast + spikes / (pulls + _SPIKE_PATIENCE) if pulls else -inf
             if forecast > best_forecast:
                 best, best_forecast = record, forecast
