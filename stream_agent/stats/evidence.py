@@ -382,6 +382,16 @@ class Evidence(Struct, array_like=True, dict=True):
         return {arm: own / count if count else usual for arm, (count, own) in sums.items()}
 
 
+def size_of_each(total: float, squares: float | None) -> float:
+    """Of the additions to earlier trials that have these sums. With no squares, they are one.
+
+    >>> size_of_each(-6.0, 12.0), size_of_each(-6.0, None)
+    (2.0, 6.0)
+    """
+    whole = abs(total)
+    return min(whole, squares / whole) if whole and squares and squares > 0 else whole
+
+
 def extremes(count: int, total: float, squares: float, zero: float) -> tuple[float, float]:
     """Sums show no extremes, so take two values that would give them.
 
@@ -392,7 +402,7 @@ def extremes(count: int, total: float, squares: float, zero: float) -> tuple[flo
     """
     one = other = total / count if count else zero
     if not count:
-        other += total
+        other += math.copysign(size_of_each(total, abs(squares - 2 * zero * total)), total)
     elif (variance := squares / count - one * one) > 1e-12 * one * one:
         deviation, zeros = variance**0.5, count * variance / (variance + (one - zero) ** 2)
         is_whole = abs(zeros - round(zeros)) < 1e-6 * zeros

@@ -131,6 +131,36 @@ def test_rewards_and_tallies_of_any_arm_reach_the_policy_folded(seen):
     assert (driver.summary()["rewards"], driver.summary()["mean_reward"]) == (5, 19 / 5)
 
 
+@pytest.mark.parametrize(
+    ("table", "name"),
+    [
+        ("reward = { min = 0, max = 10 }", None),
+        ("reward = { min = 0, max = 10, goal = 'minimize' }", None),
+        ("reward = { min = 0, max = 10 }\nmetrics.cost = {}", None),
+        ("minimize = '3 * paid'", "paid"),
+    ],
+)
+def test_a_tally_of_amendments_with_its_squares_teaches_what_they_would_singly(seen, table, name):
+    def tally(count, total, squares=None):
+        if name is None:
+            return {"arm": "a", "count": count, "sum": total, "sum_of_squares": squares}
+        sums = {"metrics": {name: total}, "metric_squares": squares and {name: squares}}
+        return {"arm": "a", "count": count} | sums
+
+    def taught(*amendments):
+        seen.clear()
+        driver = split(table)
+        driver.send("reward", tally(50, 0), *amendments)
+        driver.wait(1)
+        evidence = driver.ledger.roster.active["e"].split.evidence
+        assert not driver.rejections
+        return sum(t.total for t in seen), sum(t.squares for t in seen), evidence.low, evidence.high
+
+    assert taught(tally(0, 8, 16)) == pytest.approx(taught(*[tally(0, 2)] * 4))
+    assert taught(tally(0, 8, 16)) != pytest.approx(taught(tally(0, 8)))
+    assert taught(tally(0, 8, -1)) == taught(tally(0, 8))
+
+
 def test_a_late_reward_teaches_with_its_age(seen):
     driver = split()
     for _ in range(100):

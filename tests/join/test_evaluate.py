@@ -82,6 +82,17 @@ def test_with_no_amounts_it_counts_conversions_and_only_while_the_outcomes_last(
     assert all(each["arms"]["b"]["low"] < 0.3 < each["arms"]["b"]["high"] for each in (whole, cut))
 
 
+@pytest.mark.parametrize("spelling", ["%d/%m/%Y %H:%M:%S", "%m/%d/%y %I:%M:%S %p"])
+def test_outcomes_may_have_a_spreadsheets_dates(shop, tmp_path, spelling):
+    command, _ = shop
+    header, *rows = command[3].read_text().splitlines()
+    cells = (row.split(";", 1) for row in rows)
+    rows = [f"{datetime.fromtimestamp(int(t) / 1000, UTC):{spelling}};{rest}" for t, rest in cells]
+    (orders := tmp_path / "sheet.csv").write_text("\n".join([header, *rows]))
+
+    assert figures(*command, "--outcomes", orders)["arms"] == figures(*command)["arms"]
+
+
 @pytest.mark.parametrize(
     ("flags", "words"),
     [

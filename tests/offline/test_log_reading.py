@@ -201,7 +201,7 @@ def test_rows_without_a_trial_are_counted_and_other_dates_keep_the_order(read):
     assert (log.arms, log.totals.tolist(), log.is_dated) == (("b", "none"), [1, 0], False)
     assert log.times is None and log.timed().times.tolist() == [0, 1]
     assert log.notes[0] == "Rows left out: 1 (no reward), 1 (no arm)."
-    assert "'1 Feb 26' is neither a number nor an ISO date" in log.notes[1]
+    assert "'1 Feb 26' is neither a number nor a date" in log.notes[1]
 
 
 @pytest.mark.parametrize(

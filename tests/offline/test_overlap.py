@@ -1,5 +1,7 @@
 """Each trial of a log is learned once, whatever the experiment has had before."""
 
+from datetime import UTC, datetime
+
 import msgspec
 import numpy as np
 import pytest
@@ -220,3 +222,33 @@ def test_a_log_whose_times_lie_ahead_takes_the_place_of_no_later_reward(learn):
     learn(rows)
     learn.driver.wait(60)
     assert come_live(learn, rows[10:]) == (30, 0)
+
+
+def in_a_sheet(rows, spelling="%d.%m.%Y %H:%M"):
+    return [(f"{datetime.fromtimestamp(time, UTC):{spelling}}", *rest) for time, *rest in rows]
+
+
+SLOW = trials(3000, START + 86_400 + 20, pace=47)
+
+
+@pytest.mark.parametrize("spelling", ["%d/%m/%Y %H:%M:%S", "%m/%d/%y %I:%M:%S %p"])
+def test_a_spreadsheets_dates_tell_logs_apart_as_iso_dates_do(learn, spelling):
+    learn(SLOW[:2000])
+    plan = learn(in_a_sheet(SLOW[500:], spelling))
+    assert rows_of(plan.new) == [row[:3] for row in SLOW[2000:]]
+
+
+@pytest.mark.parametrize(("first", "then"), [(list, in_a_sheet), (in_a_sheet, list)])
+def test_no_row_counts_twice_for_having_lost_its_seconds(learn, first, then):
+    learn(first(SLOW[:2000]))
+    assert len(learn.plan(learn.read(then(SLOW))).new) == 1000
+    for last in SLOW[:1], SLOW[1999:2000]:
+        assert not learn.plan(learn.read(then([*last, SLOW[-1]])), "skip").new.times[:-1].size
+    since = round(1000 * SLOW[2500][0])
+    live = {"rewards": 500, "since": since, "until": since + 10**8}
+    assert len(learn.plan(learn.read(then(SLOW[2100:])), "skip", **live).new) <= 400
+
+
+def test_learn_takes_no_date_that_could_as_well_be_another(learn):
+    log = learn.read(in_a_sheet(SLOW[:100], "%d/%m/%Y %H:%M"))
+    assert log.times is None and "may have the day or the month first" in log.notes[0]

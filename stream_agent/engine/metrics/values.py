@@ -14,6 +14,7 @@ from stream_agent.engine.spec import Spec
 from stream_agent.policies.weights import Moments, Trials
 from stream_agent.protocol.names import quoted
 from stream_agent.stats.arrays import Floats
+from stream_agent.stats.evidence import size_of_each
 
 _SLACK = 1e-6
 
@@ -83,11 +84,16 @@ def moments_of(
     for name, total in values.items():
         if count > 1:
             moments[name] = count, total, checked_squares(name, count, total, squares)
+        elif count or name not in prompt:
+            moments[name] = 1, total, total * total
         else:
-            moments[name] = int(bool(count) or name not in prompt), total, total * total
+            given = squares.get(name) if type(squares) is dict else None
+            size = size_of_each(total, given if isinstance(given, float | int) else None)
+            moments[name] = 0, total, size * abs(total)
     terms = [(factor, *moments[name]) for name, factor in goal.terms.items() if name in moments]
-    if added := [factor * total for factor, trials, total, _ in terms if not trials]:
-        moments[OBJECTIVE] = 0, goal.sign * sum(added), sum(added) ** 2
+    if added := [(factor, total, square) for factor, trials, total, square in terms if not trials]:
+        root = sum(factor * math.copysign(square**0.5, total) for factor, total, square in added)
+        moments[OBJECTIVE] = 0, goal.sign * sum(f * total for f, total, _ in added), root * root
     elif len(terms) == len(goal.terms):
         count, total, deviation = count or 1, (count or 1) * goal.constant, 0.0
         for factor, _, part, square in terms:

@@ -153,7 +153,7 @@ class SplitIntake(Turnover):
             return count, self._likely_total(spec.goal, str(arm), count, moments), False, moments
         # A plain reward has its range, and an amendment always adds to it.
         moments = moments_of(spec.goal, values, count, squares, {*prompt, REWARD})
-        of_squares = moments[REWARD][2] if squares and count > 1 else None
+        of_squares = moments[REWARD][2] if squares and count != 1 else None
         _, total, unit, square = self._sums(replace(reward, value=given, squares=of_squares))
         if total != given:
             moments[REWARD] = count, total, total * total / count

@@ -1,7 +1,10 @@
 """A tally's sums, checked against the rewards' range."""
 
+import math
+
 from stream_agent.engine.events import Cause, Rejected
 from stream_agent.engine.spec import RewardSpec
+from stream_agent.stats.evidence import size_of_each
 
 _SLACK = 1e-6
 """A sender's sums may have been kept in 32-bit floats."""
@@ -20,8 +23,9 @@ def tally_sums(
         if abs(total) > span * amendable:
             raise _impossible(f"a `sum` of {total:g} is more than one step's trials could gain")
         change = total / span if bounds.goal == "maximize" else -total / span
-        # The squares change as if rewards of 0 became this, or else this became 0.
-        zero, each = min(1.0, max(0.0, bounds.zero)), min(1.0, max(-1.0, change))
+        # The squares change as if rewards of 0 became `each`, or else `each` became 0.
+        each = math.copysign(min(1.0, size_of_each(total, squares) / span), change)
+        zero = min(1.0, max(0.0, bounds.zero))
         return total, change, change * (2 * zero + (each if 0 <= zero + each <= 1 else -each))
     mean, scale = total / count, max(abs(bounds.min), abs(bounds.max))
     if not bounds.min - _SLACK * scale <= mean <= bounds.max + _SLACK * scale:

@@ -57,7 +57,7 @@ class Scorer:
             guesses = (totals - errors) / np.maximum(1, counts)
             within = squares - guesses * (totals + errors)
             # A tally that does not say how its rewards varied counts as a single draw.
-            is_known = ~np.isnan(within) & (counts > 1)
+            is_known = ~np.isnan(within) & ((counts > 1) | ((counts == 0) & (within > 0)))
             draws = np.where(is_known, counts, counts**2)
             squared = np.where(is_known, np.maximum(0, within), squared)
         return np.stack([ratios * counts, ratios * errors, ratios**2 * draws, ratios**2 * squared])

@@ -125,7 +125,7 @@ class _LoggedRequests:
         for row, trials, total, square in zip(firsts, *sums, strict=True):
             context, eligible = self._request(row)
             count = round(trials)
-            known = max(square, total**2 / count) if count and not math.isnan(square) else None
+            known = None if math.isnan(square) else max(square, total**2 / (count or math.inf))
             arm = log.arms[log.picks[row]]
             self._driver.report(
                 arm, count, total, squares=known, eligible=eligible, context=context

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
 from stream_agent.engine.split.state import LearnedLog
+from stream_agent.offline.read.ordering import grain
 from stream_agent.offline.read.rows import Log
 from stream_agent.protocol.history import SKETCH_SHAPE, Outline
 
@@ -73,9 +74,12 @@ class Finder:
         if is_near and len(log) == learned.rows and name.startswith(fingerprint(log)):
             # It looks like the same log, written in another time zone.
             return self._mask(slice(None)), False
+        span = self._span(outline)
+        if self._grain(outline) > 1:
+            # Their seconds cannot be compared.
+            return self._mask(span), False
         if self._times[0] > last or self._times[-1] < first:
             return self._mask(slice(0)), True
-        span = self._span(outline)
         stop = min(span.stop, self._between(last, last).start + outline.at_end)
         # Either file may have been cut within its first or its last second.
         low, high = max(self._seconds[0], first // 1), min(self._seconds[-1], last // 1)
@@ -115,7 +119,16 @@ class Finder:
         return outline if is_alike else None
 
     def _span(self, outline: Outline) -> slice:
-        return self._between(outline.samples[0][0], outline.samples[-1][0])
+        first, last = outline.samples[0][0], outline.samples[-1][0]
+        if (size := self._grain(outline)) > 1:
+            first, last = first // size * size, last // size * size + size - 1
+        return self._between(first, last)
+
+    def _grain(self, outline: Outline) -> int:
+        """1, unless one of the two logs has had its dates cut shorter than the other."""
+        theirs = grain(np.array([time for time, _ in outline.samples]))
+        own = grain(self._times)
+        return max(own, theirs) if outline.is_dated and own != theirs else 1
 
     def _between(self, first: float, last: float) -> slice:
         start = np.searchsorted(self._seconds, float(math.floor(first)))

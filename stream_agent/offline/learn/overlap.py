@@ -10,6 +10,7 @@ from stream_agent.engine.split.history import Experience
 from stream_agent.engine.split.state import LearnedLog
 from stream_agent.errors import UserError
 from stream_agent.offline.learn.identity import Finder, Rows
+from stream_agent.offline.read.ordering import grain
 from stream_agent.offline.read.rows import Log
 from stream_agent.protocol.messages import iso_time
 
@@ -88,7 +89,8 @@ def _live(log: Log, had: Experience) -> Iterator[_Overlap]:
             suspects &= log.times <= until
         else:
             # Later rows than the last reward may be on their way, or may have been lost.
-            suspects &= log.times >= had.since // 1000
+            size = grain(log.times)
+            suspects &= log.times >= had.since // (1000 * size) * size
             is_sure = _trials(log, suspects) <= unfound and not any(
                 log.times[suspects][-1:] > until
             )

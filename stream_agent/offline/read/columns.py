@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
-from stream_agent.offline.read import cells
+from stream_agent.offline.read import cells, sheet_dates
 from stream_agent.offline.read.formats import Cells
+from stream_agent.protocol.names import quoted
 from stream_agent.stats.arrays import Floats
 
 _NO_LABELS = {"NaN", "nan", "NAN", "\\N", "\\\\N"}
@@ -53,11 +54,15 @@ class Labels:
 
 
 class Clock:
-    """Reads times that are numbers or ISO dates. `unread` is the first, if it is neither."""
+    """Reads times: `read` takes each batch of a column, and `settle` all that `read` gave.
+
+    `unread` is the first time, if it is neither a number nor an ISO date.
+    """
 
     def __init__(self) -> None:
         self.unread: str | None = None
         self.has_dates = self._has_read = False
+        self.notes: list[str] = []
 
     def read(self, column: Cells) -> Floats:
         """An unknown time is nan. Raises BadCell for one that is unlike the first."""
@@ -79,7 +84,27 @@ class Clock:
                 odd = (cell for cell in known if not cells.to_moments([known[0], cell]))
                 raise cells.BadCell(next(odd, known[-1]), "is not a time like those before it")
             self.unread = known[0]
-        return np.full(len(column), np.nan)
+        return sheet_dates.packed(column)
+
+    def settle(
+        self, values: Floats, near: Floats | None = None, *, may_toss: bool = True
+    ) -> Floats | None:
+        """The times, or None if they cannot be read. They are expected to lie `near` others."""
+        if self.unread is None:
+            return values
+        first, reading = quoted(self.unread), sheet_dates.read(values, near)
+        if reading is None:
+            self.notes.append(f"The time {first} is neither a number nor a date that can be read.")
+        elif reading.is_toss and not may_toss:
+            self.notes.append(f"Dates such as {first} may have the day or the month first.")
+        else:
+            self.has_dates = True
+            if reading.guess:
+                self.notes.append(
+                    f"Dates such as {first} are taken to have the {reading.guess} first."
+                )
+            return reading.seconds
+        return None
 
 
 def numbers(reader: cells.NumberReader, column: Cells) -> Floats:

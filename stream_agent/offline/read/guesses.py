@@ -5,7 +5,8 @@ from collections import Counter
 
 import numpy as np
 
-from stream_agent.offline.read import cells, sheet_dates
+from stream_agent.offline.read import cells
+from stream_agent.offline.read.columns import Clock
 from stream_agent.offline.read.formats import LogSource
 from stream_agent.offline.read.ordering import as_seconds
 
@@ -38,12 +39,13 @@ def find_time(source: LogSource, used: set[str]) -> str | None:
     if not unused or (first := next(source.batches(unused, ()), None)) is None:
         return None
     for name in unused:
-        texts = [*first.columns[name]]
-        moments = np.array(cells.to_moments(texts))
-        reading = None if len(moments) else sheet_dates.read(sheet_dates.packed(texts))
-        moments = reading.seconds if reading else moments
-        if len(moments) == len(texts) > 0:
-            steps, is_date = np.diff(moments), bool(reading) or texts[0][4:5] == "-"
+        clock = Clock()
+        try:
+            moments = clock.settle(clock.read(first.columns[name]))
+        except cells.BadCell:
+            continue
+        if moments is not None and len(moments) and not np.isnan(moments).any():
+            steps, is_date = np.diff(moments), clock.has_dates
             is_sorted = (steps >= 0).all() or (steps <= 0).all()
             if is_sorted and (is_date or (_is_time_name(name) and as_seconds(np.sort(moments)))):
                 return name

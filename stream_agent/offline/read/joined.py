@@ -41,7 +41,7 @@ def joined(log: Log, file: OutcomeFile, layout: LogLayout) -> Log:
     if log.times is None or log.keys is None or not log.is_dated:
         raise UserError("to join two files, --time must give dates, and --unit the users")
     try:
-        keys, seconds, amounts = _read(file, layout)
+        keys, seconds, amounts = _read(file, layout, clock := Clock(), log.times)
     except UserError as error:
         raise UserError(f"{file.path}: {error}") from None
     keys, times = np.append(log.keys, keys), np.append(log.times, seconds)
@@ -79,11 +79,14 @@ def joined(log: Log, file: OutcomeFile, layout: LogLayout) -> Log:
         f"are still open when the files end. {done.switched:,} users saw more than one arm. "
         f"Outcomes: {done.matched:,} matched, {done.late:,} late, {unmatched:,} unmatched."
     )
+    said = [*log.notes, *clock.notes, note]
     totals = np.nansum([*sums.values()], axis=0)
-    return replace(log, totals=totals, metrics=sums, notes=[*log.notes, note]).part(is_closed)
+    return replace(log, totals=totals, metrics=sums, notes=said).part(is_closed)
 
 
-def _read(file: OutcomeFile, layout: LogLayout) -> tuple[Any, Any, dict[str, NDArray[Any]]]:
+def _read(
+    file: OutcomeFile, layout: LogLayout, clock: Clock, near: NDArray[Any]
+) -> tuple[Any, Any, dict[str, NDArray[Any]]]:
     """The keys, the times and each metric's amounts, in the order of time."""
     with open_source(file.path, layout.encoding, [file.unit, file.time]) as source:
         spelt = {name.casefold(): name for name in source.names}
@@ -96,7 +99,7 @@ def _read(file: OutcomeFile, layout: LogLayout) -> tuple[Any, Any, dict[str, NDA
             raise UserError(f"there is no column {quoted(absent[0])} among {quoted(source.names)}")
         columns = {role: spelt[name.casefold()] for role, name in columns.items()}
         readers = {role: cells.NumberReader(source.separator, layout.decimal) for role in columns}
-        clock, parts = Clock(), []
+        parts = []
         numeric = [name for role, name in columns.items() if role not in (" key", " id")]
         for batch in source.batches({*columns.values()}, numeric):
             part: dict[str, Any] = dict.fromkeys(counted, np.ones(len(batch.lines)))
@@ -119,13 +122,15 @@ def _read(file: OutcomeFile, layout: LogLayout) -> tuple[Any, Any, dict[str, NDA
     if not parts:
         raise UserError("it has no rows")
     whole = {role: np.concatenate([part[role] for part in parts]) for role in parts[0]}
-    rows = whole[" time"].argsort(kind="stable")
+    if (times := clock.settle(whole[" time"], near)) is None:
+        raise UserError(f"column {quoted(file.time)}: {clock.notes[0]}")
+    rows = times.argsort(kind="stable")
     if file.id:
         # As live, a refund may have the id of its order.
         is_refund = np.any([whole[name] < 0 for name in file.amounts], axis=0)
         ids = np.where(whole[" id"] > 0, whole[" id"] ^ whole[" key"] * np.uint64(3) ^ is_refund, 0)
         rows = rows[first_of_each(ids[rows])]
-    times = whole[" time"][rows]
+    times = times[rows]
     if np.isnan(times).any() or not (as_seconds(times) or clock.has_dates):
-        raise UserError(f"every row needs an ISO date or a Unix time in {quoted(file.time)}")
+        raise UserError(f"every row needs a date or a Unix time in {quoted(file.time)}")
     return whole[" key"][rows], times, {name: whole[name][rows] for name in file.amounts}

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_agent.errors import UserError
-from stream_agent.offline.read import cells, sheet_dates
+from stream_agent.offline.read import cells
 from stream_agent.offline.read.columns import Clock, Gathered, Labels, fingerprints, numbers
 from stream_agent.offline.read.folder import open_source
 from stream_agent.offline.read.formats import Cells, LogSource, RowBatch
@@ -111,9 +111,7 @@ class _Reader:
             )
         if self._roles.time:
             with self._placing(batch, self._roles.time):
-                times = self._clock.read(texts := _only(kept, batch.columns[self._roles.time]))
-            if self._clock.unread is not None:
-                times = sheet_dates.packed([*map(str, texts)])
+                times = self._clock.read(_only(kept, batch.columns[self._roles.time]))
             found["times"] = times, "d", np.nan
         if self._roles.unit:
             found["buckets"] = self._buckets(list(batch.columns[self._roles.unit])), "B", np.nan
@@ -225,7 +223,7 @@ class _Reader:
         kept &= ~rows
 
     def finish(self, traced: bool) -> Log:
-        columns = {name: gathered.release() for name, gathered in self._gathered.items()}
+        columns: dict[str, Any] = {name: each.release() for name, each in self._gathered.items()}
         if "ids" in columns:
             firsts = first_of_each(columns["ids"] if traced else columns.pop("ids"))
             self._skipped["a repeated id"] = int((~firsts).sum())
@@ -234,8 +232,13 @@ class _Reader:
         if not self._rows or not columns.get("counts", np.ones(1)).any():
             raise UserError(f"no row holds a trial; left out: {skipped or 'none'}")
         notes = [f"Rows left out: {skipped}."] if skipped else []
-        if self._clock.unread is not None:
-            notes += self._settle_dates(columns, self._clock.unread, traced)
+        if "times" in columns:
+            # `learn` tells logs apart by their times, so a wrong guess could count rows twice.
+            columns["times"] = self._clock.settle(columns["times"], may_toss=not traced)
+            notes += self._clock.notes
+            if columns["times"] is None:
+                del columns["times"]
+                notes[-1] += " So the rows are taken in the file's order."
         arms = self._arms.texts[1:]
         for fault in filter(None, map(name_fault, arms)):
             raise UserError(f"in the column {quoted(self._roles.arm)}, {fault}")
@@ -256,18 +259,6 @@ class _Reader:
                 columns["places"] = order
         is_dated = "times" in columns and (as_seconds(columns["times"]) or self._clock.has_dates)
         return self._log(tuple(ordered), columns, is_dated, notes)
-
-    def _settle_dates(self, columns: dict[str, Any], first: str, traced: bool) -> list[str]:
-        """Returns notes. `learn` tells logs apart by their times, and so takes no guess at them."""
-        packed = columns.pop("times", None)
-        if traced or packed is None or (reading := sheet_dates.read(packed)) is None:
-            return [
-                f"The time {quoted(first)} is neither a number nor an ISO date, so "
-                "the rows are taken in the file's order."
-            ]
-        columns["times"], self._clock.has_dates = reading.seconds, True
-        note = f"Dates such as {quoted(first)} are taken to have the {reading.guess} first."
-        return [note] if reading.guess else []
 
     def _log(
         self, arms: tuple[str, ...], columns: dict[str, Any], is_dated: bool, notes: list[str]

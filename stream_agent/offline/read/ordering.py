@@ -43,3 +43,8 @@ def as_seconds(times: Floats) -> bool:
             times /= unit
             return True
     return False
+
+
+def grain(times: Floats) -> int:
+    """In seconds, what these dates may have been cut to. A spreadsheet saves whole minutes."""
+    return next((each for each in (86_400, 60) if not (times % each).any()), 1)

@@ -129,7 +129,9 @@ class Log(Struct, frozen=True, kw_only=True):
         if self.squares is not None:
             given = (self.squares[rows] - worst * (2 * totals - counts * worst)) / span**2
             least = units**2 / np.maximum(1, counts)
-            squares = np.where(np.isnan(given) | (counts == 0), units, np.clip(given, least, units))
+            is_known = self.squares[rows] > np.where(counts == 0, 0, -np.inf)
+            given = np.clip(given, np.where(counts == 0, -np.inf, least), units)
+            squares = np.where(is_known, given, units)
         return counts, units, np.where(counts == 1, units**2, squares)
 
     def context(self, row: int) -> Context:

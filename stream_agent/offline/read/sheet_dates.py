@@ -18,6 +18,7 @@ _DATE = re.compile(r"(\d{4}|\d\d?)([-./])(\d\d?)\2(\d{4}|\d\d?),?")
 _TIME = re.compile(r"(\d\d?):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?\s?(?:([AP])M)?", re.IGNORECASE)
 _DAY, _EPOCH = 86_400, date(1970, 1, 1)
 _NO_DATE = -1.0
+_PLAINLY_LONGER = 10
 _EITHER, _DAY_FIRST, _MONTH_FIRST = range(3)
 
 
@@ -25,6 +26,8 @@ class Reading(NamedTuple):
     seconds: Floats
     guess: str | None
     """What was taken to come first, if the dates allow both."""
+    is_toss: bool
+    """The other order spans nearly as little time."""
 
 
 def packed(column: Sequence[str]) -> Floats:
@@ -36,10 +39,11 @@ def packed(column: Sequence[str]) -> Floats:
     return np.maximum(_NO_DATE, np.fromiter(values, np.float64, len(parts)))
 
 
-def read(values: Floats) -> Reading | None:
+def read(values: Floats, near: Floats | None = None) -> Reading | None:
     """Seconds since 1970, unless some cell is no date.
 
-    Where both orders fit, it takes the one that spans less time, and so claims fewer days.
+    Where both orders fit, it takes the one that spans less time, together with any times that they
+    are `near`, and so claims fewer days.
     """
     known = ~np.isnan(values)
     if not known.any() or (values == _NO_DATE).any():
@@ -54,10 +58,14 @@ def read(values: Floats) -> Reading | None:
             continue
     if not readings:
         return None
-    first = min(readings, key=lambda name: max(readings[name]) - min(readings[name]))
+    ends = [] if near is None else [np.nanmin(near) // _DAY, np.nanmax(near) // _DAY]
+    spans = {name: np.ptp([*each, *ends]) for name, each in readings.items()}
+    first = min(spans, key=spans.__getitem__)
     seconds = np.full(len(values), np.nan)
     seconds[known] = np.array(readings[first])[places] * _DAY + times
-    return Reading(seconds, first if len({*map(tuple, readings.values())}) > 1 else None)
+    if len({*map(tuple, readings.values())}) == 1:
+        return Reading(seconds, None, False)
+    return Reading(seconds, first, bool(max(spans.values()) <= _PLAINLY_LONGER * spans[first]))
 
 
 def _packed_day(text: str) -> float:
