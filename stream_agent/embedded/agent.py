@@ -65,8 +65,6 @@ class _Embedded(Api):
         why: str | None = None,
     ) -> None:
         """Play one arm or setting from now on, whatever the policy would choose."""
-        if seconds is not None:  # JSON would make null of NaN, and so a pin that never ends.
-            seconds = arguments.finite(seconds, "`seconds`")
         self._order("pin", experiment, arm=arm, seconds=seconds, by=by, why=why)
 
     def unpin(self, experiment: str, *, by: str | None = None, why: str | None = None) -> None:
@@ -107,7 +105,9 @@ class _Embedded(Api):
         """Forget what an experiment has learned. Its pin, pauses and step numbers stay."""
         self._order("reset", experiment, by=by, why=why)
 
-    def _order(self, action: Action, experiment: str, **fields: object) -> None:
+    def _order(self, action: Action, experiment: str, **fields: Any) -> None:
+        if fields.get("seconds") is not None:  # JSON would make null of NaN, which never ends.
+            fields["seconds"] = arguments.finite(fields["seconds"], "`seconds`")
         order = {"command": action, "experiment": experiment, **fields}
         self._transport.order(arguments.message_value(order, "the order"))
 

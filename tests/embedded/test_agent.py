@@ -126,6 +126,7 @@ def test_every_order_takes_effect_at_once(agent, clock):
         (lambda agent: agent.pause("gateway", "paypal"), "paypal"),
         (lambda agent: agent.pin("nothing", "a"), "not configured"),
         (lambda agent: agent.pin("gateway", "adyen", seconds=float("nan")), "seconds"),
+        (lambda agent: agent.pause("gateway", "adyen", seconds=float("nan")), "seconds"),
         (lambda agent: agent.rollout("gateway", 2), "share"),
         (lambda agent: agent.summary("nothing"), "no experiment 'nothing'"),
     ],
