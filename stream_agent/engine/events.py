@@ -162,7 +162,8 @@ class Effects:
         self.now = now
         self.changed: dict[str, None] = {}
         """The experiments that have changed, as an ordered set."""
-        self.expired: list[str] = []
+        self.expired: dict[str, None] = {}
+        """Those that have expired and not started again, which clients are to forget."""
         self.incidents: list[Incident] = []
         self.decisions: list[StepDecision] = []
         self.repeats: list[tuple[int, StepDecision]] = []

@@ -75,8 +75,7 @@ class Members:
 
     def expire(self, name: str, out: Effects) -> None:
         self.put_expired(name, self.last_step(name))
-        out.expired.append(name)
-        out.changed[name] = None
+        out.expired[name] = out.changed[name] = None
 
     def _create(self, name: str) -> Experiment:
         spec = None if name in self.retired else self.catalog.spec_for(name)

@@ -74,6 +74,7 @@ class Roster(Schedule):
             del out.decisions[published:]
             raise
         self.put(experiment)
+        out.expired.pop(name, None)
 
     def _apply(self, experiment: Experiment, event: Input, out: Effects) -> None:
         try:

@@ -1,3 +1,4 @@
+from stream_agent.engine.events import Effects, Reward
 from tests.support.driver import Driver, arms
 
 
@@ -47,6 +48,17 @@ def test_an_idle_experiment_expires_and_never_reuses_a_step():
     driver.reward(1, step=3)
     summary = driver.summary()
     assert (summary["step"], summary["rewards"], summary["late"]) == (4, 0, 1)
+
+
+def test_one_that_starts_again_in_the_batch_of_its_expiry_gets_no_tombstone():
+    driver = Driver(arms("idle_seconds = 100", table="*"))
+    driver.reward(1)
+    roster, out = driver.ledger.roster, Effects(driver.now + 500_000)
+    roster.finish(out.now, out)
+    assert list(out.expired) == ["e"]
+    roster.accept(Reward("e", 1.0, out.now), out)
+    assert out.decisions
+    assert not out.expired
 
 
 def test_expired_names_do_not_pile_up():
