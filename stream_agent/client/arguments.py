@@ -12,9 +12,8 @@ from stream_agent.client.decision import Context, Decision, encode, from_token
 from stream_agent.errors import UserError
 from stream_agent.protocol import limits
 from stream_agent.protocol.messages import Id
-from stream_agent.protocol.names import quoted
+from stream_agent.protocol.names import name_fault, quoted
 
-_MOST_FEATURES = 100
 # The rest of a record is room for its key, its header and the sums of a tally.
 _MESSAGE_BYTES = limits.RECORD_BYTES - 1024
 
@@ -38,6 +37,11 @@ class Keyed(msgspec.Struct, frozen=True, gc=False):
 
     digest: int
     values: dict[str, float] | None = None
+
+
+def check_experiment(name: str) -> None:
+    if fault := name_fault(name):
+        raise UserError(f"experiment: {fault}")
 
 
 def check_default(default: object) -> None:
@@ -70,8 +74,8 @@ def eligible_arms(eligible: Iterable[str], default: object) -> tuple[str, ...]:
 
 def context_values(context: Mapping[str, object]) -> Context:
     """A copy, as JSON can carry it. None and NaN are values that are missing."""
-    if not hasattr(context, "items") or len(context) > _MOST_FEATURES:
-        raise UserError(f"`context` must be a dict of up to {_MOST_FEATURES} features")
+    if not hasattr(context, "items") or len(context) > limits.FEATURES:
+        raise UserError(f"`context` must be a dict of up to {limits.FEATURES} features")
     values: Context = {}
     for name, value in context.items():
         if not (isinstance(name, str) and 0 < len(name) <= limits.NAME_LENGTH):

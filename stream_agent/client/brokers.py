@@ -21,7 +21,7 @@ from aiokafka.record.default_records import DefaultRecordBatchBuilder
 
 from stream_agent.errors import UserError
 from stream_agent.kafka.channel import Channel, connect
-from stream_agent.kafka.connection import KAFKA_FAULTS
+from stream_agent.kafka.connection import CONNECTION_FAULTS, login_of
 from stream_agent.kafka.fetch import Fetch
 from stream_agent.kafka.refusal import why_refused
 from stream_agent.protocol.records import Headers, Record
@@ -198,7 +198,7 @@ async def describe(
     names: Iterable[str], servers: Iterable[Address], options: Mapping[str, Any]
 ) -> Metadata:
     """Ask each server in turn about these topics alone. Raises UserError if none answers."""
-    login = {key: value for key, value in options.items() if key != "bootstrap_servers"}
+    login = login_of(options)
     request = MetadataRequest(sorted(set(names)), allow_auto_topic_creation=False)
     refusals, failures = [], []
     for host, port in servers:
@@ -209,7 +209,7 @@ async def describe(
                     return _metadata(await channel.send(request), login)
             finally:
                 channel.close()
-        except (OSError, *KAFKA_FAULTS) as error:
+        except CONNECTION_FAULTS as error:
             if verdict := await why_refused(host, port, options):
                 refusals.append(f"Kafka at {host}:{port} {verdict}")
             failures.append(f"cannot connect to Kafka at {host}:{port}: {cause(error)}")

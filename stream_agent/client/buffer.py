@@ -1,22 +1,20 @@
 """The one place where a message is held, from its report until it is accounted for."""
 
 import logging
-import math
 import threading
-import time
 from collections import deque
 from collections.abc import Callable, Hashable, Iterable
 from typing import NamedTuple
 
 from msgspec import Struct
 
+from stream_agent.client.log_limit import LogLimit
 from stream_agent.client.wakeup import Wakeup
 
 log = logging.getLogger("stream_agent.client")
 
 _BATCH_MESSAGES = 1000
 _BATCH_BYTES = 256 * 1024
-_WARNING_SECONDS = 60
 
 
 class Message(Struct):
@@ -65,7 +63,7 @@ class Buffer:
         self._few = min(capacity, _BATCH_MESSAGES) // 2
         self._urgent = self._buffered = self._sent = self._dropped = self._left_out = 0
         self._is_closed = False
-        self._warned_at = -math.inf
+        self._warnings = LogLimit()
 
     def __len__(self) -> int:
         return self._buffered
@@ -150,7 +148,7 @@ class Buffer:
             losses = sum(map(self._give_up, (*self._batch.values(), *self._waiting)))
             self._waiting, self._foldable, self._batch = deque(), {}, {}
         if losses:
-            self._warned_at = -math.inf
+            self._warnings = LogLimit()
             self._warn("the client closed before they were sent")
 
     def _pop(self) -> Message:
@@ -170,6 +168,5 @@ class Buffer:
         return matters
 
     def _warn(self, why: str) -> None:
-        if (now := time.monotonic()) > self._warned_at + _WARNING_SECONDS:
-            self._warned_at = now
+        if self._warnings.allows():
             log.warning("Dropped messages for %s (%d so far): %s", self._what, self._dropped, why)

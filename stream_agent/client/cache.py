@@ -9,10 +9,9 @@ from weakref import WeakValueDictionary
 
 from msgspec import Struct
 
+from stream_agent.client.arguments import check_experiment
 from stream_agent.client.published import Published
 from stream_agent.client.wakeup import Wakeup
-from stream_agent.errors import UserError
-from stream_agent.protocol.names import name_fault
 
 _MOST_WANTED = 10_000
 _MOST_BYTES = 32 * 2**20
@@ -115,8 +114,7 @@ class DecisionCache:
 
     def _want(self, experiment: str) -> None:
         if experiment not in self.wanted:
-            if fault := name_fault(experiment):
-                raise UserError(f"experiment: {fault}")
+            check_experiment(experiment)
             if len(self.wanted) < _MOST_WANTED:
                 self.wanted[experiment] = None
                 self.wants.set()

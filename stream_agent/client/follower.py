@@ -9,7 +9,7 @@ from stream_agent.client.brokers import END, FIRST, Topic
 from stream_agent.client.cache import DecisionCache
 from stream_agent.client.link import Link
 from stream_agent.client.published import Published, from_record
-from stream_agent.kafka.connection import KAFKA_FAULTS
+from stream_agent.kafka.connection import CONNECTION_FAULTS
 from stream_agent.protocol.records import READS_PACKS, Record
 
 _TAIL_OFFSETS, _FIRST_WINDOW_OFFSETS = 1000, 16
@@ -123,7 +123,7 @@ class Follower:
     async def _follow(self, topic: Topic, partitions: list[int]) -> None:
         try:
             await self._keep_fetching(topic, partitions)
-        except (OSError, *KAFKA_FAULTS) as error:
+        except CONNECTION_FAULTS as error:
             # Kafka takes seconds to replace a leader that has crashed. The others are read so long.
             if len(partitions) < len(topic.partitions):
                 await self._link.outlast(error)

@@ -2,7 +2,6 @@
 
 import asyncio
 import copy
-import math
 import os
 import secrets
 import time
@@ -19,6 +18,7 @@ from stream_agent.client.cache import DecisionCache
 from stream_agent.client.decision import Decision
 from stream_agent.client.follower import Follower
 from stream_agent.client.link import Link
+from stream_agent.client.log_limit import LogLimit
 from stream_agent.client.outbox import Outbox
 from stream_agent.client.published import Published
 from stream_agent.client.requests import Requests
@@ -31,7 +31,6 @@ from stream_agent.kafka.topics import Topics
 
 MAX_BUFFERED = 100_000
 _MOST_UNSENT_REQUESTS = 100_000
-_WARNING_SECONDS = 60
 _CLOSE_SECONDS, _EXIT_SECONDS = 5, 6
 # Longer than the pause between two tries to read the decisions, and shorter than `close` waits.
 _LOOK_UP_SECONDS = 3
@@ -73,7 +72,7 @@ class KafkaTransport(Transport):
         self._tasks: list[asyncio.Task[None]] = []
         self._process = os.getpid()
         self._is_closed = False
-        self._warned_at = -math.inf
+        self._warnings = LogLimit()
         for experiment in self._experiments:
             self._cache.get(experiment)
 
@@ -242,8 +241,7 @@ class KafkaTransport(Transport):
             loops.run(self.close(_CLOSE_SECONDS))
 
     def _warn_overdue(self, experiment: str) -> None:
-        if (now := time.monotonic()) > self._warned_at + _WARNING_SECONDS:
-            self._warned_at = now
+        if self._warnings.allows():
             log.warning("%s", _overdue(experiment))
 
 

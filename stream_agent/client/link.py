@@ -14,7 +14,7 @@ from stream_agent.client.brokers import END, Address, Topic, addresses, cause, d
 from stream_agent.client.buffer import log
 from stream_agent.config.kafka import KafkaConfig
 from stream_agent.errors import UserError
-from stream_agent.kafka.connection import KAFKA_FAULTS, denial
+from stream_agent.kafka.connection import CONNECTION_FAULTS, denial
 from stream_agent.kafka.topics import TopicLayout, Topics, home_finder
 
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.1, 2.0
@@ -71,7 +71,7 @@ class Link:
                 with await self._find() as topic:
                     await topic.offsets(END)
                 return
-            except (UserError, OSError, *KAFKA_FAULTS) as latest:
+            except (UserError, *CONNECTION_FAULTS) as latest:
                 error, is_hiccup = latest, False
 
     def working(self) -> None:
@@ -93,7 +93,7 @@ class Link:
         else:
             fault = f"lost {self.topic}: {cause(error)}"
         if fault != self.fault:
-            expected = isinstance(error, (UserError, OSError, *KAFKA_FAULTS))
+            expected = isinstance(error, (UserError, *CONNECTION_FAULTS))
             log.warning("%s; trying again", fault, exc_info=None if expected else error)
         self.is_up, self.fault = False, fault
 

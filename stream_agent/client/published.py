@@ -6,23 +6,22 @@ from bisect import bisect_right
 from collections.abc import Callable
 from datetime import datetime
 from itertools import accumulate
-from typing import Annotated, Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import msgspec
-from msgspec import Meta, Struct
+from msgspec import Struct
 
 from stream_agent.client.decision import A, Context, Decision
 from stream_agent.protocol.draw import among, draw_with_probes, key_at, luck_of
 from stream_agent.protocol.messages import ArmValue
 from stream_agent.protocol.names import is_printable
-from stream_agent.protocol.ranking import Ranking
+from stream_agent.protocol.ranking import Ranking, Share
 from stream_agent.protocol.rule import Model
 
 # Long enough for a slow commit or a rebalance, and short against an outage.
 _OVERDUE_SECONDS, _OVERDUE_SHARE = 5.0, 0.1
 _MOST_PREPARED = 256
 
-Share = Annotated[float, Meta(ge=0, le=1)]
 T = TypeVar("T")
 
 

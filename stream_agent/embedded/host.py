@@ -1,13 +1,13 @@
 """A core behind the messages that Kafka would carry, and the storage of what they change."""
 
 import logging
-import math
 import sys
 import threading
-import time
+from collections import defaultdict
 from pathlib import Path
 
 from stream_agent.client.buffer import Buffer
+from stream_agent.client.log_limit import LogLimit
 from stream_agent.client.published import Published, from_record
 from stream_agent.config.file import Config
 from stream_agent.embedded.core import Core
@@ -19,8 +19,6 @@ from stream_agent.protocol.records import Kind, PlainRecord
 
 log = logging.getLogger("stream_agent.embedded")
 
-_WARNING_SECONDS = 60
-
 
 class Host:
     """Hold `lock` to call a method. `published` may be read without it."""
@@ -31,7 +29,7 @@ class Host:
         self.published: dict[str, Published] = {}
         self.rejected = 0
         self._unpublished: dict[str, StepDecision] = {}
-        self._warned_at: dict[str, float] = {}
+        self._warnings: defaultdict[str, LogLimit] = defaultdict(LogLimit)
         self.storage = storage = None if state is None else Storage(state, config, self.lock)
         self.core = core = storage.core if storage else Core(config.limits)
         try:
@@ -91,8 +89,7 @@ class Host:
 
     def warn(self, topic: str, text: str, error: BaseException | None = None) -> None:
         """Each topic once a minute at most."""
-        if (now := time.monotonic()) > self._warned_at.get(topic, -math.inf) + _WARNING_SECONDS:
-            self._warned_at[topic] = now
+        if self._warnings[topic].allows():
             log.log(logging.ERROR if error else logging.WARNING, "%s", text, exc_info=error)
 
     def _take(self, kind: Kind, value: bytes, now: int) -> tuple[Output, list[StepDecision]]:
@@ -110,9 +107,8 @@ class Host:
         for decision in out.decisions:
             self._unpublished[decision.experiment] = decision
         for name in out.expired:
-            if name not in self.core.roster.active:
-                self.published.pop(name, None)
-                self._unpublished.pop(name, None)
+            self.published.pop(name, None)
+            self._unpublished.pop(name, None)
         while self._unpublished and not (self.storage and self.storage.is_far_behind):
             self._publish(self._unpublished.popitem()[1])
         self._log(out)

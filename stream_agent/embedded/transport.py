@@ -20,6 +20,7 @@ from weakref import WeakSet
 import msgspec
 
 from stream_agent.client import exits
+from stream_agent.client.arguments import check_experiment
 from stream_agent.client.decision import Decision
 from stream_agent.client.published import Published
 from stream_agent.client.rewards import Result, Rewards, count_of
@@ -28,7 +29,7 @@ from stream_agent.clock import SteadyClock
 from stream_agent.config.file import Config
 from stream_agent.embedded.host import Host
 from stream_agent.errors import StateError, UserError
-from stream_agent.protocol.names import name_fault, quoted
+from stream_agent.protocol.names import quoted
 from stream_agent.summary import summarize
 
 _LINGER_MILLIS = 50
@@ -81,7 +82,7 @@ class InProcess(Transport):
     def newest(self, experiment: str) -> tuple[Published | None, bool]:
         self._enter()
         if (published := self._published.get(experiment)) is None:
-            _check_name(experiment)
+            check_experiment(experiment)
         return published, False
 
     def peek(self, experiment: str) -> Published | None:
@@ -92,7 +93,7 @@ class InProcess(Transport):
         experiment, rooms = decision.experiment, self._rooms
         with self._lock:
             if (room := rooms.get(experiment)) is None:
-                _check_name(experiment)
+                check_experiment(experiment)
                 room = self._host.room_for(experiment)
                 if not rooms:
                     self._due_at = min(self._due_at, self._now + _LINGER_MILLIS)
@@ -298,11 +299,6 @@ class InProcess(Transport):
                 self._tell()
             # It looks for rewards by itself, as waking it would cost each caller a system call.
             self._wakeup.wait(max(0, min(_LINGER_MILLIS, self._due_at - self._now)) / 1000)
-
-
-def _check_name(experiment: str) -> None:
-    if fault := name_fault(experiment):
-        raise UserError(f"experiment: {fault}")
 
 
 def _disown_all() -> None:

@@ -17,11 +17,11 @@ from stream_agent.policies.spaces import Arms, Box, FeatureKind, Parameter, Spac
 from stream_agent.policies.weights import SplitPolicy
 from stream_agent.protocol import limits
 from stream_agent.protocol.names import name_fault
+from stream_agent.protocol.ranking import Share
 from stream_agent.stats.arrays import Floats
 
 Seconds = Annotated[float, Meta(ge=0, le=limits.SECONDS)]
 Duration = Annotated[float, Meta(ge=0.001, le=limits.SECONDS)]
-Share = Annotated[float, Meta(ge=0, le=1)]
 
 _REQUEST_GRACE_SECONDS = 300
 _SPLIT_STEP_SECONDS = 1.0

@@ -52,7 +52,7 @@ class Channel(AIOKafkaConnection):  # type: ignore[misc]
 
 
 async def connect(host: str, port: int, **options: Any) -> Channel:
-    """Connect and log in. The options are `connection_options`, less the bootstrap servers."""
+    """Connect and log in. The options are those that `login_of` gives."""
     channel = Channel(host, port, **options)
     await channel.connect()
     return channel

@@ -2,7 +2,7 @@
 
 import asyncio
 import ssl
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from aiokafka import errors
@@ -15,6 +15,9 @@ from stream_agent.kafka.tokens import TokenError, token_source
 
 KAFKA_FAULTS = (errors.KafkaError, TimeoutError, ConnectionError)
 """What a call to Kafka raises when it fails."""
+
+CONNECTION_FAULTS = (OSError, *KAFKA_FAULTS)
+"""A bare connection also lets out the faults of look-ups and of TLS."""
 
 _DENIED = {
     errors.TopicAuthorizationFailedError: "topic",
@@ -53,6 +56,11 @@ def connection_options(config: KafkaConfig) -> dict[str, Any]:
         "sasl_plain_password": config.sasl_password,
         "sasl_oauth_token_provider": TokenProvider(config) if config.uses_oauth else None,
     }
+
+
+def login_of(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of the options that a connection to one broker takes."""
+    return {key: value for key, value in options.items() if key != "bootstrap_servers"}
 
 
 def raise_if_denied(error: BaseException) -> None:

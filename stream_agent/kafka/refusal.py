@@ -15,12 +15,11 @@ from aiokafka.protocol.admin import SaslHandShakeRequest
 
 from stream_agent.errors import UserError
 from stream_agent.kafka.channel import connect
-from stream_agent.kafka.connection import KAFKA_FAULTS, causes
+from stream_agent.kafka.connection import CONNECTION_FAULTS, causes, login_of
 from stream_agent.kafka.tls import trusting
 from stream_agent.kafka.tokens import TokenError
 
 _PATIENCE_MILLIS = 5000
-_FAULTS = (OSError, *KAFKA_FAULTS)
 # A broker's reset can overtake the TLS alert that explains it.
 _ATTEMPTS = 3
 
@@ -49,7 +48,7 @@ async def why_refused(host: str, port: int, options: Mapping[str, Any]) -> str |
             return await _login_refusal(host, port, options, mechanisms)
         except (ConnectionRefusedError, TimeoutError):
             return None
-        except _FAULTS as error:
+        except CONNECTION_FAULTS as error:
             if verdict := _tls_refusal(error) or await _other_transport(host, port, options):
                 return verdict
     return None
@@ -81,7 +80,7 @@ async def _login_refusal(
         return None
     if (mechanism := options["sasl_mechanism"]) not in mechanisms:
         return f"takes {' or '.join(mechanisms)}, but kafka.sasl_mechanism is {mechanism}"
-    login = {key: value for key, value in options.items() if key != "bootstrap_servers"}
+    login = login_of(options)
     try:
         (await connect(host, port, **login | {"request_timeout_ms": _PATIENCE_MILLIS})).close()
     except errors.SaslAuthenticationFailed:
@@ -120,7 +119,7 @@ async def _other_transport(host: str, port: int, options: Mapping[str, Any]) -> 
     tls = None if options["ssl_context"] else trusting(None)
     try:
         sasl = bool(await _sasl_mechanisms(host, port, tls))
-    except _FAULTS as error:
+    except CONNECTION_FAULTS as error:
         if not _tls_refusal(error):
             return None
         sasl = False

@@ -36,7 +36,7 @@ def _queue_of(_: asyncio.AbstractEventLoop) -> _Queue:
 
 
 @asynccontextmanager
-async def turn(longest: float = _LONGEST_SECONDS) -> AsyncIterator[float]:
+async def turn() -> AsyncIterator[float]:
     """Wait for a turn, and give its length in seconds. The body must not await."""
     queue = _queue_of(asyncio.get_running_loop())
     queue.length += 1
@@ -48,7 +48,7 @@ async def turn(longest: float = _LONGEST_SECONDS) -> AsyncIterator[float]:
                 queue.worked = 0.0
             started = time.monotonic()
             try:
-                yield max(_SHORTEST_SECONDS, min(longest, _ROUND_SECONDS / queue.length))
+                yield max(_SHORTEST_SECONDS, min(_LONGEST_SECONDS, _ROUND_SECONDS / queue.length))
             finally:
                 queue.worked += time.monotonic() - started
     finally:

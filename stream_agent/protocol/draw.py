@@ -71,21 +71,17 @@ def key_at(key: str, place: int) -> str:
     return f"{key}\n{place}" if place else key
 
 
-def bucket_of(experiment: str, key: str) -> int:
-    """It goes with a reward, so that intervals can allow for users who return. No arm is "".
-
-    >>> bucket_of("gateway", "customer-7")
-    6
-    """
-    return bucket_in(key_digest(experiment, key))
-
-
 def key_digest(experiment: str, key: str) -> int:
     """All that is sent or stored of a key. Messages have it as 16 hexadecimal digits."""
     return xxh64_intdigest(f"{experiment}\n{key}\n".encode())
 
 
 def bucket_in(digest: int) -> int:
+    """It goes with a reward, so that intervals can allow for users who return.
+
+    >>> bucket_in(key_digest("gateway", "customer-7"))
+    6
+    """
     return digest * BUCKETS >> 64
 
 

@@ -8,7 +8,7 @@ from msgspec import Meta, Struct
 
 from stream_agent.protocol import limits
 from stream_agent.protocol.history import History
-from stream_agent.protocol.ranking import Ranking
+from stream_agent.protocol.ranking import Ranking, Share
 
 Action: TypeAlias = Literal["pin", "unpin", "pause", "resume", "reset", "rollout", "learn", "add"]
 Reason: TypeAlias = Literal["explore", "waiting", "exploit", "pinned"]
@@ -21,7 +21,6 @@ ArmValue = Name | Annotated[dict[Name, Integer | float], Meta(max_length=limits.
 Eligible = Annotated[list[Name], Meta(max_length=limits.ARMS)]
 Bucket = Annotated[int, Meta(ge=0, lt=limits.BUCKETS)]
 Digest = Annotated[str, Meta(pattern="^[0-9a-f]{16}$", max_length=16)]
-Share = Annotated[float, Meta(ge=0, le=1)]
 Metrics = Annotated[
     Any,
     Meta(

@@ -14,7 +14,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-_Share = Annotated[float, Meta(ge=0, le=1)]
+Share = Annotated[float, Meta(ge=0, le=1)]
 _CRUMB = 1e-9
 
 
@@ -28,9 +28,9 @@ class Rank(Struct, frozen=True, omit_defaults=True, gc=False):
     score: float
     doubt: Annotated[float, Meta(ge=0)]
     down: bool = False
-    fixed: _Share = 0.0
-    most: _Share = 1.0
-    weight: _Share = 0.0
+    fixed: Share = 0.0
+    most: Share = 1.0
+    weight: Share = 0.0
 
 
 class Ranking(Struct, frozen=True, omit_defaults=True, gc=False):

@@ -2,11 +2,10 @@
 
 import asyncio
 import logging
-import math
 import shlex
-import time
 from contextlib import closing, suppress
 
+from stream_agent.client.log_limit import LogLimit
 from stream_agent.errors import UserError
 from stream_agent.protocol.names import name_fault, quoted
 from stream_agent.serve.sidecar import Sidecar
@@ -16,14 +15,13 @@ log = logging.getLogger(__name__)
 
 _LINE_BYTES = 4096
 _LINE_SECONDS = 2
-_WARNING_SECONDS = 60
 _USAGE = r'set agent-send to "EXPERIMENT ARM\n", with serve.bearer_token as a third word if set'
 
 
 class AgentCheck:
     def __init__(self, sidecar: Sidecar, bearer_token: str | None) -> None:
         self._sidecar, self._bearer_token = sidecar, bearer_token
-        self._warned_at = -math.inf
+        self._warnings = LogLimit()
 
     def protocol(self) -> asyncio.Protocol:
         return asyncio.StreamReaderProtocol(asyncio.StreamReader(_LINE_BYTES), self._answer)
@@ -35,8 +33,7 @@ class AgentCheck:
                 answer, outcome = f"{self._percent(await _words(reader))}%\n", "weight"
             except UserError as error:
                 answer, outcome = "\n", "no_weight"
-                if (now := time.monotonic()) > self._warned_at + _WARNING_SECONDS:
-                    self._warned_at = now
+                if self._warnings.allows():
                     log.warning("An agent check gets no weight: %s", error)
             self._sidecar.metrics.agent_checks.labels(outcome).inc()
             writer.write(answer.encode())

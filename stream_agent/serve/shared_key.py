@@ -10,7 +10,10 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from stream_agent.config.kafka import KafkaConfig
-from stream_agent.kafka.connection import KAFKA_FAULTS, connection_options
+from stream_agent.kafka.connection import (
+    CONNECTION_FAULTS,
+    connection_options,
+)
 from stream_agent.kafka.internals import Admin, TopicInfo
 from stream_agent.kafka.topics import Topics
 
@@ -54,7 +57,7 @@ class SharedKey:
             async with asyncio.timeout(_PATIENCE_SECONDS):
                 await admin.start()
                 return (await admin.describe([self._topic])).get(self._topic)
-        except (OSError, *KAFKA_FAULTS):
+        except CONNECTION_FAULTS:
             return None  # The client meets the same fault, and names it.
         finally:
             await admin.close()

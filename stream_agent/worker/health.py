@@ -2,12 +2,12 @@
 
 import asyncio
 import logging
-import math
 import time
 from collections.abc import Iterator
 
 from aiokafka import TopicPartition
 
+from stream_agent.client.log_limit import LogLimit
 from stream_agent.kafka.connection import KAFKA_FAULTS, raise_if_denied
 from stream_agent.kafka.internals import TopicInfo
 from stream_agent.kafka.quota import patience, throttling
@@ -21,7 +21,6 @@ _LOOK_SECONDS = 1.0
 _SILENCE_SECONDS = 6.0
 _STUCK_SECONDS = 10.0
 _LOGIN_CHECK_SECONDS = 5.0
-_THROTTLE_LOG_SECONDS = 60.0
 
 
 class WorkerHealth:
@@ -31,7 +30,7 @@ class WorkerHealth:
         self._answered_at = time.monotonic()
         self._topic_fault: str | None = None
         self._topics: dict[str, TopicInfo] = {}
-        self._throttle_logged_at = -math.inf
+        self._throttle_warnings = LogLimit()
         self._state_ids: dict[str, bytes | None] = {}
 
     @property
@@ -89,9 +88,7 @@ class WorkerHealth:
         return None
 
     def _warn_if_throttled(self) -> None:
-        now = time.monotonic()
-        if throttling.is_recent and now - self._throttle_logged_at > _THROTTLE_LOG_SECONDS:
-            self._throttle_logged_at = now
+        if throttling.is_recent and self._throttle_warnings.allows():
             client = self._context.cluster.options["client_id"]
             log.warning("Kafka throttles this worker: the client %s is over its quota", client)
 

@@ -17,11 +17,10 @@ from aiokafka.protocol.metadata import MetadataRequest
 from aiokafka.protocol.produce import ProduceRequest
 
 from stream_agent.kafka.channel import Channel, connect
-from stream_agent.kafka.connection import KAFKA_FAULTS
+from stream_agent.kafka.connection import CONNECTION_FAULTS, login_of
 from stream_agent.kafka.quota import patience, throttling
 
 _PATIENCE_SECONDS = 10
-_FAULTS = (OSError, *KAFKA_FAULTS)
 _KEEPING_THE_SESSION = (HeartbeatRequest, JoinGroupRequest, SyncGroupRequest)
 
 
@@ -75,7 +74,7 @@ class _Client(AIOKafkaClient):  # type: ignore[misc]
         random.shuffle(known)
         listed = [partial(self._ask_once, host, port) for host, port, _ in self.hosts]
         for ask in known + listed:
-            with contextlib.suppress(*_FAULTS):
+            with contextlib.suppress(*CONNECTION_FAULTS):
                 async with patience(_PATIENCE_SECONDS, at_most=3 * _PATIENCE_SECONDS):
                     metadata = await ask(request)
                 if metadata.brokers:
@@ -101,5 +100,5 @@ class _Client(AIOKafkaClient):  # type: ignore[misc]
 def mend(client: AIOKafkaClient, options: Mapping[str, Any]) -> None:
     """Make a new client one of ours. aiokafka's classes build their own, and take no other."""
     client.__class__ = _Client
-    client.login = {key: value for key, value in options.items() if key != "bootstrap_servers"}
+    client.login = login_of(options)
     client.answered_at, client.muted_until = {}, {}
