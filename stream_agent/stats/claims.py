@@ -28,9 +28,11 @@ from stream_agent.stats.intervals import (
     Interval,
     across_groups,
     all_looks,
+    crowding,
     moved_by,
     student,
 )
+from stream_agent.stats.losses import UNHEARD_SECONDS
 
 _LEAST_SAMPLES = 10
 _LEAST_REQUESTS = 30
@@ -227,7 +229,9 @@ class Claims:
         if contrast.buckets:
             sizes, errors = np.reshape(contrast.buckets, (-1, 2)).T
             whole = float(sizes.sum())
-            margin = across_groups(whole * moved_by(errors, sizes, whole), sizes, variance, z)
+            moves = whole * moved_by(errors, sizes, whole)
+            pairs = crowding(sizes, contrast.squared_weights)
+            margin = self._across_users(moves, sizes, pairs, variance, z)
         lost = sum(each.lost for each in self.evidence.rewards.values())
         margin += max(abs(self._to_come(each)) for each in self.evidence.rewards.values())
         margin = (margin + uncovered * self.deviation + lost * span) / requests
@@ -247,12 +251,15 @@ class Claims:
 
     @cached_property
     def _is_early(self) -> bool:
-        """Amendments take so much of the run to come that the slow ones cannot have been seen."""
-        late = ((own, self.sums(a)) for a in self._arms if (own := self.evidence.rewards.get(a)))
+        """The run is so young that slow amendments, or the first ones, cannot have been seen."""
+        evidence, zero = self.evidence, min(self._high, max(self._low, self.scale.zero))
+        if evidence.low == evidence.high == zero:
+            return evidence.seconds < UNHEARD_SECONDS
+        late = ((own, self.sums(a)) for a in self._arms if (own := evidence.rewards.get(a)))
         return any(
-            self._to_come(own) > _MOST_TO_COME * sums.requests * (sums.mean - self._low)
+            abs(self._to_come(own)) > _MOST_TO_COME * sums.requests * abs(sums.mean - zero)
             for own, sums in late
-            if own.late > 0 and sums.requests
+            if own.late * (own.total - own.pulls * zero) >= 0 and sums.requests
         )
 
     def _sums(self, arm: str, places: set[int]) -> Sums:
@@ -299,7 +306,8 @@ class Claims:
         if buckets:
             sizes, errors = np.reshape(buckets, (-1, 2)).T
             moves = moved_by(errors, sizes, sums.weights / part) / math.sqrt(part)
-            plain = across_groups(moves, sizes, variance, z)
+            pairs = part * crowding(sizes, sums.squared_weights / part) / sums.weights**2
+            plain = self._across_users(moves, sizes, pairs, variance, z)
         rooms = max(0.0, mean - self._low), max(0.0, self._high - mean)
         down, up = (
             # As in Wilson's interval, a mean that lay further that way would have more variance.
@@ -307,18 +315,20 @@ class Claims:
             for slope in self._slopes(own, scatter)
         )
         if samples < 3:
-            down, up = max(down, sum(rooms)), max(up, sum(rooms))
+            span, declared = sum(rooms), self.scale.high - self.scale.low
+            # A handful of rewards in all do not show their range.
+            span = declared if self.pulls < _LEAST_SAMPLES and declared < math.inf else span
+            down, up = max(down, span), max(up, span)
         elif own.low == own.high and samples < _LEAST_SAMPLES:
             down, up = (room * z * z / (samples + z * z) for room in rooms)
         if own.low == own.high:
             # The mean differs from its only reward by nothing but the first forecasts.
             down, up = max(down, mean - own.low), max(up, own.high - mean)
-        unseen, lost = sums.unseen, min(1.0, own.lost / sums.requests)
+        unseen, lost = sums.unseen, 1.0 if self._is_early else min(1.0, own.lost / sums.requests)
         # Where it had no trials, it may have paid as unusually as single rewards do.
         far = 2 * self.deviation
         below, above = (unseen * min(room, far) + lost * room for room in rooms)
         due = part * self._to_come(own) / sums.requests
-        due = rooms[1] if self._is_early else due
         return Margined(mean, (down, up), (below + max(0, -due), above + max(0, due)), variance)
 
     def _slopes(self, own: Unweighted, scatter: float) -> tuple[float, float]:
@@ -358,6 +368,27 @@ class Claims:
             max(0.0, each.squared_errors) / each.pulls + (each.total / each.pulls - mean) ** 2
             for each in played
         )
+
+    def _across_users(
+        self, moves: Floats, sizes: Floats, pairs: float, least: float, z: float
+    ) -> float:
+        """An arm with a small share keeps the same few users, who may all be alike by luck.
+
+        So the margin is no less than if they differed as much as users usually do.
+        """
+        usual = z * math.sqrt(least + self._between_users * pairs)
+        return max(usual, across_groups(moves, sizes, least, z))
+
+    @cached_property
+    def _between_users(self) -> float:
+        """The variance of users' own means, by the arm that shows it most."""
+        most = 0.0
+        for arm, buckets in self.evidence.buckets.items():
+            sums, (sizes, errors) = self.sums(arm), np.reshape(buckets, (-1, 2)).T
+            if pairs := crowding(sizes, sums.squared_weights):
+                moves = sums.weights * moved_by(errors, sizes, sums.weights)
+                most = max(most, (float(moves @ moves) - sums.squared_errors) / pairs)
+        return min(most, self._pool[1])
 
     def across_days(self, leader: str, rival: str) -> tuple[float, float]:
         """The lead over the periods that have ended, and its margin by Student's test."""

@@ -152,8 +152,8 @@ class Evidence(Struct, array_like=True, dict=True):
     ventured: float = 0.0
     confirmed: float = 0.0
     """Their ratio is how far rewards have followed the forecasts away from the arms' averages."""
-    seconds: float = 0.0
-    """From the first trial until the last that came."""
+    seconds: float = math.inf
+    """From the first trial until the last that came. It is infinite if no amendment can come."""
 
     def see(self, arm: str, low: float, high: float) -> bool:
         """Note the least and the greatest of some rewards. True if that is news."""
@@ -197,9 +197,14 @@ class Evidence(Struct, array_like=True, dict=True):
         projected.uncovered += 2 * requests * moved
         from_old = from_new = 0.0
         for each in trials:
+            from_old += each.count * (forecasts[each.arm] - old) ** 2
+            from_new += each.count * (forecasts[each.arm] - new) ** 2
+        # Which arms happened to be drawn is luck too. Around any centre, this bounds it.
+        drawn, centre = (from_old, old) if from_old < from_new else (from_new, new)
+        earned.squared_errors += drawn
+        earned.usual_errors += drawn
+        for each in trials:
             arm, count = each.arm, each.count
-            from_old += count * (forecasts[arm] - old) ** 2
-            from_new += count * (forecasts[arm] - new) ** 2
             own, sums = self.rewards[arm], table[arm] if arm in offered else self._unpaired(arm)
             weight = 1 / (each.probability or 1)
             if weight > most_weight(sums.requests, own.pulls, requests):
@@ -221,11 +226,9 @@ class Evidence(Struct, array_like=True, dict=True):
             if (bucket := each.bucket) is not None:
                 self._touched.add(arm)
                 _add_to(self.buckets.setdefault(arm, []), bucket, weight * count, weight * error)
-                _add_to(earned.buckets, bucket, abs(1 - before) * count, (1 - before) * error)
+                luck = (1 - before) * error + count * (forecasts[arm] - centre)
+                _add_to(earned.buckets, bucket, abs(1 - before) * count, luck)
                 _add_to(projected.buckets, bucket, abs(change) * count, change * error)
-        # Which arms happened to be drawn is luck too. Around any centre, this bounds it.
-        earned.squared_errors += min(from_old, from_new)
-        earned.usual_errors += min(from_old, from_new)
 
     def add_history(self, trials: Sequence[Results]) -> None:
         """Take trials that count as drawn evenly, at no time and beside no other arm's."""

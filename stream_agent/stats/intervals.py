@@ -14,6 +14,8 @@ _TUNED_FOR = (120, 6000)
 """Numbers of trials. Between them they keep `all_looks` nearly level from 1,000 to 100,000."""
 _DEEPEST_STUDENT = 3.3
 _MOST_CORRELATION = 0.7
+_UNEVEN_BY_LUCK = 1.5
+"""Strangers fill the buckets more unevenly than so many times the usual in 1 run of 30."""
 
 
 class Interval(Struct, frozen=True):
@@ -89,6 +91,17 @@ def across_groups(
     excess = 1 - least / variance
     factor = z + excess * (student(z, max(3.0, groups / stretch - 1)) - z)
     return factor * math.sqrt(least + stretch * (variance - least))
+
+
+def crowding(sizes: Floats, squared_weights: float) -> float:
+    """Over all pairs of trials by one user, the sum of the products of their weights.
+
+    Users fall into buckets at random, so it shows in how unevenly the buckets fill.
+
+    >>> crowding(np.array([9.0, 11.0]), 20), crowding(np.array([20.0, 0.0]), 20)
+    (0.0, 370.0)
+    """
+    return max(0.0, len(sizes) * float(sizes.var(ddof=1)) - _UNEVEN_BY_LUCK * squared_weights)
 
 
 def moved_by(totals: Floats, sizes: Floats, whole: float) -> Floats:

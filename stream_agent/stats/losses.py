@@ -19,7 +19,7 @@ _PLAIN_DEVIATIONS = 6.0
 LEAST_LOSS = 0.02
 _MENDED_ODDS = math.log(1000)
 _SAME_PROBABILITY = 0.15
-_UNHEARD_SECONDS = 3600.0
+UNHEARD_SECONDS = 3600.0
 """Until an arm has had a result, nothing shows how late its results come."""
 
 
@@ -122,7 +122,7 @@ class Losses(Struct, array_like=True):
             return None
         lost = {}
         for arm, cohort in self.older.items():
-            if arm in heard or now - self.began > _UNHEARD_SECONDS:
+            if arm in heard or now - self.began > UNHEARD_SECONDS:
                 lost[arm] = self._judge(arm, cohort)
         self.older, self.young, self.ages = self.young, {}, {}
         self.ripe, self.opened = min(now, self.opened), now

@@ -148,3 +148,62 @@ def test_an_arm_that_depends_on_its_load_withholds_the_gain(monkeypatch):
     assert [each["cause"] for each in summary["alarms"]] == ["load_dependent"]
     assert summary["gain"] is None
     assert live.play(50, rates)["gain"]
+
+
+def visit(live, users, rates, probability):
+    """Each user of each arm makes 50 visits, of which that share succeeds."""
+    live.clock.now += 1
+    for arm in "ab":
+        for user in users[arm]:
+            played = live.agent.played("e", arm, probability=probability[arm], key=user)
+            live.agent.tally(played, 50, round(50 * rates(user)))
+    live.clock.now += 1
+    return live.agent.summary("e")
+
+
+def test_a_few_users_who_are_alike_by_luck_put_no_arm_behind():
+    """Users succeed at 10% or at 70%. The five that b's small share holds are all at 10%."""
+    live, users = Live(), {"a": range(245), "b": range(300, 310, 2)}
+    for _ in range(20):
+        summary = visit(live, users, lambda user: 0.1 + 0.6 * (user % 2), {"a": 0.98, "b": 0.02})
+    assert summary["ahead"] is None and summary["arms"]["b"]["high"] > 0.4
+    assert summary["gain"]["low"] < 0 < summary["gain"]["high"]
+
+
+def test_a_frequent_user_makes_no_gain_of_weights_that_are_all_but_the_baseline():
+    """One user makes half of the visits and always succeeds. The others succeed at 20%."""
+    live, users = Live(), {"a": [0] * 100 + [*range(1, 51)], "b": range(51, 101)}
+    for _ in range(3):
+        summary = visit(live, users, lambda user: 0.2 if user else 1, {"a": 0.505, "b": 0.495})
+    assert summary["gain"]["low"] < 0 < summary["gain"]["high"]
+
+
+@pytest.mark.parametrize("goal", ["maximize", "minimize"])
+def test_a_mean_holds_from_the_first_step_though_all_that_is_paid_comes_late(goal):
+    """Half of a step's trials are reported a step late, with the first of what it paid."""
+    live, due = Live(rollout=0, reward={"goal": goal}), {}
+    for step in range(120):
+        live.clock.now += 1
+        for arm in "ab":
+            live.agent.tally(played := live.agent.played("e", arm, probability=0.5), 500, 0)
+            for lag, count, total in (1, 500, 0), (1, 0, 100), (5, 0, 400):
+                due.setdefault(step + lag, []).append((played, count, total))
+        for tally in due.pop(step, ()):
+            live.agent.tally(*tally)
+        arm = live.agent.summary("e")["arms"]["a"]
+        assert arm["low"] <= 0.5 <= arm["high"], step
+    assert holds(arm, 0.5, 0.1)
+
+
+def test_an_arm_that_has_not_paid_for_an_hour_is_said_to_pay_little():
+    live = Live(step={"seconds": 600})
+    assert live.play(8, {"a": 0, "b": 0})["arms"]["a"]["high"] < 0.05
+
+
+def test_two_rewards_do_not_show_the_range():
+    live = Live()
+    for arm, reward in ("a", 0.25), ("b", 0.26):
+        live.agent.reward(live.agent.played("e", arm, probability=0.5), reward)
+    live.clock.now += 2
+    arm = live.agent.summary("e")["arms"]["a"]
+    assert (arm["low"], arm["high"]) == (0, 1)

@@ -116,6 +116,8 @@ class SplitTeaching(Metering):
         self._models = RecentModels()
 
     def _gather(self, trials: Trials) -> None:
+        if not trials.count:
+            self._note_lateness(trials)
         is_timed = self.spec.step.seconds is not None
         self._pending.add(trials, is_timed and trials.step > self.state.step - _RECENT_STEPS)
         if len(self._pending.trials) >= MOST_PENDING:

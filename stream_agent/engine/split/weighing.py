@@ -66,8 +66,7 @@ class Weighing(Experiment):
         split, spec, step = self.split, self.spec, self.steps.by_number.get(number)
         if (decision := self._decision_near(number)) is None:
             return []
-        now, age = (self.state.newest or decision).time / 1000, trials[0].age or 0.0
-        played = decision.time / 1000 if step else now - age * (spec.step.seconds or 0)
+        played, now = self._times(number, decision)
         for name in OBJECTIVE, *split.metrics:
             if not (spec.goal and name in spec.goal.windowed):
                 self._evidence_of(name).pass_time(now, spec.verdict.days)
@@ -98,10 +97,23 @@ class Weighing(Experiment):
             if split.losses.losing and alike:
                 made_up += self._made_up(alike, shares)
         split.evidence.seconds = now - split.losses.began
-        for amendment in (t for t in trials if not t.count and t.arm in split.evidence.rewards):
-            weight = 1 / max(_LEAST_LATE_PROBABILITY, amendment.probability or 1)
-            split.evidence.rewards[amendment.arm].late += weight * amendment.total * (now - played)
         return made_up
+
+    def _note_lateness(self, amendment: Trials) -> None:
+        """Call it as the amendment comes, since it may be merged with late trials of its step."""
+        own = self.split.evidence.rewards.get(amendment.arm)
+        if own and (decision := self._decision_near(amendment.step)):
+            played, now = self._times(amendment.step, decision)
+            share = amendment.probability or (decision.weights or {}).get(amendment.arm) or 1
+            own.late += amendment.total * (now - played) / max(_LEAST_LATE_PROBABILITY, share)
+            self.split.evidence.seconds, self._has_weighed = now - self.split.losses.began, True
+
+    def _times(self, number: int, near: StepDecision) -> tuple[float, float]:
+        """When that step began, and when the newest did, in seconds."""
+        now = (self.state.newest or near).time / 1000
+        if number in self.steps.by_number:
+            return near.time / 1000, now
+        return now - max(0, self.state.step - number) * (self.spec.step.seconds or 0), now
 
     def _drawn_alike(
         self, number: int, trials: list[Trials], decision: StepDecision, proposed: Shares
