@@ -34,7 +34,7 @@ class RoundSchedule(Struct, dict=True):
         return sum(run.length - run.closed for run in self.runs.values())
 
     def extend(self, closing: list[SiteRun], opening: list[SiteRun]) -> None:
-        """RoundPlan the rest of this round and the start of the next. No other run may be due."""
+        """Plan the rest of this round and the start of the next. No other run may be due."""
         step = self.step
         for ticket, run in enumerate(closing + opening, self.ticket + 1):
             run.ticket, run.start = ticket, step

@@ -42,7 +42,7 @@ class _Saved(Struct, array_like=True):
 
 
 class RemixAuto(Policy[Arms, NoOptions], WeighsRewards):
-    """The default policy for named arms.
+    """Finds the arm with the best long-run mean, playing one arm a step.
 
     >>> policy = RemixAuto(Arms(("slow", "fast")), NoOptions(), seed=0, state=None)
     >>> for _ in range(20):
