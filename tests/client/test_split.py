@@ -134,7 +134,10 @@ def test_the_callers_own_choice_is_reported_without_a_probability_that_it_never_
     ]
 
 
-def test_a_cold_client_leaves_out_only_the_defaults_of_a_one_arm_experiment(app, client, caplog):
+def test_a_cold_client_leaves_out_only_the_defaults_of_a_one_arm_experiment(
+    app, client, caplog, monkeypatch
+):
+    monkeypatch.setattr(transport, "_LOOK_UP_SECONDS", LONG)
     with closing(Client(**settings(app))) as cold:
         for name in ["e", "one", "unborn"] * 50:
             cold.reward(Decision(name, "a"), 1)

@@ -23,7 +23,7 @@ from tests.managed.services import (
     signed_token,
 )
 from tests.support import topics
-from tests.support.deployment import Deployment, wait_until
+from tests.support.deployment import wait_until
 from tests.support.patched import patched
 from tests.support.program import fail, succeed
 
@@ -37,19 +37,11 @@ KEEP_ALIVE_OFTEN = """
 
 
 @pytest.fixture(scope="module")
-def managed(tmp_path_factory):
+def kafka(tmp_path_factory):
     broker = ManagedBroker(tmp_path_factory.mktemp("managed"))
     broker.start()
     yield broker
     broker.kill()
-
-
-@pytest.fixture
-def app(managed, tmp_path):
-    with Deployment(managed.bootstrap_servers, tmp_path) as deployment:
-        yield deployment
-    for worker in deployment.workers:
-        print(worker.log)
 
 
 @pytest.fixture
@@ -81,9 +73,9 @@ def own_settings(app, role):
 
 
 def test_worker_client_and_commands_outlast_tokens_sessions_and_an_idle_transactional_id(
-    app, managed, tokens, caplog
+    app, kafka, tokens, caplog
 ):
-    keys = managed.oauth("oidc") | tokens.keys
+    keys = kafka.oauth("oidc") | tokens.keys
     app.configure(GATEWAY, partitions=1, session_timeout_seconds=30, **keys)
     worker = app.spawn(patched(KEEP_ALIVE_OFTEN)).wait_ready()
     caplog.set_level("DEBUG", "aiokafka")
@@ -102,8 +94,8 @@ def test_worker_client_and_commands_outlast_tokens_sessions_and_an_idle_transact
     assert not [secret for secret in (CLIENT_SECRET, *tokens.issued) if secret in shown]
 
 
-def test_msk_iam_signs_for_the_region(app, managed, made_up_aws_account):
-    keys = managed.oauth("iam") | {"oauth_aws_region": "eu-west-1"}
+def test_msk_iam_signs_for_the_region(app, kafka, made_up_aws_account):
+    keys = kafka.oauth("iam") | {"oauth_aws_region": "eu-west-1"}
 
     assert provision_with(app, **keys, oauth_extensions={"logicalCluster": "lkc-1"}) == 1
     for mistake in {"oauth_aws_region": "us-east-1"}, {"oauth_extensions": {"logicalCluster": "x"}}:
@@ -111,10 +103,10 @@ def test_msk_iam_signs_for_the_region(app, managed, made_up_aws_account):
             provision_with(app, **keys | mistake)
 
 
-def test_a_provider_of_the_users_gives_the_token(app, managed):
+def test_a_provider_of_the_users_gives_the_token(app, kafka):
     provider = f"{signed_token.__module__}:signed_token"
 
-    assert provision_with(app, **managed.oauth("oidc"), oauth_provider=provider) == 1
+    assert provision_with(app, **kafka.oauth("oidc"), oauth_provider=provider) == 1
 
 
 @pytest.mark.parametrize(
@@ -124,8 +116,8 @@ def test_a_provider_of_the_users_gives_the_token(app, managed):
         ({"oauth_scope": "another-audience"}, "refuses the OAUTHBEARER token"),
     ],
 )
-def test_a_command_and_the_client_name_a_refused_login(app, managed, tokens, mistake, cause):
-    keys = managed.oauth("oidc") | tokens.keys | mistake
+def test_a_command_and_the_client_name_a_refused_login(app, kafka, tokens, mistake, cause):
+    keys = kafka.oauth("oidc") | tokens.keys | mistake
     app.configure(GATEWAY, **keys)
 
     assert cause in fail("status", app.config_path)
@@ -133,11 +125,11 @@ def test_a_command_and_the_client_name_a_refused_login(app, managed, tokens, mis
         assert cause in wait_until(lambda: client.health().fault, "the client's fault")
 
 
-def test_a_token_server_that_is_down_is_named(app, managed, tokens):
+def test_a_token_server_that_is_down_is_named(app, kafka, tokens):
     tokens.is_down = True
 
     with pytest.raises(UserError, match="answers 503"):
-        provision_with(app, **managed.oauth("oidc") | tokens.keys)
+        provision_with(app, **kafka.oauth("oidc") | tokens.keys)
 
 
 def test_topics_get_the_settings_that_the_broker_allows(app):

@@ -1,7 +1,6 @@
 import pytest
 
 from tests.security.secured import SecuredBroker
-from tests.support.deployment import Deployment
 
 
 @pytest.fixture(scope="package")
@@ -10,10 +9,7 @@ def secured(tmp_path_factory):
         yield broker
 
 
-@pytest.fixture
-def app(secured, tmp_path):
-    """An app on the secured broker. Its own producers and readers are the super user's."""
-    with Deployment(secured.bootstrap_servers, tmp_path) as deployment:
-        yield deployment
-    for worker in deployment.workers:
-        print(worker.log)
+@pytest.fixture(scope="package")
+def kafka(secured):
+    """So `app` is on the secured broker. Its own producers and readers are the super user's."""
+    return secured

@@ -67,7 +67,8 @@ def test_rewards_count_after_a_restart_even_one_while_kafka_is_down(app, kafka, 
             assert second.metric("serve_rewards_dropped_total") == 2
             for forged in forgeries(app, token):
                 assert second.call("/reward", {"token": forged, "reward": 1})[0] == 403
-        assert second.stop() == 0
+            second.process.terminate()
+        assert second.process.wait(60) == 0
 
     assert "Dropped 2 of the rewards" in second.log
     assert "Traceback" not in first.log + second.log

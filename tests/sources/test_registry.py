@@ -24,7 +24,8 @@ def registry():
 
 
 def next_token():
-    return TOKENS.pop(0), time.time() + 0.5
+    """The last one does not expire, so that no pause of the test's can matter."""
+    return TOKENS.pop(0), time.time() + (0.5 if TOKENS else 3600)
 
 
 def mapper_with(url, more=""):

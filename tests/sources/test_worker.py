@@ -58,6 +58,8 @@ def test_each_source_starts_where_it_is_told_and_counts_once_through_a_crash(app
         b"unmappable",
         b"unknown_arm",
     }
+    # A summary is ahead of the commit, which alone moves the metrics.
+    wait_until(lambda: worker.metric("rewards_total", outcome="accepted") == 11, "the commits")
     assert worker.metric("source_events_total", outcome="ignored") == 1
     assert worker.metric("source_events_total", source="end", outcome="mapped") == 5
 

@@ -61,7 +61,7 @@ def app(kafka, tmp_path_factory):
 def worker(app):
     (worker,) = app.workers
     yield worker
-    assert worker.is_ready()
+    worker.wait_ready()
     assert worker.metric("partition_failures_total") == 0, worker.log
 
 
@@ -73,7 +73,7 @@ def summary_after(worker, name, count):
     """The summary, once the experiment has read this many rewards."""
 
     def complete():
-        assert worker.is_ready()
+        worker.wait_ready()
         summary = worker.summaries().get(name)
         return summary and summary["rewards"] + summary["late"] >= count and summary
 

@@ -16,7 +16,7 @@ from stream_agent.kafka.transaction import Writer
 from stream_agent.local.broker import Broker
 from tests.support import topics
 from tests.support.cluster import set_quotas
-from tests.support.deployment import Deployment, wait_until
+from tests.support.deployment import wait_until
 from tests.support.patched import QUICK_TIMERS, patched
 from tests.support.programs import run
 
@@ -43,21 +43,13 @@ SHORT_COMMITS = """
 
 
 @pytest.fixture(scope="module")
-def broker(tmp_path_factory):
+def kafka(tmp_path_factory):
     # The second is less than a command asks for at first.
     properties = {"quota.window.num": 3, "transaction.max.timeout.ms": 100_000}
     broker = Broker(tmp_path_factory.mktemp("kafka"), properties=properties)
     broker.start()
     yield broker
     broker.kill()
-
-
-@pytest.fixture
-def app(broker, tmp_path):
-    with Deployment(broker.bootstrap_servers, tmp_path) as app:
-        yield app
-    for worker in app.workers:
-        print(worker.log)
 
 
 def limit(app, **quotas):
@@ -84,7 +76,7 @@ def test_state_that_is_several_windows_of_a_fetch_quota_is_read_whole(app):
 
     worker = app.spawn(patched(SHORT_STALLS, QUICK_TIMERS)).wait_ready()
 
-    assert "Kafka throttles" in worker.log
+    wait_until(lambda: "Kafka throttles" in worker.log, "the warning")
     assert worker.metric("partition_failures_total") == 0
     # The worker now trims its journal many times while a command reads the snapshots.
     admin, export = app.admin(), app.directory / "export"
@@ -132,7 +124,7 @@ def test_a_worker_recovers_and_counts_under_a_quota_on_requests(app):
     worker = app.spawn()
 
     wait_until(lambda: worker.metric("rewards_total") == 800, "the rewards", seconds=240)
-    assert "Kafka throttles" in worker.log
+    wait_until(lambda: "Kafka throttles" in worker.log, "the warning")
     limit(app, request_percentage=None)
     assert counts(app) == [100] * 8
 
