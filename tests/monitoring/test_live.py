@@ -198,9 +198,15 @@ def test_the_manual_lists_every_metric_with_its_type_and_labels(stack):
                 labels = family.samples[0].labels.keys() - {"experiment", "le"}
                 served[name.removeprefix("stream_agent_")] = family.type, labels
     rows = re.findall(
-        r"^\| `(\w+)` \| (\w+) \|(.*?)\|", (ROOT / "docs" / "metrics.md").read_text(), re.MULTILINE
+        r"^\| (`\w+`(?:, `\w+`)*) \| (\w+) \|(.*?)\|",
+        (ROOT / "docs" / "metrics.md").read_text(),
+        re.MULTILINE,
     )
-    listed = {name: (kind, set(re.findall(r"`(\w+)`", labels))) for name, kind, labels in rows}
+    listed = {
+        name: (kind, set(re.findall(r"`(\w+)`", labels)))
+        for names, kind, labels in rows
+        for name in re.findall(r"\w+", names)
+    }
 
     assert listed.keys() == served.keys() | FAMILIES.keys()
     assert {name: listed[name] for name in served} == served
