@@ -25,7 +25,7 @@ _AWAITED_DOUBT = 0.25
 """About a term that has yet to arrive, so that every arm has trials which it can come for."""
 _CAUTION = 1.5
 """In standard deviations of the baseline's forecast."""
-_PADDING, _FEW_VALUES, _FIRST_VALUES = 0.003, 30, 5
+_FEW_VALUES, _FIRST_VALUES = 30, 5
 _ROUGH, _YARDSTICK_SHARE = 0.07, 0.1
 _SURE, _SUSPECT_SHARE = 0.5, 0.02
 """An arm that passes a guard by so much of its doubt keeps this share, to clear itself by."""
@@ -91,42 +91,30 @@ class Limiting(Windowed):
                 check_standings(split, arms)
                 if not math.isfinite(sum(split.expected.values())):
                     raise ValueError(f"its forecasts of {name} are not finite")
-                split = replace(split, expected=self._unpadded(goal, split, name, sign))
+                if name not in goal.terms and name not in goal.windows:
+                    split = replace(split, expected=self._without_outliers(split, name, sign))
                 mute = self.meters.mute_arms(name)
                 forecasts[name] = Outlook(split, sign, meters[name].deviation, mute)
         return forecasts
 
-    def _unpadded(self, goal: Goal, split: Split, measure: str, sign: int) -> dict[str, float]:
-        """A forecast allows a little for an outage, which can be more than a cheap arm costs.
+    def _without_outliers(self, split: Split, measure: str, sign: int) -> dict[str, float]:
+        """In thin traffic, one dear request can pass for an outage.
 
-        So within a small part of the values' range, it is no worse than the arm's own average.
-        Nor is the baseline's, within its doubt, if a limit would grow looser by that.
-        In thin traffic, one dear request can pass for an outage. So what is only limited is never
-        forecast to be worse than both the arm's average and its latest values.
+        So no forecast is worse than both the arm's average and its latest values.
         """
-        expected, evidence = split.expected, self.split.metrics[measure]
-        spread = max(expected.values(), default=0) - min(expected.values(), default=0)
-        padding = _PADDING * max(3 * spread, evidence.high - evidence.low)
-        raised, shares = dict(expected), self.spec.baseline_weights
-        is_yardstick = any(each.factor and each.measure == measure for each in goal.constraints)
-        is_only_limited = measure not in goal.terms and measure not in goal.windows
-        latest = self.meters.by_measure[measure].latest if is_only_limited else {}
-        for arm, own in evidence.rewards.items():
-            if arm in raised and own.pulls >= _FIRST_VALUES:
+        expected, evidence = dict(split.expected), self.split.metrics[measure]
+        for arm, (count, total) in self.meters.by_measure[measure].latest.items():
+            own = evidence.rewards.get(arm)
+            if count and arm in expected and own and own.pulls >= _FIRST_VALUES:
                 average = plain = own.total / own.pulls
                 if split.tables:  # That was only of the contexts which the arm was given.
                     sums = Sums.of_all(
                         each[arm] for each in evidence.tables.values() if arm in each
                     )
                     average = sums.mean if sums.requests else average
-                doubt = Outlook(split).standing(arm).doubt if is_yardstick and shares[arm] else 0
-                if own.pulls >= _FEW_VALUES:
-                    raised[arm] += min(padding + 2 * doubt, max(0.0, sign * average - raised[arm]))
-                count, total = latest.get(arm, (0.0, 0.0))
-                if count:
-                    decline = max(0.0, sign * (plain - total / count))
-                    raised[arm] = max(raised[arm], sign * average - decline)
-        return raised
+                decline = max(0.0, sign * (plain - total / count))
+                expected[arm] = max(expected[arm], sign * average - decline)
+        return expected
 
     def _budget(
         self, budget: BudgetSpec, forecasts: Mapping[str, Outlook], arms: Sequence[str], now: int
