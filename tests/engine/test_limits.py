@@ -234,6 +234,60 @@ def test_a_budget_is_paced_and_outlasts_crashes_resets_and_a_new_revision():
     assert driver.summary()["budgets"][0]["spent"] == 0
 
 
+def budget_days(most, requests_at, names="abc", days=1):
+    """For each day from midnight: the part of the budget spent, and of the best plan's reward."""
+    budget = f'{{ metric = "cost", most = {most}, per = "day" }}'
+    table = f'maximize = "quality"\nstep.seconds = 600\nbudgets = [{budget}]'
+    driver = Driver(arms(table, names=[*names], policy="split"))
+    driver.now = period_at("day", driver.now)[1]
+    driver.state, driver.journal = {}, []
+    driver.crash()
+    for _ in range(days):
+        midnight, served = driver.now, Counter()
+        for step in range(144):
+            if requests := requests_at(step / 6):
+                driver.wait((midnight - driver.now) / 1000 + 600 * step)
+                counts = {a: math.ceil(w * requests) for a, w in driver.last["weights"].items()}
+                tallies = [
+                    {
+                        "arm": a,
+                        "count": n,
+                        "metrics": {"quality": n * QUALITY[a], "cost": n * COST[a]},
+                    }
+                    | {"metric_squares": {"quality": n * QUALITY[a], "cost": 2 * n * COST[a] ** 2}}
+                    for a, n in counts.items()
+                    if n
+                ]
+                driver.send("reward", *tallies)
+                served.update(counts)
+        driver.now = midnight + 86_400_000
+        costs, qualities = ([table[arm] for arm in names] for table in (COST, QUALITY))
+        best = served.total() * np.interp(most / served.total(), costs, qualities)
+        counts = np.array([served[arm] for arm in names])
+        yield counts @ costs / most, counts @ qualities / best
+    assert not driver.rejections
+
+
+def cycle(peak, swing=0.8):
+    return lambda hour: 1000 * (1 + swing * math.cos(2 * math.pi * (hour - peak) / 24))
+
+
+def test_a_quiet_first_night_does_not_spend_what_the_day_needs():
+    ((spent, earned),) = budget_days(330, cycle(peak=14))
+    assert 0.98 < spent <= 1 and earned > 0.985
+
+
+@pytest.mark.parametrize("traffic", [cycle(peak=4), cycle(peak=10, swing=0.6)])
+def test_a_first_day_whose_traffic_dies_down_leaves_no_money_unspent(traffic):
+    ((spent, earned),) = budget_days(2300, traffic, names="ac")
+    assert 0.98 < spent <= 1 and earned > 0.99
+
+
+def test_hours_without_any_request_are_not_saved_for():
+    _, (spent, earned) = budget_days(600, lambda hour: 1000 * (8 <= hour < 16), "ac", days=2)
+    assert 0.97 < spent <= 1 and earned > 0.99
+
+
 def test_an_arm_at_its_quota_gets_no_more_and_takes_no_other_arms_traffic():
     driver = split('budgets = [{ arm = "c", most = 30, per = "second" }]')
     served = serve(driver, 60, lambda rng, arm, _: {"reward": rng.random() < QUALITY[arm]})

@@ -7,6 +7,7 @@ from statistics import fmean
 from msgspec import Struct
 
 from stream_agent.engine.metrics.goal import BudgetSpec
+from stream_agent.engine.metrics.hedging import Menu, hedged_pace
 
 _HOUR = 3_600_000
 _MILLIS = {"second": 1000, "minute": 60_000, "hour": _HOUR, "day": 24 * _HOUR}
@@ -93,30 +94,39 @@ class Traffic(Struct, array_like=True, gc=False):
             kept = 0.0
         self.dispersion = max(1.0, self.dispersion * (0.9 + 0.1 * min(9.0, surprise**2)))
         self.count, self.seconds = kept * self.count + self.fresh, kept * self.seconds + seconds
-        if seconds < 3600:
-            count, length = self.hours.get(hour := (now - 1) // _HOUR % 24, (0.0, 0.0))
-            kept = math.exp(-seconds / (7 * 3600))
-            self.hours[hour] = kept * count + self.fresh, kept * length + seconds
+        # A step may last all night, and so show that those hours are quiet.
+        hours = range((now - 1) // _HOUR, -1, -1)[: min(24, 1 + int(seconds / 3600))]
+        for hour in hours:
+            count, length = self.hours.get(hour % 24, (0.0, 0.0))
+            kept = math.exp(-(part := min(3600, seconds)) / (7 * 3600))
+            fresh = self.fresh * part / seconds if seconds > 3600 else self.fresh
+            self.hours[hour % 24] = kept * count + fresh, kept * length + part
         self.fresh = 0
 
-    def expected(self, now: int, end: int) -> float:
-        """The present rate holds for this hour, and each later one is as it has been."""
+    def expected(self, now: int, end: int) -> tuple[float, float, int]:
+        """The requests until `end`: those it can tell, a guess at more, and the hours of those.
+
+        The present rate holds for this hour, and each later one is as it has been.
+        """
         hour, later = now // _HOUR, range(now // _HOUR + 1, end // _HOUR)
         expected = self.rate * (min(end, (hour + 1) * _HOUR) - now) / 1000
-        if later:
-            rates = {at: count / length for at, (count, length) in self.hours.items() if length}
-            # An hour that has never been seen is taken to lie between the present and the past.
-            usual = (self.rate + fmean(rates.values() or [self.rate])) / 2
-            expected += 3600 * sum(rates.get(each % 24, usual) for each in later)
-        return expected
+        if not later:
+            return expected, 0.0, 0
+        rates = {at: count / length for at, (count, length) in self.hours.items() if length}
+        # An hour that has never been seen is taken to lie between the present and the past.
+        usual = (self.rate + fmean(rates.values() or [self.rate])) / 2
+        # A day from now all have been seen, in time to make up for a wrong guess.
+        unseen = {each for each in later[:23] if each % 24 not in rates}
+        expected += 3600 * sum(rates.get(each % 24, usual) for each in later if each not in unseen)
+        return expected, 3600 * usual * len(unseen), len(unseen)
 
 
 def allowance(
-    budget: BudgetSpec, spent: Spent, traffic: Traffic, dearest: float, now: int, step: int
+    budget: BudgetSpec, spent: Spent, traffic: Traffic, menu: Menu, now: int, step: int
 ) -> float:
     """What an average request may spend from `now` on, where steps last `step` milliseconds."""
     # The draws are random, so a plan for all of it would pass the budget half the time.
-    luck = math.sqrt(budget.most * min(budget.most, max(0.0, dearest)))
+    luck = math.sqrt(budget.most * min(budget.most, max(0.0, menu.uses.max())))
     target = budget.most - max(_LEAST_MARGIN * budget.most, _AIM * luck)
     cut = budget.most - max(_LEAST_MARGIN * budget.most, _CUT * luck)
     length, spent.alert = spent.end - spent.start, None
@@ -127,6 +137,6 @@ def allowance(
     if spent.amount >= cut:
         return 0.0
     spent.alert = cut
-    pace = (target - spent.amount) / traffic.expected(now, spent.end)
+    pace = hedged_pace(target - spent.amount, *traffic.expected(now, spent.end), menu)
     # A burst at the end of a rate limit's period would reach into the next one.
     return min(pace, _MOST_BURST * even) if budget.is_brief else pace

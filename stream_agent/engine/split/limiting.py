@@ -12,6 +12,7 @@ from stream_agent.engine.events import StepDecision
 from stream_agent.engine.metrics.budgets import allowance
 from stream_agent.engine.metrics.expressions import Constraint
 from stream_agent.engine.metrics.goal import OBJECTIVE, BudgetSpec, Goal, forecaster
+from stream_agent.engine.metrics.hedging import Menu
 from stream_agent.engine.split.allocation import scaled
 from stream_agent.engine.split.prices import Mix
 from stream_agent.engine.split.ranks import check_standings
@@ -19,6 +20,7 @@ from stream_agent.engine.split.steering import Limit, Outlook, Steering
 from stream_agent.engine.split.windowed import Windowed
 from stream_agent.policies.panel import Panel
 from stream_agent.policies.weights import Split, Standing
+from stream_agent.stats.arrays import Floats
 from stream_agent.stats.evidence import Sums
 
 _AWAITED_DOUBT = 0.25
@@ -60,22 +62,24 @@ class Limiting(Windowed):
             return Steering(spec, proposal, {OBJECTIVE: Outlook(proposal)}, {OBJECTIVE: 1.0}, [])
         meters = self.meters
         forecasts = self.learner.ask(lambda policy: self._forecasts(goal, policy, arms)) or {}
+        terms = {OBJECTIVE: 1.0}
+        if forecasts and not meters.is_whole(goal):
+            terms = {name: goal.sign * factor for name, factor in goal.terms.items()}
+        own = Outlook(proposal, 1, meters.by_measure[OBJECTIVE].deviation)
+        outlooks = forecasts | {OBJECTIVE: own}
+        for name in terms.keys() - outlooks.keys():
+            unknown = Standing(0.0, 0.0 if meters.is_silent(name, now) else _AWAITED_DOUBT)
+            outlooks[name] = Outlook(Split({}, standings=dict.fromkeys(arms, unknown)))
+        worths = np.array([*terms.values()]) @ [outlooks[name].means(arms) for name in terms]
         limits = [
-            *(self._budget(each, forecasts, arms, now) for each in goal.budgets),
+            *(self._budget(each, forecasts, arms, worths, now) for each in goal.budgets),
             *(self._constraint(each, forecasts, arms) for each in goal.constraints),
             self._yardstick(goal, forecasts, arms),
             self._guardrail(goal, forecasts, arms),
         ]
-        terms = {OBJECTIVE: 1.0}
-        if forecasts and not meters.is_whole(goal):
-            terms = {name: goal.sign * factor for name, factor in goal.terms.items()}
-        forecasts[OBJECTIVE] = Outlook(proposal, 1, meters.by_measure[OBJECTIVE].deviation)
-        for name in terms.keys() - forecasts.keys():
-            unknown = Standing(0.0, 0.0 if meters.is_silent(name, now) else _AWAITED_DOUBT)
-            forecasts[name] = Outlook(Split({}, standings=dict.fromkeys(arms, unknown)))
         known = [each for each in limits if each]
         used = [*terms, *(each.measure for each in known if each.measure is not None)]
-        return Steering(spec, proposal, {name: forecasts[name] for name in used}, terms, known)
+        return Steering(spec, proposal, {name: outlooks[name] for name in used}, terms, known)
 
     def _has_arrived(self, measure: str) -> bool:
         """Live, or in a log."""
@@ -117,15 +121,20 @@ class Limiting(Windowed):
         return expected
 
     def _budget(
-        self, budget: BudgetSpec, forecasts: Mapping[str, Outlook], arms: Sequence[str], now: int
+        self,
+        budget: BudgetSpec,
+        forecasts: Mapping[str, Outlook],
+        arms: Sequence[str],
+        worths: Floats,
+        now: int,
     ) -> Limit | None:
         spent, metric = self.meters.spent[budget.subject], budget.metric
         spent.reach(budget.per, now)
         if metric is not None and metric not in forecasts:
             return None
         factors = np.array([budget.arm in (None, arm) for arm in arms], np.float64)
-        dearest = float((factors * (forecasts[metric].means(arms) if metric else 1)).max())
-        bound = allowance(budget, spent, self.meters.traffic, dearest, now, self.spec.step.length)
+        menu = Menu(factors * (forecasts[metric].means(arms) if metric else 1), worths)
+        bound = allowance(budget, spent, self.meters.traffic, menu, now, self.spec.step.length)
         return Limit(
             budget.text, metric, factors, bound, quota_of=budget.arm if budget.is_brief else None
         )
