@@ -4,7 +4,7 @@ import itertools
 import json
 import math
 import random
-from collections import Counter
+from collections import Counter, defaultdict
 
 import msgspec
 import numpy as np
@@ -302,6 +302,41 @@ def test_an_arm_at_its_quota_gets_no_more_and_takes_no_other_arms_traffic():
     driver.send("reward", {"arm": "c", "count": 30, "sum": 27})
     driver.wait(0.06)
     assert driver.last["weights"]["c"] < 0.01
+
+
+def slow_calls(rates, dies_at=math.inf):
+    """What c is asked in each second. It fails at once past 60, and other calls take 1 to 3 s."""
+    driver = split('budgets = [{ arm = "c", most = 60, per = "second" }]')
+    asked, owed, due = [0] * len(rates), Counter(), defaultdict(list)
+    for tick in range(10 * len(rates)):
+        second, decision = tick // 10, driver.last
+        for arm, weight in decision["weights"].items():
+            count, owed[arm] = divmod(owed[arm] + weight * rates[second] / 10, 1)
+            for call in range(int(count)):
+                asked[second] += arm == "c"
+                fails = arm == "c" and (asked[second] > 60 or second >= dies_at)
+                message = {"arm": arm, "step": decision["step"], "probability": weight}
+                wait = 0 if fails else 10 + (7 * tick + 3 * call) % 21
+                due[tick + wait].append(message | {"reward": 0 if fails else QUALITY[arm]})
+        driver.send("reward", *due.pop(tick, ()))
+        driver.wait(0.1)
+    return np.array(asked)
+
+
+def test_with_slow_calls_a_quota_is_used_evenly_and_its_refusals_are_no_outage():
+    asked = slow_calls([5] * 20 + [200] * 30)
+    assert asked[20:].clip(60).sum() - 30 * 60 < 100
+    assert asked[36:].min() > 50 and asked[24:].max() <= 60
+
+
+def test_with_slow_calls_a_quota_is_kept_while_the_traffic_swells():
+    asked = slow_calls([40] * 15 + [*range(40, 200, 5)])
+    assert asked.clip(60).sum() - len(asked) * 60 < 60 and asked[22:].mean() > 50
+
+
+def test_with_slow_calls_an_arm_with_a_quota_is_still_left_when_it_dies():
+    asked = slow_calls([200] * 30, dies_at=20)
+    assert asked[17:20].min() > 40 and asked[25:].max() < 10
 
 
 def test_an_amount_that_is_not_known_counts_as_a_usual_one():

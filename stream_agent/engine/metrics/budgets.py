@@ -17,6 +17,14 @@ _MOST_BURST = 1.2
 _LEAST_MARGIN = 0.01
 _AIM, _CUT, _BRINK = 0.3, 0.5, 2.0
 """How far below a budget each lies, in standard deviations of what a period's draws spend."""
+BLIND, _BLIND_AIM = 0.5, 0.65
+"""Where calls take so much of a period, it cannot be cut short in time, and so aims lower."""
+_TREND_SECONDS, _TREND = 4.0, 1.25
+_LAG_STEPS = 30
+_SURGE_LAGS, _LONGEST_SURGE = 1.5, 5.0
+"""A surge takes so many lags to show in full, and is given at most so many seconds."""
+_HINT = 1.5
+"""In standard deviations: more requests than that may be the start of a surge."""
 
 
 def period_at(per: str, time: int) -> tuple[int, int]:
@@ -43,6 +51,8 @@ class Spent(Struct, array_like=True, gc=False):
     """From here on, the requests that are yet to be reported may have passed the budget."""
     last: float = 0.0
     """The amount of the period before."""
+    unseen: float = 0.0
+    """What may be spent in each millisecond by calls that outlast the period."""
 
     def add(self, time: int, requests: int, known: int, total: float) -> None:
         if time >= self.start:
@@ -55,6 +65,9 @@ class Spent(Struct, array_like=True, gc=False):
             start, end = period_at(per, time)
             self.start, self.end, self.last = start, end, self.amount * (start == self.end)
             self.requests, self.known, self.total, self.alert = 0, 0, 0.0, None
+
+    def is_all_but_spent(self, time: int) -> bool:
+        return self.amount + self.unseen * (time - self.start) >= self.brink
 
     @property
     def amount(self) -> float:
@@ -73,10 +86,31 @@ class Traffic(Struct, array_like=True, gc=False):
     """The variance of a step's count, against that of independent requests."""
     hours: dict[int, tuple[float, float]] = {}
     """A count and its seconds, which fade over about a week."""
+    earlier: float = 0.0
+    """The rate of a few seconds ago."""
+    surged_at: int = 0
+    lag: float = 0.0
+    """The seconds for which a request usually goes unreported, by so many `lags`."""
+    lags: int = 0
 
     @property
     def rate(self) -> float:
         return (self.count + 0.5) / (self.seconds or 1)
+
+    def blindness(self, spent: Spent) -> float:
+        """The part of a period's requests that are reported only after it."""
+        return min(1.0, 1000 * self.lag / (spent.end - spent.start or math.inf))
+
+    def note_lag(self, seconds: float) -> None:
+        self.lags = min(_LAG_STEPS, self.lags + 1)
+        self.lag += (seconds - self.lag) / self.lags
+
+    def may_surge(self, now: int, seconds: float) -> bool:
+        """If so, the quickest results come first, and those are often a quota's refusals."""
+        return self._is_rising(now) or self.surprise(seconds) > _HINT
+
+    def _is_rising(self, now: int) -> bool:
+        return now < self.surged_at + 1000 * min(_LONGEST_SURGE, _SURGE_LAGS * self.lag)
 
     def surprise(self, seconds: float) -> float:
         """By how many standard deviations the `fresh` requests are more than were expected.
@@ -90,10 +124,21 @@ class Traffic(Struct, array_like=True, gc=False):
 
     def end_step(self, now: int, seconds: float) -> None:
         kept = max(math.exp(-seconds / _RATE_SECONDS), min(1, _RATE_REQUESTS / (self.count or 1)))
-        if (surprise := abs(self.surprise(seconds))) > 3:
+        if abs(surprise := self.surprise(seconds)) > 3:
             kept = 0.0
+        before = self.rate
         self.dispersion = max(1.0, self.dispersion * (0.9 + 0.1 * min(9.0, surprise**2)))
         self.count, self.seconds = kept * self.count + self.fresh, kept * self.seconds + seconds
+        if surprise > 3:
+            self.surged_at = now
+        elif self._is_rising(now):
+            self.count = max(self.count, before * self.seconds - 0.5)
+        follows = 1.0 if surprise < -3 else -math.expm1(-seconds / _TREND_SECONDS)
+        self.earlier += follows * (self.rate - self.earlier)
+        self._note_hours(now, seconds)
+        self.fresh = 0
+
+    def _note_hours(self, now: int, seconds: float) -> None:
         # A step may last all night, and so show that those hours are quiet.
         hours = range((now - 1) // _HOUR, -1, -1)[: min(24, 1 + int(seconds / 3600))]
         for hour in hours:
@@ -101,7 +146,6 @@ class Traffic(Struct, array_like=True, gc=False):
             kept = math.exp(-(part := min(3600, seconds)) / (7 * 3600))
             fresh = self.fresh * part / seconds if seconds > 3600 else self.fresh
             self.hours[hour % 24] = kept * count + fresh, kept * length + part
-        self.fresh = 0
 
     def expected(self, now: int, end: int) -> tuple[float, float, int]:
         """The requests until `end`: those it can tell, a guess at more, and the hours of those.
@@ -127,16 +171,25 @@ def allowance(
     """What an average request may spend from `now` on, where steps last `step` milliseconds."""
     # The draws are random, so a plan for all of it would pass the budget half the time.
     luck = math.sqrt(budget.most * min(budget.most, max(0.0, menu.uses.max())))
-    target = budget.most - max(_LEAST_MARGIN * budget.most, _AIM * luck)
+    length, blind = spent.end - spent.start, traffic.blindness(spent)
+    aim = _AIM + blind * (_BLIND_AIM - _AIM)
+    target = budget.most - max(_LEAST_MARGIN * budget.most, aim * luck)
     cut = budget.most - max(_LEAST_MARGIN * budget.most, _CUT * luck)
-    length, spent.alert = spent.end - spent.start, None
     spent.brink = max(budget.most / 2, budget.most - _BRINK * luck)
-    even = target / (traffic.rate * length / 1000)
+    spent.alert, spent.unseen = None, blind * budget.most / length
+    # Late reports show the traffic of the past, so its trend is carried on.
+    growth = max(0.5, 1 + _TREND * blind * (1 - traffic.earlier / traffic.rate))
+    even = target / (growth * traffic.rate * length / 1000)
     if step > length or now < spent.start:
         return even
-    if spent.amount >= cut:
-        return 0.0
-    spent.alert = cut
-    pace = hedged_pace(target - spent.amount, *traffic.expected(now, spent.end), menu)
+    if blind < BLIND:
+        if spent.amount >= cut:
+            return 0.0
+        spent.alert = cut
+    elif spent.start < now == traffic.surged_at:
+        return 0.0  # The surge began a while ago, and has had the last step's weights.
+    # What has been reported is partly of the last period, and the calls under way went by plan.
+    used = (1 - blind) * spent.amount + blind * target * (now - spent.start) / length
+    pace = hedged_pace(max(0.0, target - used), *traffic.expected(now, spent.end), menu) / growth
     # A burst at the end of a rate limit's period would reach into the next one.
     return min(pace, _MOST_BURST * even) if budget.is_brief else pace

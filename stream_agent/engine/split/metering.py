@@ -1,12 +1,12 @@
 """How a split experiment takes metrics and counts what is spent."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 
 from msgspec.structs import replace
 
 from stream_agent.engine import alarms
 from stream_agent.engine.host.lessons import Forecast, Observed
-from stream_agent.engine.metrics.budgets import period_at
+from stream_agent.engine.metrics.budgets import BLIND, period_at
 from stream_agent.engine.metrics.goal import OBJECTIVE, Goal, forecaster
 from stream_agent.engine.metrics.meters import Meters
 from stream_agent.engine.metrics.values import by_measure
@@ -69,7 +69,7 @@ class Metering(Weighing):
                 )
                 spent = meters.spent[budget.subject]
                 spent.reach(budget.per, time)
-                is_over |= bool(budget.arm and budget.is_brief and spent.amount >= spent.brink)
+                is_over |= bool(budget.arm and budget.is_brief and spent.is_all_but_spent(time))
                 spent.add(time, trials, known, total)
         return is_over
 
@@ -97,12 +97,27 @@ class Metering(Weighing):
         if (goal := self.spec.goal) is None:
             self.learner.teach(Observed(trials))
             return
-        for name, some in by_measure([t for t in trials if not t.is_over_quota]).items():
+        excused = self._follow_lag(goal, trials) if goal.budgets else ()
+        blamed = [each for each in trials if not (each.is_over_quota or each.arm in excused)]
+        for name, some in by_measure(blamed).items():
             if name == OBJECTIVE:
                 self.learner.teach(Observed(some))
             elif sign := goal.forecast.get(name):
                 turned = [replace(each, total=sign * each.total) for each in some]
                 self.learner.teach(Forecast(forecaster(name, sign), turned))
+
+    def _follow_lag(self, goal: Goal, trials: list[Trials]) -> Container[str | None]:
+        """Note how late these came. Gives the arms whose quota a surge may have used up unseen."""
+        meters, newest, now = self.meters, self.state.newest, self.state.rewarded_at or 0
+        if not (newest and (count := sum(t.count for t in trials if t.age is not None))):
+            return ()
+        traffic = meters.traffic
+        if traffic.may_surge(now, max(0, now - newest.time) / 1000):
+            quotas = (each for each in goal.budgets if each.is_brief)
+            return {b.arm for b in quotas if traffic.blindness(meters.spent[b.subject]) >= BLIND}
+        age = sum(each.count * (each.age or 0) for each in trials) / count
+        traffic.note_lag(age * self.spec.step.length / 1000)
+        return ()
 
     def _judge_silence(self, goal: Goal, now: int) -> None:
         """A quantile can be silent while its metric is not, if that comes only in tallies."""
