@@ -88,6 +88,22 @@ def test_a_cheap_arm_that_is_dead_is_no_way_to_keep_a_limit_and_returns_when_it_
     assert shares(serve(driver, 40, calls(None), size)[-1000:])["a"] > 0.4
 
 
+@pytest.mark.parametrize(("limit", "is_needed"), [(0.0015, True), (0.02, False)])
+def test_a_dead_arm_is_probed_often_only_while_a_limit_cannot_hold_without_it(limit, is_needed):
+    def send(arm, **metrics):
+        driver.send("reward", {"arm": arm, "metrics": metrics})
+
+    driver = split(f'minimize = "failed"\nconstraints = ["cost <= {limit}"]')
+    for step in range(200):
+        for arm in "bc" if step >= 60 else "abc":
+            send(arm, failed=0, cost=COST[arm])
+        if 60 <= step < 72:
+            send("a", failed=1)
+        driver.wait(1)
+
+    assert (driver.last["weights"]["a"] > 0.99 / 12) == is_needed
+
+
 def test_a_constraint_is_kept_by_the_best_mix_and_the_summary_says_that_it_binds():
     driver = split(UNDER_COST)
     served = serve(driver, 150)

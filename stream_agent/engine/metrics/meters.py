@@ -103,11 +103,11 @@ class Meters(Struct, array_like=True):
         is_long = now - (meter.silent_since or now) >= _SILENT_MILLIS
         return is_long and self.trials - meter.heard_after >= max(_SILENT_TRIALS, usual)
 
-    def mute_arms(self, name: str) -> frozenset[str]:
-        """Those whose latest trials should have brought some values of it, and brought none."""
+    def mute_arms(self, name: str) -> dict[str, int]:
+        """Those whose latest trials should have brought values of it, and how many did not."""
         meter = self.by_measure[name]
         least = _MUTE_GAPS * self.trials / (meter.values or 1)
-        return frozenset(arm for arm, count in meter.missed.items() if count >= least)
+        return {arm: count for arm, count in meter.missed.items() if count >= least}
 
     def take(
         self, goal: Goal, arm: str, trials: int, moments: dict[str, Moments], age: int

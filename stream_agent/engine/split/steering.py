@@ -3,8 +3,10 @@
 Limits hold over all traffic, not within each context, and the baseline's part of it counts too.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
+from itertools import compress
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,8 +31,8 @@ class Outlook(NamedTuple):
     split: Split
     sign: int = 1
     noise: float = 0.0
-    mute: frozenset[str] = frozenset()
-    """The arms that have stopped giving values of it."""
+    mute: Mapping[str, int] = MappingProxyType({})
+    """The arms that have stopped giving values of it, and for how many trials."""
 
     def standing(self, arm: str) -> Standing:
         split = self.split
@@ -91,9 +93,10 @@ class Steering:
         # A quota that is stated replaces what the policy has guessed of that arm's load.
         leader = self.arms[market.worth(market.objective).argmax()]
         has_quota = any(each.quota_of == leader for each in self.limits)
+        awaits = any(share > self._proposal.weights[arm] for arm, share in self._dead.items())
 
         def propose(some: Sequence[str]) -> allocation.Weights:
-            is_own = self._own and not has_quota and len(some) == len(self.arms)
+            is_own = self._own and not (has_quota or awaits) and len(some) == len(self.arms)
             return self._proposal.weights if is_own else self._by_rule(market.objective, some)
 
         first = self._guarded(propose, rollout)
@@ -190,13 +193,26 @@ class Steering:
 
         Their forecasts are stale, and they are no way to keep a limit, however cheap they were.
         """
-        mute = frozenset().union(*(each.mute for each in self._forecasts.values()))
-        return {
-            arm: min(split.weights.get(arm, 0.0), 1 / len(self.arms))
+        mute = {arm: n for each in self._forecasts.values() for arm, n in each.mute.items()}
+        dead = {
+            arm: split.weights.get(arm, 0.0)
             for split in (self._forecasts[name].split for name in self._terms)
             for arm, standing in split.standings.items()
             if standing.down and arm in mute
         }
+        for arm in self._needed(dead) if dead else ():
+            # So it is found to be back after about as many requests as its probes have failed.
+            dead[arm] = max(dead[arm], 1 / mute[arm])
+        return {arm: min(share, 1 / len(self.arms)) for arm, share in dead.items()}
+
+    def _needed(self, dead: Container[str]) -> Iterator[str]:
+        """The dead arms that would help with a limit which no live arm can keep."""
+        is_live = np.array([arm not in dead for arm in self.arms])
+        for limit in self.limits:
+            if limit.measure and is_live.any():
+                uses = limit.factors * self._forecasts[limit.measure].means(self.arms)
+                if (least := uses[is_live].min()) > limit.bound:
+                    yield from compress(self.arms, uses < least)
 
     @cached_property
     def _levels(self) -> Market:
