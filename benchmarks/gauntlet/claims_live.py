@@ -200,12 +200,16 @@ def random_world(kind: str, run: Run) -> dict[str, float]:
     truths.append(np.append(scale * levels[0], 0))
     sums, requests, held, false = np.zeros(arms + 1), 0, np.ones(arms + 1, bool), set()
     summary: dict[str, Any] = {"ahead": None}
+    has_moved = False
     for row, size, gain in zip(levels, world.trials.tolist(), gains, strict=False):
         trace = traffic.play(row[None], size, world.parts)
         if not size:
             continue
         met = row if world.slopes is None else row * (1 - world.slopes * trace.weights[0])
-        sums, requests = sums + size * np.append(met, trace.earned[0] + gain), requests + size
+        # Two plays of an even split differ by luck alone, which is no gain.
+        has_moved |= np.ptp(trace.weights[0]) > 1e-9
+        sums += size * np.append(met, has_moved * (trace.earned[0] + gain))
+        requests += size
         truths.append(scale * np.append(limit.total if limit else sums[:-1], sums[-1]) / requests)
         least, most, summary = (
             np.min(truths, axis=0),

@@ -79,6 +79,8 @@ class Split(Struct, frozen=True):
     """The arms whose reward depends on their share. Each raises the alarm `load_dependent`."""
     ceilings: dict[str, float] = {}
     """With a model: the share of all traffic that some arms can bear. The engine holds them too."""
+    slopes: dict[str, float] = {}
+    """What each arm is expected to lose between no traffic and all of it. It widens the gain."""
 
 
 class SplitPolicy(BasePolicy[Arms, OptionsT]):

@@ -234,9 +234,9 @@ class Claims:
             margin = self._across_users(moves, sizes, pairs, variance, z)
         lost = sum(each.lost for each in self.evidence.rewards.values())
         margin += max(abs(self._to_come(each)) for each in self.evidence.rewards.values())
-        margin = (margin + uncovered * self.deviation + lost * span) / requests
+        margin += uncovered * self.deviation + lost * span + contrast.extrapolated
         mean, most = contrast.total / requests, self.scale.high - self.scale.low
-        mean = min(most, max(-most, mean))
+        mean, margin = min(most, max(-most, mean)), margin / requests
         return Interval(mean, max(-most, mean - margin), min(most, mean + margin))
 
     def _z(self, trials: float) -> float:

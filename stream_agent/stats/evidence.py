@@ -104,6 +104,8 @@ class Contrast(Struct, array_like=True, gc=False):
     uncovered: float = 0.0
     """The traffic that it rests on, less that which its trials stand for."""
     buckets: list[float] = []
+    extrapolated: float = 0.0
+    """How far `total` may be off because the arms would have paid otherwise at other shares."""
 
     def weigh(self, weight: float, count: int, squared: float, scatter: float, span: float) -> None:
         square = weight * weight
@@ -154,6 +156,8 @@ class Evidence(Struct, array_like=True, dict=True):
     """Their ratio is how far rewards have followed the forecasts away from the arms' averages."""
     seconds: float = math.inf
     """From the first trial until the last that came. It is infinite if no amendment can come."""
+    fresh: float = 0.0
+    """The requests since `extrapolate` was last called."""
 
     def see(self, arm: str, low: float, high: float) -> bool:
         """Note the least and the greatest of some rewards. True if that is news."""
@@ -189,6 +193,7 @@ class Evidence(Struct, array_like=True, dict=True):
             sums = table[arm]
             sums.requests += requests
             sums.forecasts += requests * forecasts[arm]
+        self.fresh += requests
         earned.requests += requests
         earned.total -= requests * old
         earned.uncovered += requests
@@ -238,6 +243,24 @@ class Evidence(Struct, array_like=True, dict=True):
             sums.requests += each.count
             sums.forecasts += each.count * forecast
             _take(each, forecast, 1.0, self.rewards[each.arm], sums)
+
+    def extrapolate(
+        self,
+        played: Mapping[str, float],
+        baseline: Mapping[str, float],
+        slopes: Mapping[str, float],
+    ) -> bool:
+        """Allow for the baseline's shares not having been played. True if there were requests.
+
+        Between no traffic and all of it, an arm's reward may change by as much as its slope.
+        """
+        requests, self.fresh, doubt = self.fresh, 0.0, 0.0
+        for arm, slope in slopes.items() if requests else ():
+            share = baseline.get(arm, 0.0)
+            doubt += requests * share * slope * abs(played.get(arm, 0.0) - share)
+        self.earned.extrapolated += doubt
+        self.projected.extrapolated += doubt
+        return requests > 0
 
     def pass_time(self, now: float, days: float) -> None:
         """Call it before adding the trials of that time. A verdict is to take so many days."""

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from stream_agent.embedded import Agent
 from stream_agent.policies.registry import policy_class
+from stream_agent.policies.weights import Split
 from tests.embedded.support import Clock
 
 
@@ -148,6 +149,22 @@ def test_an_arm_that_depends_on_its_load_withholds_the_gain(monkeypatch):
     assert [each["cause"] for each in summary["alarms"]] == ["load_dependent"]
     assert summary["gain"] is None
     assert live.play(50, rates)["gain"]
+
+
+@pytest.mark.parametrize("told", [{"slopes": {"a": 0.15}}, {"load_bound": ("a",)}])
+def test_the_gain_allows_for_what_the_baselines_shares_would_have_paid(monkeypatch, told):
+    """a pays 0.9 at a half of the traffic, and 0.74 at 90%. b always pays 0.6."""
+    kind, live = policy_class("split"), Live()
+    for said, steps in (told, 50), ({}, 1):
+        proposal = Split({"a": 0.9, "b": 0.1}, **said)
+        monkeypatch.setattr(kind, "split", lambda *_, proposal=proposal: proposal)
+        for _ in range(steps):
+            live.clock.now += 1
+            for arm, count, total in ("a", 9000, 6660), ("b", 1000, 600):
+                played = live.agent.played("e", arm, probability=count / 10_000)
+                live.agent.tally(played, count, total)
+    live.clock.now += 1
+    assert holds(live.agent.summary("e")["gain"], 0.726 - 0.75, 0.35)
 
 
 def visit(live, users, rates, probability):

@@ -113,7 +113,7 @@ class Planning(Limiting):
     def _first_proposal(self, arms: Sequence[str]) -> Split:
         proposal = self._proposal(arms)
         if self.learner.fault is None:
-            self._judge_load([arm for arm in proposal.load_bound if arm in self.spec.arm_names])
+            self._judge_load(proposal)
         return proposal
 
     def _proposal(self, arms: Sequence[str]) -> Split:
@@ -159,4 +159,5 @@ def _checked(proposal: Split, arms: Sequence[str]) -> Split:
     if not math.isfinite(sum(map(float, expected.values()))):
         expected = {arm: value for arm, value in expected.items() if math.isfinite(value)}
     check_standings(proposal, arms)
-    return replace(proposal, weights=weights, expected=expected, tables=tables)
+    slopes = {arm: abs(float(s)) for arm, s in proposal.slopes.items() if math.isfinite(s)}
+    return replace(proposal, weights=weights, expected=expected, tables=tables, slopes=slopes)

@@ -13,14 +13,16 @@ from stream_agent.engine.split.allocation import scaled
 from stream_agent.engine.split.models import RecentModels
 from stream_agent.engine.split.ranks import chances_among
 from stream_agent.engine.split.state import SplitState
-from stream_agent.policies.weights import Trials
+from stream_agent.policies.weights import Split, Trials
 from stream_agent.stats.claims import Claims, Scale, own_scale
-from stream_agent.stats.evidence import Contrast, Evidence, extremes
+from stream_agent.stats.evidence import Evidence, extremes
 
 Shares: TypeAlias = Mapping[str, float]
 
 _LEAST_PATIENCE_SECONDS = 30.0
 _LEAST_LATE_PROBABILITY = 1e-3
+_SLOPE_DOUBT = 4.0
+"""A slope may be so many times what is expected, as most of the belief lies on none at all."""
 
 
 class Weighing(Experiment):
@@ -182,15 +184,24 @@ class Weighing(Experiment):
                 "lost_results", (alarms.lost_results(a, losses.rate(a)) for a in losses.losing)
             )
 
-    def _judge_load(self, arms: Sequence[str]) -> None:
-        split = self.split
-        if arms or split.alarms:
-            had_any = any(each.cause == "load_dependent" for each in split.alarms)
-            self._sound("load_dependent", map(alarms.load_dependent, arms))
-            if had_any and not arms:
-                # What was summed meanwhile is wrong, and would stay in the gain for good.
-                for evidence in split.all_evidence:
-                    evidence.earned, evidence.projected = Contrast(), Contrast()
+    def _judge_load(self, proposal: Split) -> None:
+        """Call it as a step ends, while its weights are the newest."""
+        split, spec, newest = self.split, self.spec, self.state.newest
+        bound = [arm for arm in proposal.load_bound if arm in spec.arm_names]
+        if bound or split.alarms:
+            self._sound("load_dependent", map(alarms.load_dependent, bound))
+        if newest is None or not newest.weights:
+            return
+        for evidence in split.all_evidence:
+            slopes, zero = {}, 0.0
+            if evidence is split.evidence:
+                slopes = {arm: _SLOPE_DOUBT * each for arm, each in proposal.slopes.items()}
+                zero = spec.units.zero
+            for arm in bound:
+                # All that it pays may be at stake.
+                if (own := evidence.rewards.get(arm)) and own.pulls:
+                    slopes[arm] = slopes.get(arm, 0.0) + abs(own.total / own.pulls - zero)
+            self._has_weighed |= evidence.extrapolate(newest.weights, spec.baseline_weights, slopes)
 
     def _sound(self, cause: str, standing: Iterable[Alarm]) -> None:
         """These are now the alarms of this cause."""

@@ -121,6 +121,7 @@ class TrafficSplit(SplitPolicy[NoOptions]):
             standings=standings,
             newcomer=Standing(span.at(model.typical), span.width * model.newcomers_doubt),
             load_bound=load_bound(model, self._inbox.delays) if self._is_current() else (),
+            slopes={n: span.width * p.slope for n, p in self._prospects.items() if p.slope},
         )
 
     def jumped(self, arm: str, count: int, total: float) -> bool:

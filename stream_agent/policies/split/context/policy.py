@@ -139,6 +139,7 @@ class ContextSplit(SplitPolicy[NoOptions]):
             plain.newcomer,
             plain.load_bound,
             {name: most for name in names if (most := loads[name][0] / room) < 1},
+            plain.slopes,
         )
 
     def jumped(self, arm: str, count: int, total: float) -> bool:
