@@ -4,6 +4,7 @@ import codecs
 import queue
 import threading
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any, BinaryIO
 
 from msgspec.structs import replace
@@ -18,6 +19,7 @@ from stream_agent.ingest.sources.withholding import without_payload
 from stream_agent.ingest.wire.decode import is_message, kind_of
 from stream_agent.ingest.wire.encode import decision_value, rejection_line, warning_line
 from stream_agent.ingest.wire.output import Output
+from stream_agent.ingest.wire.packs import unpacked
 from stream_agent.protocol import limits
 from stream_agent.protocol.records import PlainRecord
 
@@ -83,10 +85,18 @@ class Pipe:
             if value := line.removeprefix(codecs.BOM_UTF8).strip():
                 record = PlainRecord("stdin", 0, self._line, out.now, None, value)
                 if self._times_in_input:
-                    out = self._take_at_its_time(record, out)
+                    for message in self._messages_of(record):
+                        out = self._take_at_its_time(message, out)
                 else:
                     self._take(record, self._is_event(record), out)
         self._finish(out)
+
+    def _messages_of(self, record: PlainRecord) -> list[PlainRecord]:
+        """Each reward of a pack may have a time of its own."""
+        if not self._is_event(record):
+            with suppress(Rejected):  # The processor says what is wrong with it.
+                return [replace(record, value=part) for part in unpacked(record.value or b"")]
+        return [record]
 
     def _take_at_its_time(self, record: PlainRecord, out: Output) -> Output:
         """A later time ends the batch. Returns the batch that is open afterwards."""

@@ -115,6 +115,22 @@ def piped_by_input(path, lines, *words):
     return ([*map(json.loads, stream.splitlines())] for stream in (done.stdout, done.stderr))
 
 
+def test_pipe_takes_a_pack_as_its_rewards_each_at_its_own_time(config, tmp_path):
+    rewards = [
+        {"experiment": "e", "arm": "ab"[n % 2], "reward": n % 3 / 2, "time": 1_767_571_200 + 20 * n}
+        for n in range(12)
+    ]
+    path, summary = config(arms("step = { seconds = 60 }", policy="split")), tmp_path / "s.json"
+    single, packed = (
+        (*piped_by_input(path, lines, "--summary", summary), json.loads(summary.read_text()))
+        for lines in (rewards, [rewards[:7], rewards[7], rewards[8:]])
+    )
+
+    assert packed == single
+    decisions, rejections, summaries = packed
+    assert (len(decisions), rejections, summaries["e"]["rewards"]) == (4, [], 12)
+
+
 def test_pipe_takes_its_clock_from_the_lines(config, tmp_path):
     monday, reward = 1_767_571_200, {"experiment": "e", "arm": "a", "reward": 1}
     lines = [

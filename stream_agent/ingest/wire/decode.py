@@ -44,7 +44,7 @@ _commands = msgspec.json.Decoder(CommandMessage)
 # The closing quote is optional so that an unclosed string costs one pass, not one for each quote.
 STRING = re.compile(rb'"(?:[^"\\]++|\\.?)*+"?', re.DOTALL)
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
-_ARRAY = re.compile(rb"\s*\[")
+ARRAY = re.compile(rb"\s*\[")
 _SHORT_BYTES = 2 * limits.NESTING
 """No value so short can be nested too deeply."""
 _WHOLE = re.compile(rb'("?)(\d{1,19})(?:\.0+)?\1')
@@ -87,7 +87,7 @@ def parse_reward_unless_pack(record: Record) -> RewardMessage | None:
             pass  # Its bytes are rejected in the same words as any other record's.
     value = record.value or b""
     if value[:1] != b"{":
-        return None if _ARRAY.match(value) else parse_reward(record)
+        return None if ARRAY.match(value) else parse_reward(record)
     room = limits.RECORD_BYTES - len(record.key or b"")
     for name, header in record.headers:
         room -= 4 * len(name) + len(header or b"") + 8
@@ -174,7 +174,7 @@ def decode_command(record: Record) -> Order:
 def is_message(record: Record) -> bool:
     """Whether it is meant as one of the agent's messages, rather than as a user's own event."""
     try:
-        is_pack = _ARRAY.match(record.value or b"")
+        is_pack = ARRAY.match(record.value or b"")
         f = _parse(_packed_fields, record)[0] if is_pack else _parse(_fields, record)
     except (Rejected, IndexError):
         return False

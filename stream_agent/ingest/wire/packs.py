@@ -8,6 +8,7 @@ import msgspec
 
 from stream_agent.engine.events import Cause, Rejected
 from stream_agent.ingest.wire.decode import (
+    ARRAY,
     STRING,
     check_depth,
     check_size,
@@ -90,6 +91,14 @@ class Pack:
                         raise Rejected(Cause.INVALID, text)
             except Rejected as error:
                 self.faults[place] = error
+
+
+def unpacked(value: bytes) -> list[bytes]:
+    """The rewards of a pack, each as if it had been sent alone, or else the one message.
+
+    Raises Rejected if the pack is at fault as a whole.
+    """
+    return _split(value) if ARRAY.match(value) else [value]
 
 
 # A pack that takes several turns, or has several rejections, is opened several times in a row.

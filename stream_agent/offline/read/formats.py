@@ -6,7 +6,7 @@ import re
 import zlib
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import IO, Any, Protocol, TypeAlias
 
@@ -14,7 +14,9 @@ import msgspec
 import numpy as np
 from msgspec import Struct
 
+from stream_agent.engine.events import Rejected
 from stream_agent.errors import UserError
+from stream_agent.ingest.wire.packs import unpacked
 from stream_agent.offline.read.sheet import SheetReader
 from stream_agent.protocol import limits
 from stream_agent.stats.arrays import Floats
@@ -58,12 +60,8 @@ def open_file(path: Path, encoding: str, names: Collection[str]) -> Iterator[Log
             source: Parquet | JsonLines | Csv
             if start.startswith(b"PAR1"):
                 source = Parquet(file)
-            elif text.startswith(b"{"):
+            elif re.match(rb'\{|\[\s*\{\s*"', text):
                 source = JsonLines(file)
-            elif re.match(rb'\[\s*\{\s*"', text):
-                raise UserError(
-                    "it is one JSON array; write an object a line, as `jq -c '.[]'` does"
-                )
             else:
                 source = Csv(file, encoding, names)
             source.share_read = lambda: raw.tell() / size if size and not raw.closed else 0.0
@@ -143,13 +141,12 @@ class Parquet(_File):
 
 
 class JsonLines(_File):
-    """An object a line, such as our own rewards and tallies. `a.b` names a field within a field."""
+    """An object or a pack a line, as in a dump of our rewards. `a.b` is a field within a field."""
 
     is_json = True
 
     def __init__(self, file: IO[bytes]) -> None:
-        self._file, self._done = file, 0
-        self._decode = msgspec.json.Decoder(dict[str, Any]).decode
+        self._messages = _messages(file)
         self._first = self._read()
         self.names = list(dict.fromkeys(chain.from_iterable(map(_paths, self._first[1]))))
 
@@ -169,21 +166,34 @@ class JsonLines(_File):
             lines, messages = self._read()
 
     def _read(self) -> tuple[list[int], list[dict[str, Any]]]:
+        """A batch may end within a pack, so that packing changes nothing that follows."""
         lines: list[int] = []
         messages = []
-        for line in iter(lambda: self._file.readline(limits.RECORD_BYTES + 2), b""):
-            self._done += 1
-            if line.isspace():
-                continue
-            try:
-                messages.append(self._decode(line.removeprefix(codecs.BOM_UTF8)))
-            except (ValueError, RecursionError) as error:
-                fault = "it is too long" if len(line) > limits.RECORD_BYTES else error
-                raise UserError(f"line {self._done} is not a JSON object: {fault}") from None
-            lines.append(self._done)
-            if len(lines) == _BATCH_ROWS:
-                break
+        for line, message in islice(self._messages, _BATCH_ROWS):
+            lines.append(line)
+            messages.append(message)
         return lines, messages
+
+
+def _messages(file: IO[bytes]) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Each with the number of its line, which the rewards of a pack share."""
+    decode, is_first = msgspec.json.Decoder(dict[str, Any]).decode, True
+    for number, line in enumerate(iter(lambda: file.readline(limits.RECORD_BYTES + 2), b""), 1):
+        if not (value := line.removeprefix(codecs.BOM_UTF8).strip()):
+            continue
+        try:
+            for part in (value,) if value[:1] == b"{" else unpacked(value):
+                yield number, decode(part)
+        except (Rejected, ValueError, RecursionError) as error:
+            if is_first and isinstance(error, Rejected):
+                raise UserError(
+                    "it is one JSON array; write an object a line, as `jq -c '.[]'` does"
+                ) from None
+            fault = "it is too long" if len(line) > limits.RECORD_BYTES else error
+            raise UserError(
+                f"line {number} is not a JSON object or a pack of them: {fault}"
+            ) from None
+        is_first = False
 
 
 def _flat(table: Any) -> Any:
