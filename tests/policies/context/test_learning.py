@@ -95,6 +95,33 @@ def test_features_of_pure_noise_change_no_weight():
     assert noisy.split().weights == pytest.approx(plain.split().weights)
 
 
+def test_an_arm_that_starts_badly_is_found_where_it_is_best():
+    def chance(arm, context):
+        return 0.7 if arm == "a" else 0.99 if context["country"] == "BR" else 0.45
+
+    def steps_to_find(seed):
+        policy = build({"country": "category"}, "ab")
+        play(policy, 1, country_and_card, lambda arm, _: 0.7 if arm == "a" else 0.2, 24, seed)
+        for step in range(100):
+            play(policy, 1, country_and_card, chance, 50, 1000 * seed + step + 100)
+            if shares(policy, country="BR")["b"] > 0.8 > 0.2 > shares(policy, country="DE")["b"]:
+                return step
+        return math.inf
+
+    assert max(map(steps_to_find, range(20))) < 100
+
+
+def test_trials_that_come_one_at_a_time_teach_a_rare_arms_effects():
+    policy = build({"country": "category"}, "ab")
+    steady = [Trials("a", 15, 10.5, 7.35, context={"country": each}) for each in COUNTRIES]
+    for country in COUNTRIES * 12:
+        reward = float(country == "BR")
+        policy.observe([*steady, Trials("b", 1, reward, reward, context={"country": country})])
+        policy.advance(1.0)
+    best = policy.report().context.best
+    assert [(each.arm, each.where) for each in best] == [("b", {"country": ["BR"]})]
+
+
 def test_swings_of_whole_arms_are_blamed_on_no_value():
     def shop(rng):
         return {"shop": str(int(rng.expovariate(0.2)))}

@@ -48,19 +48,23 @@ class Forecast(NamedTuple):
 
     def firmness(self, rows: Mask) -> Floats:
         """The trials that each arm's level is worth: few, if these rows plainly contradict it."""
-        batch, variances = self.batch, self.noise.variances
+        batch, errors, largest = self.batch, self._errors(rows), np.zeros(self.batch.width)
         counts = np.maximum(batch.by_arm(batch.counts * rows), 1)
+        # One trial proves no move. A rare arm's trials come singly, and if each were taken for one,
+        # they would teach neither its effects nor its variance.
+        np.maximum.at(largest, batch.arms, abs(errors) / np.maximum(batch.counts, 1))
+        variances = np.maximum(self.noise.variances, largest**2 / counts)
         explicable = (variances + batch.by_arm(self.doubts * batch.counts * rows)) / counts
-        surprises = (self._errors(rows) / counts) ** 2 - _SURPRISE**2 * explicable
+        surprises = (batch.by_arm(errors) / counts) ** 2 - _SURPRISE**2 * explicable
         return variances / np.maximum(self.level_doubts, surprises)
 
     def moves(self, rows: Mask) -> Floats:
         """How far each arm's level has moved, by these rows."""
         trials = self.batch.by_arm(self.batch.counts * rows) + self.firmness(rows)
-        return (self._errors(rows) / trials).clip(-1, 1)
+        return (self.batch.by_arm(self._errors(rows)) / trials).clip(-1, 1)
 
     def _errors(self, rows: Mask) -> Floats:
-        return self.batch.by_arm((self.batch.totals - self.batch.counts * self.expected) * rows)
+        return (self.batch.totals - self.batch.counts * self.expected) * rows
 
 
 class Watch:

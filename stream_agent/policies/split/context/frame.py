@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
+from stream_agent.policies.split.model.scale import Reading
 from stream_agent.policies.weights import Trials
 
 _LEAST_MISFITS = 10
@@ -43,7 +44,6 @@ class Frame(Struct, array_like=True, gc=False):
 def _mapped(trials: Sequence[Trials], start: float, factor: float) -> list[Trials]:
     mapped = []
     for each in trials:
-        total, shift = factor * each.total, start * each.count
-        squares = factor * factor * each.squares + start * (2 * total + shift)
-        mapped.append(replace(each, total=total + shift, squares=squares))
+        sums = Reading(each.count, each.total, each.squares).mapped(start, factor)
+        mapped.append(replace(each, total=sums.total, squares=sums.squares))
     return mapped

@@ -13,6 +13,7 @@ from stream_agent.policies.split.context import arrays, findings
 from stream_agent.policies.split.context.batch import Batch
 from stream_agent.policies.split.context.effects import FeatureEffects, Levels
 from stream_agent.policies.split.context.frame import Frame
+from stream_agent.policies.split.context.probes import probes
 from stream_agent.policies.split.context.publish import Publisher
 from stream_agent.policies.weights import Split, SplitPolicy, Trials
 from stream_agent.stats.arrays import Floats
@@ -48,7 +49,7 @@ class _State(Struct):
 
 
 class ContextSplit(SplitPolicy[NoOptions]):
-    """Earns the most for each request. Until a feature matters, it is exactly `TrafficSplit`."""
+    """Earns the most for each request. Without features, it is exactly `TrafficSplit`."""
 
     state_version = TrafficSplit.state_version
 
@@ -100,6 +101,7 @@ class ContextSplit(SplitPolicy[NoOptions]):
             if state.waited >= _BATCH_STEPS:
                 self._learn()
         self._plain.advance(elapsed)
+        self.__dict__.pop("_probes", None)
         # The policy without context knows rewards best as they come: within [0, 1], and near 0 in
         # an outage. So its levels are kept at what the arms earn on the requests that they get.
         changes = {arm: each - state.origins.get(arm, 0.0) for arm, each in state.played.items()}
@@ -109,25 +111,29 @@ class ContextSplit(SplitPolicy[NoOptions]):
 
     def split(self, eligible: Set[str] | None = None) -> Split:
         plain, effects = self._plain.split(eligible), self._effects
-        if not effects.matters:
+        if not self._features:
             return plain
         places = [at for at, name in enumerate(effects.arms) if name in plain.weights]
-        levels = self._levels()
-        floors = np.array([plain.weights.get(name, 0.0) for name in effects.arms])
+        names = [effects.arms[place] for place in places]
+        levels, loads, frame = self._levels(), self._plain.loads(), self._state.frame
+        weights = np.array([plain.weights.get(name, 0.0) for name in effects.arms])
+        wanted = np.minimum(self._probes * ~levels.down, [loads[name][0] for name in effects.arms])
+        if not effects.matters:
+            odds = np.maximum(weights, wanted * weights.max())[places]
+            return structs.replace(plain, weights=_shares(names, odds))
         # Its probes of an arm that is or may be down are kept. Other rivals are probed by context.
-        floors = np.where(levels.down, floors, np.minimum(floors, _MOST_FLOOR + levels.variances))
+        floors = np.where(levels.down, weights, np.minimum(weights, _MOST_FLOOR + levels.variances))
+        floors = np.maximum(floors, wanted)
         means = levels.means + self._lifts
         gaps = means[places].max() - means[places]
         odds = floors[places] + np.exp(-(gaps**2) / levels.doubts[places])
-        names = [effects.arms[place] for place in places]
-        loads, frame = self._plain.loads(), self._state.frame
         tolls = np.array([loads[name][1] for name in effects.arms]) / frame.width
         tables = self._publisher.model(levels._replace(means=levels.means - tolls), floors, places)
         # Traffic has to go somewhere, however little the arms can bear together.
         room = min(1.0, sum(loads[name][0] for name in names) / _ROOM)
         tables.unit = tables.unit and tables.unit * frame.width
         return Split(
-            dict(zip(names, (odds / odds.sum()).tolist(), strict=True)),
+            _shares(names, odds),
             dict(zip(effects.arms, map(self._reward_at, means.tolist()), strict=True)),
             tables.model,
             effects.sample.contexts,
@@ -192,10 +198,14 @@ class ContextSplit(SplitPolicy[NoOptions]):
     def _lifts(self) -> Floats:
         return self._effects.lifts()
 
+    @cached_property
+    def _probes(self) -> Floats:
+        return probes(self._effects, self._levels())
+
     def _levels(self) -> Levels:
-        outlook = self._plain.outlook()
+        outlook, of_gaps = self._plain.outlook(), self._plain.doubts()
         means, variances, down = zip(*(outlook[name] for name in self._effects.arms), strict=True)
-        doubts = np.array([*map(self._plain.doubts().get, self._effects.arms)], np.float64)
+        doubts = np.array([of_gaps[name] for name in self._effects.arms])
         low, width = self._state.frame.low, self._state.frame.width
         return Levels(
             (np.array(means) - low) / width - self._origins(),
@@ -219,8 +229,8 @@ class ContextSplit(SplitPolicy[NoOptions]):
         self._forget_cached()
 
     def _forget_cached(self) -> None:
-        self.__dict__.pop("_publisher", None)
-        self.__dict__.pop("_lifts", None)
+        for name in "_publisher", "_lifts", "_probes":
+            self.__dict__.pop(name, None)
 
     def _origins(self) -> Floats:
         return np.array([self._state.origins.get(name, 0.0) for name in self._effects.arms])
@@ -257,6 +267,10 @@ class ContextSplit(SplitPolicy[NoOptions]):
             self._state.played[name] = (total + _BATCH_TRIALS * before) / (count + _BATCH_TRIALS)
         pooled = batch.pooled(usual - self._origins()[batch.arms], is_up)
         self._plain.follow(self._state.frame.outward(pooled))
+
+
+def _shares(names: Sequence[str], odds: Floats) -> dict[str, float]:
+    return dict(zip(names, (odds / odds.sum()).tolist(), strict=True))
 
 
 def _without_context(batch: Batch) -> Sequence[Trials]:

@@ -40,16 +40,18 @@ class Prior(Struct, array_like=True):
         widened = noise.variances + noise.skews * abs(sums) / np.maximum(counts, 1) / 3
         precisions, pulls = counts / widened, sums / widened
 
-        sizes = _SIZES * noise.scale
-        ratios = 1 + precisions * sizes[:, None, None]
-        fits = 0.5 * (pulls**2 * sizes[:, None, None] / ratios - np.log(ratios)).sum(1)
+        # The scale is mostly the leader's, and a steady leader says nothing of a rival's effects.
+        scales = np.maximum(noise.scale, noise.variances)
+        sizes = _SIZES[:, None, None] * scales
+        ratios = 1 + precisions * sizes
+        fits = 0.5 * (pulls**2 * sizes / ratios - np.log(ratios)).sum(1)
         apart, apart_evidence = _posterior(fits + _LOG_CHANCES[:, None])
         alike, alike_evidence = _posterior(fits.sum(1) + _LOG_CHANCES)
         (is_alike, is_apart), evidence = _posterior(
             np.array([alike_evidence, apart_evidence.sum()]) + np.log([_ALIKE, 1 - _ALIKE])
         )
         odds += float(evidence)
-        variances = is_alike * sizes.dot(alike) + is_apart * sizes.dot(apart)
+        variances = scales * (is_alike * _SIZES.dot(alike) + is_apart * _SIZES.dot(apart))
         variances *= 0.5 + 0.5 * math.tanh(odds / 2)
         return cls(variances, noise.variances, _correlation(precisions, pulls, variances), odds)
 
