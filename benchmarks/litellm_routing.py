@@ -23,6 +23,8 @@ PRICES = {"cheap": 0.001, "steady": 0.003, "premium": 0.01}
 PROVIDERS = {"cheap": (0.15, 0.03, 4), "steady": (0.08, 0.01, 60), "premium": (0.03, 0.0, 2)}
 RATE = 2
 """Requests a second, for each group. A proxy that is short of CPU would bunch them."""
+LIMITS = 1, 2 / 3
+"""The agent's, as parts of a strategy's cost. The lower one saves for the outage beforehand."""
 
 
 def configuration(port: int, has_agent: bool) -> dict:
@@ -125,18 +127,22 @@ def run(seconds: float, seed: int, limits: dict[str, float] | None = None) -> di
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=120, help="of each of the two rounds")
+    parser.add_argument("--seconds", type=float, default=120, help="of each of the three rounds")
     parser.add_argument("--seed", type=int, default=1000)
     options = parser.parse_args()
     providers.PROVIDERS.update(PROVIDERS)
 
     own = run(options.seconds, options.seed)
-    agent = run(options.seconds, options.seed, {group: row["cost"] for group, row in own.items()})
+    rounds = {
+        part: run(options.seconds, options.seed, {g: part * row["cost"] for g, row in own.items()})
+        for part in LIMITS
+    }
 
     print("| Retries | Router | Failed requests | Failed calls | $ for 1,000 answers | Median s |")
     print("|---|---|---|---|---|---|")
     for group, (strategy, retries) in GROUPS.items():
-        for label, row in (f"`{strategy}`", own[group]), ("The agent in its place", agent[group]):
+        agents = {f"The agent, within {part:.0%}": rows[group] for part, rows in rounds.items()}
+        for label, row in ({f"`{strategy}`": own[group]} | agents).items():
             counts = f"{row['failed']} of {row['requests']} | {row['failed_calls']}"
             means = f"{1000 * row['cost']:.2f} | {row['seconds']:.2f}"
             print(f"| {retries} | {label} | {counts} | {means} |")

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.gauntlet.family import AGENT, Measure, Run, Table, World
-from benchmarks.gauntlet.routers import Gateway, Router, RunningMeans, UntilSpent
+from benchmarks.gauntlet.routers import Gateway, Router, RunningMeans, ToldTheRate, UntilSpent
 
 DAY = 86_400
 COST = 0.0003
@@ -85,7 +85,7 @@ def quota(run: Run, *, call_seconds: float) -> dict[str, float]:
     swell = np.interp(np.cos(np.linspace(0, 2 * math.pi, 3 * phase)), [-1, 1], [0.2, 200])
     rates = np.append(np.repeat([0.2, 200, 20, 100, 2, 200], phase), swell)
     for tick, rate in enumerate(rates):
-        router.now, second = (tick + 0.5) / ticks, tick // ticks
+        router.now, router.rate, second = (tick + 0.5) / ticks, rate, tick // ticks
         views.appendleft(router.weigh())
         for lag in run.rng.choice(lags, run.rng.poisson(rate / ticks)).tolist():
             shares = views[min(lag, len(views) - 1)]
@@ -164,13 +164,13 @@ def _answers(name: str, least: float, *, by_source: bool, seed_share: float) -> 
     return Routed(name, play, measures, plain, seed_share=seed_share, files=["llm_answers.csv"])
 
 
-def _quota(name: str, call_seconds: float) -> World:
+def _quota(name: str, call_seconds: float, plain: dict[str, Any]) -> World:
     measures = [
         Measure("refused", "Requests refused", ".2%", most=0.01),
         Measure("used", "Quota used when there is demand", ".1%", least=0.9),
     ]
     play = partial(quota, call_seconds=call_seconds)
-    return Routed(name, play, measures, {"the best arm alone": Router}, seed_share=1 / 4)
+    return Routed(name, play, measures, plain, seed_share=1 / 4)
 
 
 FAMILY = Table(
@@ -189,8 +189,8 @@ FAMILY = Table(
         ),
         _answers("answers", 0.865, by_source=False, seed_share=1 / 2),
         _answers("answers-by-source", 0.888, by_source=True, seed_share=1 / 10),
-        _quota("quota", 0.1),
-        _quota("quota-slow-calls", 2),
+        _quota("quota", 0.1, {"the best arm alone": Router}),
+        _quota("quota-slow-calls", 2, {"told the true rate": partial(ToldTheRate, 55.5)}),
         Routed(
             "daily-budget",
             daily_budget,

@@ -19,6 +19,9 @@ START = 1_767_571_200
 class Router:
     """Plays the first arm. `now` is in seconds, and the world moves it."""
 
+    rate = 1.0
+    """The true requests a second, which only an oracle may read."""
+
     def __init__(self, setup: Setup) -> None:
         self.setup, self.now = setup, 0.0
 
@@ -131,6 +134,18 @@ class RunningMeans(Router):
             self.sums[name][:, receipt] += np.size(values), np.sum(values)
 
     amend = report
+
+
+class ToldTheRate(Router):
+    """Gives the first arm `most` requests a second on average, and the second arm the rest."""
+
+    def __init__(self, most: float, setup: Setup) -> None:
+        super().__init__(setup)
+        self.most = most
+
+    def weigh(self) -> Floats:
+        share = min(1.0, self.most / self.rate)
+        return np.array([share, 1 - share, *[0.0] * (self.setup.arms - 2)])
 
 
 class UntilSpent(Router):
