@@ -14,6 +14,8 @@ _TUNED_FOR = (120, 6000)
 """Numbers of trials. Between them they keep `all_looks` nearly level from 1,000 to 100,000."""
 _DEEPEST_STUDENT = 3.3
 _MOST_CORRELATION = 0.7
+_LEAST_EXCESS = 0.6
+"""The correlation of a smaller share of the variance would be mostly noise."""
 _UNEVEN_BY_LUCK = 1.5
 """Strangers fill the buckets more unevenly than so many times the usual in 1 run of 30."""
 
@@ -82,14 +84,16 @@ def across_groups(
     if variance <= least:
         return z * math.sqrt(least)
     groups, stretch = float(sizes.sum() ** 2 / (sizes @ sizes)), 1.0
+    excess = 1 - least / variance
     if in_order:
         # The usual estimate of a correlation falls short by about (1 + 3ρ) / n (Kendall, 1954).
         correlation = float(deviations[1:] @ deviations[:-1]) / variance
         correlation += (1 + 3 * correlation) / len(deviations)
+        # Only the excess can be correlated, and few groups may hide a standard error more.
+        correlation = correlation / max(_LEAST_EXCESS, excess) + excess / math.sqrt(len(deviations))
         correlation = min(_MOST_CORRELATION, max(0.0, correlation))
         stretch = (1 + correlation) / (1 - correlation)
-    excess = 1 - least / variance
-    factor = z + excess * (student(z, max(3.0, groups / stretch - 1)) - z)
+    factor = z + excess**2 * (student(z, max(3.0, groups / stretch - 1)) - z)
     return factor * math.sqrt(least + stretch * (variance - least))
 
 

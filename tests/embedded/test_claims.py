@@ -75,6 +75,17 @@ def test_a_lead_that_comes_from_two_days_makes_no_winner():
     assert summary["ahead"] == "a" and "not been steady enough" in summary["answer"]
 
 
+@pytest.mark.parametrize(("leads", "winner"), [("88228822888", None), ("82828282888", "a")])
+def test_daily_leads_that_may_be_a_slow_swing_make_no_winner(leads, winner):
+    live = Live(step={"seconds": 86_400}, rollout=0)
+    for points in map(int, leads):
+        for arm, total in ("a", 10_000 + 200 * points), ("b", 10_000):
+            live.agent.tally(live.agent.played("e", arm, probability=0.5), 20_000, total)
+        live.clock.now += 86_400
+    summary = live.agent.summary("e")
+    assert (summary["ahead"], summary["winner"]) == ("a", winner)
+
+
 def test_no_figure_depends_on_a_range_that_holds_the_data():
     figures = []
     for most in 200, 1e6:
