@@ -40,16 +40,20 @@ SERIES: dict[str, Callable[[Floats], Floats]] = {
     "nab_adexchange_cpm": lambda cells: np.minimum(cells / 2, 1),
     "seattle_rtt": lambda cells: 1 - np.minimum(cells, 1),
 }
-ROUTERS = ("even", "bad hours", "epsilon-greedy", "thompson", "thompson, no floor")
+ROUTERS = ("even", "bad hours", "epsilon-greedy", "thompson", "thompson, no floor", "split")
 
 
 def route(cells: Floats, router: str, rng: np.random.Generator) -> Log:
     """The log of a router that learns from each step before the next."""
     arms = cells.shape[1]
     wins, losses, usual = np.zeros(arms), np.zeros(arms), np.median(cells.mean(axis=1))
-    steps = []
+    names, steps = tuple(map(str, range(arms))), []
+    policy = build_policy(policy_class("split"), Arms(names), {}, seed=0)
     for row in cells:
-        if router == "even":
+        if router == "split":
+            weights = policy.split().weights
+            shares = np.array([weights[name] for name in names])
+        elif router == "even":
             shares = np.full(arms, 1 / arms)
         elif router == "bad hours":
             shares = 0.2 / arms + 0.8 * (np.arange(arms) == (0 if row.mean() < usual else 1))
@@ -62,12 +66,16 @@ def route(cells: Floats, router: str, rng: np.random.Generator) -> Log:
             shares = floor / arms + (1 - floor) * np.bincount(draws, minlength=arms) / 100
         picks = rng.choice(arms, TRIALS, p=shares)
         rewards = (rng.random(TRIALS) < row[picks]).astype(float)
+        if router == "split":
+            counts, won = np.bincount(picks, None, arms), np.bincount(picks, rewards, arms)
+            results = zip(names, counts.tolist(), won.tolist(), strict=True)
+            policy.observe([Trials(arm, n, x, x, weights[arm]) for arm, n, x in results if n])
+            policy.advance(1.0)
         kept = 1.0 if "no floor" in router else 0.97
         wins = kept * wins + np.bincount(picks, rewards, arms)
         losses = kept * losses + np.bincount(picks, 1 - rewards, arms)
         steps.append((picks, rewards, shares[picks]))
     picks, rewards, chances = map(np.concatenate, zip(*steps, strict=True))
-    names = tuple(map(str, range(arms)))
     counts, times = np.ones(len(picks)), 3600.0 * (np.arange(len(picks)) // TRIALS)
     columns = {"totals": rewards, "counts": counts, "chances": chances, "times": times}
     return Log(arms=names, picks=picks, is_dated=True, **columns)
@@ -75,17 +83,8 @@ def route(cells: Floats, router: str, rng: np.random.Generator) -> Log:
 
 def live_split(cells: Floats, rng: np.random.Generator) -> float:
     """What `split` earns when it routes these requests itself."""
-    names = tuple(map(str, range(cells.shape[1])))
-    policy, earned = build_policy(policy_class("split"), Arms(names), {}, seed=0), 0.0
-    for row in cells:
-        weights = policy.split().weights
-        shares = np.array([weights[name] for name in names])
-        counts = rng.multinomial(TRIALS, shares / shares.sum())
-        results = zip(names, counts.tolist(), rng.binomial(counts, row).tolist(), strict=True)
-        policy.observe([Trials(arm, n, won, won, weights[arm]) for arm, n, won in results if n])
-        policy.advance(1.0)
-        earned += shares @ row
-    return earned / len(cells)
+    picks = route(cells, "split", rng).picks.reshape(len(cells), TRIALS)
+    return float(np.take_along_axis(cells, picks, axis=1).mean())
 
 
 def z_intervals(log: Log, weighted: bool = False) -> list[Interval]:
@@ -131,7 +130,7 @@ def coverage(folder: Path, seeds: range, with_split: bool) -> None:
                     if with_split and not label:
                         edges = log.cut(STEPS)
                         shadow = play_split(scorer, RewardSpec(), TRIALS, edges, lambda _: None)
-                        earned = scorer.claims.of_any(shadow.sums, shadow.buckets)
+                        earned = shadow.earned(scorer.claims)
                         truth = (shadow.traffic * cells).sum() / len(log)
                         note("split: its own weights", router, [earned], [truth])
                         note("split: a live run", router, [earned], [live])

@@ -6,6 +6,9 @@ import numpy as np
 import pytest
 
 from stream_agent.errors import UserError
+from stream_agent.offline.evaluate.scoring import Scorer
+from stream_agent.offline.evaluate.shadow import Shadow
+from stream_agent.offline.read.rows import Log
 from tests.offline.support import command, figures, images
 
 MEANS = np.array([0.66, 0.6])
@@ -242,13 +245,25 @@ def test_split_is_found_to_gain_from_context(save):
     assert 0.8 < with_it["low"] < 0.9
 
 
+@pytest.mark.parametrize(("sign", "more"), [(1, [-0.01, 0.03]), (-1, [-0.03, 0.01])])
+def test_a_live_split_may_do_better_than_one_that_learns_from_half_of_the_requests(sign, more):
+    rows = np.arange(4000)
+    log = Log(arms=("a", "b"), picks=rows % 2, totals=rows // 2 % 2 * 1.0, counts=np.ones(4000))
+    scorer = Scorer(log, np.full(4000, 2.0), sign)
+    sums, _ = scorer.uniform()
+    shadow = Shadow(sums, [], 0.5, np.zeros(0), 1, 1, regret=0.04, unlearned=0.5)
+    along, live = scorer.claims.of_any(sums, []), shadow.earned(scorer.claims)
+    assert [live.low - along.low, live.high - along.high] == pytest.approx(more)
+
+
 def test_split_is_found_to_beat_every_fixed_arm_through_outages_of_costs(save):
     down = (np.arange(20_000)[:, None] // 4000 == [1, 3]).astype(float)
     columns = dated(draw(0.5, 0.1 + 0.85 * down))
     found = evaluate(save(**columns | {"ok": 100 + 900 * columns["ok"]}), "--goal", "minimize")
     split = found["policies"]["split"]
     # Always avoiding the outage costs 190.
-    assert 190 < split["low"] < split["high"] < min(a["mean"] for a in found["arms"].values()) - 100
+    assert split["mean"] > 190
+    assert split["high"] < min(a["mean"] for a in found["arms"].values()) - 100
     assert split["gain"]["mean"] == pytest.approx(split["mean"] - found["logged_mean"])
 
 

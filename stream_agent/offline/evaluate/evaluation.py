@@ -45,8 +45,8 @@ def evaluate(
 
     claims, logged = scorer.claims, float(log.totals.sum()) / log.trials
     ways = {"logged": scorer.logged(), "uniform": scorer.uniform()}
-    ways["split"] = shadow.sums, shadow.buckets
     earned = {label: claims.of_any(*way) for label, way in ways.items()}
+    ways["split"], earned["split"] = (shadow.sums, shadow.buckets), shadow.earned(claims)
     if undermine(weighting.alarms, "gain"):
         earned |= {"uniform": None, "split": None}
     bases = {"logged": None, "uniform": logged, "split": shadow.logged}

@@ -23,12 +23,16 @@ from stream_agent.policies.registry import policy_class
 from stream_agent.policies.spaces import Context
 from stream_agent.protocol import limits
 from stream_agent.stats.arrays import Floats
+from stream_agent.stats.claims import Claims
 from stream_agent.stats.evidence import Sums
+from stream_agent.stats.intervals import Interval
 
 MOST_ROWS_WITH_CONTEXT = 100_000
 """Each of these costs the policy some work, so a longer log is sampled evenly."""
 
 _MOST_SHARES = 2_000_000
+_LUCK_OF_A_RUN = 0.25
+"""Two runs of the policy on the same requests differ by up to this share of its regret."""
 
 
 class Shadow(Struct, frozen=True):
@@ -42,6 +46,19 @@ class Shadow(Struct, frozen=True):
     rows_per_step: int
     stride: int
     """One row in so many was used."""
+    regret: float
+    """How much better a request would have done on the arm with the best guess."""
+    unlearned: float
+    """The share of the requests that the log had no trial to teach it with."""
+
+    def earned(self, claims: Claims) -> Interval | None:
+        """By a live run, which would have had other luck, and a result of every request."""
+        if (found := claims.of_any(self.sums, self.buckets)) is None:
+            return None
+        worse = _LUCK_OF_A_RUN * self.regret
+        down, up = (worse, worse + self.unlearned * self.regret)[:: claims.scale.sign]
+        least, most = claims.scale[:2]
+        return Interval(found.mean, max(least, found.low - down), min(most, found.high + up))
 
 
 def usual_rows_per_step(log: Log) -> int:
@@ -69,6 +86,7 @@ def play_split(
     driver = Driver(spec, policy_class("split"), seconds)
     logged_requests = _LoggedRequests(log, driver)
     order, sums = log.mixed(), np.zeros(7)
+    sign, regret, learned = scorer.claims.scale.sign, 0.0, 0.0
     buckets = np.zeros(0 if log.buckets is None else 2 * limits.BUCKETS)
     traffic = np.zeros((len(edges) - 1, len(log.arms)))
     for start in range(0, len(log), rows_per_step):
@@ -76,7 +94,11 @@ def play_split(
             rows, counts = order[piece], log.counts[order[piece]].astype(np.float64)
             shares = logged_requests.shares(rows)
             ratios = shares[np.arange(len(shares)), log.picks[rows]] * scorer.weights[rows]
-            guessed = counts @ np.einsum("ij,ij->i", shares, scorer.outcomes.guess(rows))
+            guesses = scorer.outcomes.guess(rows)
+            guessed = counts @ np.einsum("ij,ij->i", shares, guesses)
+            best = np.max(sign * guesses, axis=1, where=shares > 0, initial=-np.inf)
+            regret += float(counts @ best - sign * guessed)
+            learned += float(counts @ np.minimum(1, ratios))
             scores = scorer.scores(rows, ratios)
             sums += [log.totals[rows].sum(), counts.sum(), guessed, *scores.sum(axis=1)]
             buckets += scorer.buckets(rows, scores)
@@ -87,8 +109,11 @@ def play_split(
         driver.next_step()
         progress(start / len(log))
     total, *others = sums.tolist()
-    logged = total / (others[0] or 1)
-    return Shadow(Sums(*others), buckets.tolist(), logged, traffic, rows_per_step, stride)
+    requests = others[0] or 1
+    doubts = max(0.0, regret) / requests, 1 - learned / requests
+    return Shadow(
+        Sums(*others), buckets.tolist(), total / requests, traffic, rows_per_step, stride, *doubts
+    )
 
 
 def _pieces(log: Log, start: int, length: int, stride: int) -> Iterator[slice]:
