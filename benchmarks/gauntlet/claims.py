@@ -151,13 +151,13 @@ CASES = [
     ),
     Case(
         "gain-width",
-        logs.gain_width,
+        live.gain_width,
         _ONCE,
         [
             *(Measure(name, f"{name}: the gain's width", ".4f") for name in SERIES),
-            Measure("ratio", "Over the release's, the mean", ".2f", most=0.75),
+            _usual("covered", "Intervals that hold at the end", 0.93),
         ],
-        "the release",
+        "plain weighting, for one look",
         files=[f"{name}.csv" for name in SERIES if name != "flights_airport"],
     ),
 ]

@@ -13,6 +13,7 @@ from benchmarks.gauntlet.family import Run
 from benchmarks.gauntlet.generator import RandomWorld, generate
 from benchmarks.gauntlet.load import Limit
 from benchmarks.gauntlet.players import Floats, Ints, Player, Requests, Tallies, arm_name
+from benchmarks.gauntlet.series import SERIES, read_series
 from benchmarks.gauntlet.traffic import SUCCESSES, Payout, Traffic
 
 SHADOW = {"rollout": 0}
@@ -158,6 +159,23 @@ def power(run: Run) -> dict[str, float]:
     by_z = claims_logs.z_test(counts.sum(axis=0), sums.sum(axis=0)) == 0
     by_log = claims_logs.of_tallies(counts, sums, 43_200)["winner"] == arm_name(0)
     return {"winner": named, "log": by_log, "winner peer": by_z, "log peer": by_z}
+
+
+def gain_width(run: Run) -> dict[str, float]:
+    """The peer is a z-interval of the gain by inverse probability weighting, of the same trials."""
+    figures, held = {}, []
+    for name in SERIES:
+        levels = read_series(run.options.data, name)[: run.steps(2000)]
+        traffic = _Counted(run.player(levels.shape[1]))
+        trace = traffic.play(levels)
+        counts, won, _ = np.moveaxis(traffic.tallies, 1, 0)
+        factors, trials = 1 - 1 / levels.shape[1] / trace.weights, counts.sum()
+        variance = (factors**2 * won).sum() / trials - ((factors * won).sum() / trials) ** 2
+        gain = read(traffic)["gain"]
+        figures[name] = gain["high"] - gain["low"] if gain else 2.0
+        figures[f"{name} peer"] = 2 * 1.96 * np.sqrt(variance / trials)
+        held.append(holds(gain, trace.earned.mean() - levels.mean()))
+    return figures | {"covered": fmean(held)}
 
 
 class _Watched(Limit):

@@ -5,7 +5,6 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from statistics import fmean
 from tempfile import TemporaryDirectory
 from typing import Any
 
@@ -14,11 +13,9 @@ import numpy as np
 from benchmarks.gauntlet.family import Run
 from benchmarks.gauntlet.players import Floats, Ints, Player, Setup, Tallies, arm_name
 from benchmarks.gauntlet.rivals import Even
-from benchmarks.gauntlet.series import SERIES, read_series
 from stream_agent.offline.evaluate.evaluation import evaluate
 from stream_agent.offline.read.layout import LogLayout
 from stream_agent.offline.read.log import read_log
-from tests.upgrade import release
 
 _MONDAY = 1_767_571_200
 
@@ -152,20 +149,3 @@ def widths(run: Run) -> dict[str, float]:
             lift = (player.summary() or {})["arms"][arm_name(1)]["lift"]["absolute"]
             always.append((lift["high"] - lift["low"]) / (high - low))
     return {"once": max(once), "least": min(once), "always": max(always), "later": max(always[4:])}
-
-
-def gain_width(run: Run) -> dict[str, float]:
-    """The release and this code each replay the first 2,000 rows, with 200 trials a row."""
-    figures = {}
-    with _folder() as folder:
-        theirs, ours = release.unpack(folder, release.LATEST)
-        for name in SERIES:
-            cells = read_series(run.options.data, name)[: run.steps(2000)]
-            (file := folder / f"{name}.csv").write_text(
-                _csv({arm_name(arm): column for arm, column in enumerate(cells.T)})
-            )
-            words = ["replay", file, "--policy", "split", "--trials", 200, "--seed", run.seed]
-            for key, code in {name: ours, f"{name} peer": theirs}.items():
-                gain = json.loads(code.command(*words, "--json"))["gain"]
-                figures[key] = gain["high"] - gain["low"] if gain else 2.0
-    return figures | {"ratio": fmean(figures[name] / figures[f"{name} peer"] for name in SERIES)}

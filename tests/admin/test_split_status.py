@@ -1,13 +1,16 @@
 """What `status` and `rollout` make of a split experiment."""
 
 import re
+import time
 
 import numpy as np
 import pytest
 
 from stream_agent.admin.status import Status
 from stream_agent.cli.status_view import status_lines
-from tests.admin.support import wait_for
+from tests.admin.support import summary, wait_for
+from tests.offline.support import images
+from tests.support.deployment import wait_until
 from tests.support.driver import Driver, arms
 from tests.support.program import fail, succeed
 
@@ -87,6 +90,31 @@ def test_rollout_moves_a_running_experiment_out_of_shadow_mode(app):
     assert succeed("rollout", app.config_path, "e", "25%") == "Accepted: rollout e 25%\n"
     assert wait_for(app, "e", rollout=0.25)["weights"]["b"] < 0.6
     assert "refused" in fail("rollout", app.config_path, "one-arm", "1")
+
+
+def test_the_report_of_a_running_experiment_has_what_status_says(app):
+    app.configure(arms("rollout = 0", policy="split"), partitions=1)
+    app.start()
+    wait_for(app, "e", rollout=0)
+    sums = {"a": 900, "b": 600, "c": 500}
+    tally = {"experiment": "e", "count": 1000, "probability": 1 / 3}
+    for pulls in 1000, 2000, 3000:
+        app.send("rewards", *(tally | {"arm": arm, "sum": total} for arm, total in sums.items()))
+        wait_until(
+            lambda pulls=pulls: {a["pulls"] for a in summary(app, "e")["arms"].values()} == {pulls},
+            "the tallies to be learned",
+        )
+        time.sleep(1)  # The plots have at most one point a second.
+    answer = summary(app, "e")["answer"]
+    assert answer.startswith("a is ahead")
+
+    page = app.directory / "e.html"
+    assert succeed("report", app.config_path, "e", page) == f"{answer}\n"
+    text = page.read_text("utf-8")
+    assert text.index(answer) < text.index("9,000 trials, from")
+    _, rewards, traffic = images(text)
+    assert all("time (UTC)" in plot for plot in (rewards, traffic))
+    assert "no experiment" in fail("report", app.config_path, "other", page)
 
 
 def test_a_safe_search_shows_its_probe_and_its_gain_over_the_start():
