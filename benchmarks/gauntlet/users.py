@@ -111,9 +111,11 @@ def checkout(run: Run, *, step: int, gap: int) -> dict[str, float]:
 def silence(run: Run) -> dict[str, float]:
     """With no window: the shop reports a purchase when it comes, and 0 after three days."""
     shop, due, down = run.player(4, step_seconds=HOUR), defaultdict(list), set()
+    rates = []
     for hour in range(run.steps(28 * 24)):
         shop.now, shares = hour * HOUR, shop.weigh()
         swing = 1 + 0.2 * math.sin(2 * math.pi * hour / 168)
+        rates.append(swing * shares.dot(RATES))
         for arm, count in enumerate(run.rng.multinomial(USERS_A_DAY // 24, shares).tolist()):
             if count:
                 waits = run.rng.exponential(
@@ -126,7 +128,7 @@ def silence(run: Run) -> dict[str, float]:
         for tally in due.pop(hour, ()):
             shop.agent.tally(*tally)
         down |= {arm for arm, each in shop.summary()["arms"].items() if each["down"]}
-    return {"down": len(down)}
+    return {"rate": np.mean(rates), "down": len(down)}
 
 
 def returning(run: Run) -> dict[str, float]:
@@ -158,6 +160,7 @@ def errors(run: Run) -> dict[str, float]:
 
 
 _EARNS = Measure("rate", "Users who buy", ".2%", least=0.032)
+_BUY = Measure("rate", "Users who buy", ".2%")
 _DOWN = Measure("down", "Pages ever shown as down", ".0f", most=0, over=max)
 _PLAIN = {
     "an even split": Even,
@@ -182,7 +185,7 @@ FAMILY = Table(
             [_EARNS, _DOWN],
             seed_share=0.05,
         ),
-        Shopped("silence", silence, [_DOWN], seed_share=0.1),
+        Shopped("silence", silence, [_BUY, _DOWN], seed_share=0.1),
         Shopped(
             "returning",
             returning,

@@ -15,11 +15,15 @@ from msgspec import Struct
 
 from stream_agent.policies.split.model.scale import Reading, Span
 
-_AGES = [*range(8), *(each << doubling for doubling in range(40) for each in range(8, 16))]
+AGES = [*range(8), *(each << doubling for doubling in range(40) for each in range(8, 16))]
 """In steps: where each bin starts."""
 
-_UNRIPE, _TAILSPAN = 4.5, 2.4
-"""An arm is unripe by so many times the share of its results that are past 1/_TAILSPAN its age."""
+_UNRIPE, _TAILSPAN = 0.3, 2.4
+"""How much an arm may yet earn is judged by its results past 1/_TAILSPAN of its greatest age.
+
+If delays are exponential and that share is t, about 0.055 (t / (0.6 − t))² is still to come. The
+first number stands in place of 0.055, to allow for longer tails.
+"""
 
 _RELEASES = 2.5
 """Readings come this often in the median delay."""
@@ -66,7 +70,7 @@ class Ripened(Struct, gc=False):
     revision: float
     """How much higher its earlier readings turn out to have been."""
     unripe: float
-    """From 0 to 1: how far results still come at the greatest age that its trials have reached."""
+    """How much more its trials may yet earn, as a share of what they have shown."""
 
 
 class Delays(Struct, array_like=True):
@@ -84,12 +88,14 @@ class Delays(Struct, array_like=True):
         bins, mean = [_Bin(count, 0.0, count, before.total)], before.total / (count or 1)
         self.arms[name] = _Ledger([*played, count], since, bins, before.squares, mean, count)
 
-    def add(self, name: str, age: float | None, reward: Reading) -> None:
+    def add(self, name: str, age: float | None, reward: Reading, clock: float) -> None:
         """Take trials, or a result of this age."""
+        if name not in self.arms:
+            self.begin(name, Reading(), clock)
         record = self.arms[name]
         if age is not None and age > self.marks[-1] - record.since + 1:
             return  # Its trial came before the record began, so it would count with no trial.
-        place = 0 if age is None else bisect_right(_AGES, age + 0.5)
+        place = 0 if age is None else bisect_right(AGES, age + 0.5)
         self.bins = max(self.bins, place + 1)
         record.bins += (_Bin() for _ in range(len(record.bins), self.bins))
         record.bins[place].results += reward.total
@@ -120,9 +126,9 @@ class Delays(Struct, array_like=True):
         self.arms = {name: each for name, each in self.arms.items() if name in names}
 
     def _read(self, now: float, span: Span) -> dict[str, Ripened]:
-        youngest = [self._place(now - age) for age in (0, *_AGES[: self.bins - 1])]
-        oldest = [self._place(now - age + 1) for age in (1, *_AGES[1 : self.bins])]
-        kept = exp((self.read_at - now) / (_MEMORY + 8 * _AGES[self.bins]))
+        youngest = [self._place(now - age) for age in (0, *AGES[: self.bins - 1])]
+        oldest = [self._place(now - age + 1) for age in (1, *AGES[1 : self.bins])]
+        kept = exp((self.read_at - now) / (_MEMORY + 8 * AGES[self.bins]))
         self.read_at, news, blurs = now, [], []
         for record in self.arms.values():
             record.bins += (_Bin() for _ in range(len(record.bins), self.bins))
@@ -144,7 +150,7 @@ class Delays(Struct, array_like=True):
         pooled = [each / whole for each in pooled]
         for at, share in enumerate(pooled):
             if missing > 0:
-                self.median, missing = float(_AGES[at - 1]) if at else 0.0, missing - share
+                self.median, missing = float(AGES[at - 1]) if at else 0.0, missing - share
         traffic = [sum(each) for each in zip(*news, strict=True)]
         return {
             name: _ripen(record, new, blur, pooled, traffic, now, kept, span)
@@ -197,12 +203,12 @@ def _ripen(
     for each in record.bins:
         each.trials *= kept
         each.results *= kept
-    tail = sum(shape[max(1, bisect_right(_AGES, (now - record.since) / _TAILSPAN)) :], 0.0)
+    tail = sum(shape[max(1, bisect_right(AGES, (now - record.since) / _TAILSPAN)) :], 0.0)
     return Ripened(
         reading.mapped(span.zero, 1.0),
         count / (_dot(shape, traffic) + 1e-300),
         revision,
-        min(1.0, _UNRIPE * tail),
+        _UNRIPE * (tail / max(0.01, 0.6 - tail)) ** 2,
     )
 
 

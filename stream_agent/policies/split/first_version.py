@@ -4,16 +4,17 @@ It had one Kalman filter over all arms. Each arm's level, its variance, its outa
 on as they were, and so do the trials that were waiting. The sizes of swings are fitted anew.
 """
 
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
 from msgspec import convert
 
 from stream_agent.policies.doubles import unpack
-from stream_agent.policies.split.inbox import Inbox, Readings, put
+from stream_agent.policies.split.inbox import Inbox
 from stream_agent.policies.split.model.changes import Hypothesis, possible
 from stream_agent.policies.split.model.model import LevelModel
-from stream_agent.policies.split.model.scale import Reading, Span
+from stream_agent.policies.split.model.scale import Reading, Readings, Span, put
 from stream_agent.policies.split.strata import Strata
 
 _PARTS, _COMMON_PARTS, _MOST_JOINT_ARMS = 4, 3, 24
@@ -41,8 +42,7 @@ def upgraded(stored: list[Any], zero: float) -> tuple[LevelModel, Inbox, Strata,
                 new.slope.fall = new.slope.value * new.slope.spread
                 new.slope.doubt = new.slope.spread * new.unit(new.level, 0.01) ** 2
     clock, ready, history, lag, *_, cohorts, _ = waiting
-    past = {name: Reading(*each[:3]) for name, each in sums.items() if each[0]}
-    inbox = Inbox(clock, clock, lag=lag, past=past)
+    inbox = Inbox(clock, clock, lag=lag, past=deepcopy(lifetime))
     for kept, readings in (inbox.history, history), (inbox.ready, ready):
         for name, reading in readings.items():
             put(kept, name, *reading[:3])

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from math import sqrt
 
-from stream_agent.policies.split.delays import Delays
 from stream_agent.policies.split.model.forecast import Prospect
 from stream_agent.policies.split.model.model import LevelModel
 from stream_agent.policies.split.model.scale import Reading, Span
@@ -13,6 +12,9 @@ _FAILING, _HARDLY = 0.5, 0.05
 
 _SURE = 3.0
 """In standard deviations."""
+
+_RIPE = 0.02
+"""An arm whose trials may yet earn this share more is not down."""
 
 _SIGNS_OF_LOAD = 2.5
 _NOW_SECONDS = 3600.0
@@ -53,16 +55,15 @@ def down(
         is_down = spell.mean < bar and (arm.has_failed or (has_never_paid and spell.chance > 0.5))
         if not is_down and expected.level < bar:
             is_down = expected.level + _SURE * sqrt(arm.course.variance * expected.noise) < bar
-        if is_down and unripe.get(name, 0.0) < 0.5:
+        if is_down and unripe.get(name, 0.0) < _RIPE:
             found.add(name)
     return found
 
 
-def load_bound(model: LevelModel, delays: Delays | None) -> tuple[str, ...]:
+def load_bound(model: LevelModel, *, is_prompt: bool) -> tuple[str, ...]:
     """The arms whose reward depends on their share."""
     has_limits = sum([arm.limit.signs for arm in model.arms.values()]) > _SIGNS_OF_LOAD
     # Where results come late, a change of share blurs the readings much as a slope would.
-    is_prompt = not (delays and delays.median)
     return tuple(
         name
         for name, arm in model.arms.items()

@@ -22,10 +22,11 @@ from stream_agent.policies.base import ArmEstimate, ArmsReport, NoOptions
 from stream_agent.policies.spaces import Arms
 from stream_agent.policies.split.allocation import approach, ceiling, plan
 from stream_agent.policies.split.health import down, is_current, load_bound
-from stream_agent.policies.split.inbox import put
 from stream_agent.policies.split.model.cycles import periods_of, phases_at
 from stream_agent.policies.split.model.forecast import contradicts, prospects
-from stream_agent.policies.split.model.scale import Reading
+from stream_agent.policies.split.model.model import LevelModel
+from stream_agent.policies.split.model.pooling import pooled
+from stream_agent.policies.split.model.scale import Reading, put
 from stream_agent.policies.split.state import opened
 from stream_agent.policies.weights import Split, SplitPolicy, Standing, Trials
 
@@ -87,7 +88,10 @@ class TrafficSplit(SplitPolicy[NoOptions]):
         if state.rewards:
             model.widen(list(state.rewards.values()))
             state.rewards = {}
-        inbox.end_step(elapsed, model.span)
+        if inbox.end_step(elapsed, model.span):
+            model = self._model = state.model = LevelModel(model.span, periods=model.periods)
+            self._look()
+            self._weigh(is_gradual=False)
         # While every reward has been 0, there is nothing to compare.
         if not (model.span.width and (inbox.ready or inbox.history)):
             if model.span is not span or model.own_cycles or model.common_cycles or inbox.delays:
@@ -97,7 +101,10 @@ class TrafficSplit(SplitPolicy[NoOptions]):
         readings, shares, spent = inbox.take()
         if readings:
             played_at = inbox.clock - elapsed - inbox.lateness
+            failed = model.failed()
             model.step(readings, shares, spent, played_at)
+            for name in failed ^ model.failed():
+                inbox.turn(name)
             if state.strata.kinds and model.readings % _REFIT_STRATA == 0:
                 state.strata.refit(_REFIT_STRATA)
         self._look()
@@ -108,7 +115,8 @@ class TrafficSplit(SplitPolicy[NoOptions]):
         if eligible is not None and len(eligible) < len(weights):
             names = [name for name in self._names if name in eligible]
             missing = max(0.0, 1 - sum(weights[name] for name in names))
-            among = plan([self._prospects[name] for name in names], model.batch, model.seen).weights
+            found = pooled([self._prospects[name] for name in names], model.typical)
+            among = plan(found, model.batch, model.seen).weights
             weights = {n: weights[n] + missing * w for n, w in zip(names, among, strict=True)}
         doubts, failing, span = self.doubts(), self._down(), model.span
         standings = {
@@ -120,14 +128,13 @@ class TrafficSplit(SplitPolicy[NoOptions]):
             self._means,
             standings=standings,
             newcomer=Standing(span.at(model.typical), span.width * model.newcomers_doubt),
-            load_bound=load_bound(model, self._inbox.delays) if self._is_current() else (),
             slopes={n: span.width * p.slope for n, p in self._prospects.items() if p.slope},
+            load_bound=load_bound(model, is_prompt=self._inbox.is_prompt),
         )
 
     def jumped(self, arm: str, count: int, total: float) -> bool:
-        # Rewards that are still to be added to are bound to look too low.
-        model, delays = self._model, self._inbox.delays
-        if count <= 0 or arm not in model.arms or (delays and delays.median):
+        model = self._model
+        if count <= 0 or arm not in model.arms or not self._inbox.is_prompt:
             return False
         total = model.span.of(Reading(count, total)).total
         return contradicts(model, self._prospects[arm], count, total)
@@ -174,7 +181,8 @@ class TrafficSplit(SplitPolicy[NoOptions]):
         arms, failing, lifetime = {}, self._down(), self._state.lifetime
         for name in self._space.names:
             pulls = int(lifetime[name].count) if name in lifetime else 0
-            current = self._means[name] if pulls or name in self._model.arms else None
+            is_known = name in self._model.arms or (pulls and not self._inbox.cohorts.wait)
+            current = self._means[name] if is_known else None
             arms[name] = ArmEstimate(pulls=pulls, mean=None, current=current, down=name in failing)
         return ArmsReport(arms=arms)
 
@@ -222,17 +230,17 @@ class TrafficSplit(SplitPolicy[NoOptions]):
             if self._space.bounded:
                 mean = 0.0 if mean < 0 else 1.0 if mean > 1 else mean
             self._means[name] = mean
-        if inbox.unripe:
+        if inbox.unripe and span.width:
             # An arm whose results are still coming may yet be as good as the best.
             top = max(each.mean for each in found)
             for name, each in self._prospects.items():
-                hope = inbox.unripe.get(name, 0.0) * (top - each.mean)
-                each.mean += hope
-                each.level += hope
+                shown = abs(span.at(each.mean) - span.zero) / span.width + math.sqrt(each.variance)
+                each.lift(hope := min(top - each.mean, inbox.unripe.get(name, 0.0) * shown))
                 each.doubt += hope * hope
 
     def _weigh(self, *, is_gradual: bool) -> None:
-        model, state, found = self._model, self._state, list(self._prospects.values())
+        model, state = self._model, self._state
+        found = pooled(self._prospects.values(), model.typical)
         aim = plan(found, model.batch, model.seen)
         weights = aim.weights
         if is_gradual:
@@ -245,10 +253,9 @@ class TrafficSplit(SplitPolicy[NoOptions]):
             binds = max(weight, each.belief.share) > 0.7 * each.limit
             each.belief.limit.pressure = lead / (each.limit * abs(each.mean) + 1e-30) * binds
 
-    def _is_current(self) -> bool:
-        return is_current(self._inbox.lateness, self._space.step_seconds)
-
     def _down(self) -> set[str]:
-        if not self._is_current():
+        model = self._model
+        if not is_current(self._inbox.lateness, self._space.step_seconds):
             return set()
-        return down(self._model.span, self._prospects, self._state.lifetime, self._inbox.unripe)
+        read = {name: each for name, each in self._state.lifetime.items() if name in model.arms}
+        return down(model.span, self._prospects, read, self._inbox.unripe)

@@ -6,9 +6,9 @@ from msgspec import Struct, field, msgpack
 
 from stream_agent.policies.spaces import Arms
 from stream_agent.policies.split.first_version import upgraded
-from stream_agent.policies.split.inbox import Inbox, Readings
+from stream_agent.policies.split.inbox import Inbox
 from stream_agent.policies.split.model.model import LevelModel
-from stream_agent.policies.split.model.scale import Span
+from stream_agent.policies.split.model.scale import Readings, Span
 from stream_agent.policies.split.strata import Strata
 
 

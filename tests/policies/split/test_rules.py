@@ -122,7 +122,7 @@ def an_arm_that_has_never_failed_begins_to(seed):
 
 @rule("rare events swing little", 0.95, model__model___RARITY=0)
 def conversions_differ_a_little(seed):
-    return World("ab", seed).play(150, 5000, a=0.01, b=0.012)["b"]
+    return World("ab", seed).play(100, 50_000, a=0.001, b=0.0013)["b"]
 
 
 @rule("the common course", 0.95, model__model___WILD=1e-300)
@@ -131,6 +131,15 @@ def all_swing_together(seed):
     for step in range(300):
         level = 0.5 + 0.25 * math.sin(step / 5)
         shares.append(world.play(1, a=level + 0.08, b=level, c=level)["a"])
+    return fmean(shares[100:])
+
+
+@rule("errors along a slope come in streaks", 0.93, model__slope___STREAK=0)
+def a_swing_of_all_is_no_slope(seed):
+    world, shares = World(seed=seed), []
+    for step in range(300):
+        level = 0.5 + 0.25 * math.sin(step / 8)
+        shares.append(world.play(1, 500, a=level + 0.04, b=level, c=level)["a"])
     return fmean(shares[100:])
 
 
@@ -192,8 +201,8 @@ def servers_slow_down(seed):
 def one_server_is_small(seed):
     """Gives its share, negated. It earns the most with 8%."""
     world, chances = World("ab", seed), {"a": lambda weight: 0.95 - 0.9 * weight, "b": 0.8}
-    world.play(200, **chances)
-    return -world.play(100, **chances)["a"]
+    world.play(800, 10, **chances)
+    return -world.play(100, 10, **chances)["a"]
 
 
 @rule("weights stay put", -0.5, allocation___PLAIN_GAP=1e-9)
@@ -202,6 +211,14 @@ def arms_are_equal(seed):
     world = World("ab", seed)
     world.play(60, a=0.9, b=0.9)
     return -abs(np.diff([world.play(1, a=0.9, b=0.9)["a"] for _ in range(200)])).sum()
+
+
+@rule("few trials are pooled", -0.2, model__pooling___LEAST_SPREAD=1e9)
+def many_arms_are_equal_and_rarely_pay(seed):
+    """Gives the greatest weight, negated. All of it would go to waste under a quota."""
+    names = "abcdefghijklmnop"
+    world, chances = World(names, seed), dict.fromkeys(names, 0.02)
+    return -fmean(max(world.play(1, 8, **chances).values()) for _ in range(400))
 
 
 @rule("the floor", 0.001, allocation___FLOOR=0, allocation___EARLY=0)
@@ -224,6 +241,39 @@ def the_better_arm_converts_late(seed):
         world.policy.advance(1.0)
         shares.append(world.policy.split().weights["b"])
     return fmean(shares[10:])
+
+
+@rule("early trials wait", -0.02, cohorts___PLAIN_GAP=1e9)
+def zeros_come_long_after_the_successes(seed):
+    """Gives the greatest error of a forecast, negated."""
+    world, due, errors = World("ab", seed), defaultdict(list), []
+    for step in range(250):
+        for each in world.draw({"a": 0.03, "b": 0.04}, 4000):
+            good, age = int(each.total), 2 if each.arm == "a" else 9
+            due[step + age].append(Trials(each.arm, good, good, good, each.probability, age))
+            due[step + 30].append(Trials(each.arm, each.count - good, 0, 0, each.probability, 30))
+        world.policy.observe(due.pop(step, []))
+        world.policy.advance(1.0)
+        if step > 80:
+            errors += [abs(world.arm("a").current - 0.03), abs(world.arm("b").current - 0.04)]
+    return -max(errors)
+
+
+@rule("bad news does not wait", 0.9, cohorts___DIRE=1e9)
+@rule("calls from before a failure are no news", 0.9, inbox___IN_FLIGHT=1e9)
+def slow_calls_begin_to_fail_at_once(seed):
+    """The reward falls with the time that a call takes. Gives the other arm's share."""
+    world, due, shares = World("ab", seed), defaultdict(list), []
+    for step in range(215):
+        for arm, weight in world.policy.split().weights.items():
+            for _ in range(world.rng.binomial(30, weight)):
+                age = int(world.rng.uniform(10, 20) + 5 * (arm == "b"))
+                age, reward = (0, 0.0) if step >= 200 and arm == "a" else (age, 1 - age / 50)
+                due[step + age].append(Trials(arm, 1, reward, reward * reward, weight, age))
+        world.policy.observe(due.pop(step, []))
+        world.policy.advance(1.0)
+        shares.append(world.policy.split().weights["b"])
+    return fmean(shares[200:])
 
 
 @rule("the range grows by degrees", 0.8, model__scale___WIDENING=1e12)

@@ -163,9 +163,9 @@ def test_readings_of_late_results_have_the_mean_that_trials_are_worth_in_the_end
     delays.begin("a", Reading(), 0.0)
     for step in range(600):
         played.append(1000.0 if step // 70 % 2 else rng.uniform(10, 100))
-        delays.add("a", None, Reading(played[-1]))
+        delays.add("a", None, Reading(played[-1]), step)
         for age in range(20, min(40, step + 1)):
-            delays.add("a", age, Reading(0.0, *[0.01 * played[step - age]] * 2))
+            delays.add("a", age, Reading(0.0, *[0.01 * played[step - age]] * 2), step)
         for each in delays.take(step + 1.0, Span(0.0, 0.0, 1.0)).values():
             if step > 150:
                 assert each.reading.total / each.reading.count == pytest.approx(0.2, rel=0.1)

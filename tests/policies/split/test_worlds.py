@@ -149,13 +149,38 @@ def test_a_few_rare_successes_make_no_arm_down(seed):
         assert not any(world.arm(name).down for name in "abcd")
 
 
-def test_zeros_that_come_days_after_the_successes_make_no_arm_down():
-    world = World("ab")
+def test_zeros_that_come_long_after_the_successes_make_no_arm_down_and_erase_no_history():
+    world = World("abc")
+    world.policy.observe([Trials("c", 10_000, 100, 100, age=None)])
     for step in range(200):
-        world.policy.observe([Trials(arm, 3, 3, 3, 0.5, 86_400.0) for arm in "ab"])
-        world.policy.observe([Trials(arm, 97, 0, 0, 0.5, 259_200.0) for arm in "ab" if step > 72])
+        world.policy.observe([Trials(arm, 3, 3, 3, 0.5, 24.0) for arm in "ab" if step >= 24])
+        world.policy.observe([Trials(arm, 97, 0, 0, 0.5, 72.0) for arm in "ab" if step >= 72])
         world.policy.advance(1.0)
+        world.restore("abc")
         assert not world.arm("a").down
+    assert world.arm("a").current == pytest.approx(0.03, abs=0.002)
+    assert world.arm("c").current == pytest.approx(0.01, abs=0.004)
+
+
+def test_a_slow_arm_that_is_plainly_worse_is_left_before_its_last_results_are_in():
+    world, due = World("ab"), defaultdict(list)
+    for step in range(150):
+        for each in world.draw({"a": 0.1, "b": 0.3}, 300):
+            due[step].append(Trials(each.arm, each.count, 0.0, 0.0, each.probability))
+            for age in world.rng.exponential(50 if each.arm == "a" else 2, int(each.total)).round():
+                due[step + age].append(Trials(each.arm, 0, 1.0, 1.0, None, age))
+        world.policy.observe(due.pop(step))
+        world.policy.advance(1.0)
+    assert world.policy.split().weights["b"] > 0.9
+
+
+def test_one_refund_does_not_make_old_failures_pass_for_news():
+    world = World("ab")
+    world.play(100, a=0.95, b=0.9)
+    world.policy.observe([Trials("a", 0, -1.0, 0, 0.9, 5)])
+    world.play(5, a=0.95, b=0.9)
+    world.policy.observe([Trials("a", 5000, 0, 0, 0.9, 3000)])
+    assert world.play(1, a=0.95, b=0.9)["a"] > 0.9
 
 
 def test_refunds_of_trials_from_before_the_start_are_not_charged_to_later_ones():

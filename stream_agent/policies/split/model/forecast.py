@@ -44,6 +44,11 @@ class Prospect(Struct, gc=False):
     caution: float = 0.0
     """What `mean` has had taken off for spells that this arm has not shown."""
 
+    def lift(self, by: float) -> None:
+        """Take it to be so much better than its own trials say."""
+        self.mean += by
+        self.level += by
+
 
 def prospects(
     model: LevelModel, arms: Iterable[Belief], phases: Sequence[int], lag: float

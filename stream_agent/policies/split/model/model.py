@@ -31,6 +31,9 @@ _WILD = 14.0
 _RARITY = 0.7
 """Levels swing by a share of themselves. So by this power, rare events swing little for noise."""
 
+_FAILURES_WORTH = 0.1
+"""What a trial counts for beside a success, towards refuting a slope."""
+
 _PAST_DIFFERS = 3e-4
 """The variance between an arm's mean in history and from now on, over that of a single reward."""
 
@@ -100,6 +103,10 @@ class LevelModel(Struct, array_like=True):
     def newcomers_doubt(self) -> float:
         """The standard deviation of a new arm's level."""
         return self.typical * sqrt((1 - self.typical) / (_NEW_EVENTS + self.typical))
+
+    def failed(self) -> set[str]:
+        """The arms that are taken to be failing."""
+        return {name for name, arm in self.arms.items() if arm.limit.is_failing}
 
     def watch(self, periods: list[float]) -> None:
         """Look for cycles of these lengths. If they are new, forget what others have shown."""
@@ -297,7 +304,8 @@ class LevelModel(Struct, array_like=True):
         self.hazards.review([arm.changes for arm in arms], steps)
         self._measure()
         before = [arm.slope.value for arm in arms]
-        refit([arm.slope for arm in arms], self.typical, steps, self.readings + self.seen / 100)
+        events = self.seen * (self.typical / self.scatter.pooled() + _FAILURES_WORTH)
+        refit([arm.slope for arm in arms], self.typical, steps, events)
         for arm, old in zip(arms, before, strict=True):
             arm.course.add(arm.slope.value - old, arm.course.by_load)
         if (elapsed := clock - self.reviewed_at) >= 4 * _REVIEWED:

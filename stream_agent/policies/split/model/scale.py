@@ -39,6 +39,17 @@ class Reading(Struct, array_like=True, gc=False):
         return Reading(count, total + count * start, squares)
 
 
+Readings = dict[str, Reading]
+
+
+def put(readings: Readings, arm: str, count: float, total: float, squares: float) -> None:
+    """Add trials to the arm's reading."""
+    if (reading := readings.get(arm)) is None:
+        readings[arm] = Reading(float(count), float(total), float(squares))
+    else:
+        reading.add(count, total, squares)
+
+
 class Span(Struct, frozen=True, array_like=True, gc=False):
     """The learned range. It starts as the one point at which a reward of 0 lies."""
 

@@ -16,11 +16,11 @@ _RECENT, _MEMORY = 790.0, 10_000.0
 _ODDS, _OWN_ODDS, _SIZE = -1.27, -5.05, 0.62
 """Beforehand: the log odds of a slope for all arms or for one, and its size beside the level."""
 
-_SHYT = 270.0
-"""At this age the first odds fade, as a slope holds the shares too still to refute it."""
+_SHY_EVENTS = 9000.0
+"""After so many successes the first odds fade: a slope holds shares too still to refute it."""
 
-_STREAKS = 1.6
-"""Errors come in streaks, so an estimate's variance is taken to be so many times larger."""
+_STREAK = 0.9
+"""Errors come in streaks, which fade to this share in a reading, as in Newey and West (1987)."""
 
 _ALIKE = 0.6
 """One arm's slope differs from that of all arms by about this share."""
@@ -41,6 +41,7 @@ class Slope(Struct, array_like=True, gc=False):
     fall: float = 0.0
     doubt: float = 0.0
     """The estimate is `fall` over `spread`, and its variance is `doubt` over `spread` squared."""
+    streak: float = 0.0
 
     def add(self, count: float, mean: float, share: float, noise: float) -> None:
         """Take trials, each of which has the variance `noise`."""
@@ -49,8 +50,9 @@ class Slope(Struct, array_like=True, gc=False):
             weight = extra * count * before / (count + before)
             self.spread += weight * extra
             self.fall -= weight * error
-            seen, least = weight * (error + self.value * extra), noise * weight * extra
-            self.doubt += seen * seen if seen * seen > least else least
+            self.streak = _STREAK * self.streak + weight * (error + self.value * extra)
+            seen, least = (1 - _STREAK**2) * self.streak**2, noise * weight * extra
+            self.doubt += seen if seen > least else least
         self.count += count
         self.total += count * mean
         self.shares += count * share
@@ -60,23 +62,26 @@ class Slope(Struct, array_like=True, gc=False):
         self.total = start * self.count + factor * self.total
         self.value *= factor
         self.fall *= factor
+        self.streak *= factor
         self.doubt *= factor * factor
 
 
-def refit(slopes: Sequence[Slope], level: float, steps: float, age: float) -> None:
+def refit(slopes: Sequence[Slope], level: float, steps: float, events: float) -> None:
     """Arms whose rewards are about `level` are taken to be alike, until they show otherwise.
 
-    `steps` have passed since the last time, and `age` counts all steps and hundreds of trials.
+    `steps` have passed since the last time, and all trials are worth `events` successes.
     """
     spread, fall = sum(each.spread for each in slopes), sum(each.fall for each in slopes)
     doubt, size = sum(each.doubt for each in slopes), _SIZE * level
-    shared, shared_odds = _believed(spread, fall, doubt, size, _ODDS - log(1 + age / _SHYT))
+    shared, shared_odds = _believed(
+        spread, fall, doubt, size, _ODDS - log(1 + events / _SHY_EVENTS)
+    )
     recent, kept = exp(-steps / _RECENT), exp(-steps / _MEMORY)
     for each in slopes:
         own, odds = _believed(each.spread, each.fall, each.doubt, size, _OWN_ODDS)
         alike = shared
         if shared > 1e-30 and each.spread > 1e-9:
-            doubted = _STREAKS * each.doubt / (_ALIKE * shared * each.spread) ** 2
+            doubted = each.doubt / (_ALIKE * shared * each.spread) ** 2
             alike += (each.fall / each.spread - shared) / (1 + doubted)
         each.value = value if (value := max(own, alike)) > _LEAST_SLOPE * level else 0.0
         each.is_proven = each.value > 0 and max(odds, min(shared_odds, odds + 8)) > _PROVEN_ODDS
@@ -94,7 +99,7 @@ def _believed(
     """The slope's posterior mean and log odds. The prior is a spike at 0, and half a normal."""
     if spread < 1e-9:
         return size * sqrt(2 / pi) / (1 + exp(-odds)), odds
-    variance = _STREAKS * doubt / (spread * spread) + 1e-30
+    variance = doubt / (spread * spread) + 1e-30
     kept = 1 / (1 + variance / (size * size))
     deviation = sqrt(kept * variance)
     if (z := kept * fall / spread / deviation) < -5:
