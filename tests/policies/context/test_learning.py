@@ -200,6 +200,22 @@ def test_an_outage_for_one_value_is_left_there_alone_and_forgotten_when_it_ends(
     assert shares(policy, country="FR", card="visa")["a"] > 0.9
 
 
+def test_an_outage_is_named_where_a_failure_earns_more_than_the_least():
+    def step(failing):
+        for arm, good in ("a", 0.7), ("b", 0.5):
+            for country in COUNTRIES:
+                wins = 0 if (arm, country) == failing else 10 * good
+                sums = wins + 0.4 * (10 - wins), wins + 0.16 * (10 - wins)
+                policy.observe([Trials(arm, 10, *sums, context={"country": country})])
+        policy.advance(1.0)
+        return [(each.arm, each.value) for each in policy.report().context.down]
+
+    policy = build({"country": "category"}, "ab")
+    assert not any(step(None) for _ in range(20))
+    assert [step(("a", "FR")) for _ in range(10)][2:] == [[("a", "FR")]] * 8
+    assert [step(None) for _ in range(3)][-1] == []
+
+
 def test_an_outage_of_a_whole_arm_is_learned_once_for_all_contexts(policy):
     def broken(arm, context):
         return 0.0 if arm == "a" else by_country(arm, context)

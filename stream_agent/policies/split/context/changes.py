@@ -125,11 +125,12 @@ class Watch:
         # Many trials against a forecast that is itself in doubt prove no more than that allows.
         doubt = batch.by_cell(rows, height, trials * doubts)[cells] / noise.variances[arms]
         dispersions = np.maximum(noise.dispersions[arms], _LEAST_DISPERSION)
+        bottoms = noise.bottoms[arms]
         has_record = term.counts[cells] >= _LEAST_RECORD
         worth = has_record / ((1 + count / others[cells] + doubt) * dispersions)
         alarms = term.alarms.copy()
         seen = alarms[cells]
-        seen[:, :_LOST] += worth[:, None] * evidence(count, total, usual, _SHIFTS)
+        seen[:, :_LOST] += worth[:, None] * evidence(count, total, usual, bottoms, _SHIFTS)
         seen[:, :_LOST] = np.maximum(seen[:, :_LOST], 0)
         seen[:, _LOST] = np.where(seen[:, _OUTAGE] > 0, seen[:, _LOST] + errors[cells], 0.0)
         alarms[cells] = seen
@@ -148,8 +149,10 @@ class Watch:
         batch, expected = self._forecast.batch, self._forecast.expected
         within = outage.within(batch.columns)
         outage.requests += float(batch.counts.dot(within))
-        own = within & self.ordinary & (batch.arms == self._arms.index(outage.arm))
+        arm = self._arms.index(outage.arm)
+        own = within & self.ordinary & (batch.arms == arm)
         if own.any():
             counts, total = batch.counts[own], float(batch.totals[own].sum())
-            outage.add(float(counts.sum()), total, float(counts.dot(expected[own])))
+            bottom = float(self._forecast.noise.bottoms[arm])
+            outage.add(float(counts.sum()), total, float(counts.dot(expected[own])), bottom)
             self.ordinary &= ~own

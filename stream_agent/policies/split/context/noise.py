@@ -19,8 +19,10 @@ class Noise(NamedTuple):
 
     variances: Floats
     """Of one reward around its forecast."""
+    bottoms: Floats
+    """About what a failure earns, which is above 0 if the range leaves room for costs."""
     dispersions: Floats
-    """Those variances, as shares of what rewards of 0 and 1 with the same mean would have."""
+    """Those variances, as shares of what rewards of only the bottom and 1 would have."""
     skews: Floats
     """About the size of a rare outlier. One failure of a 99% arm is far less than a normal 10σ."""
     scale: float
@@ -45,7 +47,11 @@ class Scatter(Struct, array_like=True):
         pooled = (errors.sum() + unseen) / trials
         variances = (errors + _BORROWED * pooled) / (counts + _BORROWED)
         means = np.clip((totals + 0.5) / (counts + 1), 1e-4, 1 - 1e-4)
-        # At any level p, the mean of r(1 − r) is what the variance lacks of p(1 − p).
-        dispersions = variances / (variances + np.maximum(totals - squares, 0) / (counts + 1))
-        skews = np.sqrt(dispersions) * abs(1 - 2 * means)
-        return Noise(variances, dispersions, skews, float(deviations.sum() + unseen) / trials)
+        # The mean of (r − bottom)(1 − r) is what the variance lacks of the most that it could be.
+        # That is never below 0, which bounds the bottom.
+        bottoms = np.clip((totals - squares) / np.maximum(counts - totals, 1e-9), 0, means / 2)
+        lack = np.maximum(totals - squares - bottoms * (counts - totals), 0) / (counts + 1)
+        dispersions = variances / (variances + lack)
+        skews = np.sqrt(dispersions) * abs(1 + bottoms - 2 * means)
+        scale = float(deviations.sum() + unseen) / trials
+        return Noise(variances, bottoms, dispersions, skews, scale)

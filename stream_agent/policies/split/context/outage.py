@@ -16,10 +16,13 @@ _MEMORY = 30
 """In trials."""
 
 
-def evidence(counts: Floats, totals: Floats, expected: Floats, shifts: Floats) -> Floats:
+def evidence(
+    counts: Floats, totals: Floats, expected: Floats, bottoms: Floats, shifts: Floats
+) -> Floats:
     """For each row of trials and each shift in the log-odds, the log-likelihood ratio of that."""
-    chances = np.clip(expected, 0.02, 0.98)[:, None]
-    gains: Floats = totals[:, None] * shifts
+    chances = np.clip((expected - bottoms) / (1 - bottoms), 0.02, 0.98)[:, None]
+    successes = np.maximum(totals - counts * bottoms, np.minimum(totals, 0)) / (1 - bottoms)
+    gains: Floats = successes[:, None] * shifts
     return gains - counts[:, None] * np.log1p(chances * np.expm1(shifts))
 
 
@@ -70,11 +73,11 @@ class Outage(Struct, array_like=True):
         """Which of these contexts have its value."""
         return np.array([key == self.key for key in columns.keys((self.feature,))], bool)
 
-    def add(self, count: float, total: float, expected: float) -> None:
+    def add(self, count: float, total: float, expected: float, bottom: float) -> None:
         """Take a batch's trials of this arm and value."""
         kept = _MEMORY / (_MEMORY + count)
         self.count = self.count * kept + count
         self.total = self.total * kept + total
         self.expected = self.expected * kept + expected
-        against = evidence(*(np.array([each]) for each in (count, total, self.usual, SHIFT)))
+        against = evidence(*np.array([[count], [total], [self.usual], [bottom], [SHIFT]]))
         self.recovery = max(0.0, self.recovery - against.item())
