@@ -13,6 +13,7 @@ import pytest
 from stream_agent.engine.host.learner import PolicyState
 from stream_agent.engine.metrics.budgets import period_at
 from stream_agent.engine.split.prices import Market, mix
+from stream_agent.policies.split.context.policy import ContextSplit
 from stream_agent.protocol.ranking import Ranking
 from stream_agent.protocol.rule import Model
 from stream_agent.store.envelope import encode
@@ -145,6 +146,18 @@ def test_with_context_the_money_goes_where_the_lead_is_greatest_for_the_price(ki
 
     assert mean(served, "cost") == pytest.approx(20, rel=0.05)
     assert of_b[0] < 0.15 and of_b[1] > 0.9 and of_b[2] < 0.25
+
+
+def test_a_policys_probes_by_context_do_not_use_up_a_limit(monkeypatch):
+    def results(rng, arm, context):
+        lift = 0.2 if context["size"] == "l" else -0.2
+        return {"quality": QUALITY[arm] + lift * (arm == "b"), "cost": COST[arm]}
+
+    monkeypatch.setattr(ContextSplit, "_probes", np.full(3, 0.2))
+    driver = split(f'{UNDER_COST}context.size = "category"')
+    serve(driver, 30, results, lambda rng: {"size": rng.choice("sl")})
+
+    assert max(driver.last["model"]["floor"]) <= 0.005
 
 
 @pytest.mark.parametrize("limit", ["2", "2.1 * baseline"])

@@ -17,7 +17,7 @@ _MOST_BURST = 1.2
 _LEAST_MARGIN = 0.01
 _AIM, _CUT, _BRINK = 0.3, 0.5, 2.0
 """How far below a budget each lies, in standard deviations of what a period's draws spend."""
-BLIND, _BLIND_AIM = 0.5, 0.65
+BLIND, _BLIND_AIM = 0.5, 0.75
 """Where calls take so much of a period, it cannot be cut short in time, and so aims lower."""
 _TREND_SECONDS, _TREND = 4.0, 1.25
 _LAG_STEPS = 30

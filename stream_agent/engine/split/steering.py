@@ -22,7 +22,7 @@ from stream_agent.policies.weights import Split, Standing
 from stream_agent.protocol.rule import Model
 from stream_agent.stats.arrays import Floats
 
-_FLOOR, _ALL_FLOORS = 0.0025, 0.025
+_FLOOR, _ALL_FLOORS, _MOST_PRICED_FLOOR = 0.0025, 0.025, 0.005
 
 
 class Outlook(NamedTuple):
@@ -265,6 +265,9 @@ class Steering:
         floors = levels.floors
         if self._own and self._proposal.tables:
             floors = np.array(self._proposal.tables.model["floor"])
+            if any(each.measure for each in self.limits):
+                # The policy weighs a probe by the objective alone, and knows nothing of its price.
+                floors = np.where(self._down, floors, np.minimum(floors, _MOST_PRICED_FLOOR))
         return levels._replace(means=means, variances=variances, floors=floors), bases
 
     def _with_guards(self, market: Market) -> Market:
