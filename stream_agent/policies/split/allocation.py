@@ -93,9 +93,10 @@ def approach(
     return [each / whole for each in weights]
 
 
-def ceiling(arm: Prospect) -> float:
-    """The most that an arm should get next, where each request goes to the arm that suits it."""
-    most = min(arm.ramp, arm.limit) if arm.risk > _LEAST_RISK * abs(arm.mean) else arm.ramp
+def ceiling(arm: Prospect, lead: float) -> float:
+    """The most that an arm should get next, where it leads by so much for the requests it suits."""
+    is_held = arm.risk > max(lead, _LEAST_RISK * abs(arm.mean))
+    most = min(arm.ramp, arm.limit) if is_held else arm.ramp
     slope = arm.belief.slope
     has_shown = arm.slope and slope.fall > sqrt(slope.doubt)
     return min(most, arm.belief.share + _stride(arm)) if has_shown else most

@@ -153,11 +153,14 @@ class TrafficSplit(SplitPolicy[NoOptions]):
             for name, each in self._prospects.items()
         }
 
-    def loads(self) -> dict[str, tuple[float, float]]:
+    def loads(self, leads: Mapping[str, float]) -> dict[str, tuple[float, float]]:
         """For each arm: its greatest share, and what one more request costs its other ones."""
         width = self._model.span.width
         return {
-            name: (ceiling(each), width * each.slope * each.belief.share)
+            name: (
+                ceiling(each, leads[name] / (width or 1.0)),
+                width * each.slope * each.belief.share,
+            )
             for name, each in self._prospects.items()
         }
 

@@ -13,7 +13,7 @@ from stream_agent.policies.split.context import arrays, findings
 from stream_agent.policies.split.context.batch import Batch
 from stream_agent.policies.split.context.effects import FeatureEffects, Levels
 from stream_agent.policies.split.context.frame import Frame
-from stream_agent.policies.split.context.probes import probes
+from stream_agent.policies.split.context.probes import Survey, survey
 from stream_agent.policies.split.context.publish import Publisher
 from stream_agent.policies.weights import Split, SplitPolicy, Trials
 from stream_agent.stats.arrays import Floats
@@ -101,7 +101,7 @@ class ContextSplit(SplitPolicy[NoOptions]):
             if state.waited >= _BATCH_STEPS:
                 self._learn()
         self._plain.advance(elapsed)
-        self.__dict__.pop("_probes", None)
+        self.__dict__.pop("_survey", None)
         # The policy without context knows rewards best as they come: within [0, 1], and near 0 in
         # an outage. So its levels are kept at what the arms earn on the requests that they get.
         changes = {arm: each - state.origins.get(arm, 0.0) for arm, each in state.played.items()}
@@ -115,9 +115,10 @@ class ContextSplit(SplitPolicy[NoOptions]):
             return plain
         places = [at for at, name in enumerate(effects.arms) if name in plain.weights]
         names = [effects.arms[place] for place in places]
-        levels, loads, frame = self._levels(), self._plain.loads(), self._state.frame
+        levels, frame, (probes, leads) = self._levels(), self._state.frame, self._survey
+        loads = self._plain.loads(dict(zip(effects.arms, frame.width * leads, strict=True)))
         weights = np.array([plain.weights.get(name, 0.0) for name in effects.arms])
-        wanted = np.minimum(self._probes * ~levels.down, [loads[name][0] for name in effects.arms])
+        wanted = np.minimum(probes * ~levels.down, [loads[name][0] for name in effects.arms])
         if not effects.matters:
             odds = np.maximum(weights, wanted * weights.max())[places]
             return structs.replace(plain, weights=_shares(names, odds))
@@ -199,8 +200,8 @@ class ContextSplit(SplitPolicy[NoOptions]):
         return self._effects.lifts()
 
     @cached_property
-    def _probes(self) -> Floats:
-        return probes(self._effects, self._levels())
+    def _survey(self) -> Survey:
+        return survey(self._effects, self._levels())
 
     def _levels(self) -> Levels:
         outlook, of_gaps = self._plain.outlook(), self._plain.doubts()
@@ -229,7 +230,7 @@ class ContextSplit(SplitPolicy[NoOptions]):
         self._forget_cached()
 
     def _forget_cached(self) -> None:
-        for name in "_publisher", "_lifts", "_probes":
+        for name in "_publisher", "_lifts", "_survey":
             self.__dict__.pop(name, None)
 
     def _origins(self) -> Floats:

@@ -6,6 +6,8 @@ which is a category's value or a range of a number, is judged by its own trials 
 leave much to gain, and good ones still more.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from stream_agent.policies.split.context.bins import Bins
@@ -28,11 +30,19 @@ _MOST = 0.2
 """Arms that are close to the leader get more than this anyway, and by steadier rules."""
 
 
-def probes(effects: FeatureEffects, levels: Levels) -> Floats:
-    """Each arm's odds against the leader: what it may gain in one region, over what it loses."""
+class Survey(NamedTuple):
+    """For each arm, over recent requests."""
+
+    probes: Floats
+    """Its odds against the leader: what it may gain in one region, over what it loses."""
+    leads: Floats
+    """How far it is ahead where it is best."""
+
+
+def survey(effects: FeatureEffects, levels: Levels) -> Survey:
     columns = effects.columns(effects.sample.contexts[-_CONTEXTS:])
     if not columns.contexts:
-        return np.zeros(len(effects.arms))
+        return Survey(*np.zeros((2, len(effects.arms))))
     drops, noises = effects.drops(columns), effects.scatter.noise().variances
     believed = levels.means + effects.usual(columns) - drops
     gaps = believed.max(1, keepdims=True) - believed
@@ -45,7 +55,8 @@ def probes(effects: FeatureEffects, levels: Levels) -> Floats:
     odds: Floats = np.minimum(_MOST, (gains / (gains + gaps.mean(0) + 1e-12)) ** _THRIFT)
     # However many arms there are, together they spend no more than the most hopeful one may gain.
     odds *= gains.max() / (gains.sum() + 1e-12)
-    return odds
+    margins = np.sort(gaps, 1)[:, :2].sum(1)
+    return Survey(odds, margins.dot(gaps == 0) / np.maximum((gaps == 0).sum(0), 1))
 
 
 def _gains(term: Term, bins: Bins | None, rows: Ints, gaps: Floats, noises: Floats) -> Floats:
