@@ -223,7 +223,10 @@ class Steering:
             standings = [forecast.standing(arm) for arm in arms]
             is_own = name == OBJECTIVE
             means[place] = [each.score for each in standings] if is_own else forecast.means(arms)
-            variances[place] = [each.doubt**2 for each in standings]
+            # An arm that is down is expected to stay so, while its score allows for a return.
+            unseen = means[place] - [forecast.sign * each.score for each in standings]
+            unseen *= [each.down for each in standings]
+            variances[place] = np.square([each.doubt for each in standings]) + unseen * unseen
         objective, uses = np.zeros(means.shape), np.zeros((len(self.limits), *means.shape))
         for name, factor in self._terms.items():
             objective[names.index(name)] = factor
