@@ -153,7 +153,12 @@ def test_a_policys_probes_by_context_do_not_use_up_a_limit(monkeypatch):
         lift = 0.2 if context["size"] == "l" else -0.2
         return {"quality": QUALITY[arm] + lift * (arm == "b"), "cost": COST[arm]}
 
-    monkeypatch.setattr(ContextSplit, "_probes", np.full(3, 0.2))
+    def eagerly(policy, eligible=None, usual=ContextSplit.split):
+        own = usual(policy, eligible)
+        tables = own.tables and own.tables.changed(floor=[0.2] * 3)
+        return msgspec.structs.replace(own, tables=tables)
+
+    monkeypatch.setattr(ContextSplit, "split", eagerly)
     driver = split(f'{UNDER_COST}context.size = "category"')
     serve(driver, 30, results, lambda rng: {"size": rng.choice("sl")})
 
