@@ -32,6 +32,13 @@ class Draw(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     context: Context | None = None
 
 
+class Young(Struct, array_like=True, gc=False):
+    """A search's trials with a window, and what they have added to the objective at each age."""
+
+    count: int = 0
+    amounts: dict[int, float] = {}
+
+
 class Step(Struct, array_like=True, omit_defaults=True, gc=False):
     """An open step. A split step may have a `draw`. Any other has a `choice`, unless pinned."""
 
@@ -47,6 +54,8 @@ class Step(Struct, array_like=True, omit_defaults=True, gc=False):
     """The part of `count` and `total` that came from the decision's probe."""
     terms: tuple[Terms, Terms] | None = None
     """Those of its arm, and those of its probe."""
+    young: tuple[Young, Young] | None = None
+    """Likewise."""
 
     def end(self, now: int) -> None:
         """Only the newest ranking is ever read, and ended steps are many."""
@@ -65,6 +74,7 @@ class StepsChange(Struct, array_like=True, omit_defaults=True):
     unheard: list[Step] = []
     probed: dict[int, tuple[int, float]] = {}
     terms: dict[int, tuple[Terms, Terms]] = {}
+    young: dict[int, tuple[Young, Young]] = {}
 
 
 def same_arm(reported: Arm, decided: Arm) -> bool:
@@ -218,6 +228,8 @@ class OpenSteps:
                     change.probed[number] = s.probed
                 if s.terms:
                     change.terms[number] = s.terms
+                if s.young:
+                    change.young[number] = s.young
             else:
                 change.closed.append(number)
         if self._newly_answered:
@@ -243,6 +255,8 @@ class OpenSteps:
             self.by_number[number].probed = probed
         for number, terms in change.terms.items():
             self.by_number[number].terms = terms
+        for number, young in change.young.items():
+            self.by_number[number].young = young
         for step in change.opened:
             self.add(_sharing_names(step))
         self.unheard = (self.unheard if change.unheard_kept else []) + change.unheard

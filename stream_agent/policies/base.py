@@ -1,7 +1,7 @@
 """What the engine asks of a policy, and what a policy answers."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Set
+from collections.abc import Sequence, Set
 from typing import ClassVar, Generic, TypeVar
 
 from msgspec import Struct
@@ -198,6 +198,33 @@ class Measured(Struct, frozen=True, array_like=True, gc=False):
 
     mean: float
     count: int
+
+
+class Preview(Struct, frozen=True, array_like=True, gc=False):
+    """The likely `mean` of an open choice's `count` trials, of whose results a `share` has come.
+
+    If it is played beside `best`, `beside` is the likely mean there, and `count` is as many trials
+    as would give the error of the difference.
+    """
+
+    ticket: int
+    mean: float
+    count: float
+    share: float
+    beside: float | None = None
+
+
+class TakesPreviews(ABC):
+    """For a Policy that can use the part of a result that has come before its window closes."""
+
+    @property
+    @abstractmethod
+    def wants_previews(self) -> bool:
+        """Whether they would bear on the next choice."""
+
+    @abstractmethod
+    def preview(self, previews: Sequence[Preview]) -> None:
+        """They are for the next choice alone. Each of their choices is still closed as usual."""
 
 
 class SearchesSafely(ABC):

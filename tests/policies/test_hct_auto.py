@@ -152,6 +152,8 @@ def test_switches_are_few_and_most_steps_exploit_the_best():
 def test_stragglers_on_a_flat_curve_keep_the_state_bounded_and_are_all_counted():
     space = Box({name: Parameter(min=0, max=1) for name in "abcde"})
     agent = start(space)
+    for point in np.random.default_rng(1).random((64, 5)).tolist():
+        agent.learn(agent.impose(space.at(point)), 0.5)
     stragglers = []
     for step, reward in enumerate(np.random.default_rng(0).random(20_000).tolist()):
         choice = agent.choose()
@@ -165,7 +167,7 @@ def test_stragglers_on_a_flat_curve_keep_the_state_bounded_and_are_all_counted()
         agent.learn(choice, 0.5)
     report = agent.report()
     assert report.nodes == 127
-    assert sum(leaf.pulls for leaf in report.leaves) == 20_000
+    assert sum(leaf.pulls for leaf in report.leaves) == 20_064
 
 
 def test_a_restore_at_the_node_cap_changes_no_choice():

@@ -15,7 +15,7 @@ import lz4.block
 from msgspec import Struct, msgpack
 
 from stream_agent.engine.events import HasTime, always
-from stream_agent.engine.host.lessons import Chose, Closed, Imposed, Lesson, fold
+from stream_agent.engine.host.lessons import Chose, Closed, Imposed, Lesson, Previewed, fold
 from stream_agent.engine.spec import Spec
 from stream_agent.policies.base import BasePolicy, Choice
 from stream_agent.policies.panel import open_policy
@@ -309,7 +309,9 @@ class Learner:
 
     def _queue(self, lesson: Lesson) -> None:
         # Choices that the policy has open are few, and each must be closed by itself.
-        if self._queued_bytes < _MOST_QUEUED_BYTES or isinstance(lesson, Chose | Closed):
+        if self._queued_bytes < _MOST_QUEUED_BYTES or isinstance(
+            lesson, Chose | Closed | Previewed
+        ):
             self._fresh.append(lesson)
         else:
             fold(lesson, self._stored.folded)

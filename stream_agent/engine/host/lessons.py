@@ -13,8 +13,10 @@ from stream_agent.policies.base import (
     Choice,
     Measured,
     Policy,
+    Preview,
     SearchesSafely,
     TakesAnyArm,
+    TakesPreviews,
     WeighsRewards,
 )
 from stream_agent.policies.panel import Panel
@@ -115,7 +117,14 @@ class Forecast(_Lesson, frozen=True, tag=6):
             policy.others[self.name].observe(self.trials)
 
 
-Lesson: TypeAlias = Paired | Chose | Closed | Imposed | Observed | Advanced | Forecast
+class Previewed(_Lesson, frozen=True, tag=7):
+    by_step: dict[int, Preview]
+
+    def teach(self, policy: TakesPreviews, foreign: set[int]) -> None:
+        policy.preview([each for step, each in self.by_step.items() if step not in foreign])
+
+
+Lesson: TypeAlias = Paired | Chose | Closed | Previewed | Imposed | Observed | Advanced | Forecast
 
 
 def fold(lesson: Paired | Imposed | Observed | Advanced | Forecast, sums: list[Imposed]) -> None:

@@ -95,17 +95,20 @@ class RoundNoise(Struct, array_like=True, gc=False):
 
     def measure(self, runs: Sequence[SiteRun], changing: bool) -> None:
         """Take in the runs of a finished round that brought rewards."""
+        self.measure_white(runs)
+        self.echo.measure(runs, self.drift)
+        if self.variance:
+            self.measure_drift([run for run in runs if run.role is Role.HOLD])
+            self._measure_settling(
+                runs, CARRY_OVER_ALARM_IF_CHANGING if changing else CARRY_OVER_ALARM
+            )
+
+    def measure_white(self, runs: Sequence[SiteRun]) -> None:
         self.jumps += sum(run.jumps for run in runs)
         self.pairs += sum(run.pulls - 1 for run in runs)
         # The first runs are too short to show the noise by themselves.
         lone = [run for run in runs if run.pulls == 1 and run.role is not Role.PROBE]
         self._compare(pairwise(lone))
-        self.echo.measure(runs, self.drift)
-        if self.variance:
-            self._measure_drift([run for run in runs if run.role is Role.HOLD])
-            self._measure_settling(
-                runs, CARRY_OVER_ALARM_IF_CHANGING if changing else CARRY_OVER_ALARM
-            )
 
     def measure_halves(self, runs: Sequence[SiteRun]) -> None:
         """The same for probes that were played beside the leader, each in two halves."""
@@ -124,7 +127,7 @@ class RoundNoise(Struct, array_like=True, gc=False):
         if self.pairs > pairs:
             self.jumps, self.pairs = self.jumps * pairs / self.pairs, pairs
 
-    def _measure_drift(self, held: Sequence[SiteRun]) -> None:
+    def measure_drift(self, held: Sequence[SiteRun]) -> None:
         changes = [
             (
                 (late.mean - early.mean) ** 2,

@@ -1,7 +1,8 @@
 """All that a search remembers, and how it is kept when sites go or the ranges change."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import groupby
 
 import numpy as np
 from msgspec import Struct, field
@@ -65,7 +66,10 @@ class Knowledge(Struct, array_like=True):
     is_start_stale: bool = False
     """Whether the curve has changed too much since `start` was played to say what it pays."""
     past: list[SiteRun] = []
-    """The latest runs of brisk rounds, which are too short to tell much by themselves."""
+    """The latest runs of brisk rounds, which are too short to tell much by themselves.
+
+    Where probes get a share, they are what the latest leaders earned from the rest of the traffic.
+    """
 
     def points(self) -> Floats:
         return np.array([site.point for site in self.sites])
@@ -86,14 +90,15 @@ class Knowledge(Struct, array_like=True):
             sites[run.site].pulls += run.pulls
             sites[run.site].total += run.total
         compared = [run for run in runs if run.weight and run.role is not Role.SETTLE]
-        settling, past, self.past = noise.settling, self.past, []
+        past = [run for run in self.past if run.start + run.length <= runs[0].start]
+        settling, self.past = noise.settling, []
         if paired:
             compared = [run for run in compared if run.beside is not None]
             noise.measure_halves(compared)
             comparisons = Comparisons.of_pairs(compared, len(sites))
+            self.past = [*past, *self._reigns(runs)][-_PAST_RUNS:]
         else:
             noise.measure(compared, changing=self.memory.age(runs[0].start) < runs[0].start / 2)
-            past = [run for run in past if run.start + run.length <= runs[0].start]
             comparisons = Comparisons.of_round(compared, noise.drift, len(sites), past)
             if not any(run.role in (Role.RETURN, Role.SETTLE) for run in runs):
                 self.past = [*past, *compared][-_PAST_RUNS:]
@@ -106,6 +111,23 @@ class Knowledge(Struct, array_like=True):
         if noise.settling > settling:
             # What was compared until now was compared too soon after the switch.
             self.memory.discount(0.5, len(sites))
+
+    def _reigns(self, runs: Sequence[SiteRun]) -> Iterator[SiteRun]:
+        """What each leader of a round of pairs earned by itself, which also measures the drift."""
+        runs = [run for run in runs if run.led[0] and run.ticket >= 0]
+        if not (self.noise.variance and self.usual_count):
+            return
+
+        def held(site: int, some: Sequence[SiteRun]) -> SiteRun:
+            count, total = np.sum([run.led for run in some], axis=0).tolist()
+            first, end = some[0].start, some[-1].start + some[-1].length
+            whole = SiteRun(site, end - first, Role.HOLD, start=first)
+            whole.weigh(total / count, count / self.usual_count)
+            return whole
+
+        self.noise.measure_drift([held(run.leader, [run]) for run in runs])
+        for site, some in groupby(runs, key=lambda run: run.leader):
+            yield held(site, list(some))
 
     def veteran(self) -> tuple[int, float] | None:
         """The site that has paid most above what the leader pays, if that is beyond luck.

@@ -103,18 +103,23 @@ class CurveMemory(Struct, array_like=True):
             rows = finding.comparisons.rows(sites) * math.sqrt(factor)
             finding.comparisons = Comparisons.of_rows(rows)
 
-    def review(self, step: int, signal: Floats, deviation: float) -> bool:
-        """Choose the jumps and the pace anew. Returns whether a suspected jump was borne out."""
+    def review(self, step: int, signal: Floats, deviation: float, is_clear: bool) -> bool:
+        """Choose the jumps and the pace anew. Returns whether a suspected jump was borne out.
+
+        Until the curve is clear of the noise, no change is cheap: noise would pass for one, and
+        what little is known is soon outweighed without it.
+        """
         account = _Account(self.findings, signal)
         known: dict[bytes, float] = {}
+        least_cost = 0.0 if is_clear else JUMP_COST
 
         def score() -> float:
             """How likely the evidence is under the jumps and the pace as they stand."""
             distances = self._distances()
             if (key := distances.tobytes()) not in known:
                 known[key] = account.likelihood(distances, deviation)
-            costs = sum(finding.cost for finding in self.findings if finding.jump)
-            return known[key] - costs - PACE_COST * (self.pace > 0)
+            costs = sum(max(each.cost, least_cost) for each in self.findings if each.jump)
+            return known[key] - costs - max(PACE_COST, least_cost) * (self.pace > 0)
 
         confirmed = False
         for finding in self.findings[1:]:

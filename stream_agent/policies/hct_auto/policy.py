@@ -1,7 +1,7 @@
 """The policy's face: steps go out in runs and rounds, and rewards find their way back."""
 
 import math
-from collections.abc import Set
+from collections.abc import Sequence, Set
 from typing import cast
 
 from msgspec import msgpack
@@ -11,8 +11,10 @@ from stream_agent.policies.base import (
     Measured,
     NoOptions,
     Policy,
+    Preview,
     SearchesSafely,
     TakesAnyArm,
+    TakesPreviews,
     TreeReport,
     WeighsRewards,
 )
@@ -20,6 +22,7 @@ from stream_agent.policies.hct_auto import search, snapshot
 from stream_agent.policies.hct_auto.evidence import RoundNoise
 from stream_agent.policies.hct_auto.knowledge import MAX_SITES, Knowledge
 from stream_agent.policies.hct_auto.leaves import tree_report
+from stream_agent.policies.hct_auto.outlook import outlook
 from stream_agent.policies.hct_auto.rounds import (
     PlannedProbe,
     Role,
@@ -35,9 +38,11 @@ from stream_agent.policies.spaces import Arm, Box, Setting
 
 _UNWATCHED = 4
 """The steps after a probe that may still show it, even where no carry-over has been noticed."""
+_PREVIEWED = 4
+"""Once the search is so many times as old as its wait for results, previews add little but bias."""
 
 
-class HctAuto(Policy[Box, NoOptions], TakesAnyArm, WeighsRewards, SearchesSafely):
+class HctAuto(Policy[Box, NoOptions], TakesAnyArm, WeighsRewards, SearchesSafely, TakesPreviews):
     """Plays the best setting so far, and between its runs probes those that may be better.
 
     >>> from stream_agent.policies.spaces import Parameter
@@ -71,7 +76,7 @@ class HctAuto(Policy[Box, NoOptions], TakesAnyArm, WeighsRewards, SearchesSafely
     def choose(self, eligible: Set[str] | None = None) -> Choice:
         schedule = self._schedule
         if not schedule.left:
-            if schedule.ticket + 1 not in schedule.runs:
+            if schedule.is_played_out:
                 self._plan_round()
             schedule.ticket += 1
             schedule.left, self._choice = schedule.runs[schedule.ticket].length, None
@@ -96,7 +101,7 @@ class HctAuto(Policy[Box, NoOptions], TakesAnyArm, WeighsRewards, SearchesSafely
         # Steps that are paired have another noise than steps that follow each other.
         known.noise = RoundNoise(known.noise.jumps, known.noise.pairs)
         known.noise.doubt(5)
-        known.counted, known.watch = 0, LeaderWatch()
+        known.counted, known.watch, known.past = 0, LeaderWatch(), []
         if not schedule.step:
             self._lay_out(
                 RoundPlan([PlannedProbe(site, 2) for site in range(1, len(known.sites))]), 0
@@ -118,6 +123,7 @@ class HctAuto(Policy[Box, NoOptions], TakesAnyArm, WeighsRewards, SearchesSafely
         if run is None:
             return
         if self._paired:
+            run.lead(mean, count)
             self._watch(run, run.site, mean, count)
         else:
             weight = self._known.weight(count)
@@ -134,10 +140,19 @@ class HctAuto(Policy[Box, NoOptions], TakesAnyArm, WeighsRewards, SearchesSafely
         leader = self._known.sites[run.beside]
         leader.pulls += 1
         leader.total += best.mean
+        run.lead(best.mean, best.count)
         if probe.count:
             count = 1 / (1 / probe.count + 1 / best.count)
             run.weigh(probe.mean - best.mean, self._known.weight(count))
         self._watch(run, run.beside, best.mean, best.count)
+
+    @property
+    def wants_previews(self) -> bool:
+        schedule, memory = self._schedule, self._known.memory
+        return schedule.is_played_out and memory.age(schedule.step) < _PREVIEWED * schedule.pending
+
+    def preview(self, previews: Sequence[Preview]) -> None:
+        self._schedule.previews = list(previews)
 
     def abandon(self, choice: Choice) -> None:
         self._close(choice, None)
@@ -227,8 +242,10 @@ class HctAuto(Policy[Box, NoOptions], TakesAnyArm, WeighsRewards, SearchesSafely
         schedule = self._schedule
         pending = schedule.pending
         self._absorb()
-        fit = search.Search(self._box, self._known, schedule.step, self._paired)
-        self._lay_out(fit.plan(pending, list(schedule.runs.values())), pending)
+        awaited, previews, schedule.previews = list(schedule.runs.values()), schedule.previews, []
+        ahead = outlook(self._known, awaited, previews, self._paired, schedule.step)
+        fit = search.Search(self._box, self._known, schedule.step, self._paired, ahead)
+        self._lay_out(fit.plan(pending, awaited), pending)
         self._best = self._setting(self._known.leader)
 
     def _lay_out(self, plan: RoundPlan, pending: int) -> None:

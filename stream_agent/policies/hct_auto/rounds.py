@@ -68,10 +68,20 @@ class SiteRun(Struct, array_like=True, gc=False):
     weighted: float = 0.0
     last_weight: float = 0.0
     beside: int | None = None
+    led: tuple[int, float] = (0, 0.0)
+    """Where probes get a share: the number and the sum of the rewards that the leader had."""
 
     @property
     def mean(self) -> float:
         return self.weighted / self.weight
+
+    @property
+    def leader(self) -> int:
+        """Where probes get a share: the site that had the rest of the traffic."""
+        return self.site if self.beside is None else self.beside
+
+    def lead(self, mean: float, count: int) -> None:
+        self.led = self.led[0] + count, self.led[1] + count * mean
 
     def weigh(self, value: float, weight: float) -> None:
         """Take in what one step showed."""

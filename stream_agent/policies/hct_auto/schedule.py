@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
+from stream_agent.policies.base import Preview
 from stream_agent.policies.hct_auto.rounds import Role, SiteRun
 
 MAX_OPEN_ROUNDS = 16
@@ -24,6 +25,8 @@ class RoundSchedule(Struct, dict=True):
     step: int = 0
     imposed: list[SiteRun] = []
     imposed_runs: int = 0
+    previews: list[Preview] = []
+    """For the round that is about to be planned."""
 
     def __post_init__(self) -> None:
         self.runs = {run.ticket: run for runs in (*self.rounds, self.imposed) for run in runs}
@@ -32,6 +35,11 @@ class RoundSchedule(Struct, dict=True):
     def pending(self) -> int:
         """The steps that are planned or played, and have not come back."""
         return sum(run.length - run.closed for run in self.runs.values())
+
+    @property
+    def is_played_out(self) -> bool:
+        """Whether the next step needs a new plan."""
+        return not self.left and self.ticket + 1 not in self.runs
 
     def extend(self, closing: list[SiteRun], opening: list[SiteRun]) -> None:
         """Plan the rest of this round and the start of the next. No other run may be due."""

@@ -7,7 +7,9 @@ import numpy as np
 
 from stream_agent.policies.hct_auto import cube
 from stream_agent.policies.hct_auto.bounds import CLIFF_WIDTH, Region, own_gains, survey
+from stream_agent.policies.hct_auto.evidence import RoundNoise
 from stream_agent.policies.hct_auto.knowledge import MAX_SITES, Knowledge, Site
+from stream_agent.policies.hct_auto.outlook import Outlook
 from stream_agent.policies.hct_auto.probes import (
     BRISK_PROBE_SHARE,
     FIRST_BOLD_STEP,
@@ -24,7 +26,7 @@ from stream_agent.policies.hct_auto.rounds import (
 from stream_agent.policies.hct_auto.surface import NEGLIGIBLE, Contest, Kernel, Surface
 from stream_agent.policies.hct_auto.watch import rounding
 from stream_agent.policies.spaces import Box
-from stream_agent.stats.arrays import Floats
+from stream_agent.stats.arrays import Floats, Mask
 
 LEAD_MARGIN = 0.25
 """A point takes the lead when it is ahead by this many standard deviations."""
@@ -77,30 +79,30 @@ class Search:
     The fit's unit is the spread of the rewards.
     """
 
-    def __init__(self, box: Box, known: Knowledge, step: int, paired: bool) -> None:
+    def __init__(
+        self, box: Box, known: Knowledge, step: int, paired: bool, ahead: Outlook | None
+    ) -> None:
         self._box, self._known, self._step, self._paired = box, known, step, paired
         self._sites = known.points()
-        means = [site.total / site.pulls for site in known.sites if site.pulls]
+        sums = np.array([(site.pulls, site.total) for site in known.sites])
+        self._has_closed = bool(sums[:, 0].any())
+        self._is_blind = not (self._has_closed or ahead)
+        if ahead:
+            sums += ahead.sums
+        means = [total / pulls for pulls, total in sums.tolist() if pulls]
         spread = float(np.std(means or 0))
         self._spread = spread if means and spread >= rounding(means[0]) else 0.0
         kernel = Kernel(known.shape, len(box.parameters))
         kernel.breaks = known.breaks
-        rows = self._recall(kernel(self._sites, self._sites), step)
+        noise = ahead.variance if ahead else known.noise.variance
+        rows = self._recall(kernel(self._sites, self._sites), step, noise)
         self._pulls = np.square(rows[:, :-1]).sum(axis=0)
         if known.start is not None:
             known.is_start_stale = (
                 known.start != known.leader and self._pulls.item(known.start) < _STALE
             )
         rows /= math.sqrt(self._white)
-        gains, errors = own_gains(rows, known.leader)
-        deviation = max(math.sqrt(self._white), LEAST_NOISE)
-        measured = (self._pulls > 1e-9) & known.in_use() & (errors < VAGUEST * deviation)
-        is_known = measured & (errors < VAGUEST_LEADER)
-        if known.memory.age(step) >= step:
-            # While nothing has changed, it need not have been compared with this very leader.
-            is_known |= known.in_use() & (self._pulls * VAGUEST_LEADER**2 > self._white)
-        self._proven = is_known & (gains > 0)
-        gains, errors = gains * self._spread, errors * self._spread
+        gains, errors, measured, self._proven = self._own(rows)
         known.cliffs = survey(box, self._sites, gains, errors, measured, known.leader, known.cliffs)
         if known.noise.is_sluggish:
             known.cliffs = []
@@ -113,7 +115,12 @@ class Search:
         known.breaks = (earlier + kernel.breaks)[-len(kernel.breaks) - _OLD_BREAKS :]
         kernel.improve(self._sites, rows)
         known.shape = kernel.shape.tolist()
-        self._surface = Surface(self._sites, rows, kernel)
+        self._surface = self._closed = Surface(self._sites, rows, kernel)
+        if ahead and self._spread:
+            early = ahead.rows / math.sqrt(self._white)
+            early[:, -1] /= self._spread
+            rows = np.vstack([rows, early])
+            self._surface, self._proven = Surface(self._sites, rows, kernel), self._own(rows)[-1]
 
     def plan(self, pending: int, awaited: Sequence[SiteRun]) -> RoundPlan:
         """Name the leader of the next round, and plan its probes."""
@@ -136,6 +143,11 @@ class Search:
             # This balances the cost of looking against that of noticing late.
             length = min(length, max(round_length(0, pending), int((age * veteran[1]) ** 0.5)))
 
+        if self._is_blind and any(run.role is Role.PROBE for run in awaited):
+            # The widest bounds are at the ends of the range, which is no reason to wait there.
+            # These rounds grow fast, so that they do not crowd out the one that is awaited.
+            return RoundPlan([], max(length, pending // 2), is_brisk)
+
         region = Region(self._box, known.sites[known.leader].point, known.cliffs)
         candidates, checks = self._candidates(region), self._checks(region)
         contest = Contest(self._surface, np.vstack([candidates, checks]), known.leader)
@@ -147,7 +159,9 @@ class Search:
             # does not know that, so those regions are left to the scouts.
             allowed &= contest.bound(-1) > -NEAR_THE_TOP
         share = 1 if self._paired else BRISK_PROBE_SHARE if is_brisk else PROBE_SHARE
-        prober = Prober(contest, allowed, noise, self._white, age, length * share)
+        # Neither drift nor carry-over touches a probe that is played beside the leader.
+        felt = RoundNoise() if self._paired else noise
+        prober = Prober(contest, allowed, felt, self._white, age, length * share)
         for run in awaited:
             if run.role is Role.PROBE:
                 prober.expect(PlannedProbe(run.site, run.length))
@@ -155,10 +169,11 @@ class Search:
         if veteran:
             probes.append(prober.scout(veteran[0]))
         # Looks are rarer where a switch is slow to act, and a scout where it costs much and shows
-        # little. Nor do the short rounds after a change bring more scouts.
+        # little, as in a brisk round. Nor do the short rounds after a change bring more scouts.
         scout, luck, haste = len(candidates), known.rng.uniform(), usual / length / 2
         rarity = max(noise.settling / prober.shortest, haste * drifting)
-        if luck * max(rarity, haste, SCOUT_COST * self._white * -contest.gain[scout] / usual) < 1:
+        cost = SCOUT_COST * self._white * -contest.gain[scout] / usual
+        if not is_brisk and luck * max(rarity, haste, cost) < 1:
             probes.append(prober.scout(scout))
             known.scouted += 1
         if luck * rarity < 1:
@@ -171,7 +186,19 @@ class Search:
             [probe for probe in probes if probe.point != known.leader], length, is_brisk
         )
 
-    def _recall(self, covariance: Floats, step: int) -> Floats:
+    def _own(self, rows: Floats) -> tuple[Floats, Floats, Mask, Mask]:
+        """Each site's own gain and its error, whether it is measured, and whether it may lead."""
+        known, pulls = self._known, np.square(rows[:, :-1]).sum(axis=0)
+        gains, errors = own_gains(rows, known.leader)
+        deviation = max(math.sqrt(self._white), LEAST_NOISE)
+        measured = (pulls * self._white > 1e-9) & known.in_use() & (errors < VAGUEST * deviation)
+        is_known = measured & (errors < VAGUEST_LEADER)
+        if known.memory.age(self._step) >= self._step:
+            # While nothing has changed, it need not have been compared with this very leader.
+            is_known |= known.in_use() & (pulls * VAGUEST_LEADER**2 > 1)
+        return gains * self._spread, errors * self._spread, measured, is_known & (gains > 0)
+
+    def _recall(self, covariance: Floats, step: int, noise: float) -> Floats:
         """The comparisons as they bear on the present, once the latest have been reviewed."""
         known, spread = self._known, self._spread
         if not spread:
@@ -181,7 +208,7 @@ class Search:
             rows[:, -1] = 0
             return rows
         # The floor keeps the equations solvable where rewards have no noise.
-        self._white = max(known.noise.variance / spread**2, 1e-9 * (1 + step))
+        self._white = max(noise / spread**2, 1e-9 * (1 + step))
         if known.noise.is_sluggish:
             known.memory.hold_still()
         elif known.unreviewed and known.noise.pairs >= _FEW_PAIRS:
@@ -193,7 +220,8 @@ class Search:
             # A cliff that is not yet located fits no smooth curve, which must not start a drift.
             misfit = not known.memory.pace and not all(each.is_sheer for each in known.cliffs)
             signal = (covariance + misfit * _MISFIT * np.eye(len(covariance))) / white
-            if known.memory.review(step, signal, spread * math.sqrt(white)):
+            is_clear = step / self._white >= CLEAR
+            if known.memory.review(step, signal, spread * math.sqrt(white), is_clear):
                 known.watch.vindicate()
                 known.cliffs = []
                 known.noise.doubt(50)
@@ -225,9 +253,12 @@ class Search:
                 contest.gain.item(best) * spread, contest.variance.item(best) * spread**2
             )
             contest.follow(best)
+        if self._closed is not self._surface:
+            contest = Contest(self._closed, self._sites, known.leader)
+        is_told = spread and self._has_closed
         for place, site in enumerate(known.sites):
             site.gain = contest.gain.item(place) * spread
-            site.variance = contest.variance.item(place) * spread**2 if spread else None
+            site.variance = contest.variance.item(place) * spread**2 if is_told else None
 
     def _candidates(self, region: Region) -> Floats:
         """The sites, a point in each leaf, and points at all distances from the leader."""

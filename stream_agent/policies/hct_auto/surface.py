@@ -15,7 +15,7 @@ from stream_agent.stats.arrays import Floats
 
 # The mean and standard deviation of each logarithm, before any reward.
 _SMOOTH_HEIGHT = (0.4, 0.7)
-_ROUGH_HEIGHT = (-1.5, 1.2)
+_ROUGH_HEIGHT = (-2.5, 1.5)
 _ROUGH_REACH = (-1.0, 1.0)
 _REACH = (-1.2, 0.7)
 _MAX_MOVE = 0.7
