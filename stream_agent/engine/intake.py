@@ -81,8 +81,7 @@ class Intake(Transitions):
     def _new_in(self, run: Run, now: int, out: Effects) -> list[bool] | None:
         """`_is_new` for each reward of a run. None if they all are."""
         self.state.active_at = self.state.rewarded_at = now
-        ids = [each.id for each in run if each.id is not None]
-        digests = list(map(digest_of, map(str.encode, map(str, ids))))
+        digests = [digest_of(str(each.id).encode()) for each in run if each.id is not None]
         if not (known := self._ids.add(digests, self.spec.remember_ids)):
             self._new_ids += b"".join(digests)
             return None

@@ -1,5 +1,6 @@
 """The trials of a split experiment that its policy has yet to observe, summed where alike."""
 
+from collections import defaultdict
 from collections.abc import Hashable
 from functools import cached_property
 
@@ -80,6 +81,23 @@ def without_buckets(trials: list[Trials]) -> list[Trials]:
     for each in trials:
         merged.add(replace(each, bucket=None), is_recent=False)
     return merged.trials
+
+
+def without_contexts(trials: list[Trials]) -> list[Trials]:
+    """One step's, for the evidence. Where no model drew them, thousands become a few."""
+    groups: defaultdict[Hashable, list[Trials]] = defaultdict(list)
+    for t in trials:
+        groups[t.arm, t.probability, t.eligible, t.bucket, t.is_kept].append(t)
+    return [
+        replace(
+            alike[0],
+            count=sum([each.count for each in alike]),
+            total=sum([each.total for each in alike]),
+            squares=sum([each.squares for each in alike]),
+            context=None,
+        )
+        for alike in groups.values()
+    ]
 
 
 def _of_objective(trials: Trials) -> Moments:

@@ -11,6 +11,7 @@ from stream_agent.engine.metrics.goal import OBJECTIVE
 from stream_agent.engine.metrics.values import by_measure
 from stream_agent.engine.split.allocation import scaled
 from stream_agent.engine.split.models import RecentModels
+from stream_agent.engine.split.pending import without_contexts
 from stream_agent.engine.split.ranks import chances_among
 from stream_agent.engine.split.state import SplitState
 from stream_agent.policies.weights import Split, Trials
@@ -127,6 +128,8 @@ class Weighing(Experiment):
             for pool, own, shares in models.pooled(some):
                 yield [pool], own, shares
             trials = [each for each in trials if not each.context]
+        elif self.spec.context:
+            trials = without_contexts(trials)
         by_eligible: dict[tuple[str, ...] | None, list[Trials]] = {}
         for each in trials:
             by_eligible.setdefault(each.eligible, []).append(each)
