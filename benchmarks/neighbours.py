@@ -1,7 +1,6 @@
 """What hard input does to a worker and to its other experiments: `python -m benchmarks.neighbours`.
 
-Each part runs the present code and the first release in turn, on one local Apache Kafka, with
-default settings and one partition.
+Each part runs on a local Apache Kafka, with default settings and one partition.
 """
 
 import argparse
@@ -21,7 +20,6 @@ from pathlib import Path
 from stream_agent.config.kafka import KafkaConfig
 from stream_agent.local.broker import Broker
 from tests.support.deployment import Deployment, Worker, wait_until
-from tests.upgrade import release
 
 BYSTANDER = (
     '[experiments.bystander]\narms = ["a", "b"]\npolicy = "remix-auto"\nstep = { seconds = 1 }\n'
@@ -165,13 +163,12 @@ def megabytes(worker: Worker, measure: str) -> float:
 PARTS = {part.__name__: part for part in (costly, bulky, idle, remembering)}
 
 
-def run(part, code: release.Code, servers: str, options: argparse.Namespace) -> dict[str, str]:
+def run(part, servers: str, options: argparse.Namespace) -> dict[str, str]:
     with tempfile.TemporaryDirectory() as directory, Deployment(servers, Path(directory)) as app:
 
         def start(tables: str) -> tuple[Deployment, Worker]:
             session = KafkaConfig().session_timeout_seconds
             app.configure(tables, partitions=1, session_timeout_seconds=session)
-            app.program = code.program()
             return app, app.spawn(app.program).wait_ready()
 
         return part(start, options)
@@ -184,18 +181,12 @@ def main() -> None:
     parser.add_argument("--bulky", type=int, default=10_000, help="rewards of 200 kB")
     parser.add_argument("--idle", type=int, default=20_000, help="idle experiments")
     parser.add_argument("--asked", type=int, default=100, help="experiments that remember")
-    parser.add_argument("--alone", action="store_true", help="leave out the first release")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as directory, Broker(Path(directory, "kafka")) as broker:
-        first, present = release.unpack(Path(directory, "release"))
-        codes = {"Present": present} | ({} if options.alone else {"First release": first})
-        servers = broker.bootstrap_servers
         for part in map(PARTS.get, options.parts):
-            rows = {n: run(part, code, servers, options) for n, code in codes.items()}
-            columns = ["Code", *rows["Present"]]
-            print(f"\n{part.__doc__}\n\n| {' | '.join(columns)} |\n{'|---' * len(columns)}|")
-            for name, row in rows.items():
-                print(f"| {' | '.join([name, *row.values()])} |", flush=True)
+            found = run(part, broker.bootstrap_servers, options)
+            lines = (f"{name}: {value}" for name, value in found.items())
+            print(f"\n{part.__doc__}\n", *lines, sep="\n", flush=True)
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ import argparse
 import contextlib
 import re
 import tempfile
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import astuple, replace
 from functools import partial
@@ -20,8 +21,7 @@ from benchmarks.stream import measure
 from benchmarks.stream.rig import BARE, FAUST, FEATURES, KEYS, METRICS, OURS, QUIX, Rig, Workload
 from stream_agent.local.broker import Broker
 
-BACKLOG = {OURS: 400_000, BARE: 800_000, QUIX: 60_000, FAUST: 20_000}
-WORKLOADS = [Workload(1), Workload(scattered=True), Workload(10_000), Workload(per_step=1000)]
+JOBS = OURS, BARE, QUIX, FAUST
 SPLIT = Workload(per_step=1000, split="seconds = 1")
 RESTING = "seconds = 10, rest_when_idle = true"
 PAGE = Path(__file__).parents[2] / "docs" / "performance.md"
@@ -40,15 +40,14 @@ def table(title: str, columns: str, rows: list[str], options: argparse.Namespace
 
 
 class Case(NamedTuple):
-    """One row of a table. `times` multiplies the job's backlog."""
+    """One row of a table. Its `backlog` is in thousands, and takes about four seconds."""
 
     job: str
     load: Workload = Workload()
-    times: int = 1
-    workers: int = 1
+    backlog: int = 0
 
     def __str__(self) -> str:
-        return f"{self.load} | {f'{self.workers} × ' if self.workers > 1 else ''}{self.job}"
+        return f"{self.load} | {self.job}"
 
 
 def rounds(
@@ -66,11 +65,12 @@ def drain_table(
     title: str, new_rig: NewRig, cases: list[Case], options: argparse.Namespace
 ) -> None:
     def backlog(case: Case) -> int:
-        return round(BACKLOG[case.job] * case.times * options.scale)
+        return round(1000 * case.backlog * options.scale)
 
     def drain(rig: Rig, case: Case) -> tuple[float, ...]:
-        return astuple(measure.drain(rig, backlog(case), case.workers))
+        return astuple(measure.drain(rig, backlog(case)))
 
+    cases = [case for case in cases if case.job in options.jobs]
     found, rows = dict(rounds(new_rig, cases, options.runs, drain)), []
     bare = [np.median(results[:, 0]) for case, results in found.items() if case.job == BARE]
     for case, results in found.items():
@@ -87,30 +87,42 @@ def split(new_rig: NewRig, options: argparse.Namespace) -> None:
     # The peers keep state by input partition, so where a key lands costs them nothing.
     packs = replace(SPLIT, packed=True)
     one = replace(packs, experiments=1)
+    single = replace(one, packed=False)
     cases = [
-        Case(OURS, packs, 8),
-        Case(OURS, replace(packs, extra=KEYS), 3),
-        *(Case(job, SPLIT, 3 if job == OURS else 1) for job in options.jobs if job != FAUST),
-        Case(OURS, replace(SPLIT, scattered=True), 2),
-        Case(OURS, one, 10),
-        Case(OURS, replace(one, extra=KEYS), 8),
-        Case(OURS, replace(one, extra=METRICS), 5),
-        Case(OURS, replace(one, extra=FEATURES), 3),
-        Case(OURS, replace(one, packed=False), 3),
-        Case(OURS, replace(one, packed=False, tally=100)),
+        Case(OURS, packs, 600),
+        Case(OURS, SPLIT, 300),
+        Case(BARE, SPLIT, 600),
+        Case(QUIX, SPLIT, 70),
+        Case(OURS, replace(SPLIT, scattered=True), 150),
+        Case(OURS, one, 1600),
+        Case(OURS, replace(one, extra=KEYS), 1000),
+        Case(OURS, replace(one, extra=METRICS), 600),
+        Case(OURS, replace(one, extra=FEATURES), 200),
+        Case(OURS, single, 400),
+        Case(OURS, replace(single, source=True), 200),
+        Case(OURS, replace(single, tally=100), 150),
     ]
     drain_table("Split steps", new_rig, cases, options)
 
 
 def each(new_rig: NewRig, options: argparse.Namespace) -> None:
-    cases = [*map(Case, options.jobs), *(Case(OURS, load) for load in WORKLOADS)]
+    backlogs = {OURS: 120, BARE: 500, QUIX: 40, FAUST: 15}
+    cases = [Case(job, Workload(), backlog) for job, backlog in backlogs.items()]
+    cases.append(Case(OURS, Workload(per_step=1000), 700))
     drain_table("One arm a step", new_rig, cases, options)
 
 
 def scaling(new_rig: NewRig, options: argparse.Namespace) -> None:
     many = replace(SPLIT, experiments=10_000, split=RESTING)
-    cases = [Case(OURS, many), Case(OURS, many, times=10)]
-    drain_table("Many experiments", new_rig, cases, options)
+    drain_table("Many experiments", new_rig, [Case(OURS, many, 100)], options)
+
+
+def busy(new_rig: NewRig, options: argparse.Namespace) -> None:
+    case = Case(OURS, replace(SPLIT, experiments=600))
+    with new_rig(case.job, case.load) as rig:
+        rates = measure.busy(rig, options.runs)
+    row = f"| {case} | {np.median(rates):,.0f} | {min(rates):,.0f} to {max(rates):,.0f} |"
+    table("Busy experiments", "Steps in a second of CPU | Range", [row], options)
 
 
 def crowd(new_rig: NewRig, _: argparse.Namespace) -> None:
@@ -122,10 +134,9 @@ def crowd(new_rig: NewRig, _: argparse.Namespace) -> None:
 
 def latency(new_rig: NewRig, options: argparse.Namespace) -> None:
     def delays(rig: Rig, _: Case) -> tuple[float, float]:
-        return measure.latency(rig, rate=1000, seconds=15)
+        return measure.latency(rig, rate=1000, seconds=10, warm_up=2)
 
-    others = Workload(1), Workload(scattered=True)
-    cases = [*map(Case, options.jobs), *(Case(OURS, load) for load in others)]
+    cases = [*map(Case, options.jobs), Case(OURS, Workload(1))]
     rows = []
     for case, results in rounds(new_rig, cases, options.runs, delays):
         median, tail = np.median(results, axis=0)
@@ -134,10 +145,10 @@ def latency(new_rig: NewRig, options: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (split, each, scaling, latency, crowd)}
+    parts = {part.__name__: part for part in (split, each, latency, busy, scaling, crowd)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
-    parser.add_argument("--jobs", nargs="+", choices=BACKLOG, default=list(BACKLOG))
+    parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts)[:-1])
+    parser.add_argument("--jobs", nargs="+", choices=JOBS, default=JOBS)
     parser.add_argument("--runs", type=int, default=3, help="of each case")
     parser.add_argument("--scale", type=float, default=1, help="of every backlog")
     parser.add_argument("--write", action="store_true", help=f"put the tables into {PAGE.name}")
@@ -147,9 +158,11 @@ def main() -> None:
         broker = stack.enter_context(Broker(directory / "kafka"))
         new_rig = partial(Rig, broker.bootstrap_servers, directory)
         with new_rig(BARE, Workload()) as rig:
-            measure.drain(rig, round(BACKLOG[BARE] * options.scale))  # Warms up the broker.
+            measure.drain(rig, round(600_000 * options.scale))  # Warms up the broker.
         for name in options.parts:
+            started = time.monotonic()
             parts[name](new_rig, options)
+            print(f"That took {time.monotonic() - started:.0f} s.", flush=True)
 
 
 if __name__ == "__main__":

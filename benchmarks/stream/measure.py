@@ -1,6 +1,7 @@
-"""The measurements: draining a backlog, latency at a steady rate, and a crowd."""
+"""The measurements: draining a backlog, latency at a steady rate, busy steps, and a crowd."""
 
 import json
+import random
 import re
 import subprocess
 import sys
@@ -21,15 +22,14 @@ class Drain:
     peak_megabytes: float
 
 
-def drain(rig: Rig, rewards: int, workers: int = 1) -> Drain:
+def drain(rig: Rig, rewards: int) -> Drain:
     """From the job's first commit, which leaves out its start-up, to its last."""
     records = rig.fill(rewards)
     reader = rig.reader()
-    for _ in range(workers):
-        rig.start()
+    rig.start()
     first = None
     for _ in rig.polls():
-        done = rig.committed("rewards")
+        done = rig.committed(rig.input)
         now = (done, time.monotonic(), rig.cpu_seconds())
         first = first or (now if done else None)
         if done >= records and _nothing_in_transit(rig, reader):
@@ -105,6 +105,35 @@ def latency(rig: Rig, rate: int, seconds: float, warm_up: float = 3.0) -> tuple[
     delays = [read_at[index] - due(index) for index in indices[int(rate * warm_up) :]]
     median, tail = np.percentile(delays, [50, 99]) * 1000
     return float(median), float(tail)
+
+
+def busy(rig: Rig, windows: int, seconds: int = 5, warm_up: int = 35) -> list[float]:
+    """The steps in a second of CPU, in each window. Every arm gets a reward a second.
+
+    After the warm-up, one step settles for each that begins.
+    """
+    producer, reader, luck = rig.producer(linger_ms=50), rig.reader(), random.Random(0)
+    names = [f"e{number}" for number in range(rig.workload.experiments)]
+    rig.fill(len(names))
+    rig.start()
+    next(_ for _ in rig.polls() if rig.committed("rewards") >= len(names))
+    began, steps, readings = time.monotonic(), 0, []
+    for second in range(1, warm_up + windows * seconds + 1):
+        for name in names:
+            drawn = {"experiment": name, "probability": 0.2}
+            pack = [
+                drawn | {"arm": arm, "reward": luck.random() < 0.55, "id": f"{second}{arm}"}
+                for arm in "abcde"
+            ]
+            producer.produce(f"{rig.app}.rewards", json.dumps(pack), name)
+        producer.poll(0)
+        while (left := began + second - time.monotonic()) > 0:
+            steps += len(reader.consume(100_000, left))
+        readings.append((steps, rig.cpu_seconds()))
+    counts, cpu = np.diff(readings[warm_up - 1 :: seconds], axis=0).T
+    if not any(rig.accepted() == len(names) * (1 + 5 * len(readings)) for _ in range(20)):
+        raise RuntimeError(f"{rig.job} accepted only {rig.accepted()} rewards")
+    return (counts / cpu).tolist()
 
 
 def crowd(rig: Rig, seconds: int = 30) -> dict[str, float]:

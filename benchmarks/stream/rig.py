@@ -43,6 +43,21 @@ experiments = 100_000
 arms = ["a", "b", "c", "d", "e"]
 {keys}
 """
+_SOURCE = """
+[sources.payments]
+topic = "{app}.events"
+format = "json"
+start = "beginning"
+experiment = "e0"
+where = "value.kind == 'payment.settled'"
+arm = "value.data.psp"
+reward = "value.data.status == 'authorised'"
+id = "value.data.id"
+"""
+_EVENT = (
+    b'{"kind":"payment.settled","time":"2026-01-05T10:00:00.120Z","data":{"id":"pay-%012d",'
+    b'"psp":"%c","status":"%s","currency":"EUR","amount":19.99,"merchant":{"id":4711}}}'
+)
 KEYS, FEATURES, METRICS = "keys", "five features", "two metrics"
 _EXTRAS = {
     None: "",
@@ -60,7 +75,8 @@ class Workload:
 
     With `split`, those are the keys of its steps, and the peers decide every `per_step` rewards.
     A `tally` stands for that many rewards in each record. `packed` rewards are put into records
-    by the client's own code. `extra` is what each carries besides: one of `_EXTRAS`.
+    by the client's own code. `extra` is what each carries besides: one of `_EXTRAS`. With
+    `source`, the records are a user's own events.
     """
 
     experiments: int = 100
@@ -70,6 +86,7 @@ class Workload:
     tally: int = 1
     packed: bool = False
     extra: str | None = None
+    source: bool = False
 
     def __str__(self) -> str:
         words = [
@@ -79,6 +96,7 @@ class Workload:
             self.packed and "in packs",
             self.extra and f"with {self.extra}",
             self.scattered and "scattered",
+            self.source and "from a JSON source",
         ]
         return ", ".join(filter(None, words))
 
@@ -92,11 +110,14 @@ class Workload:
         """The index-th record, as arguments of `produce`. The experiments take turns."""
         turn, number = divmod(index, self.experiments)
         key, won = b"e%d" % number, luck < 0.55
+        arm = b"abcde"[int(luck * 1e4) % 5]
+        if self.source:
+            return {"key": key, "value": _EVENT % (index, arm, b"authorised" if won else b"no")}
         if not self.split:
             fields = b'{"experiment":"%s","step":%d,"reward":%d,"id":"r%d"}'
             return {"key": key, "value": fields % (key, turn // self.per_step + 1, won, index)}
         # As the Python client writes it. A backlog can name no step but the first.
-        drawn = b'"experiment":"%s","step":1,"arm":"%c"' % (key, b"abcde"[int(luck * 1e4) % 5])
+        drawn = b'"experiment":"%s","step":1,"arm":"%c"' % (key, arm)
         drawn += self._extra_fields(int(luck * 1e15) // 5)
         if self.tally == 1:
             value = b'{"reward":%.1f,%s,"id":"pay-%012d","probability":0.2}' % (won, drawn, index)
@@ -137,6 +158,7 @@ class Rig(contextlib.ExitStack):
         super().__init__()
         self.app = f"bench-{uuid.uuid4().hex[:8]}"
         self.job, self.workload = job, workload
+        self.input = "events" if workload.source else "rewards"
         self.processes: list[psutil.Process] = []
         self.place = directory
         """Where the newest process has its log and its configuration."""
@@ -149,7 +171,7 @@ class Rig(contextlib.ExitStack):
         self.callback(self._onlooker.close)
         self._draw = random.Random(0).random
         topics = [
-            NewTopic(f"{self.app}.{role}", PARTITIONS, 1) for role in ("rewards", "decisions")
+            NewTopic(f"{self.app}.{role}", PARTITIONS, 1) for role in (self.input, "decisions")
         ]
         for created in self._admin.create_topics(topics).values():
             created.result()
@@ -161,8 +183,9 @@ class Rig(contextlib.ExitStack):
         per_step = self.workload.per_step
         if self.job == OURS:
             config = place / "agent.toml"
+            text = _CONFIG + _SOURCE * self.workload.source
             config.write_text(
-                _CONFIG.format(servers=self._servers, app=self.app, keys=self.workload.keys)
+                text.format(servers=self._servers, app=self.app, keys=self.workload.keys)
             )
             words = ["stream_agent", "run", config]
         else:
@@ -189,7 +212,7 @@ class Rig(contextlib.ExitStack):
         """Returns the number of records."""
         producer, count = self.producer(linger_ms=50), 0
         for count, record in enumerate(self.workload.records(rewards, self._draw), 1):
-            producer.produce(f"{self.app}.rewards", **record)
+            producer.produce(f"{self.app}.{self.input}", **record)
             if count % (2000 if self.workload.packed else 50_000) == 0:
                 producer.flush()
         producer.flush()
