@@ -109,7 +109,9 @@ class Belief(Struct, array_like=True, gc=False):
                 spell.chance, spell.mean, spell.variance = 0.0, fresh.mean, fresh.variance
             failing = spell.chance + fresh.chance
             self.suspect = self.suspect + 1 if failing > _LIKELY else 0
-            is_sure = failing > _SURE or (self.suspect >= _STREAK and mean < usual / 2)
+            # However unlikely one reward is, it may be an outlier.
+            is_sure = failing > _SURE and (self.suspect > 1 or worth * self.dispersion > 1.5)
+            is_sure = is_sure or (self.suspect >= _STREAK and mean < usual / 2)
             self.has_failed = is_sure or (self.has_failed and failing > 0.3)
         changes.begin(fresh, was_up)
         return steady.chance
