@@ -170,10 +170,11 @@ def test_check_status_and_the_report_speak_in_the_metrics_own_units(config, stat
     assert "<td>p95(seconds) &lt;= 3</td>" in page.read_text()
 
 
-def test_in_thin_traffic_one_dear_request_is_no_outage_but_a_new_price_is_followed(clock):
+def thin_traffic(clock, seed):
+    """Gives the prices, and a function that plays requests for their mean quality and cost."""
     quality, prices = {"a": 0.55, "b": 0.72, "c": 0.85}, {"a": 0.0005, "b": 0.003, "c": 0.012}
     table = tables(arms=[*prices], maximize="quality", constraints=["cost <= 0.0025"])
-    agent, rng = Agent(table, clock=clock), random.Random(0)
+    agent, rng = Agent(table, clock=clock), random.Random(seed)
 
     def means(requests):
         earned = spent = 0
@@ -186,6 +187,16 @@ def test_in_thin_traffic_one_dear_request_is_no_outage_but_a_new_price_is_follow
             earned, spent = earned + mean, spent + cost
         return earned / requests, spent / requests
 
+    return prices, means
+
+
+def test_an_arm_is_not_written_off_as_dear_after_three_requests(clock):
+    _, means = thin_traffic(clock, 5)
+    assert means(800)[0] > 0.65
+
+
+def test_in_thin_traffic_one_dear_request_is_no_outage_but_a_new_price_is_followed(clock):
+    prices, means = thin_traffic(clock, 0)
     earned, spent = means(800)
     assert earned > 0.65  # The best mix earns 0.686.
     assert spent < 0.0027

@@ -27,7 +27,7 @@ _AWAITED_DOUBT = 0.25
 """About a term that has yet to arrive, so that every arm has trials which it can come for."""
 _CAUTION = 1.5
 """In standard deviations of the baseline's forecast."""
-_FEW_VALUES, _FIRST_VALUES = 30, 5
+_FEW_VALUES = 30
 _ROUGH, _YARDSTICK_SHARE = 0.07, 0.1
 _SURE, _SUSPECT_SHARE = 0.5, 0.02
 """An arm that passes a guard by so much of its doubt keeps this share, to clear itself by."""
@@ -109,7 +109,7 @@ class Limiting(Windowed):
         expected, evidence = dict(split.expected), self.split.metrics[measure]
         for arm, (count, total) in self.meters.by_measure[measure].latest.items():
             own = evidence.rewards.get(arm)
-            if count and arm in expected and own and own.pulls >= _FIRST_VALUES:
+            if count and arm in expected and own and own.pulls:
                 average = plain = own.total / own.pulls
                 if split.tables:  # That was only of the contexts which the arm was given.
                     sums = Sums.of_all(

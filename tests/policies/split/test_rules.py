@@ -208,9 +208,13 @@ def one_server_is_small(seed):
 @rule("weights stay put", -0.5, allocation___PLAIN_GAP=1e-9)
 def arms_are_equal(seed):
     """Gives how far the weights travel, negated."""
-    world = World("ab", seed)
-    world.play(60, a=0.9, b=0.9)
-    return -abs(np.diff([world.play(1, a=0.9, b=0.9)["a"] for _ in range(200)])).sum()
+    travels = []
+    for luck in range(3):
+        world = World("ab", seed + 3 * luck)
+        world.play(60, a=0.9, b=0.9)
+        shares = [world.play(1, a=0.9, b=0.9)["a"] for _ in range(200)]
+        travels.append(abs(np.diff(shares)).sum())
+    return -fmean(travels)
 
 
 @rule("few trials are pooled", -0.2, model__pooling___LEAST_SPREAD=1e9)

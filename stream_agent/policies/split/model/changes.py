@@ -21,7 +21,7 @@ _SHIFTS, _SPELLS = 0.15, 1.8
 _OWN_SPELLS = 6.9
 """After this many spells, an arm's own record counts as much as that of all arms."""
 
-_MEMORY = 30_000.0
+_MEMORY = 5000.0
 """In steps. So no change ever seems much rarer than once in this many."""
 
 _MOST_HAZARD = 0.1
