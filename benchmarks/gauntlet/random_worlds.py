@@ -27,6 +27,8 @@ class Outcome(NamedTuple):
     """Over the even split."""
     first_lag: float
     is_below_even: bool
+    stake: float
+    """The possible gain, as a share of the oracle's reward."""
 
 
 def lag(leads: Mapping[str, float]) -> float:
@@ -40,7 +42,7 @@ def is_clearly_below(leads: list[float]) -> bool:
 
 def judge(seed: int, options: Options) -> Outcome:
     world = generate(seed, options.longest)
-    oracle = world.oracle()
+    oracle, gains = world.oracle(), []
 
     def play(luck: int, rivals: Mapping[str, Maker] = RIVALS) -> dict[str, float]:
         earned = {}
@@ -48,7 +50,7 @@ def judge(seed: int, options: Options) -> Outcome:
             with Run(maker, 100 * seed + luck, options) as run:
                 earned[name] = world.play(run)
         # Under quotas an even split can be all but the best, and a share of no gain is noise.
-        gain = max(oracle - earned[EVEN], 0.001 * oracle, 1e-12)
+        gains.append(gain := max(oracle - earned[EVEN], 0.001 * oracle, 1e-12))
         return {name: (each - earned[EVEN]) / gain for name, each in earned.items()}
 
     runs = [first := play(0)]
@@ -58,7 +60,7 @@ def judge(seed: int, options: Options) -> Outcome:
             runs.append(play(1 + len(runs), {EVEN: RIVALS[EVEN]}))
     leads = {name: fmean(run[name] for run in runs if name in run) for name in first}
     is_below = is_clearly_below([run[AGENT] for run in runs])
-    return Outcome(world.traits, len(runs), leads, lag(first), is_below)
+    return Outcome(world.traits, len(runs), leads, lag(first), is_below, fmean(gains) / oracle)
 
 
 class RandomWorlds:
@@ -81,12 +83,11 @@ class RandomWorlds:
             parts.append(f"These **failed to run**: {', '.join(failed)}.")
         if outcomes:
             worst = sorted(outcomes, key=lambda seed: -lag(outcomes[seed].leads))[:10]
-            below = [seed for seed, each in outcomes.items() if each.is_below_even]
             parts += [
                 _shares(list(outcomes.values())),
-                "These are the ten worst, and any other that is clearly below an even split. "
-                "A figure is a share of the possible gain.",
-                _worlds({seed: outcomes[seed] for seed in worst + below}),
+                "These are the ten worst. The possible gain is given as a share of the oracle's "
+                "reward, and the figures after it as shares of that gain.",
+                _worlds({seed: outcomes[seed] for seed in worst}),
             ]
         return "\n\n".join(parts)
 
@@ -94,14 +95,22 @@ class RandomWorlds:
 def _shares(outcomes: list[Outcome]) -> str:
     trailing = fmean(lag(each.leads) > TRAILS for each in outcomes)
     at_first = fmean(each.first_lag > TRAILS for each in outcomes)
-    below = sum(each.is_below_even for each in outcomes)
+    below = [each for each in outcomes if each.is_below_even]
+    costly = [each.leads[AGENT] * each.stake < -0.01 for each in below]
+    earned = {
+        name: f"{fmean(1 - (1 - each.leads[name]) * each.stake for each in outcomes):.1%}"
+        for name in (AGENT, *RIVALS)
+    }
     text = "Trails the best rival by over a tenth of the possible gain"
     return table(
         [f"Of {len(outcomes)} worlds", AGENT, "Target", "Result"],
         [
             [text, f"{trailing:.1%}", "≤ 5%", verdict(trailing <= 0.05)],
             ["The same, by each world's first run alone", f"{at_first:.1%}", "", ""],
-            ["Clearly below an even split", f"{below}", "0", verdict(not below)],
+            ["Clearly below an even split", f"{len(below)}", "0", verdict(not below)],
+            ["Of those, by over 1% of the oracle's reward", f"{sum(costly)}", "", ""],
+            ["Mean share of the oracle's reward", earned[AGENT], "", ""],
+            *([f"The same for {name}", earned[name], "", ""] for name in RIVALS),
         ],
     )
 
@@ -113,13 +122,15 @@ def _worlds(outcomes: Mapping[Hashable, Outcome]) -> str:
             seed,
             "; ".join(each.traits),
             each.runs,
+            f"{each.stake:.1%}",
             f"{lag(each.leads):.2f}",
             *(f"{each.leads[name]:.2f}" for name in players),
             "**yes**" if each.is_below_even else "no",
         ]
         for seed, each in outcomes.items()
     ]
-    return table(["Seed", "Traits", "Runs", "Trails by", *players, "Clearly below even"], rows)
+    heads = ["Seed", "Traits", "Runs", "Possible gain", "Trails by", *players, "Clearly below even"]
+    return table(heads, rows)
 
 
 FAMILY = RandomWorlds()

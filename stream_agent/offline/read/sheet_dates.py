@@ -22,7 +22,7 @@ _PLAINLY_LONGER = 10
 _EITHER, _DAY_FIRST, _MONTH_FIRST = range(3)
 
 
-class Reading(NamedTuple):
+class ReadDates(NamedTuple):
     seconds: Floats
     guess: str | None
     """What was taken to come first, if the dates allow both."""
@@ -39,7 +39,7 @@ def packed(column: Sequence[str]) -> Floats:
     return np.maximum(_NO_DATE, np.fromiter(values, np.float64, len(parts)))
 
 
-def read(values: Floats, near: Floats | None = None) -> Reading | None:
+def read(values: Floats, near: Floats | None = None) -> ReadDates | None:
     """Seconds since 1970, unless some cell is no date.
 
     Where both orders fit, it takes the one that spans less time, together with any times that they
@@ -64,8 +64,8 @@ def read(values: Floats, near: Floats | None = None) -> Reading | None:
     seconds = np.full(len(values), np.nan)
     seconds[known] = np.array(readings[first])[places] * _DAY + times
     if len({*map(tuple, readings.values())}) == 1:
-        return Reading(seconds, None, False)
-    return Reading(seconds, first, bool(max(spans.values()) <= _PLAINLY_LONGER * spans[first]))
+        return ReadDates(seconds, None, False)
+    return ReadDates(seconds, first, bool(max(spans.values()) <= _PLAINLY_LONGER * spans[first]))
 
 
 def _packed_day(text: str) -> float:

@@ -7,7 +7,7 @@ from msgspec import Struct, field
 from stream_agent.policies.split.model.changes import Changes, Hazards, Hypothesis, possible, weigh
 from stream_agent.policies.split.model.course import Course
 from stream_agent.policies.split.model.cycles import PhaseTable
-from stream_agent.policies.split.model.limit import Limit
+from stream_agent.policies.split.model.limit import LoadLimit
 from stream_agent.policies.split.model.scale import Scatter
 from stream_agent.policies.split.model.slope import Slope
 
@@ -33,7 +33,7 @@ _SURE, _LIKELY, _STREAK = 0.99, 0.7, 5
 """A spell may end at any time, so single probes never make it sure. Many on end do."""
 
 
-class Climate(Struct, gc=False):
+class StepTerms(Struct, gc=False):
     """What all arms share in one step."""
 
     hazards: Hazards
@@ -52,7 +52,7 @@ class Belief(Struct, array_like=True, gc=False):
     dispersion: float
     changes: Changes = field(default_factory=Changes)
     slope: Slope = field(default_factory=Slope)
-    limit: Limit = field(default_factory=Limit)
+    limit: LoadLimit = field(default_factory=LoadLimit)
     scatter: Scatter = field(default_factory=Scatter)
     phases: PhaseTable = field(default_factory=PhaseTable)
     share: float = 0.0
@@ -80,30 +80,30 @@ class Belief(Struct, array_like=True, gc=False):
         return sqrt(self.dispersion * level * (1 - level))
 
     def change(
-        self, level: float, variance: float, worth: float, mean: float, climate: Climate
+        self, level: float, variance: float, worth: float, mean: float, terms: StepTerms
     ) -> float:
         """Weigh the regimes by trials that are `worth` so many successes and failures, if any.
 
         `level` and `variance` are the course's forecast. Gives the chance that the arm is steady.
         `settle` must follow.
         """
-        changes, shifts = self.changes, climate.shifts
+        changes, shifts = self.changes, terms.shifts
         shift, spell, usual = changes.shift, changes.spell, self.inside(level, variance)
-        begins, was_up = climate.elapsed * climate.hazards.of_spell(changes), 1 - spell.chance
+        begins, was_up = terms.elapsed * terms.hazards.of_spell(changes), 1 - spell.chance
         stays = (1 - begins) * (1 - shifts)
         variance *= self.dispersion * usual * (1 - usual)
         steady = Hypothesis(stays * abs(was_up - shift.chance), usual, variance)
         shift.chance, shift.mean = stays * shift.chance, possible(level + shift.mean)
-        new = possible(climate.typical + min(0.0, level - self.level))
+        new = possible(terms.typical + min(0.0, level - self.level))
         spread = new * new * (1 - new) / (_ANEW_EVENTS + new)
         old = shift.chance
         shift.merge(was_up * (1 - begins) * shifts, new, spread)
-        changes.age = (changes.age + climate.elapsed) * old / (shift.chance + 1e-300)
+        changes.age = (changes.age + terms.elapsed) * old / (shift.chance + 1e-300)
         spread = usual * usual * DEPTH * (1 - DEPTH) / (1 + _SPELL_STRENGTH)
         fresh = Hypothesis(begins, usual * DEPTH, spread)
         spell.chance *= 1 - begins
         if worth:
-            weigh((steady, shift, spell, fresh), worth, mean, climate.flicker * self.dispersion)
+            weigh((steady, shift, spell, fresh), worth, mean, terms.flicker * self.dispersion)
             if spell.mean > _MILD * usual:
                 shift.merge(spell.chance, spell.mean, spell.variance)
                 spell.chance, spell.mean, spell.variance = 0.0, fresh.mean, fresh.variance
@@ -116,14 +116,14 @@ class Belief(Struct, array_like=True, gc=False):
         changes.begin(fresh, was_up)
         return steady.chance
 
-    def settle(self, level: float, climate: Climate) -> None:
+    def settle(self, level: float, terms: StepTerms) -> None:
         """Pass some of the shift into the course, whose forecast is now this."""
         shift = self.changes.shift
         shift.mean -= level
         if (moved := shift.chance ** (1 + _SETTLE_POWER)) < 1e-5:
             return
         shift.chance -= moved
-        climate.hazards.shifts += moved
+        terms.hazards.shifts += moved
         chance = moved / max(moved, 1 - shift.chance - self.changes.spell.chance)
         unit = self.unit(level + chance * shift.mean, self.course.variance)
         gap, doubt = shift.mean / unit, shift.variance / unit**2

@@ -48,7 +48,7 @@ Any other failure leaves the third share of the signs.
 """
 
 
-class Limit(Struct, array_like=True, gc=False):
+class LoadLimit(Struct, array_like=True, gc=False):
     """One arm's. Loads are trials in a step."""
 
     ramp: float = 1.0

@@ -11,7 +11,7 @@ from math import exp, sqrt
 
 from msgspec import Struct, field
 
-from stream_agent.policies.split.model.arm import Belief, Climate
+from stream_agent.policies.split.model.arm import Belief, StepTerms
 from stream_agent.policies.split.model.changes import Hazards, possible
 from stream_agent.policies.split.model.course import QUICK_STEPS, SLOW_STEPS, Course
 from stream_agent.policies.split.model.cycles import PhaseTable, phases_at, sizes_in
@@ -168,7 +168,7 @@ class LevelModel(Struct, array_like=True):
         has_cycles = self.own_cycles or self.common_cycles
         phases = phases_at(self.periods, clock) if studies or has_cycles else []
         shifts = elapsed * self.hazards.of_shift()
-        climate = Climate(self.hazards, elapsed, shifts, self.typical, self.variances[3])
+        terms = StepTerms(self.hazards, elapsed, shifts, self.typical, self.variances[3])
         cycle, flicker = (
             self.phases.effect(phases, self.common_cycles) if has_cycles else (0.0, 0.0)
         )
@@ -183,9 +183,9 @@ class LevelModel(Struct, array_like=True):
                 )
             else:
                 arm.share, level = 0.0, arm.course.level
-                arm.change(level, arm.course.variance, 0.0, 0.0, climate)
-                arm.settle(level, climate)
-        self._read(errors, climate, phases if studies else None, cycle, unsure)
+                arm.change(level, arm.course.variance, 0.0, 0.0, terms)
+                arm.settle(level, terms)
+        self._read(errors, terms, phases if studies else None, cycle, unsure)
         self.unreviewed += elapsed
         self.studied += studies
         if self.studied >= min(_REVIEWED, 1 + self.readings // 8):
@@ -220,7 +220,7 @@ class LevelModel(Struct, array_like=True):
     def _read(
         self,
         errors: Sequence[_Error],
-        climate: Climate,
+        terms: StepTerms,
         phases: Sequence[int] | None,
         cycle: float,
         unsure: float,
@@ -235,7 +235,7 @@ class LevelModel(Struct, array_like=True):
             # What the other arms show of the common course.
             doubt = 1 / max(1 / unsure, precision - each.precision)
             shared = doubt * (pull - each.precision * each.error)
-            weight = each.precision * self._teach(each, cycle, shared, doubt, climate, phases)
+            weight = each.precision * self._teach(each, cycle, shared, doubt, terms, phases)
             kept_precision += weight
             kept_pull += weight * each.error
         error, spread = kept_pull / kept_precision, unsure + 1 / kept_precision
@@ -243,7 +243,7 @@ class LevelModel(Struct, array_like=True):
         if phases is not None:
             self.common_fit.study(common, error, noise, self.variances[7], 1.0)
             self.phases.add(phases, self.common_cycles, error, 1 / spread)
-        self._pass_time(common.take(error, noise, 1.0, 1.0, 0.0), error, climate.elapsed)
+        self._pass_time(common.take(error, noise, 1.0, 1.0, 0.0), error, terms.elapsed)
 
     def _teach(
         self,
@@ -251,7 +251,7 @@ class LevelModel(Struct, array_like=True):
         cycle: float,
         shared: float,
         doubt: float,
-        climate: Climate,
+        terms: StepTerms,
         phases: Sequence[int] | None,
     ) -> float:
         """`shared` is the common course's move, and `doubt` its variance.
@@ -270,20 +270,20 @@ class LevelModel(Struct, array_like=True):
             dispersion = within / widest
         level, error, noise = each.level + unit * shared, each.error - shared, each.noise + doubt
         worth, was_up = min(MOST_WORTH, count / dispersion), 1 - spell.chance
-        steady = arm.change(level, each.variance + doubt, worth, mean, climate)
+        steady = arm.change(level, each.variance + doubt, worth, mean, terms)
         left = spell.mean / level if level > spell.mean > 0 else 1.0
         arm.limit.read(count, arm.share, spell.chance, left, self.trials / self.spent)
         arm.slope.add(count * was_up, mean - unit * cycle, arm.share, unit * unit)
         spread, up = each.variance + noise, 1 - spell.chance
         if phases is not None:
-            self.own_fit.study(course, error, noise, climate.flicker, up)
+            self.own_fit.study(course, error, noise, terms.flicker, up)
             arm.phases.add(phases, self.own_cycles, error, up / spread)
         count, squared = up * count, up * (within + (mean - level) ** 2 / spread)
         squares = up * within + count * mean * mean
         arm.scatter.add(count, count * mean, squares, squared)
         self.scatter.add(count, count * mean, squares, squared)
         a, b, c = course.take(error, noise, steady, unit, arm.share)
-        arm.settle(level + unit * error * (a + b + c), climate)
+        arm.settle(level + unit * error * (a + b + c), terms)
         return up
 
     def _pass_time(self, gains: tuple[float, float, float], error: float, elapsed: float) -> None:
