@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from importlib.util import find_spec
+from itertools import compress
 from pathlib import Path
 from statistics import fmean
 from typing import Any, NamedTuple, Protocol
@@ -161,7 +162,7 @@ class Table:
         played = [world for world in chosen if not world.lack(options)]
         header = ["World", "Figure", "Seeds", AGENT, "Target", "Result", *RIVALS, "Its plain rival"]
         rows = [row for world in played for row in _rows(world, options, results)]
-        parts = [f"### {self.title}", *([table(header, rows)] if rows else [])]
+        parts = [f"### {self.title}", *([_without_blanks(header, rows)] if rows else [])]
         if fewer := [each.name for each in played if len(each.seeds(options)) < options.seeds]:
             parts.append(f"To save time, these play fewer seeds: {', '.join(fewer)}.")
         for lack in dict.fromkeys(filter(None, (world.lack(options) for world in chosen))):
@@ -179,6 +180,12 @@ def is_chosen(options: Options, *names: str) -> bool:
 
 def verdict(is_met: bool) -> str:
     return "met" if is_met else "**missed**"
+
+
+def _without_blanks(header: list[str], rows: list[list[str]]) -> str:
+    """A table of the columns that hold anything."""
+    is_used = [any(column) for column in zip(*rows, strict=True)]
+    return table([*compress(header, is_used)], [[*compress(row, is_used)] for row in rows])
 
 
 def _play(

@@ -26,8 +26,6 @@ class _Kind(Struct, array_like=True, gc=False):
     """For each arm: its trials of this kind, and the sum of their errors from its forecast."""
     count: float = 0.0
     offset: float = 0.0
-    overlap: float = 0.0
-    """How many trials the comparison with other kinds is worth."""
 
 
 class Strata(Struct, array_like=True):
@@ -73,7 +71,7 @@ class Strata(Struct, array_like=True):
                 overlap += count * (1 - share)
                 excess += error - count * kind.offset - share * all_error
             change = (excess - _PRIOR_TRIALS * kind.offset) / (overlap + _PRIOR_TRIALS)
-            kind.offset, kind.overlap = kind.offset + change, overlap
+            kind.offset += change
             for arm, (count, _) in kind.cells.items():
                 arms[arm][1] -= count * change
         whole = sum(kind.count for kind in kinds) + 1e-30
