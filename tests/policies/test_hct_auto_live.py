@@ -59,8 +59,9 @@ def test_a_shock_spoils_no_round_that_began_after_it():
     agent = start()
     play(agent, lambda step, x: peak_at(0.3, x) - 0.2 * (step >= 2000), 3700, 0.02, delay=600)
     findings = agent._known.memory.findings
-    # The shock is heard of at step 2,600.
-    assert any(2100 < each.step < 2600 and each.comparisons.count for each in findings)
+    # An alarm is dated by the step that raised it, which was heard of 600 steps later.
+    (alarm,) = (each.step for each in findings if each.step >= 2000 and not each.comparisons.count)
+    assert any(alarm + 100 < each.step < alarm + 600 for each in findings)
 
 
 def test_a_late_move_is_followed_as_fast_as_an_early_one():
