@@ -7,14 +7,12 @@ from pathlib import Path
 import stream_agent
 
 PACKAGE = Path(stream_agent.__file__).parent
-NOT_YET_COVERED = "policies/split/"
 
 
 def test_no_class_name_is_defined_twice():
     homes = defaultdict(list)
     for path in PACKAGE.rglob("*.py"):
-        if not (home := path.relative_to(PACKAGE).as_posix()).startswith(NOT_YET_COVERED):
-            for name in re.findall(r"^class (\w+)", path.read_text(), re.MULTILINE):
-                homes[name].append(home)
+        for name in re.findall(r"^class (\w+)", path.read_text(), re.MULTILINE):
+            homes[name].append(path.relative_to(PACKAGE).as_posix())
     assert homes["Roster"] == ["engine/roster.py"]
     assert {name: found for name, found in homes.items() if len(found) > 1} == {}

@@ -23,7 +23,7 @@ from stream_agent.stats.arrays import Floats
 _FEWEST_PAIRS = 4
 
 
-class Outlook(NamedTuple):
+class Projection(NamedTuple):
     rows: Floats
     """As those of `Comparisons`."""
     sums: Floats
@@ -38,7 +38,7 @@ def outlook(
     previews: Sequence[Preview],
     paired: bool,
     step: int,
-) -> Outlook | None:
+) -> Projection | None:
     """None if there is nothing to add to the closed rounds."""
     early, sites = _previewed(known, awaited, previews, paired), len(known.sites)
     since = step - known.memory.age(step)
@@ -47,13 +47,13 @@ def outlook(
     if not moves.count:
         return early
     if early is None:
-        return Outlook(moves.rows(sites), np.zeros((sites, 2)), known.noise.variance)
+        return Projection(moves.rows(sites), np.zeros((sites, 2)), known.noise.variance)
     return early._replace(rows=np.vstack([early.rows, moves.rows(sites)]))
 
 
 def _previewed(
     known: Knowledge, awaited: Sequence[SiteRun], previews: Sequence[Preview], paired: bool
-) -> Outlook | None:
+) -> Projection | None:
     """None until the previews are enough to show their own noise."""
     if not previews:
         return None
@@ -80,4 +80,4 @@ def _previewed(
         comparisons = Comparisons.of_round(compared, known.noise.drift, len(sums))
     if noise.pairs < _FEWEST_PAIRS or not noise.variance:
         return None
-    return Outlook(comparisons.rows(len(sums)), sums, noise.variance)
+    return Projection(comparisons.rows(len(sums)), sums, noise.variance)

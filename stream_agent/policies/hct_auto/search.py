@@ -9,7 +9,7 @@ from stream_agent.policies.hct_auto import cube
 from stream_agent.policies.hct_auto.bounds import CLIFF_WIDTH, Region, own_gains, survey
 from stream_agent.policies.hct_auto.evidence import RoundNoise
 from stream_agent.policies.hct_auto.knowledge import MAX_SITES, Knowledge, Site
-from stream_agent.policies.hct_auto.outlook import Outlook
+from stream_agent.policies.hct_auto.outlook import Projection
 from stream_agent.policies.hct_auto.probes import (
     BRISK_PROBE_SHARE,
     FIRST_BOLD_STEP,
@@ -80,7 +80,7 @@ class Search:
     """
 
     def __init__(
-        self, box: Box, known: Knowledge, step: int, paired: bool, ahead: Outlook | None
+        self, box: Box, known: Knowledge, step: int, paired: bool, ahead: Projection | None
     ) -> None:
         self._box, self._known, self._step, self._paired = box, known, step, paired
         self._sites = known.points()

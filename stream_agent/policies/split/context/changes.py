@@ -36,7 +36,7 @@ _LEAST_DISPERSION = 0.25
 """Steady rewards prove more than rewards of 0 and 1, but one outlier must raise no alarm."""
 
 
-class Forecast(NamedTuple):
+class Expectation(NamedTuple):
     """What was expected of each row of a batch."""
 
     batch: Batch
@@ -70,7 +70,7 @@ class Forecast(NamedTuple):
 class Watch:
     """Goes through one batch, and changes the list of outages and the terms that it is given."""
 
-    def __init__(self, outages: list[Outage], arms: Sequence[str], forecast: Forecast) -> None:
+    def __init__(self, outages: list[Outage], arms: Sequence[str], forecast: Expectation) -> None:
         self._outages, self._arms, self._forecast = outages, arms, forecast
         self.ordinary: Mask = np.ones(len(forecast.expected), bool)
         """The rows that belong to no outage."""

@@ -20,8 +20,8 @@ from stream_agent.policies.spaces import Arms, Context
 from stream_agent.policies.split.context.arrays import rearranged
 from stream_agent.policies.split.context.batch import Batch, Columns, numbers
 from stream_agent.policies.split.context.bins import LEAST_VALUES, Bins
-from stream_agent.policies.split.context.changes import Forecast, Watch
-from stream_agent.policies.split.context.noise import Scatter
+from stream_agent.policies.split.context.changes import Expectation, Watch
+from stream_agent.policies.split.context.noise import Residuals
 from stream_agent.policies.split.context.outage import Outage
 from stream_agent.policies.split.context.sample import Sample
 from stream_agent.policies.split.context.slopes import Slopes
@@ -67,7 +67,7 @@ class FeatureEffects(Struct):
     """For each number. It has None until enough of its values have come."""
     terms: list[Term] = []
     slopes: Slopes = field(default_factory=lambda: _NO_SLOPES)
-    scatter: Scatter = field(default_factory=lambda: Scatter(np.zeros((5, 0))))
+    scatter: Residuals = field(default_factory=lambda: Residuals(np.zeros((5, 0))))
     sample: Sample = field(default_factory=Sample)
     outages: list[Outage] = []
     next_pair: int = 0
@@ -169,7 +169,7 @@ class FeatureEffects(Struct):
         doubts = sum(term.doubts[at, batch.arms] for term, at in fitted) + np.zeros(len(trials))
         if self.slopes.matters:
             doubts += self.slopes.doubts(ranks)[batch.arms]
-        forecast = Forecast(
+        forecast = Expectation(
             batch, levels.means[batch.arms] + effects, doubts, levels.variances, noise
         )
 

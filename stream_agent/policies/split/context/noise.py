@@ -29,7 +29,7 @@ class Noise(NamedTuple):
     """The variance of a reward around its arm's mean, with all that the context explains."""
 
 
-class Scatter(Struct, array_like=True):
+class Residuals(Struct, array_like=True):
     """Recent sums for each arm: trials, rewards, their squares, squared errors and deviations."""
 
     sums: Floats
