@@ -15,7 +15,7 @@ from stream_agent.engine.join.tape import Row, Tape, TapeChange
 from stream_agent.engine.join.windows import Window
 from stream_agent.protocol import limits
 
-_SKEW_MILLIS = 60_000
+SKEW_MILLIS = 60_000
 """An event may be dated so long before its exposure, as its clock may be another's."""
 _PATIENCE_MILLIS = 300_000
 """For at least so long after it has come, an event waits for its exposure."""
@@ -208,7 +208,7 @@ class Join(Struct, array_like=True, dict=True):
 
     def _track(self, key: int, time: int, note: bytes, updates: TrialUpdates) -> bool:
         """False if it finds no trial."""
-        found = [e for e in self.trials.find(key) if -_SKEW_MILLIS <= time - e[1][1] < self.longest]
+        found = [e for e in self.trials.find(key) if -SKEW_MILLIS <= time - e[1][1] < self.longest]
         if not found:
             return False
         (number, row), added, is_late = found[-1], {}, False

@@ -19,6 +19,7 @@ from stream_agent.offline.read.folder import open_source
 from stream_agent.offline.read.layout import LogLayout
 from stream_agent.offline.read.ordering import as_seconds, first_of_each
 from stream_agent.offline.read.rows import Log
+from stream_agent.offline.read.timing import Events, aligned
 from stream_agent.protocol.names import quoted
 
 _ROWS_AT_ONCE = 100_000
@@ -44,10 +45,11 @@ def joined(log: Log, file: OutcomeFile, layout: LogLayout) -> Log:
         keys, seconds, amounts = _read(file, layout, clock := Clock(), log.times)
     except UserError as error:
         raise UserError(f"{file.path}: {error}") from None
-    keys, times = np.append(log.keys, keys), np.append(log.times, seconds)
-    order, times = times.argsort(kind="stable"), np.round(1000 * times).astype(np.int64)
+    shown, paid = (np.round(1000 * each).astype(np.int64) for each in (log.times, seconds))
+    times, of_times = aligned(Events(log.keys, shown), Events(keys, paid), file.windows)
+    keys, order = np.append(log.keys, keys), times.argsort(kind="stable")
     # Outcomes that were exported earlier end in a silence that luck cannot explain.
-    end = 1000 * seconds[-1] + _GAPS * np.ptp(times) / len(seconds)
+    end = times[-1] + _GAPS * np.ptp(times) / len(seconds)
     join, notes = Join(), [msgpack.encode([arm]) for arm in log.arms]
     join.fit(file.windows, 0)
     sums = {name: np.full(len(log), np.nan) for name in file.windows}
@@ -79,7 +81,7 @@ def joined(log: Log, file: OutcomeFile, layout: LogLayout) -> Log:
         f"are still open when the files end. {done.switched:,} users saw more than one arm. "
         f"Outcomes: {done.matched:,} matched, {done.late:,} late, {unmatched:,} unmatched."
     )
-    said = [*log.notes, *clock.notes, note]
+    said = [*log.notes, *clock.notes, *of_times, note]
     totals = np.nansum([*sums.values()], axis=0)
     return replace(log, totals=totals, metrics=sums, notes=said).part(is_closed)
 
