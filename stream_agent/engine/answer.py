@@ -29,7 +29,10 @@ def answer(
     ends = f"{gap.low:{style}} to {gap.high:{style}}"
     size = f"{gap.mean:{style}} a trial ({ends}, with 95% confidence)"
     if gap.low <= 0:
-        return f"{advice}: no arm is clearly ahead, and {arm} leads {rival} by {size}."
+        stands = f"{arm} leads {rival}"
+        if gap.mean < 0:
+            stands = f"the evidence best supports {arm}, which differs from {rival}"
+        return f"{advice}: no arm is clearly ahead, and {stands} by {size}.{_remedy(lead)}"
     beaten = f"it has beaten its closest rival, {rival}, by {size}"
     if winner:
         held = f", and its lead has held {basis}" if basis else ", if results are independent"
@@ -40,3 +43,12 @@ def answer(
     if doubts := [each.cause for each in alarms if undermine([each], "winner")]:
         lack = f"cannot win while the alarm {doubts[0]} stands"
     return f"{arm} is ahead, but keep testing: {beaten}, and {lack}."
+
+
+def _remedy(lead: Edge) -> str:
+    if lead.starved is None:
+        return ""
+    return (
+        f" A verdict is far off, as {printable(lead.starved)} has had hardly any traffic: a "
+        "`rollout` below 1 over an even baseline, or a `guard.min_share`, buys a quicker one."
+    )

@@ -6,7 +6,7 @@ ahead is another claim, which rests on a test across the days.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from statistics import fmean
 from typing import NamedTuple
@@ -40,6 +40,8 @@ _MOST_UNCOVERED = 0.05
 """There is no gain while more than this share of the traffic has no trials to stand for it."""
 _USUAL_WEIGHT = 30
 """About that of a probe. It sets the size of run for which the gain's interval is narrowest."""
+_STARVED = 0.1
+"""An arm gets hardly any traffic if its trials tell this part of what an even split's would."""
 _MOST_TO_COME = 0.3
 _ACROSS_DAYS = 2.7
 _ACROSS_DAYS_ONCE = 2.3
@@ -78,6 +80,8 @@ class Edge(NamedTuple):
     gap: Interval | None
     unseen: float
     """The share of their requests for which one of them had no trials."""
+    starved: str | None
+    """The one of them whose lack of traffic keeps a verdict far off."""
 
 
 class Margined(NamedTuple):
@@ -158,8 +162,20 @@ class Claims:
         return Lift(absolute, ratio.scaled(self.scale.sign * math.copysign(1, level)))
 
     @cached_property
+    def best_by_mean(self) -> str | None:
+        """Whether or not its lead is luck. No other arm can be ahead."""
+        return self._best_by(lambda each: self.scale.sign * each.mean)
+
+    @cached_property
     def leader(self) -> str | None:
-        """The arm to measure the others against, whether or not its lead is luck."""
+        """The arm that is ahead, or else the one whose interval has the best worse end.
+
+        An arm that the policy avoids has a wild mean, which is often the highest.
+        """
+        sign, way = self.scale.sign, int(self.scale.sign < 0)
+        return self.ahead or self._best_by(lambda e: sign * e.mean - e.luck[way] - e.blind[way])
+
+    def _best_by(self, worth: Callable[[Margined], float]) -> str | None:
         samples = {arm: self.sums(arm).samples for arm in self._arms}
         tried = [arm for arm in self._arms if samples[arm] >= _LEAST_SAMPLES]
         if not (tried := tried or [arm for arm in self._arms if samples[arm]]):
@@ -167,29 +183,36 @@ class Claims:
         leader, *rivals = tried
         for rival in rivals:
             pair = self.pair(rival, leader)
-            if pair and self.scale.sign * (pair[0].mean - pair[1].mean) > 0:
+            if pair and worth(pair[0]) > worth(pair[1]):
                 leader = rival
         return leader
 
     @cached_property
     def lead(self) -> Edge | None:
-        leader, sign = self.leader, self.scale.sign
+        return self._edge(self.leader)
+
+    def _edge(self, leader: str | None) -> Edge | None:
+        sign = self.scale.sign
         if leader is None or len(self._arms) < 2:
             return None
         found = ((arm, self.difference(leader, arm)) for arm in self._arms if arm != leader)
         gaps = [(arm, gap and gap.scaled(sign)) for arm, gap in found]
         rival, gap = min(gaps, key=lambda each: each[1].low if each[1] else -math.inf)
-        places = self._shared(leader, rival)
-        return Edge(leader, rival, gap, max(self._sums(a, places).unseen for a in (leader, rival)))
+        sums = {arm: self._sums(arm, self._shared(leader, rival)) for arm in (leader, rival)}
+        rarer = min(sums, key=lambda arm: sums[arm].samples)
+        is_rare = sums[rarer].samples < _STARVED * sums[rarer].requests / len(self._arms)
+        is_far = gap and gap.mean < -gap.low  # The lead is under half of its margin.
+        unseen = max(each.unseen for each in sums.values())
+        return Edge(leader, rival, gap, unseen, rarer if is_rare and is_far else None)
 
-    @property
+    @cached_property
     def ahead(self) -> str | None:
         """The arm that has been better than all others so far.
 
         To beat each rival at the two-sided level is enough, however many there are (Hung and
         Fithian, 2019).
         """
-        lead = self.lead
+        lead = self._edge(self.best_by_mean)
         return lead.arm if lead and lead.gap and lead.gap.low > 0 else None
 
     @property

@@ -235,3 +235,22 @@ def test_two_rewards_do_not_show_the_range():
     live.clock.now += 2
     arm = live.agent.summary("e")["arms"]["a"]
     assert (arm["low"], arm["high"]) == (0, 1)
+
+
+@pytest.mark.parametrize(("share", "is_starved"), [(0.01, True), (0.2, False)])
+def test_the_answer_is_of_the_best_supported_arm_and_names_one_that_lacks_traffic(
+    share, is_starved
+):
+    live = Live()
+    for _ in range(10):
+        live.clock.now += 1
+        rare = round(200 * share)
+        live.agent.tally(
+            live.agent.played("e", "a", probability=1 - share), 200 - rare, 100 - rare // 2
+        )
+        live.agent.tally(live.agent.played("e", "b", probability=share), rare, 0.51 * rare)
+    summary = live.agent.summary("e")
+
+    assert summary["arms"]["b"]["mean"] > summary["arms"]["a"]["mean"]
+    assert "the evidence best supports a," in summary["answer"]
+    assert ("b has had hardly any traffic" in summary["answer"]) == is_starved

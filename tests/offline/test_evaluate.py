@@ -349,3 +349,16 @@ def test_split_is_played_along_messages_that_a_worker_would_not_all_take(tmp_pat
     (path := tmp_path / "log.jsonl").write_text("\n".join(map(json.dumps, lines)))
     split = figures("evaluate", path, "--context", "agent")["policies"]["split"]
     assert split["effective_samples"] == pytest.approx(3100, rel=0.2)
+
+
+@pytest.mark.parametrize(("goal", "good"), [("maximize", 1), ("minimize", 0)])
+def test_a_rare_arms_wild_mean_does_not_lead_and_more_rows_are_not_the_remedy(save, goal, good):
+    rows = [("a", 0.99, row % 2) for row in range(1980)]
+    rows += [("b", 0.01, good if row < 12 else 1 - good) for row in range(20)]
+    path = save(**dict(zip(("psp", "p", "ok"), zip(*rows, strict=True), strict=True)))
+    found = evaluate(path, "--probability", "p", "--goal", goal)
+
+    assert (found["leader"], found["ahead"], found["verdict"]) == ("a", None, "needs_data")
+    assert found["answer"].startswith("Split the traffic more evenly")
+    assert "best supports a, which differs from b by -0." in found["answer"]
+    assert "far off, as b has had hardly any traffic: a `rollout` below 1" in found["answer"]

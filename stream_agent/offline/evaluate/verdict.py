@@ -83,10 +83,10 @@ def judge(
     state, needed = "winner" if winner else "ahead" if ahead else "cannot_tell", None
     if lead and not ahead and (gap := lead.gap):
         margin = gap.mean - gap.low
-        if margin <= tolerance:
-            state = "too_close"
+        if max(margin, -gap.low) <= tolerance:
+            state, lead = "too_close", lead._replace(starved=None)
         elif lead.unseen <= MOST_UNSEEN:
-            growth = max(1.1, (_POWER * margin / max(gap.mean, tolerance)) ** 2)
+            growth = max(1.1, (_POWER * margin / max(abs(gap.mean), tolerance)) ** 2)
             state, needed = "needs_data", math.ceil(float(f"{rows * (growth - 1):.2g}"))
     basis = "" if log.times is None else "from day to day" if log.is_dated else "through the log"
     advice = {
@@ -94,6 +94,8 @@ def judge(
         "needs_data": f"Collect about {needed or 0:,} more rows like these",
         "cannot_tell": "Give every arm some traffic at all times, and look again",
     }
+    if lead and lead.starved:
+        advice["needs_data"] = "Split the traffic more evenly, and look again"
     if len(log.arms) < 2:
         advice[state] = "Add an arm to compare with"
     ranks = {a: -claims.scale.sign * m.mean if m else math.inf for a, m in means.items()}

@@ -101,7 +101,7 @@ class _Delays:
         return _surplus(stretches, self._since_start >= reach, most * self._counts(length).sum())
 
     def _counts(self, length: int) -> NDArray[np.bool_]:
-        return (self._delays >= -SKEW_MILLIS) & (self._delays < length)
+        return np.asarray((self._delays >= -SKEW_MILLIS) & (self._delays < length))
 
 
 def _surplus(stretches: NDArray[Any], has_next: NDArray[np.bool_], allowed: float) -> int:

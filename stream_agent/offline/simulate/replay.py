@@ -175,7 +175,7 @@ def _judge(
 
     plain = scorer(rewards)
     # What a row does to all its arms alike cancels out of their differences from the leader.
-    base = rewards[:, [table.arms.index(plain.claims.leader or table.arms[0])]]
+    base = rewards[:, [table.arms.index(plain.claims.best_by_mean or table.arms[0])]]
     paired = scorer(rewards - np.where(np.isnan(base), np.nanmean(base), base))
     return judge(plain, len(rewards), control=control, paired=paired)
 
