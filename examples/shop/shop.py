@@ -36,7 +36,9 @@ def visit(user: str) -> str:
     if buys:
         later.append((paid_at, order | {"kind": "paid"}))
     if buys and regrets:
-        later.append((paid_at + 1, order | {"kind": "refunded"}))
+        for _ in range(2):
+            half = {"kind": "refunded", "refund": str(uuid.uuid4()), "amount": order["amount"] / 2}
+            later.append((paid_at + 1, order | half))
     return page
 
 

@@ -105,3 +105,14 @@ def test_outcomes_may_have_a_spreadsheets_dates(shop, tmp_path, spelling):
 def test_a_mistake_is_named(shop, flags, words):
     with pytest.raises(UserError, match=words):
         figures(*shop[0], *flags)
+
+
+def test_each_part_of_a_refund_counts_once(shop, tmp_path):
+    command, _ = shop
+    header, *rows = command[3].read_text().splitlines()
+    parts = [row.replace(";-15,", f";{part},") for row in rows for part in (-5, -10, -5)]
+    (orders := tmp_path / "parts.csv").write_text("\n".join([header, *parts]))
+    flags = "--reward", "amount", "--outcome-id", "order"
+    whole, parted = figures(*command, *flags), figures(*command, *flags, "--outcomes", orders)
+
+    assert parted["arms"] == whole["arms"]

@@ -283,3 +283,15 @@ def test_the_arm_that_earns_most_gets_the_users_unless_it_breaks_a_guard(errors,
                 agent.track("shop", user, {"errors": 1})
 
         assert least <= sum(arms[6000:]) / 6000 <= most
+
+
+def test_each_part_of_a_refund_counts_once():
+    with shop(clock := Clock()) as agent:
+        show(agent, "ann")
+        events = [("order", 100), ("order", -30), ("order", -50), ("r1", -5), ("r2", -5)]
+        for name, amount in events * 2:
+            agent.track("shop", "ann", {"revenue": amount}, id=name)
+        clock.now += 8 * DAY
+
+        assert sums(agent)["revenue"] == (1, 10)
+        assert agent.summary("shop")["duplicates"] == 5

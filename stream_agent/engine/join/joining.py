@@ -81,7 +81,8 @@ class Joining(Intake):
             self.state.active_at = self.state.rewarded_at = now
         if values and event.id is not None:
             # A refund may well have the id of its order, and so may an event of other metrics.
-            kinds = sorted("-" * (value < 0) + name for name, value in values.items())
+            # An order may be refunded in parts, which only their amounts then tell apart.
+            kinds = sorted(f"{float(v)}*{name}" if v < 0 else name for name, v in values.items())
             event = replace(event, id=" ".join([event.id, str(key), *kinds]))
         if values and self._is_new(event, now, out):
             self.join.put((key, time, 0, 0.0, True), _encode(values), now)

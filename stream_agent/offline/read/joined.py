@@ -24,6 +24,7 @@ from stream_agent.protocol.names import quoted
 
 _ROWS_AT_ONCE = 100_000
 _GAPS = 10
+_MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
 class OutcomeFile(Struct, frozen=True):
@@ -128,10 +129,12 @@ def _read(
         raise UserError(f"column {quoted(file.time)}: {clock.notes[0]}")
     rows = times.argsort(kind="stable")
     if file.id:
-        # As live, a refund may have the id of its order.
-        is_refund = np.any([whole[name] < 0 for name in file.amounts], axis=0)
-        ids = np.where(whole[" id"] > 0, whole[" id"] ^ whole[" key"] * np.uint64(3) ^ is_refund, 0)
-        rows = rows[first_of_each(ids[rows])]
+        # As live, refunds may have the id of their order, and differ only in their amounts.
+        ids = whole[" id"] ^ whole[" key"] * np.uint64(3)
+        for name in file.amounts:
+            refunds = np.where(whole[name] < 0, whole[name], 0).astype(np.float64)
+            ids = ids * _MIXER + refunds.view(np.uint64)
+        rows = rows[first_of_each(np.where(whole[" id"] > 0, ids, 0)[rows])]
     times = times[rows]
     if np.isnan(times).any() or not (as_seconds(times) or clock.has_dates):
         raise UserError(f"every row needs a date or a Unix time in {quoted(file.time)}")
