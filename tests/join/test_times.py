@@ -79,3 +79,20 @@ def test_regular_customers_may_buy_before_and_after_their_trials(shop, orders, w
     more = [(START + day * DAY + user * 43, user) for user in regulars for day in range(21)]
 
     assert shop("--window", window, orders=orders, more=more)["rows"] > USERS / 2
+
+
+@pytest.mark.parametrize(("unit", "places"), [(1, 6), (MINUTE, 4), (DAY, None)])
+def test_a_spreadsheets_serial_days_give_what_dates_give(shop, unit, places):
+    def serial(time):
+        return round(time // unit * unit / DAY + 25_569, places)
+
+    found, clean = shop(views=serial, orders=serial), shop(views=cut(unit), orders=cut(unit))
+
+    assert (found["answer"], found["arms"]) == (clean["answer"], clean["arms"])
+    assert "Times such as 46023 are taken for a spreadsheet's dates." in found["notes"]
+
+
+@pytest.mark.parametrize("file", ["views", "orders"])
+def test_numbers_that_are_no_dates_are_refused(shop, file):
+    with pytest.raises(UserError, match="serial days such as"):
+        shop(**{file: lambda time: 40_000 + (time - START) / 100})

@@ -10,6 +10,7 @@ from xxhash import xxh3_64_intdigest
 
 from stream_agent.offline.read import cells, sheet_dates
 from stream_agent.offline.read.formats import Cells
+from stream_agent.offline.read.ordering import as_seconds
 from stream_agent.protocol.names import quoted
 from stream_agent.stats.arrays import Floats
 
@@ -105,6 +106,16 @@ class Clock:
                 )
             return reading.seconds
         return None
+
+    def date(self, times: Floats, *, may_guess: bool = True) -> bool:
+        """Turn settled and sorted times into seconds since 1970. False if they are no dates."""
+        if as_seconds(times) or self.has_dates:
+            return True
+        if not may_guess or (seconds := sheet_dates.from_serials(times)) is None:
+            return False
+        self.notes.append(f"Times such as {times[0]:.11g} are taken for a spreadsheet's dates.")
+        times[:] = seconds
+        return True
 
 
 def numbers(reader: cells.NumberReader, column: Cells) -> Floats:

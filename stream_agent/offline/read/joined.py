@@ -17,13 +17,17 @@ from stream_agent.offline.read import cells
 from stream_agent.offline.read.columns import Clock, fingerprints, numbers
 from stream_agent.offline.read.folder import open_source
 from stream_agent.offline.read.layout import LogLayout
-from stream_agent.offline.read.ordering import as_seconds, first_of_each
+from stream_agent.offline.read.ordering import first_of_each
 from stream_agent.offline.read.rows import Log
 from stream_agent.offline.read.timing import Events, aligned
 from stream_agent.protocol.names import quoted
 
 _ROWS_AT_ONCE = 100_000
 _GAPS = 10
+_DATES = (
+    "written out, as Unix times, or as a spreadsheet's serial days such as 46023.25 "
+    "that lie after 1990 and within ten years of each other"
+)
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -41,7 +45,9 @@ class OutcomeFile(Struct, frozen=True):
 def joined(log: Log, file: OutcomeFile, layout: LogLayout) -> Log:
     """A row for each trial. A metric is unknown if the files end within its window."""
     if log.times is None or log.keys is None or not log.is_dated:
-        raise UserError("to join two files, --time must give dates, and --unit the users")
+        raise UserError(
+            f"to join two files, --unit must give the users, and --time dates: {_DATES}"
+        )
     try:
         keys, seconds, amounts = _read(file, layout, clock := Clock(), log.times)
     except UserError as error:
@@ -136,6 +142,6 @@ def _read(
             ids = ids * _MIXER + refunds.view(np.uint64)
         rows = rows[first_of_each(np.where(whole[" id"] > 0, ids, 0)[rows])]
     times = times[rows]
-    if np.isnan(times).any() or not (as_seconds(times) or clock.has_dates):
-        raise UserError(f"every row needs a date or a Unix time in {quoted(file.time)}")
+    if np.isnan(times).any() or not clock.date(times):
+        raise UserError(f"every row needs a date in {quoted(file.time)}: {_DATES}")
     return whole[" key"][rows], times, {name: whole[name][rows] for name in file.amounts}

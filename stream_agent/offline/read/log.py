@@ -17,7 +17,7 @@ from stream_agent.offline.read.folder import open_source
 from stream_agent.offline.read.formats import Cells, LogSource, RowBatch
 from stream_agent.offline.read.guesses import find_time, find_unit
 from stream_agent.offline.read.layout import TALLY, LogLayout, Roles
-from stream_agent.offline.read.ordering import as_seconds, first_of_each, time_order
+from stream_agent.offline.read.ordering import first_of_each, time_order
 from stream_agent.offline.read.rows import Feature, Log
 from stream_agent.protocol import limits
 from stream_agent.protocol.names import name_fault, quoted
@@ -235,10 +235,9 @@ class _Reader:
         if "times" in columns:
             # `learn` tells logs apart by their times, so a wrong guess could count rows twice.
             columns["times"] = self._clock.settle(columns["times"], may_toss=not traced)
-            notes += self._clock.notes
             if columns["times"] is None:
                 del columns["times"]
-                notes[-1] += " So the rows are taken in the file's order."
+                self._clock.notes[-1] += " So the rows are taken in the file's order."
         arms = self._arms.texts[1:]
         for fault in filter(None, map(name_fault, arms)):
             raise UserError(f"in the column {quoted(self._roles.arm)}, {fault}")
@@ -257,8 +256,8 @@ class _Reader:
             _select(columns, order)
             if traced:
                 columns["places"] = order
-        is_dated = "times" in columns and (as_seconds(columns["times"]) or self._clock.has_dates)
-        return self._log(tuple(ordered), columns, is_dated, notes)
+        is_dated = "times" in columns and self._clock.date(columns["times"], may_guess=not traced)
+        return self._log(tuple(ordered), columns, is_dated, notes + self._clock.notes)
 
     def _log(
         self, arms: tuple[str, ...], columns: dict[str, Any], is_dated: bool, notes: list[str]

@@ -19,6 +19,9 @@ _TIME = re.compile(r"(\d\d?):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?\s?(?:([AP])M)?",
 _DAY, _EPOCH = 86_400, date(1970, 1, 1)
 _NO_DATE = -1.0
 _PLAINLY_LONGER = 10
+_SERIAL_1970, _SERIAL_1990, _SERIAL_2100 = 25_569, 32_874, 73_051
+_MOST_DAYS = 3653
+"""Numbers that span more than ten years of days more likely count something else."""
 _EITHER, _DAY_FIRST, _MONTH_FIRST = range(3)
 
 
@@ -66,6 +69,16 @@ def read(values: Floats, near: Floats | None = None) -> ReadDates | None:
     if len({*map(tuple, readings.values())}) == 1:
         return ReadDates(seconds, None, False)
     return ReadDates(seconds, first, bool(max(spans.values()) <= _PLAINLY_LONGER * spans[first]))
+
+
+def from_serials(days: Floats) -> Floats | None:
+    """Seconds since 1970, if these sorted numbers may be a spreadsheet's count of days."""
+    if not _SERIAL_1990 <= days[0] <= days[-1] <= min(_SERIAL_2100, days[0] + _MOST_DAYS):
+        return None
+    seconds = (days - _SERIAL_1970) * _DAY
+    minutes = 60 * np.round(seconds / 60)
+    # Four decimals of a day miss a whole minute by up to 4.32 seconds.
+    return minutes if np.abs(seconds - minutes).max() < 4.4 else np.round(seconds)
 
 
 def _packed_day(text: str) -> float:
