@@ -138,8 +138,7 @@ class Inbox(Struct, array_like=True):
         elif played < self.turned_at.get(arm, -inf) - _IN_FLIGHT:
             return
         if (overdue := age / (_STALE + 4 * self.lag) - 1) > 0:
-            weight = exp(-overdue)
-            trials = Reading(weight * trials.count, weight * trials.total, weight * trials.squares)
+            trials = trials.times(exp(-overdue))
         if self.delays:
             self.delays.add(arm, None, trials.mapped(-zero, 1.0), self.clock)
         else:

@@ -67,20 +67,21 @@ class TrafficSplit(SplitPolicy[NoOptions]):
 
     def follow(self, trials: Sequence[Trials]) -> None:
         """Teach only the forecasts. A mean reward may lie a little outside the range."""
-        strata, zero = self._state.strata, self._space.zero
+        strata, zero, squared = self._state.strata, self._space.zero, self._model.span.width**2
         for each in trials:
             count, total, eligible = float(each.count), each.total, each.eligible or ()
             if not count:
                 reading = Reading(0.0, total, total * (2 * zero + self._size(each)))
             else:
                 reading = Reading(count, total, each.squares)
-                if (
-                    (eligible or strata.kinds)
-                    and each.age is not None
-                    and each.arm in self._model.arms
-                ):
-                    strata.add(eligible, each.arm, count, total - count * self._means[each.arm])
-                    reading = reading.mapped(-strata.offset(eligible), 1.0)
+                if (eligible or strata.kinds) and each.age is not None and each.arm in self._means:
+                    noise = squared * self._prospects[each.arm].noise
+                    # An arm with no forecast of its own says nothing of the kind.
+                    known = count * (each.arm in self._model.arms)
+                    error = known * (total / count - self._means[each.arm])
+                    strata.add(eligible, each.arm, known, error, noise)
+                    worth = strata.worth(eligible, noise)
+                    reading = reading.mapped(-strata.offset(eligible), 1.0).times(worth)
             self._inbox.add(each.arm, reading, each.probability, each.age, zero)
 
     def advance(self, elapsed: float) -> None:

@@ -20,6 +20,12 @@ _MEMORY = 3000
 
 _PRIOR_TRIALS = 10.0
 
+_UNLIKE = 20.0
+"""A trial counts half if its kind is 1/√_UNLIKE of a reward's deviation from the commonest.
+
+Retries of cards that fail everywhere say little of how an arm does on other requests.
+"""
+
 
 class _Kind(Struct, array_like=True, gc=False):
     cells: dict[str, list[float]] = {}
@@ -32,23 +38,30 @@ class Strata(Struct, array_like=True):
     """The kinds of request that have been seen."""
 
     kinds: dict[Eligible, _Kind] = {}
+    commonest: float = 0.0
+    """The offset of the commonest kind."""
 
     def offset(self, eligible: Eligible) -> float:
         """How much more such a request pays than the average one."""
         kind = self.kinds.get(eligible)
         return kind.offset if kind else 0.0
 
-    def add(self, eligible: Eligible, arm: str, count: float, error: float) -> None:
-        """Take trials, and the sum of their errors from the arm's forecast."""
+    def add(self, eligible: Eligible, arm: str, count: float, error: float, noise: float) -> None:
+        """Take trials, the sum of their errors from the arm's forecast, and the variance of one."""
         kind = self.kinds.get(eligible)
         if kind is None:
             if len(self.kinds) >= _MOST_KINDS:
                 del self.kinds[min(self.kinds, key=lambda each: self.kinds[each].count)]
-            kind = self.kinds[eligible] = _Kind()
+            kind = self.kinds[eligible] = _Kind(offset=self._first_offset(eligible, noise))
         cell = kind.cells.setdefault(arm, [0.0, 0.0])
         cell[0] += count
         cell[1] += error
         kind.count += count
+
+    def worth(self, eligible: Eligible, noise: float) -> float:
+        """What such a trial counts for. `noise` is the variance of a reward."""
+        gap = self.offset(eligible) - self.commonest
+        return noise / (noise + _UNLIKE * gap * gap) if gap else 1.0
 
     def refit(self, steps: int) -> None:
         """Improve the offsets by one sweep of a two-way fit, and forget `steps` steps' worth."""
@@ -78,8 +91,19 @@ class Strata(Struct, array_like=True):
         average = sum(kind.count * kind.offset for kind in kinds) / whole
         for kind in kinds:
             kind.offset -= average
+        self.commonest = max(kinds, key=lambda kind: kind.count).offset
 
     def keep(self, names: set[str]) -> None:
         """Forget every other arm."""
         for kind in self.kinds.values():
             kind.cells = {arm: cell for arm, cell in kind.cells.items() if arm in names}
+
+    def _first_offset(self, eligible: Eligible, noise: float) -> float:
+        """That of the kind with the most arms in common, if it is plainly no common kind.
+
+        So retries are known for what they are when an arm has joined, or another leads.
+        """
+        arms = set(eligible)
+        alike = {len(arms & set(each)) / len(arms | set(each)): each for each in self.kinds if each}
+        offset = self.offset(alike[most]) if (most := max(alike, default=0.0)) else 0.0
+        return offset if (offset - self.commonest) ** 2 > noise else 0.0

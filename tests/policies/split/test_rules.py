@@ -225,6 +225,24 @@ def many_arms_are_equal_and_rarely_pay(seed):
     return -fmean(max(world.play(1, 8, **chances).values()) for _ in range(400))
 
 
+@rule("unlike requests count for less", 0.8, strata___UNLIKE=0)
+def a_better_arm_joins_while_hopeless_cards_are_retried(seed):
+    world, chances, shares = World("ab", seed), {"a": 0.97, "b": 0.93, "c": 0.995}, []
+    for step in range(150):
+        if step == 60:
+            world.restore("abc")
+        first = world.draw({arm: 0.92 * each for arm, each in chances.items()}, 100)
+        world.policy.observe(first)
+        for each in first:
+            others = tuple(sorted(world.policy.split().weights.keys() - {each.arm}))
+            honest = 1 - 0.08 / (1 - 0.92 * chances[each.arm])
+            retried = {arm: honest * chances[arm] for arm in others}
+            world.policy.observe(world.draw(retried, each.count - int(each.total), others))
+        world.policy.advance(1.0)
+        shares.append(world.policy.split().weights.get("c", 0.0))
+    return fmean(shares[100:])
+
+
 @rule("the floor", 0.001, allocation___FLOOR=0, allocation___EARLY=0)
 def a_hopeless_arm_is_still_measured(seed):
     world = World("ab", seed)

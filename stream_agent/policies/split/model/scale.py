@@ -32,6 +32,10 @@ class Reading(Struct, array_like=True, gc=False):
         self.total += total
         self.squares += squares
 
+    def times(self, weight: float) -> "Reading":
+        """As if each trial counted for so many."""
+        return Reading(weight * self.count, weight * self.total, weight * self.squares)
+
     def mapped(self, start: float, factor: float) -> "Reading":
         """As if each reward x had been start + factor × x."""
         count, total = self.count, factor * self.total
