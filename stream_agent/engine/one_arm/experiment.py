@@ -89,10 +89,16 @@ class OneArmExperiment(Experiment):
         if isinstance(chosen := step.decision.arm, str) and isinstance(arm, str):
             self._arm_counts(chosen).decisions -= 1
             self._arm_counts(arm).decisions += 1
+        # The reason was not stored, but any setting other than the best one is a probe.
+        reason, reasons = step.decision.reason, self.state.counts.reasons
+        if not isinstance(arm, str) and reason != "pinned":
+            reasons[reason] -= 1
+            reason = "exploit" if arm == step.decision.best else "explore"
+            reasons[reason] = reasons.get(reason, 0) + 1
         if step.choice is not None:
             self._teach(step, None)
             step.choice = Choice(arm, step.choice.reason, ticket=_STAND_IN)
-        self.state.newest = replace(step.decision, arm=arm)
+        self.state.newest = replace(step.decision, arm=arm, reason=reason)
         self.steps.restate(step, self.state.newest)
         self.learner.differed += 1
         self._is_restated = True
