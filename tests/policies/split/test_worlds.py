@@ -196,3 +196,11 @@ def test_an_arm_that_dies_while_it_has_only_probes_is_found_down():
     world.play(100, a=0.9, b=0.98, c=0.9)
     world.play(40, a=0.0, b=0.98, c=0.9)
     assert (world.arm("a").down, world.arm("c").down) == (True, False)
+
+
+def test_long_outages_that_recur_are_not_taken_for_a_limit():
+    world = World()
+    for calm, outage in (150, 60), (170, 50), (140, 70), (160, 55), (155, 65), (150, 60):
+        world.play(calm, a=0.98, b=0.93, c=0.9)
+        assert world.policy.split().load_bound == ()
+        world.play(outage, a=0.0, b=0.93, c=0.9)

@@ -41,11 +41,8 @@ _GROWTH, _PRESSURE, _BY_CYCLE, _PATIENCE = 0.3, 0.44, 0.66, 3.1
 
 _FORGIVE, _RELAPSE_MEMORY = 0.0012, 5000.0
 
-_SAME, _SHORT, _FADE = 0.12, 0.8, 0.5
-"""A deep failure is a sign of load if its limit is so near the last, and so short of the traffic.
-
-Any other failure leaves the third share of the signs.
-"""
+_SIGN_MEMORY = 600.0
+"""In steps: how long relapses go on speaking for a limit that no longer holds traffic back."""
 
 
 class LoadLimit(Struct, array_like=True, gc=False):
@@ -71,7 +68,7 @@ class LoadLimit(Struct, array_like=True, gc=False):
     relapses: float = 0.0
     blame: float = 0.0
     signs: float = 0.0
-    is_sign: bool = False
+    """Its relapses, as far as the limit has lately held traffic back."""
     pressure: float = 0.0
     """What the limit costs, as a share of what the arm earns within it."""
 
@@ -89,13 +86,12 @@ class LoadLimit(Struct, array_like=True, gc=False):
         self.served += count - lost
         if self.is_failing and chance < _FAILS / 2:
             self.is_failing = False
-            self.signs = self.signs + 1 if self.is_sign else _FADE * self.signs
             if self.lost > _LEAST_LOST:
                 self.cycle, self.served, self.steps = max(1.0, self.steps), 0.0, 0.0
         elif not self.is_failing and chance > _FAILS:
             self.is_failing, self.before = True, (self.estimate, self.relapses)
             is_heavy = load > max(_HEAVY * min(self.highest, self.trials), _LIGHT * traffic)
-            self.load, self.lost, self.is_sign = load if is_heavy else 0.0, 0.0, False
+            self.load, self.lost = load if is_heavy else 0.0, 0.0
             self.start(traffic)
         self.lost += lost
         if not self.is_failing:
@@ -115,7 +111,8 @@ class LoadLimit(Struct, array_like=True, gc=False):
                 growth /= max(1.0, self._counted(relapses)) ** _PATIENCE
                 self.trials *= 1 + min(1.0, steps * growth)
             self.relapses *= exp(-steps * (_FORGIVE * self.pressure + 1 / _RELAPSE_MEMORY))
-            self.signs *= exp(-steps / (10 * _RELAPSE_MEMORY))
+            fading = self.signs * exp(-steps / _SIGN_MEMORY)
+            self.signs = max(fading, self.relapses) if self.pressure else fading
 
     def _counted(self, relapses: float) -> float:
         return self.relapses + _POOL * abs(relapses - self.relapses)
@@ -130,4 +127,3 @@ class LoadLimit(Struct, array_like=True, gc=False):
         shown = max(exp(-((change / _AGREE) ** 2)), min(1.0, _QUICK / lasted))
         self.relapses = relapses * (_KEEP + (1 - _KEEP) * shown) + _FIRST + (1 - _FIRST) * shown
         self.blame = min(1.0, _BLAME / lasted)
-        self.is_sign = change < _SAME and left < 0.5 and self.estimate < _SHORT * traffic
