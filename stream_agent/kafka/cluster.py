@@ -139,8 +139,13 @@ class Cluster:
             await drop_producer(producer)
 
     async def trim(self, offsets: Mapping[TopicPartition, int]) -> None:
-        """Delete the records below these offsets."""
-        await self.admin.delete_records({tp: RecordsToDelete(at) for tp, at in offsets.items()})
+        """Delete the records below these offsets, but for the last one.
+
+        A partition that is emptied forgets its leader's epoch in a crash. If all its replicas crash
+        at once, Kafka can then take its end back by some seconds, and give those offsets out again.
+        """
+        kept = {tp: RecordsToDelete(max(0, at - 1)) for tp, at in offsets.items()}
+        await self.admin.delete_records(kept)
 
     async def read(
         self, partition: TopicPartition, start: int = 0, *, wait_for_open: bool = True

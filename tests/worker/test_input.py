@@ -237,7 +237,7 @@ def test_a_flood_of_bad_records_does_not_flood_the_log(app, worker):
     assert len(logged.splitlines()) <= 2 * (count.stat().st_size - first + 1) + 4
 
 
-def test_the_journal_and_the_forwarded_topic_are_trimmed(app, worker):
+def test_the_journal_and_the_forwarded_topic_are_trimmed_but_never_emptied(app, worker):
     admin = app.admin()
     for partition in range(4):
         app.send("rewards", reward("timed.trim"), partition=partition)
@@ -250,6 +250,11 @@ def test_the_journal_and_the_forwarded_topic_are_trimmed(app, worker):
     def trimmed():
         # A checkpoint keeps the entries just before it, so more must follow.
         app.send("rewards", reward("timed.trim"), partition=home)
-        return all(topics.starts(admin, app.topic(r))[home] >= end for r, end in written.items())
+        starts = {role: topics.starts(admin, app.topic(role))[home] for role in written}
+        is_done = starts["journal"] >= written["journal"]
+        return is_done and starts["forwarded"] >= written["forwarded"] - 1
 
     wait_until(trimmed, "both topics to be trimmed")
+    # Kafka can take back the end of an empty partition when all its replicas crash.
+    forwarded = app.topic("forwarded")
+    assert topics.starts(admin, forwarded)[home] < topics.ends(admin, forwarded)[home]
