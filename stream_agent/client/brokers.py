@@ -19,6 +19,7 @@ from aiokafka.protocol.offset import OffsetRequest
 from aiokafka.protocol.produce import ProduceRequest
 from aiokafka.record.default_records import DefaultRecordBatchBuilder
 
+from stream_agent.client.together import together
 from stream_agent.errors import UserError
 from stream_agent.kafka.channel import Channel, connect
 from stream_agent.kafka.connection import CONNECTION_FAULTS, login_of
@@ -153,9 +154,7 @@ class Topic:
                 if code:
                     refusals[partition] = Refusal(code)
 
-        async with asyncio.TaskGroup() as tasks:
-            for leader, partitions in self.by_leader(batches).items():
-                tasks.create_task(write(leader, partitions))
+        await together(*(write(*each) for each in self.by_leader(batches).items()))
         return refusals
 
     async def _ask(self, leader: Address, request: object, wait: float = 0.0) -> Any:

@@ -9,6 +9,7 @@ from stream_agent.client.brokers import END, FIRST, Topic
 from stream_agent.client.cache import DecisionCache
 from stream_agent.client.link import Link
 from stream_agent.client.published import Published, from_record
+from stream_agent.client.together import together
 from stream_agent.kafka.connection import CONNECTION_FAULTS
 from stream_agent.protocol.records import READS_PACKS, Record
 
@@ -68,10 +69,8 @@ class Follower:
         self._find_unread(await topic.offsets(FIRST), await topic.offsets(END))
         await self._catch_up(topic, _FIRST_WINDOW_OFFSETS)
         self._link.working()
-        async with asyncio.TaskGroup() as tasks:
-            for partitions in topic.by_leader(topic.partitions).values():
-                tasks.create_task(self._follow(topic, partitions))
-            tasks.create_task(self._search(topic))
+        groups = topic.by_leader(topic.partitions).values()
+        await together(*(self._follow(topic, each) for each in groups), self._search(topic))
 
     def _find_unread(self, firsts: dict[int, int], ends: dict[int, int]) -> None:
         resumes = self._spans.keys() == ends.keys() and all(

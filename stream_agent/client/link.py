@@ -49,8 +49,6 @@ class Link:
                 with await self._find() as topic:
                     await session(topic)
             except Exception as error:
-                while isinstance(error, ExceptionGroup):
-                    error = error.exceptions[0]
                 if self._is_hiccup(error):
                     log.debug("Connecting to %s again: %s", self.topic, cause(error))
                     continue
