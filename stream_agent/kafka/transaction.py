@@ -29,7 +29,8 @@ from stream_agent.store.parts import KeyValue
 _ToSend: TypeAlias = tuple[bytes | None, bytes | None, Headers, int]
 """A key, a value, headers and a timestamp."""
 
-_BATCH_BYTES = 900_000
+_BATCH_BYTES = 128 * 1024
+"""Under a quota, Kafka sends a batch only if it fits beside all that was read in ten seconds."""
 _COMMIT_SECONDS = 45
 _KEPT_AGE_MILLIS, _KEPT_LEAD_MILLIS = 86_400_000, 60_000
 _REST_SECONDS = 0.005

@@ -14,7 +14,7 @@ from stream_agent.engine.orders.standing import StandingOrder, StandingOrders
 from stream_agent.engine.roster import Roster
 from stream_agent.engine.state import Change
 from stream_agent.store import parts
-from stream_agent.store.envelope import damaged, decode, sealed_size, too_new, unseal, version_of
+from stream_agent.store.envelope import damaged, decode, too_new, unseal, version_of
 from stream_agent.store.ledger import Ledger, Source
 from stream_agent.store.migrations import format2
 from stream_agent.store.migrations.format1 import Format1
@@ -85,10 +85,10 @@ class Restorer:
         if (checkpoint := self._checkpoint) is None:
             raise damaged(f"the state of {self._where}", "it is empty, but the journal is not")
         self._parts.append((offset, value))
-        start, first = self._parts[0]
-        if len(self._parts) < parts.part_count(sealed_size(first, what)):
+        start, found = self._parts[0][0], [part for _, part in self._parts]
+        if parts.awaits_more(found, what):
             return
-        sealed, self._parts = b"".join(part for _, part in self._parts), []
+        sealed, self._parts = b"".join(found), []
         if version_of(sealed, what) > 1:
             entry = unseal(sealed, JournalEntry, what)
         elif self._format1 is not None:

@@ -226,7 +226,7 @@ class Faults:
         newcomer = rig.workers[-1]
         rig.wait(lambda: "Kafka throttles" in newcomer.log, "the quota to be felt")
         if quota == "consumer_byte_rate":
-            # Kafka never sends a batch of over ten seconds of the quota, and ours reach 1 MB.
+            # The traffic itself is more than the first quota, so no backlog could ever clear.
             set_quotas(brokers, client_id, consumer_byte_rate=LEAST_FETCH_RATE)
         counted = newcomer.metric("rewards_total")
         rig.wait(lambda: newcomer.metric("rewards_total") > counted, "a commit under the quota")

@@ -7,7 +7,7 @@ from msgspec import Struct
 from stream_agent.protocol.records import Kind, PlainRecord, Record, record_size
 from stream_agent.store.envelope import BETWEEN_WORKERS, seal, unseal
 
-_BUNDLE_BYTES = 256 * 1024
+_BUNDLE_BYTES = 96 * 1024
 _RECORD_OVERHEAD = 32
 
 

@@ -16,7 +16,9 @@ _SURE = 3.0
 _RIPE = 0.02
 """An arm whose trials may yet earn this share more is not down."""
 
-_SIGNS_OF_LOAD = 2.5
+_SIGNS_OF_LOAD, _STRAY_SIGNS = 1.5, 0.5
+"""It takes the first of all arms together. The second of each arm's may come by chance."""
+
 _NOW_SECONDS = 3600.0
 
 
@@ -62,10 +64,11 @@ def down(
 
 def load_bound(model: LevelModel, *, is_prompt: bool) -> tuple[str, ...]:
     """The arms whose reward depends on their share."""
-    has_limits = sum([arm.limit.signs for arm in model.arms.values()]) > _SIGNS_OF_LOAD
+    signs = [max(0.0, arm.limit.signs - _STRAY_SIGNS) for arm in model.arms.values()]
+    has_limits = sum(signs) > _SIGNS_OF_LOAD
     # Where results come late, a change of share blurs the readings much as a slope would.
     return tuple(
         name
         for name, arm in model.arms.items()
-        if (has_limits and arm.limit.signs > 0.5) or (is_prompt and arm.slope.is_proven)
+        if (has_limits and arm.limit.signs > _STRAY_SIGNS) or (is_prompt and arm.slope.is_proven)
     )
