@@ -280,20 +280,20 @@ class Faults:
     # Topics
 
     def recover_from_compacted_state(self):
-        """Kill every worker, once the cleaner has removed what was the oldest snapshot."""
-        rig, oldest = self._rig, self._oldest_snapshot()
-        rig.wait(lambda: self._oldest_snapshot() > oldest, "compaction")
+        """Kill every worker, once the cleaner has removed a snapshot that is there now."""
+        rig, present = self._rig, self._snapshots()
+        rig.wait(lambda: present - self._snapshots(), "compaction")
         for worker in list(rig.workers):
             rig.end(worker, signal.SIGKILL)
 
-    def _oldest_snapshot(self):
+    def _snapshots(self):
         app = self._rig.app
         with closing(topics.read_to_end(app.settings, app.topic("state"))) as records:
-            return next(
-                record.offset()
+            return {
+                (record.partition(), record.offset())
                 for record in records
-                if record.partition() == 0 and b"experiment chain" in record.key()
-            )
+                if record.value() and b" experiment " in record.key()
+            }
 
     def add_partitions(self):
         rig = self._rig
