@@ -22,7 +22,8 @@ from tests.support.cluster import set_quotas
 
 _FREEZE_SECONDS = PATIENCE_SECONDS + 3
 # For each broker, and less than the traffic needs.
-LEAST_FETCH_RATE = 110_000
+LEAST_FETCH_RATE = 250_000
+"""As the runbook asks, it passes the traffic, which one broker may have to serve nearly alone."""
 QUOTAS = {"consumer_byte_rate": 30_000, "producer_byte_rate": 30_000, "request_percentage": 1}
 
 
