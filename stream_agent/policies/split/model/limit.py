@@ -41,6 +41,9 @@ _GROWTH, _PRESSURE, _BY_CYCLE, _PATIENCE = 0.3, 0.44, 0.66, 3.1
 
 _FORGIVE, _RELAPSE_MEMORY = 0.0012, 5000.0
 
+_WORKING = 20.0
+"""Relapses speak for a limit only once it has kept the arm from failing for so many steps."""
+
 _SIGN_MEMORY = 600.0
 """In steps: how long relapses go on speaking for a limit that no longer holds traffic back."""
 
@@ -111,8 +114,9 @@ class LoadLimit(Struct, array_like=True, gc=False):
                 growth /= max(1.0, self._counted(relapses)) ** _PATIENCE
                 self.trials *= 1 + min(1.0, steps * growth)
             self.relapses *= exp(-steps * (_FORGIVE * self.pressure + 1 / _RELAPSE_MEMORY))
+            is_working = self.pressure and not self.is_failing and self.steps > _WORKING
             fading = self.signs * exp(-steps / _SIGN_MEMORY)
-            self.signs = max(fading, self.relapses) if self.pressure else fading
+            self.signs = max(fading, self.relapses) if is_working else fading
 
     def _counted(self, relapses: float) -> float:
         return self.relapses + _POOL * abs(relapses - self.relapses)
