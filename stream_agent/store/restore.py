@@ -10,6 +10,7 @@ from typing import Any
 from msgspec import Raw
 
 from stream_agent.engine.catalog import Catalog
+from stream_agent.engine.experiment import Experiment
 from stream_agent.engine.orders.standing import StandingOrder, StandingOrders
 from stream_agent.engine.roster import Roster
 from stream_agent.engine.state import Change
@@ -52,7 +53,8 @@ class Restorer:
         self._positions: dict[Source, Position] = {}
         self._stamps: dict[str, int] = {}
         """The last entry that the state topic holds of each item."""
-        self._parts: list[tuple[int, bytes]] = []
+        self._parts: list[bytes] = []
+        self._entry_offset = 0
 
     def load(self, state: dict[bytes, bytes]) -> Iterator[None]:
         """Use up the newest value of each key in the state topic. Yields after each item."""
@@ -84,11 +86,12 @@ class Restorer:
         what = f"the journal of {self._where}"
         if (checkpoint := self._checkpoint) is None:
             raise damaged(f"the state of {self._where}", "it is empty, but the journal is not")
-        self._parts.append((offset, value))
-        start, found = self._parts[0][0], [part for _, part in self._parts]
-        if parts.awaits_more(found, what):
+        if not self._parts:
+            self._entry_offset = offset
+        self._parts.append(value)
+        if parts.awaits_more(self._parts, what):
             return
-        sealed, self._parts = b"".join(found), []
+        sealed, self._parts = b"".join(self._parts), []
         if version_of(sealed, what) > 1:
             entry = unseal(sealed, JournalEntry, what)
         elif self._format1 is not None:
@@ -101,7 +104,7 @@ class Restorer:
             raise damaged(what, f"entry {self._at.sequence + 1} is missing")
         if entry.updates is None and entry.sequence > checkpoint.sequence:
             raise damaged(f"the state of {self._where}", f"it lacks entry {entry.sequence}")
-        self._at = Mark(entry.sequence, start, entry.now)
+        self._at = Mark(entry.sequence, self._entry_offset, entry.now)
         self._positions = {(topic, number): position for topic, number, position in entry.positions}
         for update in entry.updates or ():
             if self._stamps.get(update.item, 0) < entry.sequence:
@@ -134,6 +137,8 @@ class Restorer:
         while parts.part_key(0, name := patch_name(len(sizes), item)) in state:
             sealed_patch = parts.take(name, state, what)
             patch = unseal(sealed_patch, Patch, what)
+            if patch.sequence <= self._stamps[item]:
+                break  # It was deleted, but a replica that was long away missed the tombstone.
             for change in patch.changes:
                 self._merge(item, change, what)
             self._stamps[item] = patch.sequence
@@ -158,13 +163,21 @@ class Restorer:
         elif not item.startswith(EXPERIMENT):
             raise too_new(what, f"it holds {item!r}")
         elif experiment := self._roster.find(item.removeprefix(EXPERIMENT)):
-            if (change := decode(body, Change, what)).restated is None:
-                experiment.merge(change)
-            else:
-                stored = decode(change.restated, StoredExperiment, what)
-                stored.image.join = experiment.join
-                experiment = stored.open(what)
-                experiment.merge_join(change)
-            self._roster.put(experiment)
+            try:
+                self._roster.put(_changed(experiment, decode(body, Change, what), what))
+            except (LookupError, ValueError) as error:
+                # So it looks when another writer's snapshots overtake a slow read.
+                raise damaged(what, f"a change does not fit the {item}") from error
         else:
             raise damaged(what, f"it changes the {item}, which has no snapshot")
+
+
+def _changed(experiment: Experiment, change: Change, what: str) -> Experiment:
+    if change.restated is None:
+        experiment.merge(change)
+        return experiment
+    stored = decode(change.restated, StoredExperiment, what)
+    stored.image.join = experiment.join
+    restated = stored.open(what)
+    restated.merge_join(change)
+    return restated

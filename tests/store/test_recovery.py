@@ -152,3 +152,39 @@ def test_a_lost_patch_is_damage():
     del driver.state[b"0 patch 0 experiment e"]
     with pytest.raises(StateError, match="0 patches, not 2"):
         driver.crash()
+
+
+ASKED = arms("step = { on_request = true, grace_seconds = 1000 }")
+
+
+def states_as_time_passes():
+    """The state topic after each of many checkpoints, in which patches and snapshots take turns."""
+    driver = Driver(ASKED)
+    driver.send("request", *({"request_id": number} for number in range(20)))
+    for number in range(40):
+        driver.request(20 + number)
+        driver.reward(1, request_id=19 + number)
+        driver.wait(6)
+        yield driver
+
+
+def test_patches_whose_tombstones_a_replica_has_missed_are_passed_over():
+    ever, stale = {}, 0
+    for driver in states_as_time_passes():
+        ever |= driver.state
+        stale += len(ever) > len(driver.state)
+        whole = Driver(ASKED, driver.state, driver.journal)
+        assert Driver(ASKED, ever, driver.journal).summary() == whole.summary()
+    assert stale
+
+
+def test_a_read_that_later_snapshots_overtook_is_damage_and_no_other_error():
+    """It holds an old snapshot, and the patches of one that compaction took before it was read."""
+    first, refused = None, 0
+    for driver in states_as_time_passes():
+        first = first or driver.state[SNAPSHOT]
+        if driver.state[SNAPSHOT] != first and b"0 patch 0 experiment e" in driver.state:
+            with pytest.raises(StateError, match="a change does not fit"):
+                Driver(ASKED, driver.state | {SNAPSHOT: first}, driver.journal)
+            refused += 1
+    assert refused
