@@ -69,13 +69,18 @@ class Throttling:
     def is_recent(self) -> bool:
         return time.monotonic() < self.until + _RECENT_SECONDS
 
+    @property
+    def limits_requests(self) -> bool:
+        """Whether the quota that is felt is one on requests."""
+        return self._gap > 0
+
     def allowance(self, size: int) -> int:
         """How many of these bytes to fetch at a time: few after a throttle, then more and more.
 
         Kafka sends all of a fetch or nothing, so a large one can be refused for ever. And less
         input makes smaller commits. But under a quota on requests, few large fetches are best.
         """
-        if self._gap:
+        if self.limits_requests:
             return size
         doublings = min(max(0.0, time.monotonic() - self._bytes_until) / _DOUBLING_SECONDS, 32)
         return min(size, int(_LEAST_FETCH_BYTES * 2**doublings))

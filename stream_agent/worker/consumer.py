@@ -24,6 +24,8 @@ _FETCH_BYTES = 512 * 1024
 _QUEUED_BYTES = 32 * 2**20
 _QUEUED_BYTES_EACH = 4 * 2**20
 """Fetched input that may wait, still packed: in all, and of one input partition."""
+_GIVE_WAY_SECONDS = 5.0
+"""A backlog's small batches would keep a quota full, and a recovery's large ones never fit."""
 _ROLL_CALL_SECONDS = 2.0
 _METADATA_MILLIS = 10_000
 
@@ -78,6 +80,7 @@ class GroupConsumer:
             fetch_max_bytes=_QUEUED_BYTES // 4,
             max_partition_fetch_bytes=_FETCH_BYTES,
         )
+        self._reader.give_way(_GIVE_WAY_SECONDS)
 
     async def start(self) -> None:
         await self._reader.start()

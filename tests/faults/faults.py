@@ -21,9 +21,9 @@ from tests.support import topics
 from tests.support.cluster import set_quotas
 
 _FREEZE_SECONDS = PATIENCE_SECONDS + 3
+LEAST_FETCH_RATE = 110_000
+"""About the traffic's own rate, so a backlog can keep it full."""
 # For each broker, and less than the traffic needs.
-LEAST_FETCH_RATE = 250_000
-"""As the runbook asks, it passes the traffic, which one broker may have to serve nearly alone."""
 QUOTAS = {"consumer_byte_rate": 30_000, "producer_byte_rate": 30_000, "request_percentage": 1}
 
 

@@ -12,6 +12,7 @@ import pytest
 from stream_agent.admin.session import visit
 from stream_agent.config.file import load_config
 from stream_agent.kafka.provision import provision
+from stream_agent.kafka.topics import home_finder
 from stream_agent.kafka.transaction import Writer
 from stream_agent.local.broker import Broker
 from tests.support import topics
@@ -93,6 +94,26 @@ def test_state_that_is_several_windows_of_a_fetch_quota_is_read_whole(app):
     limit(app, consumer_byte_rate=None)
     wait_until(lambda: worker.metric("rewards_total") == sent, "the later rewards")
     assert sorted(counts(app)) == [1] * 599 + [1 + sent]
+
+
+def test_a_backlog_that_fills_a_fetch_quota_does_not_starve_a_recovery(app):
+    app.configure(TABLES, partitions=2, session_timeout_seconds=10)
+    worker, home_of = app.start(), home_finder(2)
+    names = [[name for n in range(200) if home_of(name := f"big.{n}") == home] for home in (0, 1)]
+    app.send("rewards", *({"experiment": name, "step": 1, "reward": 1} for name in names[1]))
+    wait_until(lambda: worker.metric("rewards_total") == len(names[1]), "the rewards")
+    assert worker.stop() == 0
+    # Partition 0 has nothing to recover, and ten minutes of the quota to read, in small batches.
+    backlog = [{"experiment": names[0][0], "step": 1, "reward": 1, "pad": "x" * 2000}] * 30_000
+    app.send("rewards", *backlog, partition=0, producer=app.producer(batch_size=4000))
+    limit(app, consumer_byte_rate=100_000)
+
+    worker = app.spawn()
+
+    wait_until(lambda: "Partition 1 is ready" in worker.log, "the recovery", seconds=120)
+    wait_until(lambda: "Kafka throttles" in worker.log, "the warning")
+    limit(app, consumer_byte_rate=None)
+    wait_until(lambda: worker.metric("rewards_total") == len(backlog), "the backlog")
 
 
 def test_a_commit_that_a_produce_quota_makes_too_long_gets_more_time(app):

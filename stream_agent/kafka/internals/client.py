@@ -39,19 +39,26 @@ class _Client(AIOKafkaClient):  # type: ignore[misc]
     """When a request last got an answer, by its API key."""
     muted_until: dict[tuple[int, Any], float]
     """When the broker will read again from a connection that it has throttled."""
+    gives_way: float
+    """After a throttled fetch, it fetches nothing from that broker for so many seconds more."""
+    gives_way_until: dict[int, float]
 
     async def send(self, node: int, request: Any, *, group: Any = 0) -> Any:
         """Wait out a throttle first, or the request's own time limit would run meanwhile."""
-        if (muted := self.muted_until.get((node, group), 0) - time.monotonic()) > 0:
-            await asyncio.sleep(muted)
+        is_fetch, muted = isinstance(request, FetchRequest), self.muted_until.get((node, group), 0)
+        until = max(muted, self.gives_way_until.get(node, 0)) if is_fetch else muted
+        if (wait := until - time.monotonic()) > 0:
+            await asyncio.sleep(wait)
         if not isinstance(request, _KEEPING_THE_SESSION):
             await throttling.wait_for_turn()
-        if isinstance(request, FetchRequest):
+        if is_fetch:
             request._max_bytes = throttling.allowance(request._max_bytes)
         answer = await super().send(node, request, group=group)
         now = self.answered_at[request.API_KEY] = time.monotonic()
         if seconds := getattr(answer, "throttle_time_ms", 0) / 1000:
             self.muted_until[node, group] = now + seconds
+            if is_fetch and not throttling.limits_requests:
+                self.gives_way_until[node] = now + seconds + self.gives_way
         throttling.note(seconds, carries_records=isinstance(request, FetchRequest | ProduceRequest))
         return answer
 
@@ -102,3 +109,4 @@ def mend(client: AIOKafkaClient, options: Mapping[str, Any]) -> None:
     client.__class__ = _Client
     client.login = login_of(options)
     client.answered_at, client.muted_until = {}, {}
+    client.gives_way, client.gives_way_until = 0.0, {}

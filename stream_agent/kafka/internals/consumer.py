@@ -58,6 +58,10 @@ class Reader(AIOKafkaConsumer):  # type: ignore[misc]
         )
         mend(self._client, options)
 
+    def give_way(self, seconds: float) -> None:
+        """Whenever a quota on bytes refuses a fetch, leave it to other readers for this long."""
+        self._client.gives_way = seconds
+
     async def fetches(self, seconds: float) -> list[Fetch]:
         """What has come within that time: one at most for each partition."""
         return [fetch for (fetch,) in (await self.getmany(timeout_ms=seconds * 1000)).values()]
