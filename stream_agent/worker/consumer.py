@@ -20,10 +20,9 @@ from stream_agent.worker.assignor import HomeAssignor
 
 log = logging.getLogger(__name__)
 
-_FETCH_BYTES = 512 * 1024
+_FETCH_BYTES = 2**20
 _QUEUED_BYTES = 32 * 2**20
-_QUEUED_BYTES_EACH = 4 * 2**20
-"""Fetched input that may wait, still packed: in all, and of one input partition."""
+"""Fetched input that may wait, still packed."""
 _GIVE_WAY_SECONDS = 5.0
 """A backlog's small batches would keep a quota full, and a recovery's large ones never fit."""
 _ROLL_CALL_SECONDS = 2.0
@@ -127,7 +126,7 @@ class GroupConsumer:
         """Its records are applied, which makes room for more."""
         if batch.fetch is not None and self.is_current(batch):
             batch.cursor.queued -= batch.fetch.size
-            if batch.cursor.queued < self._room():
+            if self._has_room(batch.cursor):
                 self._reader.resume(batch.source)
 
     def end_of(self, source: TopicPartition) -> int:
@@ -199,12 +198,14 @@ class GroupConsumer:
     def _hand_out(self, fetch: Fetch, cursor: Cursor) -> Delivery:
         cursor.offset = fetch.end
         cursor.queued += fetch.size
-        if cursor.queued >= self._room():
+        if not self._has_room(cursor):
             self._reader.pause(fetch.source)
         return Delivery(fetch.source, cursor, fetch.start, fetch.end, fetch)
 
-    def _room(self) -> int:
-        return throttling.allowance(min(_QUEUED_BYTES_EACH, _QUEUED_BYTES // len(self._cursors)))
+    def _has_room(self, cursor: Cursor) -> bool:
+        """Each may hold as much as is still free, so that a lone backlog outlasts a pause."""
+        free = _QUEUED_BYTES - sum([each.queued for each in self._cursors.values()])
+        return not cursor.queued or cursor.queued < throttling.allowance(free)
 
     def _drop_replaced(self, topics: Mapping[str, TopicInfo]) -> None:
         """Stop reading a topic that was made anew. The recovery after a rebalance starts on it."""

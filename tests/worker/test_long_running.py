@@ -50,7 +50,7 @@ STICK_IN_PARTITION_0 = """
 
     AIOKafkaProducer.send_offsets_to_transaction = send
     patch("stream_agent.worker.health._STUCK_SECONDS", 0.5).start()
-    patch("stream_agent.worker.consumer._QUEUED_BYTES_EACH", 1000).start()
+    patch("stream_agent.worker.consumer._QUEUED_BYTES", 1000).start()
     patch("stream_agent.kafka.transaction._COMMIT_SECONDS", 300).start()
     patch("stream_agent.kafka.transaction._OFFSETS_SECONDS", 0).start()
 """
