@@ -90,6 +90,10 @@ class Writer:
         """When a commit is due only to bring the group's offsets up to the journal's."""
         return self._next_offsets_at - time.monotonic() if self._owes_offsets else math.inf
 
+    async def rest(self) -> None:
+        """Wait until Kafka is likely to take another transaction."""
+        await asyncio.sleep(max(0.0, self._rested_at - time.monotonic()))
+
     async def commit(
         self, ledger: Ledger, out: Output, sources: Iterable[TopicPartition], *, whole: bool
     ) -> None:
@@ -115,7 +119,7 @@ class Writer:
         elif positions:
             self._next_offsets_at = time.monotonic() + _OFFSETS_SECONDS
 
-        await asyncio.sleep(max(0.0, self._rested_at - time.monotonic()))
+        await self.rest()
         async with self._transaction():
             # aiokafka would commit a transaction in which a send has failed, so each is awaited.
             sends = [asyncio.create_task(self._send(*write)) for write in writes.items()]

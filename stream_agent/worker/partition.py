@@ -172,6 +172,8 @@ class Partition:
         while self._busy_inputs() and room > 0 and may_go_on():
             async with turn() as seconds:
                 room = self._apply_inputs(ledger, processor, out, seconds, room)
+            if not self._busy_inputs():
+                await self._writer.rest()  # The commit would, and what comes meanwhile can join it.
         may_go_on = time_limit(phase)
         async with turn() as seconds:
             processor.finish(self._settled_to(out.now), out, time_limit(seconds))
