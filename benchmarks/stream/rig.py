@@ -22,7 +22,7 @@ from confluent_kafka import (
 )
 from confluent_kafka.admin import AdminClient, NewTopic
 
-from stream_agent.client.buffer import Message
+from stream_agent.client.buffer import BATCH_MESSAGES, Message
 from stream_agent.client.parcels import parcels_of
 from stream_agent.local.processes import tethered
 from stream_agent.protocol.records import SENDER_HEADER
@@ -66,7 +66,6 @@ _EXTRAS = {
     'amount = "number", age = "number" }',
     METRICS: 'constraints = ["cost <= 0.6", "seconds <= 3"]',
 }
-_CLIENT_BATCH = 1000
 
 
 @dataclass(frozen=True)
@@ -131,9 +130,9 @@ class Workload:
         return {"key": key, "value": value, "headers": [header]}
 
     def records(self, rewards: int, draw: Callable[[], float]) -> Iterator[dict]:
-        """A backlog. A client that is kept busy packs a full batch at a time."""
-        for start in range(0, rewards, _CLIENT_BATCH):
-            batch = [self.record(n, draw()) for n in range(start, rewards)[:_CLIENT_BATCH]]
+        """A backlog. From 20,000 rewards a second, a client packs a full batch at a time."""
+        for start in range(0, rewards, BATCH_MESSAGES):
+            batch = [self.record(n, draw()) for n in range(start, rewards)[:BATCH_MESSAGES]]
             if self.packed:
                 messages = [Message(each["key"].decode(), each["value"]) for each in batch]
                 parcels = parcels_of(messages, lambda _: (0, True), start)

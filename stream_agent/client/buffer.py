@@ -13,7 +13,7 @@ from stream_agent.client.wakeup import Wakeup
 
 log = logging.getLogger("stream_agent.client")
 
-_BATCH_MESSAGES = 1000
+BATCH_MESSAGES = 1000
 _BATCH_BYTES = 256 * 1024
 
 
@@ -60,7 +60,7 @@ class Buffer:
         self._foldable: dict[Hashable, Message] = {}
         self._batch: dict[int, Message] = {}
         """Taken for sending, by number. They may have arrived, so they neither grow nor go."""
-        self._few = min(capacity, _BATCH_MESSAGES) // 2
+        self._few = min(capacity // 2, BATCH_MESSAGES)
         self._urgent = self._buffered = self._sent = self._dropped = self._left_out = 0
         self._is_closed = False
         self._warnings = LogLimit()
@@ -119,7 +119,7 @@ class Buffer:
             for message in [each for each in batch.values() if not each.matters]:
                 self._give_up(batch.pop(message.number))
             if not batch:
-                while self._waiting and len(batch) < _BATCH_MESSAGES and size < _BATCH_BYTES:
+                while self._waiting and len(batch) < BATCH_MESSAGES and size < _BATCH_BYTES:
                     if not (message := self._pop()).matters:
                         self._give_up(message)
                         continue
