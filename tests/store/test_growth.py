@@ -47,3 +47,24 @@ def test_one_reward_among_many_arms_writes_little():
     driver.wait(60)
     driver.reward(1, arm="arm-7")
     assert len(driver.journal[-1].value) < 500 < driver.summary()["state_bytes"] / 100
+
+
+def test_a_step_writes_its_own_reading_and_not_the_whole_timeline():
+    driver, sizes = Driver(arms(policy="split")), []
+    for _ in range(200):
+        driver.reward(1, arm="a")
+        driver.wait(1)
+        sizes.append(len(driver.journal[-1].value))
+    readings = driver.ledger.roster.active["e"].split.timeline
+    assert len(readings) == 64
+    assert driver.recovered().roster.active["e"].split.timeline == readings
+    assert min(sizes[40:60]) < min(sizes[5:10]) + 200
+
+
+def test_many_trials_with_contexts_are_stored_as_what_they_taught():
+    driver = Driver(arms('context = { amount = "number" }', policy="split"))
+    for arm in "abc":
+        rewards = ({"reward": n % 2, "arm": arm, "context": {"amount": n}} for n in range(2000))
+        driver.send("reward", *rewards)
+    assert driver.summary()["rewards"] == 6000
+    assert driver.written < 50_000

@@ -236,7 +236,8 @@ class Learner:
     def take_change(self) -> PolicyState:
         stored = self._stored
         # Reckoned before they are packed, which a busy experiment's lessons then need never be.
-        lesson_bytes = self._queued_bytes + _LEAST_LESSON_BYTES * len(self._fresh)
+        parts = sum([len(getattr(each, "trials", ())) or 1 for each in self._fresh])
+        lesson_bytes = self._queued_bytes + _LEAST_LESSON_BYTES * parts
         outweighed = (
             lesson_bytes * _SNAPSHOT_PER_LESSON_BYTES > stored.snapshot_bytes + _SLACK_BYTES
         )

@@ -49,6 +49,7 @@ class SplitState(Struct, array_like=True):
     metrics: dict[str, Evidence] = {}
     """Each in its own units. `evidence` is the objective's."""
     timeline: list[Reading] = []
+    """In a change, only the new readings."""
 
     @property
     def all_evidence(self) -> list[Evidence]:

@@ -35,7 +35,8 @@ _RECENT_STEPS = 3
 class SplitTeaching(Metering):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
-        self._has_new_logs = self._has_new_reading = False
+        self._has_new_logs = False
+        self._new_readings: list[timeline.Reading] = []
         self._attach()
 
     def end_batch(self, now: int, out: Effects) -> None:
@@ -69,9 +70,11 @@ class SplitTeaching(Metering):
             new.evidence = self.split.evidence.merged(new.evidence)
             for name in new.metrics.keys() & self.split.metrics.keys():
                 new.metrics[name] = self.split.metrics[name].merged(new.metrics[name])
+            readings, new.timeline = new.timeline, self.split.timeline
+            for reading in readings:
+                timeline.add(new.timeline, *reading)
         split = change.state.split = change.state.split or self.split
         split.logs, split.rng = split.logs or self.split.logs, change.rng or split.rng
-        split.timeline = split.timeline or self.split.timeline
         super().merge(change)
         self._attach()
 
@@ -85,16 +88,17 @@ class SplitTeaching(Metering):
                 change.state.split = replace(
                     split, logs=logs, evidence=split.evidence.take_change(), metrics=metrics
                 )
-                change.state.split.timeline = split.timeline if self._has_new_reading else []
+                change.state.split.timeline = self._new_readings
             else:
                 change.state.split, change.rng = None, split.rng
-        self._has_weighed = self._has_new_logs = self._has_new_reading = False
+        self._has_weighed, self._has_new_logs, self._new_readings = False, False, []
         return change
 
     def take_image(self, *, with_join: bool = True) -> Image:
         for evidence in self.split.all_evidence:
             evidence.take_change()
             evidence.is_reshaped = False
+        self._new_readings = []
         return super().take_image(with_join=with_join)
 
     def _attach(self) -> None:
@@ -187,7 +191,7 @@ class SplitTeaching(Metering):
         if timeline.is_due(readings, now):
             counts = {arm: (each.rewards, each.total) for arm, each in self.arms.items()}
             timeline.add(readings, now, counts)
-            self._has_new_reading = True
+            self._new_readings.append(readings[-1])
 
     def _by_their_shares(self, trials: list[Trials]) -> list[Trials]:
         """For the evidence, which needs a probability for each."""
