@@ -88,7 +88,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     add = parser.add_argument
     add("names", nargs="*", help="worlds or families; default: all")
     add("--seeds", type=int, help="default: 20")
-    add("--first-seed", type=int, default=1000, help="default: 1000; lower ones are for tuning")
+    add("--first-seed", type=int, default=2000, help="default: 2000; lower ones are for tuning")
     add("--every-seed", action="store_true", help="also in the costly worlds, which takes hours")
     add("--random", type=int, metavar="N", help="how many random worlds; default: 300")
     add("--jobs", type=int, default=os.cpu_count(), help="processes; default: one a core")

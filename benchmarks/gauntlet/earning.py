@@ -23,6 +23,13 @@ def long_calm(steps: int, run: Run) -> dict[str, float]:
     return {"followed": after.steps_to_lead(2), "leader": calm.weights[:, 0].mean()}
 
 
+def close_after_calm(run: Run) -> dict[str, float]:
+    traffic = Traffic(run.player(2))
+    calm = traffic.hold([0.95, 0.93], run.steps(10_000))
+    after = traffic.hold([0.95, 0.97], run.steps(2000))
+    return {"followed": after.steps_to_lead(1), "leader": calm.weights[:, 0].mean()}
+
+
 def all_down(run: Run) -> dict[str, float]:
     traffic, healthy = Traffic(run.player(3)), [0.99, 0.95, 0.90]
     traffic.hold(healthy, run.steps(120))
@@ -102,6 +109,16 @@ FAMILY = Table(
         _calm_world("calm-10000", 10_000, 1 / 2),
         _calm_world("calm-day", 86_400, 1 / 10),
         _calm_world("calm-million", 1_000_000, 1 / 20),
+        World(
+            "calm-close",
+            close_after_calm,
+            [
+                Measure("followed", "Steps to follow, median", ".0f", over=median),
+                Measure("followed", "The same, worst run", ".0f", over=max),
+                Measure("leader", "Share of the leader in the calm", ".1%"),
+            ],
+            seed_share=1 / 4,
+        ),
         World(
             "all-down",
             all_down,

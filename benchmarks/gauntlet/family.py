@@ -24,7 +24,7 @@ class Options:
     names: Sequence[str] = ()
     """Of worlds or families. None means all."""
     seeds: int = 20
-    first_seed: int = 1000
+    first_seed: int = 2000
     every_seed: bool = False
     random: int = 300
     data: Path | None = None

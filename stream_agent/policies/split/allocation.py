@@ -12,12 +12,15 @@ from msgspec import Struct
 
 from stream_agent.policies.split.model.forecast import Prospect
 
-_CURIOSITY, _PRECISION, _BOLDNESS = 0.53, 2.1, 0.93
+_CURIOSITY, _PRECISION = 0.55, 2.1
 _HOPE = 0.54
 """The weight of what an arm would gain if it had shifted."""
 
 _THIN = 5.9
 """With this many trials in a step the probes are halved, since each fades before the next comes."""
+
+_ALL_PROBES = 2.0
+"""Only one rival can take the lead, so all probes stay under so many times the leader's share."""
 
 _SLOPE_PROBE = 1.7
 """In standard deviations: the most that probes may cost an arm along its slope."""
@@ -57,9 +60,12 @@ def plan(arms: Sequence[Prospect], traffic: float, trials: float) -> Aim:
     most, margin = max(odds), 0.0
     for arm, share in zip(arms, odds, strict=True):
         margin += share * (arm.mean - 2 * arm.slope * share)
-    for at, share in enumerate(odds):
-        if share < most and (probe := most * _probe(arms[at], share, margin, traffic)) > share:
-            odds[at] = probe
+    probes = [
+        max(0.0, most * _probe(arm, share, margin, traffic) - share) if share < most else 0.0
+        for arm, share in zip(arms, odds, strict=True)
+    ]
+    kept = 1 / (1 + sum(probes) / (_ALL_PROBES * most))
+    odds = [share + kept * probe for share, probe in zip(odds, probes, strict=True)]
     # The floor is what lets the means and the gain be measured.
     early = _EARLY * traffic / (traffic + 2 * _THIN) / sqrt(trials + 1)
     floor = max(_FLOOR / sqrt(traffic + _FLOOR_THIN), early)
@@ -154,7 +160,7 @@ def _probe(arm: Prospect, share: float, bar: float, traffic: float) -> float:
     wanted = _CURIOSITY * sqrt((1 + _PRECISION * arm.noise / arm.variance) * traffic)
     odds = min(1.0, wanted / (traffic + _THIN))
     if bar > arm.mean:
-        odds *= (gain / (gain + bar - arm.mean + 1e-300)) ** _BOLDNESS
+        odds *= gain / (gain + bar - arm.mean + 1e-300)
     if arm.slope:
         odds = min(odds, share + _stride(arm))
     return min(odds, arm.ramp, arm.limit)

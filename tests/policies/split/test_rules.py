@@ -48,6 +48,22 @@ def a_poor_arm_becomes_the_best(seed):
     return world.play(100, a=0.95, b=0.9, c=0.99)["c"]
 
 
+@rule("a close rival may overtake", 0.4, model__model___OVERTAKES_EVERY=1e200)
+def a_slightly_worse_arm_becomes_slightly_better(seed):
+    world = World("ab", seed)
+    world.play(3000, a=0.95, b=0.93)
+    return world.play(400, a=0.95, b=0.97)["b"]
+
+
+@rule("all probes together are bounded", 0.57, allocation___ALL_PROBES=1e9)
+def arms_are_many_and_trials_few(seed):
+    """Gives the mean reward. An even split gets 0.5."""
+    names = [f"arm {number}" for number in range(60)]
+    world, chances = World(names, seed), dict(zip(names, np.linspace(0.2, 0.8, 60), strict=True))
+    splits = (world.play(1, 4, **chances) for _ in range(200))
+    return fmean(sum(chances[arm] * each for arm, each in split.items()) for split in splits)
+
+
 @rule("shifts pass into the course", 0.78, model__arm___SETTLE_POWER=1e12)
 def a_new_level_outlasts_an_outage(seed):
     world = World("ab", seed)
@@ -227,11 +243,11 @@ def many_arms_are_equal_and_rarely_pay(seed):
 
 @rule("unlike requests count for less", 0.8, strata___UNLIKE=0)
 def a_better_arm_joins_while_hopeless_cards_are_retried(seed):
-    world, chances, shares = World("ab", seed), {"a": 0.97, "b": 0.93, "c": 0.995}, []
+    world, chances, shares = World("ab", seed), {"a": 0.97, "b": 0.93, "c": 0.985}, []
     for step in range(150):
         if step == 60:
             world.restore("abc")
-        first = world.draw({arm: 0.92 * each for arm, each in chances.items()}, 100)
+        first = world.draw({arm: 0.92 * each for arm, each in chances.items()}, 400)
         world.policy.observe(first)
         for each in first:
             others = tuple(sorted(world.policy.split().weights.keys() - {each.arm}))

@@ -37,6 +37,12 @@ _FAILURES_WORTH = 0.1
 _PAST_DIFFERS = 3e-4
 """The variance between an arm's mean in history and from now on, over that of a single reward."""
 
+_OVERTAKES_EVERY, _WIDEST_GAP, _LUCK = 3000.0, 0.1, 3.0
+"""However calm it has been, an arm may move by its gap to the best other one in so many steps.
+
+The squared gap is at most the second, and so many of the arm's own variances are taken off it.
+"""
+
 _FIRST_STEPS, _STUDIED, _REVIEWED = 1000, 5, 16
 """The fits study each of the first steps, then one in so many, and move after so many of those."""
 
@@ -291,10 +297,17 @@ class LevelModel(Struct, array_like=True):
         drift, slow, quick, _, common_drift, common_slow, common_quick, _ = self.variances
         b, c = exp(-elapsed / SLOW_STEPS), exp(-elapsed / QUICK_STEPS)
         self.common.pass_time(b, c, elapsed * common_drift, common_slow, common_quick)
+        levels = sorted([arm.course.lasting for arm in self.arms.values()])
+        top, second = levels[-1], levels[-2:][0]
+        overtakes = 1 / (_OVERTAKES_EVERY * sqrt(len(levels) - 1 or 1))
         for arm in self.arms.values():
             course = arm.course
-            course.add(error * arm.unit(arm.level, course.variance), gains)
-            course.pass_time(b, c, elapsed * drift, slow, quick)
+            unit = arm.unit(arm.level, course.variance)
+            # A shift so small is lost among the chain's wide ones, so the course must allow for it.
+            gap = ((second if course.lasting == top else top) - course.lasting) / unit
+            least = overtakes * min(_WIDEST_GAP, gap * gap - _LUCK * course.ll)
+            course.add(error * unit, gains)
+            course.pass_time(b, c, elapsed * (drift if drift > least else least), slow, quick)
             arm.changes.pass_time(elapsed, self.hazards)
 
     def _review(self, clock: float) -> None:
