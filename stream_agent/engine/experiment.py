@@ -136,10 +136,12 @@ class Experiment(Joining):
         self._is_restated = True
         self._ensure_step(now, out)
 
-    def remains(self) -> Image:
-        """What a new revision keeps: step numbers, remembered ids and requests, pins and pauses."""
+    def remains(self, spec: Spec) -> Image:
+        """What a new revision keeps: step numbers, remembered ids and requests, and orders."""
         self._forget()
-        self.state.split = self.state.pending = self.state.controls.rollout = None
+        self.state.split = self.state.pending = None
+        if spec.rollout != self.spec.rollout or not spec.splits:
+            self.state.controls.rollout = None
         return Image(
             self.state, answered=self.steps.answered, ids=self._ids, own_arms=self.own_arms
         )

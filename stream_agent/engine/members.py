@@ -121,7 +121,7 @@ class Members:
         if same_revision:
             experiment.reconfigure(spec, out.now, out)
         else:
-            experiment = renewed(spec, experiment.remains())
+            experiment = renewed(spec, experiment.remains(spec))
             experiment.fit(out.now, out)
         self.put(experiment)
         out.changed[experiment.state.name] = None

@@ -119,6 +119,14 @@ def test_a_worker_with_the_old_file_does_not_undo_a_new_revision():
     assert (driver.summary()["policy"], driver.summary()["rewards"]) == ("tracker", 5)
 
 
+@pytest.mark.parametrize(("change", "share"), [("", 0), ("rollout = 0.3", 0.3)])
+def test_a_rollout_order_outlasts_a_new_revision_unless_the_files_rollout_changes(change, share):
+    driver = Driver(arms(policy="split"))
+    driver.command("rollout", share=0)
+    driver.crash(arms(f"revision = 2\n{change}", policy="split"))
+    assert driver.summary()["rollout"] == share
+
+
 def test_reordering_the_parameters_swaps_no_axis():
     head, x, y = "[experiments.e]\n", *(f"parameters.{n} = {{ min = 0, max = 1 }}\n" for n in "xy")
     driver = Driver(head + x + y)
