@@ -11,7 +11,7 @@ from stream_agent.policies.base import (
 )
 from stream_agent.policies.rng import Rng
 from stream_agent.policies.spaces import Arm, Arms, Box, Parameter
-from stream_agent.policies.weights import Split, SplitPolicy, Trials
+from stream_agent.policies.weights import Split, SplitPolicy, Standing, Trials
 
 __all__ = [
     "Arm",
@@ -27,6 +27,7 @@ __all__ = [
     "Rng",
     "Split",
     "SplitPolicy",
+    "Standing",
     "TreeReport",
     "Trials",
 ]

@@ -1,4 +1,4 @@
-"""The export file: one sealed value, like those in the state topic. docs/state.md describes it."""
+"""The export file: one sealed value, like those in the state topic."""
 
 import os
 import tempfile

@@ -1,4 +1,4 @@
-"""What the journal and the state topic hold, from format 2 on. docs/state.md describes it.
+"""What the journal and the state topic hold, from format 2 on. docs/state.md has an outline.
 
 A partition's state is a set of named *items*: its experiments, its senders and its standing orders.
 An update of an item is either all of it or a change to it. The journal has each commit's updates.

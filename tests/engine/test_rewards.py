@@ -174,3 +174,10 @@ def test_a_step_may_be_spelt_as_text_or_as_a_float(step):
     driver = Driver(arms())
     driver.reward(1, step=step)
     assert (driver.rejections, driver.last["step"]) == ([], 2)
+
+
+def test_a_metric_that_is_not_a_number_is_named():
+    driver = Driver(arms())
+    driver.send("reward", b'{"experiment": "e", "reward": 1, "metrics": {"cost": NaN}}')
+    (rejection,) = driver.rejections
+    assert (rejection.cause, "cost NaN" in rejection.message) == ("not_finite", True)

@@ -49,7 +49,7 @@ _SHORT_BYTES = 2 * limits.NESTING
 """No value so short can be nested too deeply."""
 _WHOLE = re.compile(rb'("?)(\d{1,19})(?:\.0+)?\1')
 _SENDER, _SENDER_DIGITS = re.compile(rb"[!-~]{1,64}"), 18
-_NOT_FINITE = re.compile(rb'"reward"\s*:\s*(-?(?:NaN|Infinity))')
+_NOT_FINITE = re.compile(rb'"(\w{1,64})"\s*:\s*(-?(?:NaN|Infinity))')
 
 
 class MappedRecord(msgspec.Struct, frozen=True, gc=False):
@@ -257,7 +257,7 @@ def _parse(decoder: "msgspec.json.Decoder[M]", record: Record) -> M:
         raise _invalid(error) from None
     except msgspec.DecodeError as error:
         if found := _NOT_FINITE.search(value):
-            raise _not_finite(found[1].decode()) from None
+            raise _not_finite(found[2].decode(), found[1].decode()) from None
         raise Rejected(Cause.MALFORMED, str(error)) from None
 
 
@@ -280,8 +280,8 @@ def _number(value: float | bool | str) -> float:
     return number
 
 
-def _not_finite(spelling: str) -> Rejected:
-    return Rejected(Cause.NOT_FINITE, f"the reward {spelling} is not a finite number")
+def _not_finite(spelling: str, field: str = "reward") -> Rejected:
+    return Rejected(Cause.NOT_FINITE, f"the {field} {spelling} is not a finite number")
 
 
 def name_in_key(record: Carrier) -> str:
