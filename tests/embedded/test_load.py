@@ -1,7 +1,7 @@
 """Arms that suffer from their traffic, where requests have a context."""
 
 import random
-from statistics import fmean
+from statistics import fmean, pstdev
 
 from stream_agent.embedded import Agent
 
@@ -30,6 +30,7 @@ def test_an_arm_that_slows_down_under_load_keeps_the_requests_where_it_leads_mos
     shares = play(320, lambda step, share: 1 - 0.4 * share)[250:]
     assert 0.06 < fmean(shares) < 0.2
     assert max(shares) < 0.35
+    assert pstdev(shares) < 0.075
 
 
 def test_an_arm_that_returns_is_ramped_up():

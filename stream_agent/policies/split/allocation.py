@@ -103,9 +103,12 @@ def ceiling(arm: Prospect, lead: float) -> float:
     """The most that an arm should get next, where it leads by so much for the requests it suits."""
     is_held = arm.risk > max(lead, _LEAST_RISK * abs(arm.mean))
     most = min(arm.ramp, arm.limit) if is_held else arm.ramp
-    slope = arm.belief.slope
-    has_shown = arm.slope and slope.fall > sqrt(slope.doubt)
-    return min(most, arm.belief.share + _stride(arm)) if has_shown else most
+    slope, share = arm.belief.slope, arm.belief.share
+    if not (arm.slope and slope.fall > sqrt(slope.doubt)):
+        return most
+    # Go halfway to where its slope uses up its lead. Past that, it loses all its requests at once.
+    stride, halfway = _stride(arm), (lead / arm.slope - share) / 4
+    return min(most, share + min(stride, max(stride / 4, halfway)))
 
 
 def _stride(arm: Prospect) -> float:
