@@ -19,12 +19,12 @@ from aiokafka.protocol.offset import OffsetRequest
 from aiokafka.protocol.produce import ProduceRequest
 from aiokafka.record.default_records import DefaultRecordBatchBuilder
 
-from stream_agent.client.together import together
 from stream_agent.errors import UserError
 from stream_agent.kafka.channel import Channel, connect
 from stream_agent.kafka.connection import CONNECTION_FAULTS, login_of
 from stream_agent.kafka.fetch import Fetch
 from stream_agent.kafka.refusal import why_refused
+from stream_agent.kafka.tasks import together
 from stream_agent.protocol.records import Headers, Record
 
 PATIENCE_SECONDS = 5.0

@@ -9,8 +9,8 @@ from stream_agent.client.brokers import END, FIRST, Topic
 from stream_agent.client.cache import DecisionCache
 from stream_agent.client.link import Link
 from stream_agent.client.published import Published, from_record
-from stream_agent.client.together import together
 from stream_agent.kafka.connection import CONNECTION_FAULTS
+from stream_agent.kafka.tasks import together
 from stream_agent.protocol.records import READS_PACKS, Record
 
 _TAIL_OFFSETS, _FIRST_WINDOW_OFFSETS = 1000, 16

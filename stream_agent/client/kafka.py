@@ -27,6 +27,7 @@ from stream_agent.client.transport import Health, Transport
 from stream_agent.config.kafka import kafka_config
 from stream_agent.errors import UserError
 from stream_agent.kafka.connection import TokenProvider, connection_options
+from stream_agent.kafka.tasks import end_tasks
 from stream_agent.kafka.topics import Topics
 
 MAX_BUFFERED = 100_000
@@ -114,9 +115,7 @@ class KafkaTransport(Transport):
             self._follower.settled.set()
             try:
                 if self._is_running():
-                    for task in self._tasks:
-                        task.cancel()
-                    await asyncio.gather(*self._tasks, return_exceptions=True)
+                    await end_tasks(lambda: self._tasks)
             finally:
                 self._outbox.close()
                 exits.forget(self._close_at_exit)

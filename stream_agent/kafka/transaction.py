@@ -21,6 +21,7 @@ from stream_agent.kafka.internals import (
     new_producer,
 )
 from stream_agent.kafka.quota import OverQuota, patience
+from stream_agent.kafka.tasks import together
 from stream_agent.kafka.turns import in_turns
 from stream_agent.protocol.records import READS_PACKS, Headers
 from stream_agent.store.ledger import Ledger, Writes
@@ -122,17 +123,12 @@ class Writer:
         await self.rest()
         async with self._transaction():
             # aiokafka would commit a transaction in which a send has failed, so each is awaited.
-            sends = [asyncio.create_task(self._send(*write)) for write in writes.items()]
-            try:
-                await asyncio.gather(*sends)
-            finally:
-                for task in sends:
-                    task.cancel()
+            entry_offset, *_ = await together(*(self._send(*write) for write in writes.items()))
             # Sent together, Kafka now and then refuses one of them, and the retry waits 50 ms.
             await self._send_positions(positions)
             await self._producer.commit_transaction()
         self._sent |= positions
-        ledger.committed(sends[0].result())
+        ledger.committed(entry_offset)
         self._rested_at = time.monotonic() + _REST_SECONDS
 
     async def confirm(self) -> None:
