@@ -62,10 +62,7 @@ class Cohorts(Struct, array_like=True):
     def pass_time(self, elapsed: float, clock: float) -> list[tuple[float, Readings]]:
         """Gives the cohorts that have waited long enough, each with its age."""
         kept, ripe = exp(-elapsed / (_MEMORY + 8 * AGES[len(self.by_age)])), []
-        for each in self.by_age:
-            each.count *= kept
-            each.total *= kept
-            each.squares *= kept
+        self.by_age = [each.times(kept) for each in self.by_age]
         if len(self.by_age) > _PROMPT:
             self._review()
         while self.ends and (not self.wait or self.ends[0] <= clock - self.wait):
