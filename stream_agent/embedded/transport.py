@@ -67,7 +67,7 @@ class InProcess(Transport):
         self._due_at: float = 0
         self._save_at = time.monotonic() + _SAVE_SECONDS
         self._is_closed = self.is_inherited = False
-        self._news: Future[None] | None = None
+        self._changed: Future[None] | None = None
         self._wakeup = threading.Event()
         self._thread: threading.Thread | None = None
         _all.add(self)
@@ -193,11 +193,11 @@ class InProcess(Transport):
             with self._lock:
                 if holds() or self._is_closed or (left := deadline - time.monotonic()) <= 0:
                     return
-                news = self._news = self._news or Future()
+                changed = self._changed = self._changed or Future()
             if self._blocks:
-                wait([news], min(left, _SAVE_SECONDS))
+                wait([changed], min(left, _SAVE_SECONDS))
             else:
-                await asyncio.wait([asyncio.wrap_future(news)], timeout=min(left, _SAVE_SECONDS))
+                await asyncio.wait([asyncio.wrap_future(changed)], timeout=min(left, _SAVE_SECONDS))
 
     def _close(self) -> None:
         """Raises StateError if the last changes cannot be saved."""
@@ -276,9 +276,9 @@ class InProcess(Transport):
         self._tell()
 
     def _tell(self) -> None:
-        if self._news is not None:
-            self._news.set_result(None)
-            self._news = None
+        if self._changed is not None:
+            self._changed.set_result(None)
+            self._changed = None
 
     def _save(self) -> None:
         self._save_at = time.monotonic() + _SAVE_SECONDS

@@ -9,8 +9,8 @@ from aiokafka import errors
 from aiokafka.abc import AbstractTokenProvider
 
 from stream_agent.config.kafka import KafkaConfig
+from stream_agent.config.tls import trusting
 from stream_agent.errors import ConfigError, UserError
-from stream_agent.kafka.tls import trusting
 from stream_agent.kafka.tokens import TokenError, token_source
 
 KAFKA_FAULTS = (errors.KafkaError, TimeoutError, ConnectionError)

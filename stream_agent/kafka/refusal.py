@@ -13,10 +13,10 @@ from aiokafka import errors
 from aiokafka.conn import collect_hosts
 from aiokafka.protocol.admin import SaslHandShakeRequest
 
+from stream_agent.config.tls import trusting
 from stream_agent.errors import UserError
 from stream_agent.kafka.channel import connect
 from stream_agent.kafka.connection import CONNECTION_FAULTS, causes, login_of
-from stream_agent.kafka.tls import trusting
 from stream_agent.kafka.tokens import TokenError
 
 _PATIENCE_MILLIS = 5000

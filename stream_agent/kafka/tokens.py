@@ -18,8 +18,8 @@ from typing import NamedTuple
 import msgspec
 
 from stream_agent.config.kafka import KafkaConfig
+from stream_agent.config.tls import trusting
 from stream_agent.errors import ConfigError
-from stream_agent.kafka.tls import trusting
 
 _PATIENCE_SECONDS = 10
 _PAUSE_SECONDS = 1.0

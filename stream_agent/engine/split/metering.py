@@ -97,9 +97,9 @@ class Metering(Weighing):
         if (goal := self.spec.goal) is None:
             self.learner.teach(Observed(trials))
             return
-        excused = self._follow_lag(goal, trials) if goal.budgets else ()
-        blamed = [each for each in trials if not (each.is_over_quota or each.arm in excused)]
-        for name, some in by_measure(blamed).items():
+        maybe_over_quota = self._follow_lag(goal, trials) if goal.budgets else ()
+        within = [t for t in trials if not (t.is_over_quota or t.arm in maybe_over_quota)]
+        for name, some in by_measure(within).items():
             if name == OBJECTIVE:
                 self.learner.teach(Observed(some))
             elif sign := goal.forecast.get(name):

@@ -20,6 +20,7 @@ import msgspec
 
 from stream_agent.config.file import Config
 from stream_agent.config.sources import RegistryConfig
+from stream_agent.config.tls import trusting
 from stream_agent.errors import ConfigError, UserError
 from stream_agent.ingest.sources.extras import needing
 from stream_agent.ingest.sources.formats import Reader, SchemaId, named
@@ -187,7 +188,7 @@ def open_registry(config: Config, bearer: Bearer | None = None) -> Registry | No
 def _tls(config: RegistryConfig) -> ssl.SSLContext:
     key = "ssl_ca_file"
     try:
-        context = ssl.create_default_context(cafile=config.ssl_ca_file)
+        context = trusting(config.ssl_ca_file)
         if config.ssl_cert_file:
             key = "ssl_cert_file and its key"
             # An empty password keeps OpenSSL from asking for one on the terminal.
@@ -195,8 +196,6 @@ def _tls(config: RegistryConfig) -> ssl.SSLContext:
     except OSError as error:
         cause = "it is not plain PEM" if isinstance(error, ssl.SSLError) else error.strerror
         raise ConfigError(f"cannot load schema_registry.{key}: {cause}") from None
-    # From Python 3.13 on this is set, and refuses certificates that Strimzi and others issue.
-    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
     return context
 
 

@@ -71,9 +71,9 @@ def joined(log: Log, file: OutcomeFile, layout: LogLayout) -> Log:
                 join.put((key, time, 0, 0.0, True), msgpack.encode(given), time)
         until = int(times[rows[-1]])
         while min(join.deadlines().values(), default=math.inf) <= until:
-            news = join.work(until, None, math.inf)
-            for _, trial, _, totals in news.closed:
-                for name, total in zip(news.metrics, totals, strict=True):
+            updates = join.work(until, None, math.inf)
+            for _, trial, _, totals in updates.closed:
+                for name, total in zip(updates.metrics, totals, strict=True):
                     if trial.time + file.windows[name].read <= end:
                         sums[name][trial.step] = total
     is_closed = np.asarray(~np.isnan([*sums.values()]).all(0))
