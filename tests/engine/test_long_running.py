@@ -64,6 +64,16 @@ def test_steps_and_pins_go_on_once_a_clock_that_ran_ahead_is_right():
     assert driver.last["reason"] != "pinned"
 
 
+def test_the_timeline_goes_on_once_a_clock_that_ran_ahead_is_right():
+    driver = Driver(arms(policy="split"))
+    for seconds in (1, 86_400, 1, -86_400, 1, 1, 1):
+        driver.reward(1, arm="a")
+        driver.wait(seconds)
+    readings = driver.ledger.roster.active["e"].split.timeline
+    assert driver.now - 2000 <= readings[-1][0] <= driver.now
+    assert driver.recovered().roster.active["e"].split.timeline == readings
+
+
 def test_a_turn_takes_records_in_order_until_its_time_is_up():
     driver, out, looks = Driver(arms()), Output(0), count(1)
     records = [PlainRecord("t", 0, n, 2**60, b"e", b'{"reward": 1}') for n in range(10)]

@@ -65,6 +65,11 @@ class SplitTeaching(Metering):
         super().settle_answered(out)
         self._advance(1.0)
 
+    def rewind(self, now: int) -> bool:
+        if has_later := super().rewind(now):
+            self.split.timeline = [each for each in self.split.timeline if each[0] <= now]
+        return has_later
+
     def merge(self, change: Change) -> None:
         if (new := change.state.split) is not None:
             new.evidence = self.split.evidence.merged(new.evidence)
