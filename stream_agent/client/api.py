@@ -15,6 +15,7 @@ from stream_agent.errors import UserError
 from stream_agent.protocol import limits
 from stream_agent.protocol.draw import bucket_in, key_digest
 from stream_agent.protocol.messages import Name, RequestMessage
+from stream_agent.protocol.names import fitting_id
 
 T = TypeVar("T")
 Values: TypeAlias = SupportsFloat | Mapping[str, SupportsFloat | None]
@@ -151,8 +152,9 @@ class Api(ABC):
         A metric that comes with every reward, as a plain one does, is added to.
         """
         # It may have its trial's id. The worker tells them apart only if it has named metrics.
-        is_plain = id is not None and not hasattr(metrics, "items")
-        self.tally(decision, 0, metrics, id=f"{id} amends" if is_plain else id)
+        if id is not None and not hasattr(metrics, "items"):
+            id = fitting_id(arguments.id_text(id, "the amendment's id") + " amends")
+        self.tally(decision, 0, metrics, id=id)
 
     def tally(
         self,

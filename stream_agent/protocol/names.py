@@ -1,6 +1,7 @@
 """What may name an experiment or an arm, and how a user's text goes into a message."""
 
 import re
+from hashlib import sha256
 
 from stream_agent.protocol import limits
 
@@ -25,6 +26,11 @@ def name_fault(name: str) -> str | None:
     if not is_printable(name):
         return f"the name {name!r} has a character that cannot be printed"
     return None
+
+
+def fitting_id(text: str) -> str:
+    """An id made from a user's, which may have been as long as one can be."""
+    return text if len(text) <= limits.ID_LENGTH else sha256(ascii(text).encode()).hexdigest()
 
 
 def quoted(value: object) -> str:

@@ -33,13 +33,14 @@ def test_an_amendment_is_no_new_trial_and_counts_once_under_its_trials_id(clock)
     assert agent.health().rewards_rejected == 0
 
 
-def test_a_plain_reward_is_added_to_under_its_own_id(clock):
+@pytest.mark.parametrize("name", ["view-1", "v" * 256])
+def test_a_plain_reward_is_added_to_under_its_own_id(clock, name):
     agent = Agent(tables(), clock=clock)
     decision = agent.decision("e", "a")
 
-    agent.reward(decision, 0, id="view-1")
+    agent.reward(decision, 0, id=name)
     for _ in range(2):
-        agent.amend(decision, 1, id="view-1")
+        agent.amend(decision, 1, id=name)
 
     assert (agent.summary("e")["rewards"], agent.summary("e")["mean_reward"]) == (1, 1)
 

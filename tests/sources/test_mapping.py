@@ -236,3 +236,9 @@ def test_metrics_are_mapped_and_one_that_an_event_lacks_is_left_out():
 
     amending = Mapper(source(reward=None, count=0, metrics={"fee": "value.data.fee"}))
     assert amending.one(payment(fee=2)).items() >= {"count": 0, "metrics": {"fee": 2}}.items()
+
+
+def test_an_amendment_may_have_an_id_of_the_greatest_length():
+    mapper = Mapper(source(reward=None, count=0, metrics={"fee": "value.data.fee"}))
+    ids = {mapper.one(payment(fee=2, id="p" * 255 + last))["id"] for last in "aab"}
+    assert len(ids) == 2 and max(map(len, ids)) <= 256

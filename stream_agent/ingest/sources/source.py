@@ -16,6 +16,7 @@ from stream_agent.ingest.wire.decode import MappedRecord
 from stream_agent.ingest.wire.encode import Rejection
 from stream_agent.protocol import limits
 from stream_agent.protocol.draw import key_digest
+from stream_agent.protocol.names import fitting_id
 from stream_agent.protocol.records import Record
 
 _RESULTS = ("reward", "count", "sum", "sum_of_squares", "metrics")
@@ -87,7 +88,7 @@ class Source:
             reward["metrics"] = {}
         if self._is_tally and reward.get("count") == 0 and "id" in reward:
             # It adds to a trial, as a click does to an impression, and may well have its id.
-            reward["id"] = f"{self.name}:{reward['id']}"
+            reward["id"] = fitting_id(f"{self.name}:{reward['id']}")
         time = reward.pop("time", record.timestamp)
         is_small = len(record.value or b"") <= limits.RECORD_BYTES // 16
         return MappedRecord(record.topic, record.partition, record.offset, time, reward, is_small)
