@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from stream_agent.engine.catalog import Catalog
-from stream_agent.engine.events import Cause, Effects, Rejected
+from stream_agent.engine.events import Cause, Effects, Incident, Rejected
 from stream_agent.engine.experiment import Experiment
 from stream_agent.engine.kinds import new_experiment, renewed
 from stream_agent.engine.orders.standing import StandingOrders
@@ -109,8 +109,15 @@ class Members:
     def _adopt(self, experiment: Experiment, spec: Spec, out: Effects) -> None:
         earlier = experiment.spec
         own_arms, spec = experiment.own_arms.under(spec)
+        if (spec, own_arms) == (earlier, experiment.own_arms):
+            return
         # A worker that still has the old file must not undo a new revision.
-        if (spec, own_arms) == (earlier, experiment.own_arms) or spec.revision < earlier.revision:
+        if spec.revision < earlier.revision:
+            text = (
+                f"keeps its stored revision {earlier.revision}, and ignores the table of revision "
+                f"{spec.revision}. To start afresh, set revision = {earlier.revision + 1}"
+            )
+            out.incidents.append(Incident(experiment.state.name, text))
             return
         # The lessons that wait for a policy that is set aside are about the arms that it had.
         same_revision = spec.revision == earlier.revision
@@ -121,6 +128,8 @@ class Members:
         if same_revision:
             experiment.reconfigure(spec, out.now, out)
         else:
+            text = f"starts afresh: revision {spec.revision} replaces the stored {earlier.revision}"
+            out.incidents.append(Incident(experiment.state.name, text))
             experiment = renewed(spec, experiment.remains(spec))
             experiment.fit(out.now, out)
         self.put(experiment)

@@ -117,6 +117,11 @@ def test_a_worker_with_the_old_file_does_not_undo_a_new_revision():
     driver.play(5, lambda _: 1)
     driver.crash(arms())
     assert (driver.summary()["policy"], driver.summary()["rewards"]) == ("tracker", 5)
+    driver.wait(1)
+    driver.crash(arms("revision = 2", policy="tracker"))
+    raised, lower = map(str, driver.incidents)
+    assert "starts afresh: revision 2 replaces the stored 1" in raised
+    assert "keeps its stored revision 2" in lower and "set revision = 3" in lower
 
 
 @pytest.mark.parametrize(("change", "share"), [("", 0), ("rollout = 0.3", 0.3)])
