@@ -73,6 +73,14 @@ def test_a_pack_that_is_at_fault_as_a_whole_is_rejected_whole(value, cause):
     assert driver.summary()["rewards"] == limits.PACK_REWARDS
 
 
+@pytest.mark.parametrize(("good", "key"), [(2, None), (2, b"typo"), (1, b"e")])
+def test_a_misspelt_first_experiment_costs_a_pack_no_other_reward(good, key):
+    driver, typo = Driver(SPLIT), b'{"experiment":"typo","arm":"a","reward":1}'
+    driver.send("reward", packed(typo, *[typo.replace(b"typo", b"e")] * good), key=key)
+    assert [each.record.value for each in driver.rejections] == [typo]
+    assert driver.summary()["rewards"] == good
+
+
 def test_a_pack_may_leave_its_experiment_to_the_key_and_counts_once_if_it_comes_twice():
     driver, tally = Driver(SPLIT), b'{"arm":"b","count":10,"sum":5}'
     for _ in range(2):

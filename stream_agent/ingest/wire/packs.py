@@ -1,6 +1,7 @@
 """A pack: a record whose value is a JSON array of one experiment's rewards."""
 
 import re
+from collections import Counter
 from functools import lru_cache
 from typing import TypeAlias
 
@@ -52,7 +53,7 @@ class Pack:
         check_size(record)
         self.record, self.key, self.timestamp = record, record.key, record.timestamp
         self.name: str | None = None
-        """The experiment of its first reward. None if no reward can be read."""
+        """The experiment that most of its rewards name. None if no reward can be read."""
         self.rewards: list[RewardMessage]
         self.faults: dict[int, Rejected] = {}
         """By place. There `rewards` has an empty message."""
@@ -81,16 +82,20 @@ class Pack:
         return list(map(id, self.rewards)).index(id(reward))
 
     def _check_names(self) -> None:
+        """Only the record decides, so that workers with different files agree on its home."""
+        names = {}
         for place, each in enumerate(self.rewards):
             try:
                 if place not in self.faults:
-                    name = each.experiment or name_in_key(self.record)
-                    self.name = self.name or name
-                    if name != self.name:
-                        text = f"its pack is for {quoted(self.name)}, not {quoted(name)}"
-                        raise Rejected(Cause.INVALID, text)
+                    names[place] = each.experiment or name_in_key(self.record)
             except Rejected as error:
                 self.faults[place] = error
+        votes, key = Counter(names.values()), (self.key or b"").decode(errors="replace")
+        self.name = max(votes, key=lambda name: (votes[name], name == key), default=None)
+        for place, name in names.items():
+            if name != self.name:
+                text = f"its pack is for {quoted(self.name)}, not {quoted(name)}"
+                self.faults[place] = Rejected(Cause.INVALID, text)
 
 
 def unpacked(value: bytes) -> list[bytes]:
