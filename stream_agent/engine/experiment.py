@@ -161,18 +161,21 @@ class Experiment(Joining):
     def rewind(self, now: int) -> bool:
         """The clock has gone back: bring every later time back to now. False if there was none."""
         state = self.state
-        if max(state.active_at, state.newest.time if state.newest else 0) <= now:
+        times = state.active_at, state.newest and state.newest.time, *(s.ended for s in self.steps)
+        if not (state.controls.rewind(now) or self.join or max(t or 0 for t in times) > now):
             return False
-        for step in self.steps:
+        for step in (*self.steps, *self.steps.unheard):
             self.steps.restate(step, replace(step.decision, time=min(now, step.decision.time)))
             step.ended = step.ended and min(now, step.ended)
         state.newest = state.newest and replace(state.newest, time=min(now, state.newest.time))
         state.active_at = min(now, state.active_at)
         state.rewarded_at = state.rewarded_at and min(now, state.rewarded_at)
+        state.counts.since = state.counts.since and min(now, state.counts.since)
+        for counts in self.arms.values():
+            counts.offered = min(now, counts.offered)
         state.silence.rewind(now)
         if self.join:
             self.join.rewind(now)
-        state.controls.rewind(now)
         self._is_restated = True
         return True
 

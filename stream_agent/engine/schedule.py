@@ -61,6 +61,7 @@ class Schedule(Members):
         """The clock has gone back to `out.now`."""
         self.by_clock, self.by_watermark, self._retry_at = Timers(), Timers(), {}
         self._to_sleep = Timers()
+        self.standing.rewind(out.now)
         for name, experiment in (self.active | self.retired).items():
             if experiment.rewind(out.now):
                 out.changed[name] = None

@@ -285,6 +285,17 @@ class Evidence(Struct, array_like=True, dict=True):
             periods.start += number % 2 * periods.length
             periods.length, periods.number = 2 * periods.length, number // 2
 
+    def rewind(self, now: float, began: float) -> None:
+        """The clock has gone back. Periods that it had not truly reached join the present one."""
+        periods = self.periods
+        if self.seconds < math.inf:
+            self.seconds = min(self.seconds, now - began)
+        if now < periods.start:
+            self.periods = Periods()
+        elif now < periods.start + periods.number * periods.length:
+            periods.number = int((now - periods.start) // periods.length)
+            periods.marks = periods.marks[:-1][: periods.number + 1]
+
     def forget(self, arms: Set[str]) -> None:
         marked = (table for mark in self.periods.marks for table in mark.values())
         for by_arm in (self.rewards, self.buckets, *self.tables.values(), *marked):

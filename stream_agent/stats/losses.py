@@ -128,6 +128,14 @@ class Losses(Struct, array_like=True):
         self.ripe, self.opened = min(now, self.opened), now
         return {arm: requests for arm, requests in lost.items() if requests}
 
+    def rewind(self, now: float) -> None:
+        """The clock has gone back. Ages may span its jump, so lateness is measured anew."""
+        if self.opened is not None:
+            for arm, cohort in self.young.items():
+                self.older.setdefault(arm, _Balance()).add(cohort)
+            self.young, self.ages, self.patience = {}, {}, 0.0
+            self.opened, self.ripe, self.began = now, min(now, self.ripe), min(now, self.began)
+
     def rate(self, arm: str) -> float:
         """The share of a losing arm's results that come."""
         account = self.judged[arm]

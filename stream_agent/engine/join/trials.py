@@ -151,8 +151,13 @@ class Join(Struct, array_like=True, dict=True):
         return updates
 
     def rewind(self, now: int) -> None:
-        progress = self.progress
+        """Waiting events keep their order for now, and are brought back as they are released."""
+        progress, plans = self.progress, self.plans
         progress.since, progress.horizon = min(now, progress.since), min(now, progress.horizon)
+        progress.until = min(now, progress.until)
+        for number in range(plans.first, plans.end):
+            first, time, note = plans[number]
+            plans[number] = first, min(now, time), note
         for tape, latest in (self.trials, now), (self.orphans, now + self._patience):
             for number in reversed(range(tape.first, tape.end)):
                 key, time, clock, *rest = tape[number]

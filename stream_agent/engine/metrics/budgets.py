@@ -53,6 +53,8 @@ class Spent(Struct, array_like=True, gc=False):
     """The amount of the period before."""
     unseen: float = 0.0
     """What may be spent in each millisecond by calls that outlast the period."""
+    left: tuple[int, int, int, float] = (0, 0, 0, 0.0)
+    """The start and the sums of the period that the clock last left, in case it returns there."""
 
     def add(self, time: int, requests: int, known: int, total: float) -> None:
         if time >= self.start:
@@ -62,9 +64,25 @@ class Spent(Struct, array_like=True, gc=False):
 
     def reach(self, per: str, time: int) -> None:
         if time >= self.end:
-            start, end = period_at(per, time)
-            self.start, self.end, self.last = start, end, self.amount * (start == self.end)
-            self.requests, self.known, self.total, self.alert = 0, 0, 0.0, None
+            self._enter(*period_at(per, time))
+
+    def rewind(self, budget: BudgetSpec, now: int) -> None:
+        """What was spent by a clock that ran ahead counts for the present period too.
+
+        If that period's own sums are forgotten, all of its budget may have been spent.
+        """
+        if now < self.start:
+            is_forgotten = now < self.left[0]
+            self._enter(*period_at(budget.per, now))
+            self.add(now, *self.left[1:])
+            self.total = max(self.total, budget.most) if is_forgotten else self.total
+            self.alert = self.amount or None
+
+    def _enter(self, start: int, end: int) -> None:
+        sums = self.left[1:] if self.left[0] == start else (0, 0, 0.0)
+        self.left = self.start, self.requests, self.known, self.total
+        self.start, self.end, self.last = start, end, self.amount * (start == self.end)
+        (self.requests, self.known, self.total), self.alert = sums, None
 
     def is_all_but_spent(self, time: int) -> bool:
         return self.amount + self.unseen * (time - self.start) >= self.brink

@@ -1,13 +1,13 @@
 """What the traffic has lately been like, in each measure. It is kept up as each reward comes."""
 
 import math
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Iterable, Mapping, Sequence, Set
 
 from msgspec import Struct, field
 
 from stream_agent.engine.metrics.budgets import Spent, Traffic
 from stream_agent.engine.metrics.expressions import Constraint
-from stream_agent.engine.metrics.goal import NEARLY_ALL, OBJECTIVE, Goal
+from stream_agent.engine.metrics.goal import NEARLY_ALL, OBJECTIVE, BudgetSpec, Goal
 from stream_agent.policies.weights import Moments
 from stream_agent.stats.arrays import Floats
 from stream_agent.stats.quantiles import Histogram, quantile
@@ -86,6 +86,14 @@ class Meters(Struct, array_like=True):
         }
         self.debts = {text: debt for text, debt in self.debts.items() if text in texts}
         self.limits = {text: limit for text, limit in self.limits.items() if text in texts}
+
+    def rewind(self, budgets: Iterable[BudgetSpec], now: int) -> None:
+        for budget in budgets:
+            self.spent[budget.subject].rewind(budget, now)
+        self.traffic.surged_at = min(now, self.traffic.surged_at)
+        self.unmet = {text: min(now, since) for text, since in self.unmet.items()}
+        for meter in self.by_measure.values():
+            meter.silent_since = meter.silent_since and min(now, meter.silent_since)
 
     def prompt(self) -> set[str]:
         """The measures that come with every trial."""

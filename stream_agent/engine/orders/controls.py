@@ -184,6 +184,11 @@ class Controls(Struct, omit_defaults=True):
         if self.pin is not None and not can_play(spec, self.pin.arm):
             self.pin = None
 
-    def rewind(self, now: int) -> None:
+    def rewind(self, now: int) -> bool:
+        """True if any order was given later than now."""
+        orders = self.pin, self.rollout, *self.paused.values()
+        if self.rollout and self.rollout.since > now:
+            self.rollout = replace(self.rollout, since=now)
         self.pin = self.pin and self.pin.rewound(now)
         self.paused = {arm: each.rewound(now) for arm, each in self.paused.items()}
+        return any(each and each.since > now for each in orders)

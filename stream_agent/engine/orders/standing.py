@@ -42,6 +42,10 @@ class StandingOrders:
         self.orders = [*kept, StandingOrder(self.newest + 1, now, order)]
         self.has_changed = True
 
+    def rewind(self, now: int) -> None:
+        self.has_changed |= any(each.since > now for each in self.orders)
+        self.orders = [replace(each, since=min(now, each.since)) for each in self.orders]
+
     def after(self, number: int, name: str) -> Iterator[StandingOrder]:
         """Those above this number that apply to an experiment, in order."""
         for each in self.orders:

@@ -66,9 +66,19 @@ class SplitTeaching(Metering):
         self._advance(1.0)
 
     def rewind(self, now: int) -> bool:
-        if has_later := super().rewind(now):
-            self.split.timeline = [each for each in self.split.timeline if each[0] <= now]
-        return has_later
+        if not super().rewind(now):
+            return False
+        split = self.split
+        split.timeline = [each for each in split.timeline if each[0] <= now]
+        split.losses.rewind(now / 1000)
+        for evidence in split.all_evidence:
+            evidence.rewind(now / 1000, split.losses.began)
+        for log in split.logs.values():
+            if log.period and log.period.until >= now:
+                log.period = replace(log.period, since=min(now, log.period.since), until=now - 1)
+        if self.state.meters:
+            self.state.meters.rewind(self.spec.budgets, now)
+        return True
 
     def merge(self, change: Change) -> None:
         if (new := change.state.split) is not None:
