@@ -24,6 +24,7 @@ LEAST_PERIODS = 7
 MOST_PERIODS = 32
 DAY = 86_400.0
 
+LEAST_LATE_CHANCE, _LEAST_PART = 1e-3, 0.1
 _MOST_CELLS = 256
 """In all tables, unless there are more than half as many arms."""
 
@@ -56,7 +57,12 @@ class Unweighted(Struct, array_like=True, gc=False):
     lost: float = 0.0
     """Requests for which its reward may have been anything, as its results were going missing."""
     late: float = 0.0
-    """The sum of its amendments, each times its weight and the seconds that it took to come."""
+    """The sum of its amendments, each times its weight and the seconds that it took to come.
+
+    A whole trial that is later than usual counts as an amendment of the arm's average.
+    """
+    ages: float = 0.0
+    """The sum of the seconds that its trials took to come."""
 
 
 class Sums(Struct, array_like=True, gc=False):
@@ -234,6 +240,20 @@ class Evidence(Struct, array_like=True, dict=True):
                 luck = (1 - before) * error + count * (forecasts[arm] - centre)
                 _add_to(earned.buckets, bucket, abs(1 - before) * count, luck)
                 _add_to(projected.buckets, bucket, abs(change) * count, change * error)
+
+    def note_age(self, trials: Sequence[Results], age: float) -> None:
+        """Call it after `add`, with the seconds that these took to come.
+
+        Where failures are timeouts, the newest trials lack theirs, and the mean is too high.
+        """
+        for each in trials:
+            own = self.rewards[each.arm]
+            own.ages += each.count * age
+            if (later := age - own.ages / (own.pulls or 1)) > 0:
+                # Trials so late have been coming for only part of the run.
+                part = max(_LEAST_PART, 1 - later / (self.seconds or later))
+                excess = each.total - each.count * own.total / own.pulls
+                own.late += excess * later / part / max(LEAST_LATE_CHANCE, each.probability or 1)
 
     def add_history(self, trials: Sequence[Results]) -> None:
         """Take trials that count as drawn evenly, at no time and beside no other arm's."""

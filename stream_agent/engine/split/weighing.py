@@ -16,12 +16,11 @@ from stream_agent.engine.split.ranks import chances_among
 from stream_agent.engine.split.state import SplitState
 from stream_agent.policies.weights import Split, Trials
 from stream_agent.stats.claims import Claims, Scale, own_scale
-from stream_agent.stats.evidence import Evidence, extremes
+from stream_agent.stats.evidence import LEAST_LATE_CHANCE, Evidence, extremes
 
 Shares: TypeAlias = Mapping[str, float]
 
 _LEAST_PATIENCE_SECONDS = 30.0
-_LEAST_LATE_PROBABILITY = 1e-3
 _SLOPE_DOUBT = 4.0
 """A slope may be so many times what is expected, as most of the belief lies on none at all."""
 
@@ -82,6 +81,8 @@ class Weighing(Experiment):
                 baseline = scaled(baseline, eligible)
             forecasts = expected if evidence is split.evidence else {}
             evidence.add(alike, self._offered(alike, shares, decision), forecasts, baseline, own)
+            if now > played and evidence is split.evidence:
+                evidence.note_age(alike, now - played)
 
         for measure, some in by_measure(trials).items() if spec.goal else ():
             for group in self._drawn_alike(number, some, decision, proposed):
@@ -108,7 +109,7 @@ class Weighing(Experiment):
         if own and (decision := self._decision_near(amendment.step)):
             played, now = self._times(amendment.step, decision)
             share = amendment.probability or (decision.weights or {}).get(amendment.arm) or 1
-            own.late += amendment.total * (now - played) / max(_LEAST_LATE_PROBABILITY, share)
+            own.late += amendment.total * (now - played) / max(LEAST_LATE_CHANCE, share)
             self.split.evidence.seconds, self._has_weighed = now - self.split.losses.began, True
 
     def _times(self, number: int, near: StepDecision) -> tuple[float, float]:

@@ -45,6 +45,8 @@ class Cohorts(Struct, array_like=True):
     held: list[Readings] = []
     """With `ends`: the trials that were played until each of these times."""
     urgent: Readings = {}
+    usual: float = 1.0
+    """Most trials are younger than this when they come."""
 
     def holds(self, arm: str, reading: Reading, age: float, clock: float) -> bool:
         """Note the trials' age, and take them if they must wait."""
@@ -99,10 +101,10 @@ class Cohorts(Struct, array_like=True):
         while early.count + (each := self.by_age[place]).count < _MOST * whole.count:
             early.add(each.count, each.total, each.squares)
             place += 1
-        self.wait = 0.0
+        self.wait, self.usual = 0.0, float(AGES[place + 1])
         if place >= _PROMPT and early.count > 1e-9:
             mean, late = whole.total / whole.count, whole.count - early.count
             deviation = sqrt(max(whole.squares / whole.count - mean * mean, 1e-12 * mean * mean))
             gap = early.total / early.count - (whole.total - early.total) / late
             if gap > deviation * max(_PLAIN_GAP, _PLAIN_Z * sqrt(1 / early.count + 1 / late)):
-                self.wait, self.dire = float(AGES[place + 1]), mean - _DIRE * deviation
+                self.wait, self.dire = self.usual, mean - _DIRE * deviation

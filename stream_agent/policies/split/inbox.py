@@ -10,12 +10,16 @@ from msgspec import Struct, field
 from stream_agent.policies.split.cohorts import Cohorts
 from stream_agent.policies.split.delays import Delays
 from stream_agent.policies.split.model.scale import Reading, Readings, Span, put
+from stream_agent.policies.split.stragglers import Stragglers
 
 _STALE = 30.0
 """In steps. Trials that are later than usual by more than this say ever less about the present."""
 
 _IN_FLIGHT = 1.5
 """In steps. Trials that were played so near to each other are taken to be of one time."""
+
+_STRAGGLING = 3.0
+"""A straggler is so many times as old as most trials are when they come."""
 
 _COUNTABLE = 50
 """In a step with fewer trials, an arm's probability tells its share better than its count does."""
@@ -48,6 +52,7 @@ class Inbox(Struct, array_like=True):
     """The same, as of when it last failed or returned. Earlier trials are no longer news."""
     recalled: Readings = {}
     """All of the history so far."""
+    stragglers: dict[str, Stragglers] = {}
 
     @property
     def lateness(self) -> float:
@@ -70,7 +75,10 @@ class Inbox(Struct, array_like=True):
         elif not count:
             self.delays = self.delays or self._begin_delays(zero)
             self.delays.add(arm, age, reading.mapped(-zero, 1.0), self.clock)
-        elif not self.cohorts.holds(arm, reading, age, self.clock):
+        elif not (
+            self.cohorts.holds(arm, reading, age, self.clock)
+            or self._waits_for_stragglers(arm, reading, chance, age)
+        ):
             self._pass_on(arm, reading, age, zero)
             if chance and not self.delays:
                 put(self.chances, arm, count, count * chance, 0.0)
@@ -82,6 +90,14 @@ class Inbox(Struct, array_like=True):
         for age, readings in cohorts.pass_time(elapsed, self.clock):
             for arm, reading in readings.items():
                 self._pass_on(arm, reading, age, span.zero)
+        if cohorts.wait:
+            self.stragglers = {}
+        for arm, own in self.stragglers.items():
+            for cohort in own.pass_time(elapsed, self.clock):
+                if cohort.trials.count:
+                    self._pass_on(arm, cohort.trials, 0.0, span.zero)
+                    if not self.delays:
+                        put(self.chances, arm, cohort.chances.count, cohort.chances.total, 0.0)
         if self.delays:
             for arm, each in self.delays.take(self.clock, span).items():
                 reading = each.reading
@@ -100,8 +116,10 @@ class Inbox(Struct, array_like=True):
         """The readings, each one's share of the traffic, and the steps that they took."""
         readings = {arm: each for arm, each in self.ready.items() if each.count > 1e-4}
         trials, shares = sum([each.count for each in readings.values()]), {}
+        is_countable = trials >= _COUNTABLE and not self.delays
+        is_countable &= not any(each.is_waiting for each in self.stragglers.values())
         for arm, reading in readings.items():
-            chances = self.chances.get(arm) if self.delays or trials < _COUNTABLE else None
+            chances = None if is_countable else self.chances.get(arm)
             shares[arm] = (
                 chances.total / chances.count
                 if chances and chances.count
@@ -123,12 +141,21 @@ class Inbox(Struct, array_like=True):
         """Forget every other arm."""
         readings = self.ready, self.history, self.recalled, self.chances, self.past
         kept: list[dict[str, Any]] = [*readings, *self.cohorts.held, self.cohorts.urgent]
-        kept += self.revisions, self.unripe, self.newest, self.turned_at
+        kept += self.revisions, self.unripe, self.newest, self.turned_at, self.stragglers
         for by_arm in kept:
             for arm in by_arm.keys() - names:
                 del by_arm[arm]
         if self.delays:
             self.delays.keep(names)
+
+    def _waits_for_stragglers(
+        self, arm: str, trials: Reading, chance: float | None, age: float
+    ) -> bool:
+        is_late = age >= _STRAGGLING * self.cohorts.usual
+        if is_late and arm not in self.stragglers:
+            self.stragglers[arm] = Stragglers()
+        own = self.stragglers.get(arm)
+        return own is not None and own.add(trials, chance, age, self.clock, is_late=is_late)
 
     def _pass_on(self, arm: str, trials: Reading, age: float, zero: float) -> None:
         self.arrived += trials.count

@@ -314,6 +314,44 @@ def slow_calls_begin_to_fail_at_once(seed):
     return fmean(shares[200:])
 
 
+def timing_out(seed, *phases):
+    """Gives each step's share of a. b succeeds at 0.9, and a timeout is known after 30 steps.
+
+    A phase is its steps, and a's chances of a success and of a timeout.
+    """
+    world, due, shares = World("ab", seed), defaultdict(list), []
+    for step, chances in enumerate(each for steps, *each in phases for _ in range(steps)):
+        weights = world.policy.split().weights
+        for arm, (good, late) in {"a": chances, "b": (0.9, 0.0)}.items():
+            trials = world.rng.binomial(200, weights[arm])
+            good, late, bad = world.rng.multinomial(trials, [good, late, 0]).tolist()
+            for age, count, total in (0, good + bad, good), (30, late, 0):
+                due[step + age] += [Trials(arm, count, total, total, weights[arm], age)] * (
+                    count > 0
+                )
+        world.policy.observe(due.pop(step, []))
+        world.policy.advance(1.0)
+        shares.append(weights["a"])
+    return shares
+
+
+@rule("an arm waits for its stragglers", -0.1, stragglers___LEAST_BIAS=1e9)
+def the_worse_arms_failures_are_timeouts(seed):
+    """Gives its share, negated."""
+    return -fmean(timing_out(seed, (400, 0.85, 0.15))[150:])
+
+
+@rule("prompt failures do not wait for stragglers", -0.1, stragglers___TROUBLE_Z=1e9)
+def an_arm_with_some_timeouts_dies(seed):
+    """Gives its share, negated."""
+    return -fmean(timing_out(seed, (200, 0.97, 0.03), (25, 0.0, 0.0))[200:])
+
+
+@rule("a dead arm's return does not wait", 0.5, stragglers___DEAD=-1e9)
+def an_arm_that_hung_returns(seed):
+    return fmean(timing_out(seed, (300, 0.97, 0.03), (90, 0.0, 1.0), (40, 0.97, 0.03))[390:])
+
+
 @rule("the range grows by degrees", 0.8, model__scale___WIDENING=1e12)
 def one_call_times_out(seed):
     world, seconds = World(seed=seed), {"a": 0.1, "b": 0.15, "c": 0.3}
