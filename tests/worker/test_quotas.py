@@ -103,9 +103,9 @@ def test_a_backlog_that_fills_a_fetch_quota_does_not_starve_a_recovery(app):
     app.send("rewards", *({"experiment": name, "step": 1, "reward": 1} for name in names[1]))
     wait_until(lambda: worker.metric("rewards_total") == len(names[1]), "the rewards")
     assert worker.stop() == 0
-    # Partition 0 has nothing to recover, and ten minutes of the quota to read, in small batches.
-    backlog = [{"experiment": names[0][0], "step": 1, "reward": 1, "pad": "x" * 2000}] * 30_000
-    app.send("rewards", *backlog, partition=0, producer=app.producer(batch_size=4000))
+    # Partition 0 has nothing to recover, and 200 s of the quota to read, in small batches.
+    backlog = [{"experiment": names[0][0], "step": 1, "reward": 1, "pad": "x" * 8000}] * 2500
+    app.send("rewards", *backlog, partition=0, producer=app.producer(batch_size=10_000))
     limit(app, consumer_byte_rate=100_000)
 
     worker = app.spawn()
