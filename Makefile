@@ -13,7 +13,7 @@ help:
 	@echo "make demo         watch the worker learn, on a local Apache Kafka"
 	@echo "make test         run the tests; ARGS='tests/local -x' goes to pytest"
 	@echo "make quick        run the tests that need no broker"
-	@echo "make faults       strike every kind of fault twice, under traffic; about 15 minutes"
+	@echo "make faults       strike every kind of fault twice, under traffic; about 20 minutes"
 	@echo "make gauntlet     play the agent beside plain rivals in every world; ARGS=--help"
 	@echo "make floors       run the tests that need no broker on the oldest versions that are allowed"
 	@echo "make lint         check style, formatting, types and the layers of imports"
