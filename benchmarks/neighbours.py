@@ -8,6 +8,7 @@ import json
 import re
 import signal
 import subprocess
+import sys
 import tempfile
 import threading
 import time
@@ -96,7 +97,7 @@ def bulky(start: Start, options: argparse.Namespace) -> dict[str, str]:
     reward = json.dumps({"experiment": "bulky", "reward": 1, "pad": "x" * 200_000}).encode()
     for sent in range(0, options.bulky, 2500):
         app.send("rewards", *[reward] * min(2500, options.bulky - sent), producer=producer)
-    worker, started = app.spawn(app.program).wait_ready(), time.monotonic()
+    worker, started = app.spawn().wait_ready(), time.monotonic()
     accepted = partial(worker.metric, "rewards_total", outcome="accepted")
     wait_until(lambda: time.sleep(0.5) or accepted() == options.bulky, "the backlog", seconds=600)
     return {
@@ -122,7 +123,11 @@ def idle(start: Start, options: argparse.Namespace) -> dict[str, str]:
             "The same again, s": seconds_to_get(worker, "/experiments"),
         }
         started = time.monotonic()
-        subprocess.run([*app.program, "status", app.config_path], check=True, capture_output=True)
+        subprocess.run(
+            [sys.executable, "-m", "stream_agent", "status", app.config_path],
+            check=True,
+            capture_output=True,
+        )
         times["status, s"] = time.monotonic() - started
     times["Slowest /healthz, s"] = max(liveness)
     return {name: f"{seconds:.2f}" for name, seconds in times.items()}
@@ -151,7 +156,7 @@ def remembering(start: Start, options: argparse.Namespace) -> dict[str, str]:
     return {
         "MB stored in 30 s": f"{sum(len(each.value() or b'') for each in fresh) / 1e6:.2f}",
         "Resident MB before the kill": f"{before:,.0f}",
-        "After the restart": f"{megabytes(app.spawn(app.program).wait_ready(), 'VmRSS'):,.0f}",
+        "After the restart": f"{megabytes(app.spawn().wait_ready(), 'VmRSS'):,.0f}",
     }
 
 
@@ -169,7 +174,7 @@ def run(part, servers: str, options: argparse.Namespace) -> dict[str, str]:
         def start(tables: str) -> tuple[Deployment, Worker]:
             session = KafkaConfig().session_timeout_seconds
             app.configure(tables, partitions=1, session_timeout_seconds=session)
-            return app, app.spawn(app.program).wait_ready()
+            return app, app.spawn().wait_ready()
 
         return part(start, options)
 
