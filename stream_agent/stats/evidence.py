@@ -249,7 +249,8 @@ class Evidence(Struct, array_like=True, dict=True):
         for each in trials:
             own = self.rewards[each.arm]
             own.ages += each.count * age
-            if (later := age - own.ages / (own.pulls or 1)) > 0:
+            # An amendment has been noted as it came.
+            if each.count and (later := age - own.ages / own.pulls) > 0:
                 # Trials so late have been coming for only part of the run.
                 part = max(_LEAST_PART, 1 - later / (self.seconds or later))
                 excess = each.total - each.count * own.total / own.pulls

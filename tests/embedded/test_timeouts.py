@@ -5,6 +5,8 @@ import random
 from statistics import fmean
 
 from stream_agent.embedded import Agent
+from stream_agent.policies import Trials
+from stream_agent.stats.evidence import Evidence
 
 CHANCES, TIMEOUT, RATE = {"x": 0.85, "y": 0.9}, 30, 20
 
@@ -26,3 +28,21 @@ def test_it_loses_its_traffic_and_its_interval_allows_for_the_timeouts_to_come()
 
     assert fmean(played[RATE * 150 :]) < 0.25
     assert all(each["arms"]["x"]["low"] <= 0.85 and each["ahead"] != "x" for each in looks)
+
+
+def test_a_late_amendment_is_allowed_for_once_even_before_its_arm_has_a_trial():
+    now = [1.8e9]
+    with Agent({"experiments": {"e": {"arms": list(CHANCES)}}}, clock=lambda: now[0], seed=1) as a:
+        decision = a.decision("e", "x")
+        for second in range(8):
+            now[0] += 1
+            a.decision("e", "x")
+            if second == 4:
+                a.amend(decision, 1)
+        assert a.summary("e")["arms"][decision.arm]["pulls"] == 0
+
+    evidence = Evidence()
+    for trials in Trials("x", 10, 0.0, 0.0, 0.5), Trials("x", 0, 1.0, 1.0, 0.5):
+        evidence.add([trials], ("x", "y"), {}, {}, {})
+    evidence.note_age([trials], 30.0)
+    assert evidence.rewards["x"].late == 0  # The engine has noted it as it came.
