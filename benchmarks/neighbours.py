@@ -8,7 +8,6 @@ import json
 import re
 import signal
 import subprocess
-import sys
 import tempfile
 import threading
 import time
@@ -20,7 +19,7 @@ from pathlib import Path
 
 from stream_agent.config.kafka import KafkaConfig
 from stream_agent.local.broker import Broker
-from tests.support.deployment import Deployment, Worker, wait_until
+from tests.support.deployment import PROGRAM, Deployment, Worker, wait_until
 
 BYSTANDER = (
     '[experiments.bystander]\narms = ["a", "b"]\npolicy = "remix-auto"\nstep = { seconds = 1 }\n'
@@ -123,11 +122,7 @@ def idle(start: Start, options: argparse.Namespace) -> dict[str, str]:
             "The same again, s": seconds_to_get(worker, "/experiments"),
         }
         started = time.monotonic()
-        subprocess.run(
-            [sys.executable, "-m", "stream_agent", "status", app.config_path],
-            check=True,
-            capture_output=True,
-        )
+        subprocess.run([*PROGRAM, "status", app.config_path], check=True, capture_output=True)
         times["status, s"] = time.monotonic() - started
     times["Slowest /healthz, s"] = max(liveness)
     return {name: f"{seconds:.2f}" for name, seconds in times.items()}

@@ -11,7 +11,7 @@ from math import exp, sqrt
 from msgspec import Struct
 
 from stream_agent.policies.split.delays import AGES
-from stream_agent.policies.split.model.scale import Reading, Readings, put
+from stream_agent.policies.split.model.scale import Reading, Readings, moments, put
 
 _MOST = 0.75
 """The share of the trials that is waited for."""
@@ -103,8 +103,7 @@ class Cohorts(Struct, array_like=True):
             place += 1
         self.wait, self.usual = 0.0, float(AGES[place + 1])
         if place >= _PROMPT and early.count > 1e-9:
-            mean, late = whole.total / whole.count, whole.count - early.count
-            deviation = sqrt(max(whole.squares / whole.count - mean * mean, 1e-12 * mean * mean))
+            (mean, deviation), late = moments(whole), whole.count - early.count
             gap = early.total / early.count - (whole.total - early.total) / late
             if gap > deviation * max(_PLAIN_GAP, _PLAIN_Z * sqrt(1 / early.count + 1 / late)):
                 self.wait, self.dire = self.usual, mean - _DIRE * deviation

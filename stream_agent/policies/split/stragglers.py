@@ -10,7 +10,7 @@ from math import exp, sqrt
 
 from msgspec import Struct, field
 
-from stream_agent.policies.split.model.scale import Reading
+from stream_agent.policies.split.model.scale import Reading, moments
 
 _LEAST_BIAS, _PLAIN_Z = 0.03, 5.0
 """They must lower the arm's mean by this share of a reward's deviation, and beyond luck."""
@@ -99,35 +99,28 @@ class Stragglers(Struct, array_like=True):
         return ripe if was_waiting else []
 
     def _wait(self) -> float:
-        mean, deviation = _moments(self.ages)
+        mean, deviation = moments(self.ages)
         return mean + 2 * deviation + 1
 
     def _matter(self) -> bool:
         prompt, late = self.prompt, self.late
         if min(prompt.count, late.count) < 1:
             return False
-        mean, deviation = _moments(prompt, late)
+        mean, deviation = moments(prompt, late)
         bias = prompt.total / prompt.count - mean
         error = sqrt(late.count / prompt.count / (prompt.count + late.count))
         return bias > deviation * max(_LEAST_BIAS, _PLAIN_Z * error)
 
     def _is_dead(self) -> bool:
         """Then a prompt success is news of its return. While some succeed, it is not."""
-        recent, prompt, late = (_moments(each)[0] for each in (self.recent, self.prompt, self.late))
+        recent, prompt, late = (moments(each)[0] for each in (self.recent, self.prompt, self.late))
         return self.recent.count > 0 and recent - late < _DEAD * (prompt - late)
 
     def _tells_of_trouble(self, trials: Reading) -> bool:
-        run, (mean, deviation) = self.run, _moments(self.prompt, self.late)
+        run, (mean, deviation) = self.run, moments(self.prompt, self.late)
         run.add(trials.count, trials.total, 0.0)
         lack = mean * run.count - run.total
         is_plain = lack > _TROUBLE_Z * deviation * sqrt(run.count)
         if is_plain or lack < _SLACK * deviation * run.count:
             self.run = Reading()
         return is_plain
-
-
-def _moments(*parts: Reading) -> tuple[float, float]:
-    """Their mean and standard deviation together."""
-    count = sum([each.count for each in parts]) + 1e-300
-    mean, squares = sum([each.total for each in parts]) / count, sum([e.squares for e in parts])
-    return mean, sqrt(max(squares / count - mean * mean, 1e-12 * mean * mean))

@@ -6,6 +6,7 @@ their dispersion, and n of them are worth as much as n / dispersion successes an
 """
 
 from collections.abc import Iterable
+from math import sqrt
 
 from msgspec import Struct
 
@@ -52,6 +53,13 @@ def put(readings: Readings, arm: str, count: float, total: float, squares: float
         readings[arm] = Reading(float(count), float(total), float(squares))
     else:
         reading.add(count, total, squares)
+
+
+def moments(*parts: Reading) -> tuple[float, float]:
+    """Their mean and standard deviation together."""
+    count = sum([each.count for each in parts]) + 1e-300
+    mean, squares = sum([each.total for each in parts]) / count, sum([e.squares for e in parts])
+    return mean, sqrt(max(squares / count - mean * mean, 1e-12 * mean * mean))
 
 
 class Span(Struct, frozen=True, array_like=True, gc=False):
