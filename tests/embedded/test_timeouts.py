@@ -30,7 +30,7 @@ def test_it_loses_its_traffic_and_its_interval_allows_for_the_timeouts_to_come()
     assert all(each["arms"]["x"]["low"] <= 0.85 and each["ahead"] != "x" for each in looks)
 
 
-def test_a_late_amendment_is_allowed_for_once_even_before_its_arm_has_a_trial():
+def test_a_late_amendment_is_allowed_for_once_even_before_its_arm_has_a_trial(caplog):
     now = [1.8e9]
     with Agent({"experiments": {"e": {"arms": list(CHANCES)}}}, clock=lambda: now[0], seed=1) as a:
         decision = a.decision("e", "x")
@@ -40,6 +40,7 @@ def test_a_late_amendment_is_allowed_for_once_even_before_its_arm_has_a_trial():
             if second == 4:
                 a.amend(decision, 1)
         assert a.summary("e")["arms"][decision.arm]["pulls"] == 0
+    assert "failed" not in caplog.text
 
     evidence = Evidence()
     for trials in Trials("x", 10, 0.0, 0.0, 0.5), Trials("x", 0, 1.0, 1.0, 0.5):
